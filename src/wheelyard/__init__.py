@@ -1,0 +1,3 @@
+"""Prebuilt CUDA wheels for every torch, served from a static index."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,95 @@
+"""What an ELF file needs and offers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from wheelyard.binaries.fatbins import gpu_code_in
+from wheelyard.model.gpus import GpuCode
+
+ELF_MAGIC = b"\x7fELF"
+_ARCHS = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64"}
+_UNVERSIONED = {"VER_NDX_LOCAL", "VER_NDX_GLOBAL"}
+
+
+@dataclass(frozen=True)
+class Elf:
+    arch: str
+    is_program: bool
+    soname: str | None
+    needed: tuple[str, ...]
+    rpath: tuple[str, ...]
+    needed_versions: tuple[tuple[str, str], ...]  # library, and a version such as GLIBC_2.17
+    unversioned_needs: tuple[str, ...]  # symbols that any library may supply
+    module_inits: frozenset[str]  # NAME for each PyInit_NAME
+    gpu_code: GpuCode
+
+
+def read_elf(path: Path) -> Elf | None:
+    """None for what the loader never sees: object files and cubins. Raises ValueError for a damaged file."""
+    try:
+        with path.open("rb") as file:
+            elf = ELFFile(file)
+            if elf["e_type"] not in {"ET_DYN", "ET_EXEC"} or elf["e_machine"] == "EM_CUDA":
+                return None
+            return _describe(elf)
+    except (ELFError, OverflowError, UnicodeError) as error:
+        raise ValueError(str(error)) from None
+
+
+def versions_of(library: Path, symbol: str) -> list[str]:
+    """The versions under which a library defines a symbol."""
+    with library.open("rb") as file:
+        elf = ELFFile(file)
+        names = {
+            definition["vd_ndx"]: next(auxiliaries).name
+            for section in _sections(elf, "SHT_GNU_verdef")
+            for definition, auxiliaries in section.iter_versions()
+        }
+        indexes = [index for found, index in _symbols(elf) if found.name == symbol and isinstance(index, int)]
+        return [names[index & 0x7FFF] for index in indexes if index & 0x7FFF in names]
+
+
+def _describe(elf: ELFFile) -> Elf:
+    tags = [tag for section in _sections(elf, "SHT_DYNAMIC") for tag in section.iter_tags()]
+    paths = [getattr(tag, "rpath", None) or getattr(tag, "runpath", None) for tag in tags]
+    needs, inits = [], set()
+    for symbol, version in _symbols(elf):
+        if symbol["st_shndx"] != "SHN_UNDEF":
+            inits |= {symbol.name.removeprefix("PyInit_")} if symbol.name.startswith("PyInit_") else set()
+        elif symbol.name and version in _UNVERSIONED and symbol["st_info"]["bind"] != "STB_WEAK":
+            needs.append(symbol.name)
+    fatbins = elf.get_section_by_name(".nv_fatbin")
+    return Elf(
+        arch=_ARCHS.get(elf["e_machine"], str(elf["e_machine"])),
+        is_program=elf["e_type"] == "ET_EXEC" or elf.get_section_by_name(".interp") is not None,
+        soname=next((tag.soname for tag in tags if hasattr(tag, "soname")), None),
+        needed=tuple(tag.needed for tag in tags if hasattr(tag, "needed")),
+        rpath=tuple(folder for path in paths if path for folder in path.split(":")),
+        needed_versions=tuple(
+            (library.name, version.name)
+            for section in _sections(elf, "SHT_GNU_verneed")
+            for library, versions in section.iter_versions()
+            for version in versions
+        ),
+        unversioned_needs=tuple(needs),
+        module_inits=frozenset(inits),
+        gpu_code=gpu_code_in(elf.stream, fatbins["sh_offset"], fatbins["sh_size"]) if fatbins else GpuCode(),
+    )
+
+
+def _sections(elf: ELFFile, kind: str) -> list[Any]:
+    return list(elf.iter_sections(kind))
+
+
+def _symbols(elf: ELFFile) -> list[tuple[Any, int | str]]:
+    """Each dynamic symbol, with the index of its version."""
+    versions = next(iter(_sections(elf, "SHT_GNU_versym")), None)
+    return [
+        (symbol, versions.get_symbol(number)["ndx"] if versions else "VER_NDX_GLOBAL")
+        for table in _sections(elf, "SHT_DYNSYM")
+        for number, symbol in enumerate(table.iter_symbols())
+    ]

@@ -1,0 +1,57 @@
+"""Calls the package's own build backend."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+import build
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from wheelyard.build.sources import SourceTree
+from wheelyard.environments.venvs import Venv
+from wheelyard.model.errors import CellError, WheelyardError
+from wheelyard.model.recipes import Recipe
+from wheelyard.system.context import Context
+
+# Packages that need torch to build are installed with --no-build-isolation, and take these for granted.
+_TAKEN_FOR_GRANTED = ("setuptools", "wheel", "packaging", "numpy")
+
+
+def declared_requirements(source: SourceTree, recipe: Recipe) -> list[str]:
+    try:
+        declared = build.ProjectBuilder(source.project).build_system_requires
+    except build.BuildException as error:
+        raise CellError(f"the source cannot be built: {error}") from None
+    cmake = ["cmake"] if (source.project / "CMakeLists.txt").exists() else []
+    return [*_TAKEN_FOR_GRANTED, *cmake, *_without_torch(declared), *recipe.build_requires]
+
+
+def build_wheel(
+    source: SourceTree,
+    recipe: Recipe,
+    venv: Venv,
+    env: Mapping[str, str],
+    install: Callable[[list[str]], None],
+    watch: Callable[[int], None],
+    context: Context,
+) -> Path:
+    def runner(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
+        context.run("the build", cmd, cwd=source.project, env={**env, **(extra_environ or {})}, watch=watch)
+
+    builder = build.ProjectBuilder(source.project, python_executable=str(venv.python), runner=runner)
+    try:
+        if further := _without_torch(builder.get_requires_for_build("wheel", recipe.config_settings)):
+            install(further)
+        return Path(builder.build("wheel", source.root.with_name("raw"), recipe.config_settings))
+    except build.BuildBackendException as error:
+        if isinstance(error.exception, WheelyardError | OSError):
+            raise error.exception from None
+        raise CellError(f"the build backend failed: {error}. A missing backend goes under `build_requires:`") from None
+
+
+def _without_torch(requirements: Iterable[str]) -> list[str]:
+    """The cell decides which torch."""
+    try:
+        return sorted(text for text in requirements if canonicalize_name(Requirement(text).name) != "torch")
+    except InvalidRequirement as error:
+        raise CellError(f"a build requirement of the source cannot be read: {str(error).splitlines()[0]}") from None

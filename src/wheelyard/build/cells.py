@@ -1,0 +1,187 @@
+"""Builds one cell: environment, compile, repair, check."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wheelyard import __version__
+from wheelyard.build.backend import build_wheel, declared_requirements
+from wheelyard.build.sources import prepare_source
+from wheelyard.build.tally import Tally
+from wheelyard.build.variables import build_variables
+from wheelyard.build.workspace import Workspace
+from wheelyard.environments.conda import conda_python
+from wheelyard.environments.toolchains import has_toolchain, toolchain_for
+from wheelyard.environments.venvs import Venv
+from wheelyard.model.cells import Cell
+from wheelyard.model.errors import ProgramError
+from wheelyard.model.events import Notice, Phase, Reporter
+from wheelyard.model.plans import Job
+from wheelyard.model.records import Cost, WheelRecord
+from wheelyard.model.sizes import GB
+from wheelyard.model.sources import SdistSource
+from wheelyard.model.wheel_names import tags_of, tags_serve
+from wheelyard.platforms.table import known_platforms
+from wheelyard.system.context import Context
+from wheelyard.system.files import require_disk, write_whole
+from wheelyard.system.resources import Limits, cpu_seconds
+from wheelyard.upstream.torches import TorchRelease, torch_releases
+from wheelyard.wheels.archive import open_wheel
+from wheelyard.wheels.built import BuiltFolder
+from wheelyard.wheels.checks import CONTENT_CHECKS, check_contents, require_gpu_code, require_project
+from wheelyard.wheels.imports import IMPORT_CHECKS, ImportCheck, install_cleanly
+from wheelyard.wheels.repair import repair
+
+_WORK_DISK, _TOOLCHAIN_DISK, _TORCH_DISK = 2 * GB, 2 * GB, 7 * GB
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    out: BuiltFolder
+    limits: Limits
+    siblings: Sequence[str] = ()  # --find-links places with wheels that this one may require
+
+
+class _PlaceholdersStrayedError(Exception):
+    pass
+
+
+class CellBuild:
+    def __init__(self, job: Job, cell: Cell, options: BuildOptions, context: Context, report: Reporter) -> None:
+        self.phase = "starting"
+        self._job, self._cell, self._options, self._context, self._report = job, cell, options, context, report
+        self._build = known_platforms().builds[job.torch, job.cuda, job.arch]
+        self._toolkit = known_platforms().toolkits[job.cuda]
+        self._started = time.monotonic(), cpu_seconds()
+        self._tally: Tally | None = None
+        self._notes: list[str] = []
+
+    def run(self) -> WheelRecord:
+        """Leaves the wheel and its record in the output folder."""
+        try:
+            return self._attempt(self._job.recipe.unity)
+        except _PlaceholdersStrayedError:
+            self._note("the build does not link its objects directly, so it was built file by file, not as one unit")
+            return self._attempt(unity=0)
+
+    def cost(self) -> Cost:
+        cost = Cost(round(cpu_seconds() - self._started[1], 1), round(time.monotonic() - self._started[0], 1))
+        if not (tally := self._tally):
+            return cost
+        return replace(
+            cost,
+            peak_memory=tally.peak_memory,
+            cuda_files_compiled=tally.files("compiled", cuda=True),
+            host_files_compiled=tally.files("compiled", cuda=False),
+            files_from_cache=tally.files("cached"),
+        )
+
+    def _attempt(self, unity: int) -> WheelRecord:
+        self._require_disk()
+        with self._context.cache.scratch() as root:
+            workspace, torch = self._prepare(root, unity)
+            raw = self._compile(workspace, torch)
+            self._enter("repairing")
+            with open_wheel(raw) as wheel:
+                from_sdist = isinstance(self._job.source, SdistSource)
+                require_project(wheel, self._job.recipe.distribution, self._job.version if from_sdist else None)
+            graftable = [workspace.toolchain.prefix / "lib"]
+            repaired = repair(raw, self._job, workspace.venv.libraries(), graftable, root / "repair", self._context)
+            record = self._check(repaired, workspace, torch)
+            self._options.out.add_wheel(repaired, record)
+            return record
+
+    def _require_disk(self) -> None:
+        cache = self._context.cache
+        toolchain = has_toolchain(self._toolkit, self._job.arch, self._job.recipe.conda_requires, cache)
+        needed = _WORK_DISK + (0 if toolchain else _TOOLCHAIN_DISK) + (0 if self._torch_marker().exists() else _TORCH_DISK)
+        require_disk(cache.root, needed, f"building {self._cell.id}")
+
+    def _torch_marker(self) -> Path:
+        """Inside uv's cache, so that it goes when the downloads go."""
+        return self._context.cache.root / "uv" / "wheelyard" / self._cell.channel.label
+
+    def _prepare(self, root: Path, unity: int) -> tuple[Workspace, TorchRelease]:
+        job, context = self._job, self._context
+        self._enter("fetching the source")
+        source = prepare_source(job, root / "src", context)
+        self._notes += source.notes
+        # Built against the oldest patch release and imported against the newest, a wheel is safe for all between.
+        torch = torch_releases(self._cell, self._build.on_pypi, context.mirrors)[0]
+        self._enter("installing the toolchain")
+        toolchain = toolchain_for(self._toolkit, job.arch, job.recipe.conda_requires, context)
+        python = conda_python(self._cell.python, context).prefix
+        self._enter(f"installing torch {torch.version}")
+        workspace = Workspace(root, job, toolchain, python, Venv.create(root / "env", python / "bin/python", context), source)
+        self._install(workspace.venv, torch, declared_requirements(source, job.recipe))
+        workspace.venv.require_torch_cuda(job.cuda)
+        write_whole(self._torch_marker(), b"")
+        workspace.lay_out(self._build, torch.version, self._options.limits, unity, context.cache)
+        return workspace, torch
+
+    def _install(self, venv: Venv, torch: TorchRelease, requirements: list[str]) -> None:
+        venv.install("installing the build's requirements", [torch.requirement, *requirements], torch.indexes, self._context)
+
+    def _compile(self, workspace: Workspace, torch: TorchRelease) -> Path:
+        self._enter("compiling")
+        tally = self._tally = Tally(workspace.state, self._report)
+        try:
+            raw = build_wheel(
+                workspace.source,
+                self._job.recipe,
+                workspace.venv,
+                build_variables(workspace, self._options.limits.cores),
+                install=lambda requirements: self._install(workspace.venv, torch, requirements),
+                watch=tally.update,
+                context=self._context,
+            )
+        except ProgramError:
+            if not tally.placeholders_strayed():
+                raise
+        if tally.placeholders_strayed():
+            raise _PlaceholdersStrayedError
+        tally.update()
+        self._notes += [entry.text for entry in tally.of_kind("note")]
+        if note := tally.bypass_note(workspace.source.root, workspace.source.files):
+            self._note(note)
+        return raw
+
+    def _check(self, path: Path, workspace: Workspace, built_with: TorchRelease) -> WheelRecord:
+        job, context = self._job, self._context
+        self._enter("checking")
+        with open_wheel(path) as wheel:
+            binaries = wheel.binaries(workspace.root / "checked")
+            check_contents(wheel, binaries, self._cell, job.identity)
+            expected = workspace.source.has_cuda_files if job.recipe.kernels is None else job.recipe.kernels
+            gpu_code = require_gpu_code(wheel, binaries, job.gpus, expected)
+            # An abi3 wheel is built once, and imported under every Python that it serves.
+            served = [cell for cell in job.cells if tags_serve(tags_of(path.name), cell.python, cell.arch)]
+            for cell in served:
+                torch = torch_releases(cell, self._build.on_pypi, context.mirrors)[-1]
+                self._enter(f"importing with torch {torch.version} on Python {cell.python}")
+                root = workspace.root / f"check-{cell.python}"
+                venv = install_cleanly(path, cell, job.recipe.usage, torch, self._options.siblings, root, context)
+                ImportCheck(wheel, binaries, job.recipe.usage, venv, workspace.toolchain.driver_stub, context).run()
+            versions = {"torch": built_with.version, "checked_with_torch": torch.version, "wheelyard": __version__}
+            return WheelRecord(
+                project=job.recipe.distribution,
+                cell=self._cell,
+                **wheel.facts(),
+                inputs=job.inputs,
+                source=workspace.source.provenance,
+                toolchain=workspace.toolchain.versions | versions,
+                gpu_code=gpu_code,
+                checks=(*CONTENT_CHECKS, "gpu-code", *IMPORT_CHECKS),
+                usage=job.recipe.usage,
+                cost=self.cost(),
+                notes=tuple(self._notes),
+            )
+
+    def _enter(self, phase: str) -> None:
+        self.phase = phase
+        self._report(Phase(self._cell.id, phase))
+
+    def _note(self, text: str) -> None:
+        self._notes.append(text)
+        self._report(Notice(text))

@@ -1,0 +1,93 @@
+"""A job's source: fetched, patched and looked over before anything compiles."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelyard.environments.conda import conda_environment
+from wheelyard.model.errors import CellError, MachineError
+from wheelyard.model.plans import Job
+from wheelyard.model.sources import FolderSource, GitSource, SdistSource, without_credentials
+from wheelyard.system.context import Context
+from wheelyard.system.files import sha256_of
+from wheelyard.upstream import git
+from wheelyard.upstream.downloads import download
+from wheelyard.upstream.folders import copy_folder, folder_digest
+from wheelyard.upstream.sdists import find_sdist, unpack
+
+_LFS_POINTER = b"version https://git-lfs"
+_MAX_POINTER_SIZE = 1024
+
+
+@dataclass(frozen=True)
+class SourceTree:
+    root: Path
+    project: Path  # the folder with setup.py or pyproject.toml
+    files: tuple[str, ...]  # relative to root, before the build adds any
+    provenance: dict[str, str]
+    notes: tuple[str, ...]
+
+    @property
+    def has_cuda_files(self) -> bool:
+        return any(name.endswith(".cu") and (self.root / name).is_relative_to(self.project) for name in self.files)
+
+
+def prepare_source(job: Job, root: Path, context: Context) -> SourceTree:
+    provenance = _lay_out(job, root, context)
+    for patch in job.recipe.patches:
+        file = root.with_name("current.patch")
+        file.write_text(patch.text, encoding="utf-8")
+        git.apply_patch(patch.name, file, root, context)
+    project = root if isinstance(job.source, SdistSource) else root / job.source.subdirectory
+    if not any((project / name).is_file() for name in ("setup.py", "pyproject.toml")):
+        raise CellError("the source has no setup.py or pyproject.toml; if they are further down, give `subdirectory:`")
+    files = tuple(sorted(os.path.relpath(Path(top, name), root) for top, _, names in os.walk(root) for name in names))
+    gaps = _gaps(root, files)
+    # An sdist holds what its authors chose to build from, so there a gap may be harmless.
+    if gaps and not isinstance(job.source, SdistSource):
+        raise CellError(gaps[0])
+    return SourceTree(root, project, files, provenance, tuple(gaps[:3]))
+
+
+def _lay_out(job: Job, root: Path, context: Context) -> dict[str, str]:
+    """Returns what the record says of the source."""
+    match job.source:
+        case SdistSource():
+            try:
+                file = find_sdist(job.recipe.distribution, job.version, context.mirrors)
+            except LookupError as error:
+                raise CellError(str(error)) from None
+            sdist = download(file, context)
+            unpack(sdist, root)
+            return {"sdist": file.filename, "sha256": sha256_of(sdist)}
+        case GitSource(url=url, ref=ref, commit=commit):
+            tree = git.checkout(
+                job.source, lambda: conda_environment("git-lfs", ["git-lfs"], context).prefix / "bin", context
+            )
+            copy_folder(tree, root)
+            public = {} if url.startswith(("/", "file:")) else {"git": without_credentials(url)}
+            return public | {"ref": ref, "commit": commit}
+        case FolderSource(path=path, digest=digest):
+            if not Path(path).is_dir() or folder_digest(Path(path)) != digest:
+                raise MachineError(f"{path} is missing, or has changed since the plan was made; plan again")
+            copy_folder(Path(path), root)
+            return {"folder": Path(path).name, "sha256": digest}
+
+
+def _gaps(root: Path, files: tuple[str, ...]) -> list[str]:
+    gaps = []
+    for name in files:
+        path = root / name
+        if path.is_symlink():
+            continue
+        if path.name == ".gitmodules":
+            listed = re.findall(r"^\s*path\s*=\s*(.+?)\s*$", path.read_text("utf-8", "replace"), re.MULTILINE)
+            gaps += [
+                f"the submodule {os.path.relpath(folder, root)} is empty; run `git submodule update --init --recursive`"
+                for folder in (path.parent / one for one in listed)
+                if folder.is_dir() and not any(folder.iterdir())
+            ]
+        elif path.stat().st_size < _MAX_POINTER_SIZE and path.read_bytes().startswith(_LFS_POINTER):
+            gaps.append(f"{name} is a Git LFS pointer, not the file itself; run `git lfs pull`")
+    return gaps

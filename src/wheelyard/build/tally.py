@@ -1,0 +1,77 @@
+"""What the launcher's journal says about a build."""
+
+import re
+from pathlib import Path
+
+from wheelyard.launcher.journal import Entry, Journal
+from wheelyard.model.errors import CellError
+from wheelyard.model.events import Notice, Progress, Reporter
+
+_NINJA_OBJECT = re.compile(r"^build ((?:\$.|[^\s:$])+\.o):", re.MULTILINE)
+
+
+class Tally:
+    def __init__(self, state: Path, report: Reporter) -> None:
+        self._journal = Journal(state)
+        self._report = report
+        self._read = 0
+        self._expected: set[Path] = set()
+        self._done: set[Path] = set()
+        self.peak_memory = 0
+
+    def update(self, memory: int = 0) -> None:
+        """Report the progress since the last call."""
+        self.peak_memory = max(self.peak_memory, memory)
+        entries = self._journal.entries()[self._read :]
+        self._read += len(entries)
+        for folder in {entry.text for entry in entries if entry.kind == "started"}:
+            self._expected |= _objects_planned_in(Path(folder))
+        for entry in entries:
+            self._expected.update(map(Path, entry.objects if entry.kind != "linked" else []))
+            self._done.update(map(Path, entry.objects if entry.kind in {"compiled", "cached"} else []))
+            if entry.kind == "note":
+                self._report(Notice(entry.text))
+        self._report(Progress(len(self._done), len(self._expected), memory))
+
+    def of_kind(self, *kinds: str) -> list[Entry]:
+        return [entry for entry in self._journal.entries() if entry.kind in kinds]
+
+    def files(self, kind: str, cuda: bool | None = None) -> int:
+        return sum(len(entry.objects) for entry in self.of_kind(kind) if cuda in {None, entry.cuda})
+
+    def placeholders_strayed(self) -> bool:
+        """Whether a unity build's placeholders went somewhere other than a link, such as into a static library."""
+        failed = {name for entry in self.of_kind("failed") for name in entry.objects} - self._made()
+        deferred = {name for entry in self.of_kind("deferred") for name in entry.objects}
+        return not failed and bool(deferred - self._made())
+
+    def bypass_note(self, tree: Path, original_files: tuple[str, ...]) -> str | None:
+        """Says if some code was compiled behind the launcher's back, and refuses a build that compiled nothing."""
+        made = self._made() | {entry.text for entry in self.of_kind("linked")}
+        original = {tree / name for name in original_files}
+        found = {str(path) for path in tree.rglob("*.o") if path not in original and "CMakeFiles" not in path.parts}
+        linked = {name for entry in self.of_kind("linked") for name in entry.objects if Path(name) not in original}
+        strangers = [name for name in (found | linked) - made if not re.search(r"\.o\.\d+\.o$", name)]
+        if strangers:
+            return (
+                f"{len(strangers)} object file(s), such as {Path(min(strangers)).name}, were compiled without the "
+                "launcher, so its GPU targets, cache and memory limit did not apply to them"
+            )
+        if not made:
+            raise CellError(
+                "the build ran no compiler: it made a pure-Python wheel, or downloaded one. "
+                "Set the package's switch that forces a build under `env:`"
+            )
+        return None
+
+    def _made(self) -> set[str]:
+        return {name for entry in self.of_kind("compiled", "cached") for name in entry.objects}
+
+
+def _objects_planned_in(folder: Path) -> set[Path]:
+    """ninja's file tells how many compiles are still to come."""
+    try:
+        text = (folder / "build.ninja").read_text("utf-8", "replace")
+    except OSError:
+        return set()
+    return {folder / re.sub(r"\$(.)", r"\1", name) for name in _NINJA_OBJECT.findall(text)}

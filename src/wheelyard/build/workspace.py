@@ -1,0 +1,140 @@
+"""The folder in which one cell is built.
+
+It shows Python, torch and the toolchain at the same relative paths in every build. That is what lets the compiler
+cache serve one Python's kernels to the next, and makes the output the same wherever the cache folder is.
+
+    src/  env/  home/  tmp/     the source, the build environment, and scratch space
+    bin/  cuda/                 the launcher under every compiler's name, and CUDA_HOME
+    site, python, python-include, toolchain     links
+    launcher/  state/           the launcher's code, and its settings and journal
+"""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from wheelyard import launcher
+from wheelyard.build.sources import SourceTree
+from wheelyard.environments.cuda_home import REAL_NVCC, make_cuda_home
+from wheelyard.environments.toolchains import Toolchain
+from wheelyard.environments.venvs import Venv
+from wheelyard.launcher.driver import ON_CACHE_MISS
+from wheelyard.launcher.settings import Settings
+from wheelyard.model.digests import digest_of
+from wheelyard.model.gpus import parse_gpu
+from wheelyard.model.plans import Job
+from wheelyard.model.sizes import MB
+from wheelyard.platforms.table import TorchBuild
+from wheelyard.system.cache import OWNER_LOCK, Cache
+from wheelyard.system.resources import Limits
+
+# What wheelyard, setup.py with torch imported, and the launchers hold beside the compilers.
+_BUILD_OVERHEAD = 600 * MB
+_FIRST_SEEDED_NVCC = Version("13.0")
+_BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
+_COMPILER_NAMES = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
+_HEADER_SUFFIXES = ("", ".cuh", ".def", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tcc", ".tpp")
+_ENTRY_POINT = """\
+import sys
+sys.path.insert(0, sys.argv[0].rpartition("/")[0])
+from launcher.driver import main
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    job: Job
+    toolchain: Toolchain
+    python: Path  # the prefix of the cell's Python
+    venv: Venv
+    source: SourceTree
+
+    @property
+    def state(self) -> Path:
+        return self.root / "state"
+
+    def lay_out(self, build: TorchBuild, torch_version: str, limits: Limits, unity: int, cache: Cache) -> None:
+        for name in ("bin", "home", "tmp", "state"):
+            (self.root / name).mkdir()
+        for target, name in self._links():
+            (self.root / name).symlink_to(target)
+        make_cuda_home(self.root / "cuda", self.toolchain, self.venv.site_packages)
+        for name in _BINUTILS:
+            (self.root / "bin" / name).symlink_to(self.toolchain.program(name))
+        self._install_launcher()
+        (self.state / "sources.json").write_text(json.dumps(self.source.files))
+        self._settings(build, torch_version, limits, unity, cache).save(self.state / "settings.json")
+
+    def _links(self) -> list[tuple[Path, str]]:
+        (headers,) = self.python.glob("include/python3*")
+        return [
+            (self.venv.site_packages, "site"),
+            (headers, "python-include"),
+            (self.python, "python"),
+            (self.toolchain.prefix, "toolchain"),
+        ]
+
+    def _install_launcher(self) -> None:
+        shutil.copytree(Path(launcher.__file__).parent, self.root / "launcher")
+        (self.root / "launch.py").write_text(_ENTRY_POINT)
+        shims = {f"bin/{name}": tool for name, tool in _COMPILER_NAMES.items()}
+        shims |= {f"bin/{self.toolchain.program(name).name}": tool for name, tool in _COMPILER_NAMES.items()}
+        shims |= {"cuda/bin/nvcc": "nvcc", f"bin/{ON_CACHE_MISS}": ON_CACHE_MISS}
+        start = [sys.executable, "-I", "-S", "-X", "utf8", str(self.root / "launch.py"), str(self.state / "settings.json")]
+        for name, tool in shims.items():
+            (self.root / name).write_text(f'#!/bin/sh\nexec {shlex.join([*start, tool])} "$@"\n', encoding="utf-8")
+            (self.root / name).chmod(0o755)
+
+    def _settings(self, build: TorchBuild, torch_version: str, limits: Limits, unity: int, cache: Cache) -> Settings:
+        recipe = self.job.recipe
+        compilers = {tool: f"toolchain/bin/{self.toolchain.program(tool).name}" for tool in ("gcc", "g++")}
+        return Settings(
+            workspace=str(self.root),
+            compilers=compilers | {"nvcc": f"cuda/{REAL_NVCC}"},
+            ccache=str(self.toolchain.prefix / "bin" / "ccache"),
+            ccache_env=self._ccache_variables(torch_version, cache),
+            path=f"{self.root / 'bin'}{os.pathsep}{os.defpath}",
+            aliases=[[str(target), name] for target, name in self._links()],
+            last_includes=["cuda/include", "cuda/include/cccl", *(["toolchain/include"] if recipe.conda_requires else [])],
+            gpus=[target.nvcc_name + "+PTX" * target.ptx for target in map(parse_gpu, self.job.gpus)],
+            cxx_standard=build.cxx_standard,
+            seeded_nvcc=Version(self.job.cuda) >= _FIRST_SEEDED_NVCC,
+            cxx_flags=list(recipe.cxx_flags),
+            nvcc_flags=list(recipe.nvcc_flags),
+            debug=recipe.debug,
+            unity=unity,
+            cores=limits.cores,
+            memory=max(limits.memory - _BUILD_OVERHEAD, 1),
+            estimate=recipe.memory,
+            history=str(cache.objects / "memory" / digest_of([self.job.id, recipe.digest])),
+            owner_lock=str(self.root / OWNER_LOCK),
+        )
+
+    def _ccache_variables(self, torch_version: str, cache: Cache) -> dict[str, str]:
+        # ccache compares the headers that a file did include. A new one that shadows them shows only in the names.
+        headers = [name for name in self.source.files if Path(name).suffix in _HEADER_SUFFIXES]
+        world = digest_of([self.toolchain.digest, torch_version, self.job.cuda, headers])
+        return {
+            "CCACHE_DIR": str(cache.objects / "ccache"),
+            "CCACHE_CONFIGPATH": os.devnull,
+            "CCACHE_TEMPDIR": str(self.root / "tmp"),
+            "CCACHE_MAXSIZE": f"{cache.objects_limit // 1024}KiB",
+            "CCACHE_NAMESPACE": self.job.recipe.distribution,
+            "CCACHE_COMPILERCHECK": f"string:{world}",
+            "CCACHE_DEPEND": "1",
+            "CCACHE_PREFIX": ON_CACHE_MISS,
+            # Should ccache ever leave depend mode, this makes it compile and not trust its preprocessor mode.
+            "CCACHE_PREFIX_CPP": "false",
+            "CCACHE_BASEDIR": str(cache.root),
+            "CCACHE_NOHASHDIR": "1",
+            # A hard link made by another build changes a header's ctime. SOURCE_DATE_EPOCH fixes the time macros.
+            "CCACHE_SLOPPINESS": "include_file_ctime,time_macros",
+        }

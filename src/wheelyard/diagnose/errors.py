@@ -1,0 +1,74 @@
+"""Finds the first real error in a program's output, and who is to blame for it."""
+
+import re
+
+from wheelyard.model.errors import CellError, MachineError, ProgramError
+
+_MAX_LINE = 600
+_ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+# A failure is echoed by every layer above it: ninja, setuptools, pip. These lines say nothing of their own.
+_ECHO = re.compile(
+    r"Error compiling objects for extension|returned non-zero exit status|failed with exit (code|status)"
+    r"|subprocess-exited-with-error|ld returned \d+ exit status|^warning|\bwarning( #[\w-]+)?: |Warning: ",
+)
+_COMPILER = re.compile(
+    r"^\S.{0,500}?(:\d+|\(\d+\)): (fatal |catastrophic )?error( #[\w-]+)?: "
+    r"|^(nvcc|ptxas|nvlink|cicc|fatbinary)\b.{0,300}?\b(fatal|error)\s*:"
+    r"|^\S*(cc1|cc1plus|gcc|g\+\+): (fatal |internal compiler )?error: "
+    r"|undefined reference to|multiple definition of|ld(\.bfd)?: cannot (find|open)"
+)
+_CMAKE = re.compile(r"^CMake Error")
+_RESOLVER = re.compile(r"No solution found|Cannot solve the request")
+_EXCEPTION = re.compile(r"^[\w.]*(Error|Exception|Exit)\b(: |$)")
+_GENERIC = re.compile(r"^\W{0,4}(error|fatal)\b", re.IGNORECASE)
+
+_NETWORK = re.compile(
+    r"Temporary failure in name resolution|Name or service not known|Could not resolve host|dns error"
+    r"|Connection (refused|reset|timed out)|Network is unreachable|error sending request|Failed to connect"
+    r"|timed out after|operation timed out|certificate verify failed|invalid peer certificate|Failed to (download|fetch)"
+    r"|HTTP (status|Error)[ a-z(]*(401|403|429|5\d\d)|401 Unauthorized|403 Forbidden|Authentication failed"
+    r"|could not read Username|Permission denied \(publickey",
+    re.IGNORECASE,
+)
+_MACHINE_FAULTS = [
+    (
+        re.compile(r"No space left on device|Disk quota exceeded"),
+        "Free some space, or set WHEELYARD_CACHE to a folder on a larger disk",
+    ),
+    (
+        re.compile(r"ran out of memory on|ended by signal (9|15|2)$|Cannot allocate memory"),
+        "Build on a machine with more free memory",
+    ),
+]
+
+
+def blame(error: ProgramError) -> CellError | MachineError:
+    lines = [_ESCAPES.sub("", line[: 4 * _MAX_LINE]).rstrip() for line in error.output.splitlines()]
+    for pattern, mend in _MACHINE_FAULTS:
+        if line := next(filter(pattern.search, lines), None):
+            return MachineError(f"{error.task} failed: {line.strip()[:_MAX_LINE]}. {mend}")
+    first = first_error(lines)
+    if _NETWORK.search(first):
+        return MachineError(f"{error.task} failed: {first}. Check the network, proxy and mirrors, and run again")
+    return CellError(f"{error.task} failed: {first}")
+
+
+def first_error(lines: list[str]) -> str:
+    """The compiler's word outranks a traceback, whose last exception is the one that escaped."""
+    own = [index for index, line in enumerate(lines) if not _ECHO.search(line)]
+    searches = [(_COMPILER, own), (_CMAKE, own), (_RESOLVER, own), (_EXCEPTION, own[::-1]), (_GENERIC, own)]
+    for pattern, indexes in searches:
+        found = next((index for index in indexes if pattern.search(lines[index])), None)
+        if found is not None:
+            text = lines[found] if pattern is _COMPILER else _with_continuation(lines, found)
+            return " ".join(text.split())[:_MAX_LINE]
+    return next((line.strip()[:_MAX_LINE] for line in reversed(lines) if line.strip()), "it printed nothing")
+
+
+def _with_continuation(lines: list[str], start: int) -> str:
+    """CMake, uv and rattler put the cause on indented lines below the heading."""
+    end = start + 1
+    while end < min(len(lines), start + 8) and lines[end][:1] in {" ", "└", "├", "│", "╰"}:
+        end += 1
+    return re.sub("[─│└├╰▶\u00d7]", " ", " ".join(lines[start:end]))

@@ -1,0 +1,1 @@
+"""Toolchains and Pythons from conda-forge, and virtual environments from uv."""

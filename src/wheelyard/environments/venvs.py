@@ -1,0 +1,76 @@
+"""Virtual environments. uv fills them with hard links, so a second torch costs no disk."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from wheelyard.model.errors import MachineError
+from wheelyard.system.context import Context
+from wheelyard.system.network import download_variables
+
+
+@dataclass(frozen=True)
+class Venv:
+    root: Path
+
+    @classmethod
+    def create(cls, root: Path, interpreter: Path, context: Context) -> "Venv":
+        _uv("making an environment", ["venv", "--quiet", "--python", interpreter, root], {}, context)
+        return cls(root)
+
+    @property
+    def python(self) -> Path:
+        return self.root / "bin" / "python"
+
+    @property
+    def site_packages(self) -> Path:
+        (folder,) = self.root.glob("lib/python*/site-packages")
+        return folder
+
+    def install(
+        self, task: str, requirements: Sequence[str], indexes: Sequence[str], context: Context, options: Sequence[str] = ()
+    ) -> None:
+        """Each requirement comes from the first of `indexes` that has a version of it that fits."""
+        # In variables and a file, so that no credential shows in the list of processes.
+        env = {"UV_INDEX": " ".join(indexes[:-1]), "UV_DEFAULT_INDEX": indexes[-1]}
+        listing = self.root / "requirements.txt"
+        listing.write_text("\n".join(requirements), encoding="utf-8")
+        arguments: list[str | Path] = ["pip", "install", "--python", self.python, "--requirements", listing]
+        try:
+            _uv(task, [*arguments, "--index-strategy=unsafe-first-match", "--link-mode=hardlink", *options], env, context)
+        finally:
+            listing.unlink()
+
+    def require_torch_cuda(self, cuda: str) -> None:
+        """A mirror, or our table, can be wrong about which build a file is."""
+        text = (self.site_packages / "torch" / "version.py").read_text(encoding="utf-8")
+        match = re.search(r"^cuda\b.*= *['\"](\d+\.\d+)", text, re.MULTILINE)
+        if not match or match[1] != cuda:
+            found = f"CUDA {match[1]}" if match else "no CUDA"
+            raise MachineError(
+                f"the torch that was installed has {found}, not CUDA {cuda}. If the matrix names `mirrors`, "
+                "check that they serve the same files as the public indexes"
+            )
+
+    def libraries(self) -> dict[str, Path]:
+        """Every shared library that is installed, by file name. torch's and NVIDIA's come first."""
+        site = self.site_packages
+        paths = sorted(site.rglob("lib*.so*"), key=lambda path: (path.relative_to(site).parts[0] in {"torch", "nvidia"}, path))
+        return {path.name: path.relative_to(site) for path in paths}
+
+
+def _uv(task: str, arguments: Sequence[str | Path], env: dict[str, str], context: Context) -> None:
+    settings = {
+        "UV_CACHE_DIR": str(context.cache.root / "uv"),
+        "UV_NO_CONFIG": "1",
+        "UV_NO_PROGRESS": "1",
+        "UV_NO_WRAP": "1",
+        "UV_PYTHON_DOWNLOADS": "never",
+        "UV_HTTP_TIMEOUT": "300",
+        "UV_LOCK_TIMEOUT": "3600",
+    }
+    variables = {name: value for name, value in (download_variables() | settings | env).items() if value}
+    context.run(task, [find_uv_bin(), *arguments], env=variables)

@@ -1,0 +1,136 @@
+"""A gcc or nvcc command line, taken apart."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".C")
+_SOURCE_SUFFIXES = (*CXX_SUFFIXES, ".c", ".cu")
+
+# The options whose value can be the next word, under every spelling, with the spelling that we keep.
+_COMMON = ["-o", "-I", "-D", "-U", "-L", "-l", "-x", "-MF", "-MT", "-include", "-isystem", "-Xlinker", "-std"]
+_GCC = ["-MQ", "-idirafter", "-imacros", "-iquote", "-Xassembler", "-Xpreprocessor", "--param", "-z", "-u"]
+_NVCC = {
+    "--output-file": "-o",
+    "--include-path": "-I",
+    "--pre-include": "-include",
+    "--system-include": "-isystem",
+    "--dependency-output": "-MF",
+    "--dependency-target-name": "-MT",
+    "--std": "-std",
+    "--x": "-x",
+    "--compiler-bindir": "-ccbin",
+    "--compiler-options": "-Xcompiler",
+    "--linker-options": "-Xlinker",
+    "--ptxas-options": "-Xptxas",
+    "--generate-code": "-gencode",
+    "--gpu-architecture": "-arch",
+    "--gpu-code": "-code",
+    "--threads": "-t",
+    "--options-file": "-optf",
+    "-Xcudafe": "-Xcudafe",
+    "-Xcicc": "-Xcicc",
+    "-Xfatbin": "-Xfatbin",
+    "-Xnvlink": "-Xnvlink",
+}
+_GCC_VALUED = {name: name for name in _COMMON + _GCC} | {"--std": "-std"}
+_NVCC_VALUED = {name: name for name in [*_COMMON, *_NVCC.values()]} | _NVCC
+_GLUED = ("-isystem", "-I", "-D", "-U", "-L", "-l")
+_COMPILE_ONLY = {"-c", "--compile", "-dc", "--device-c", "-dw", "--device-w"}
+_NO_OBJECT = {"-E", "-S", "-M", "-MM", "-fsyntax-only", "-ptx", "--ptx", "-cubin", "--cubin", "-fatbin", "--fatbin"}
+
+
+class Argument(NamedTuple):
+    """An option and its value; an input file has no name."""
+
+    name: str
+    value: str | None = None
+
+    def words(self) -> list[str]:
+        if self.value is None:
+            return [self.name]
+        if self.name == "-std":
+            return [f"-std={self.value}"]
+        if self.name in {"", "-I", "-D", "-U", "-L", "-l"}:
+            return [self.name + self.value]
+        return [self.name, self.value]
+
+
+@dataclass(frozen=True)
+class Command:
+    tool: str
+    arguments: tuple[Argument, ...]
+
+    @classmethod
+    def parse(cls, tool: str, words: Iterable[str]) -> "Command":
+        return cls(tool, tuple(_parse(tool, iter(words))))
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.tool == "nvcc"
+
+    @property
+    def inputs(self) -> list[str]:
+        return self.values("")
+
+    @property
+    def sources(self) -> list[str]:
+        return [name for name in self.inputs if name.endswith(_SOURCE_SUFFIXES)]
+
+    @property
+    def output(self) -> str | None:
+        return next(reversed(self.values("-o")), None)
+
+    @property
+    def compiles_only(self) -> bool:
+        return self.has(*_COMPILE_ONLY)
+
+    @property
+    def makes_code(self) -> bool:
+        """False for `--version`, for preprocessing, and for output that is not host code."""
+        return any(Path(name).suffix for name in self.inputs) and not self.has(*_NO_OBJECT)
+
+    def has(self, *names: str) -> bool:
+        return any(argument.name in names for argument in self.arguments)
+
+    def values(self, name: str) -> list[str]:
+        return [value for key, value in self.arguments if key == name and value is not None]
+
+    def without(self, *names: str) -> "Command":
+        return self.using(argument for argument in self.arguments if argument.name not in names)
+
+    def plus(self, *words: str) -> "Command":
+        return self.using([*self.arguments, *_parse(self.tool, iter(words))])
+
+    def using(self, arguments: Iterable[Argument]) -> "Command":
+        return replace(self, arguments=tuple(arguments))
+
+    def words(self) -> list[str]:
+        return [word for argument in self.arguments for word in argument.words()]
+
+
+def _parse(tool: str, words: Iterator[str]) -> Iterator[Argument]:
+    for word in words:
+        argument = _argument(_NVCC_VALUED if tool == "nvcc" else _GCC_VALUED, word, words)
+        if argument.name in {"-optf", "@"} and argument.value:
+            # Read here, so that the flags in a response file are rewritten and hashed like the rest.
+            yield from _parse(tool, iter(shlex.split(Path(argument.value).read_text(encoding="utf-8"))))
+        else:
+            yield argument
+
+
+def _argument(valued: dict[str, str], word: str, rest: Iterator[str]) -> Argument:
+    if word.startswith("@"):
+        return Argument("@", word[1:])
+    if not word.startswith("-"):
+        return Argument("", word)
+    name, equals, value = word.partition("=")
+    if name in valued:
+        return Argument(valued[name], value if equals else next(rest, None))
+    if valued is _NVCC_VALUED and word.startswith("-t") and word[2:].isdigit():
+        return Argument("-t", word[2:])
+    # nvcc has options of its own that start with -l, such as -lineinfo and -lib.
+    glued = next((prefix for prefix in _GLUED if word.startswith(prefix) and prefix != "-l"), None)
+    return Argument(glued, word.removeprefix(glued)) if glued else Argument(word)

@@ -1,0 +1,78 @@
+"""What a build tool reaches when it calls gcc, g++ or nvcc."""
+
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+from . import unity
+from .arguments import Command
+from .flags import for_linking, rewrite
+from .journal import Entry, Journal
+from .objects import compile_object, label_of, on_cache_miss
+from .settings import Settings
+from .supervisor import compiler_words, supervise
+
+ON_CACHE_MISS = "wheelyard-compile"
+_PROBE = re.compile(r"CompilerId|CMakeTmp|CMakeScratch|CompilerABI|meson-private|\bconftest\b")
+
+
+def main(arguments: list[str]) -> int:
+    settings_file, tool, *words = arguments
+    settings = Settings.load(Path(settings_file))
+    if tool == ON_CACHE_MISS:
+        return on_cache_miss(words, settings)
+    if tool == "nvcc":
+        # ccache does not see these variables, so they become arguments.
+        before, after = (shlex.split(os.environ.pop(f"NVCC_{end}_FLAGS", "")) for end in ("PREPEND", "APPEND"))
+        words = [*before, *words, *after]
+    command = Command.parse(tool, words)
+    if not command.makes_code or _is_probe(command, settings):
+        _become_compiler(command, settings)
+    command = rewrite(command, settings)
+    if command.compiles_only and command.output and len(command.sources) == 1:
+        return _compile(command, settings)
+    return _link(command, settings)
+
+
+def _is_probe(command: Command, settings: Settings) -> bool:
+    """A configure step is asking about the compiler, and must get the compiler's own answer."""
+    places = [str(Path.cwd()), *command.inputs]
+    return any(_PROBE.search(place.removeprefix(settings.workspace)) for place in places)
+
+
+def _become_compiler(command: Command, settings: Settings) -> None:
+    # By absolute path: CMake keeps the folders that the compiler prints.
+    words = compiler_words(command, settings.workspace, settings)
+    os.execv(words[0], words)
+
+
+def _compile(command: Command, settings: Settings) -> int:
+    objects = [os.path.realpath(command.output or "")]
+    Journal(settings.state).add(Entry("started", str(Path.cwd()), objects))
+    if unity.may_defer(command, settings):
+        unity.defer(command, settings)
+        return 0
+    status, messages = compile_object(command, label_of(command.sources[0], settings), objects, settings)
+    sys.stderr.buffer.write(messages)
+    return status
+
+
+def _link(command: Command, settings: Settings) -> int:
+    """Also compiles, uncached, whatever does not have the form of one source to one object."""
+    objects = [os.path.realpath(name) for name in command.inputs if name.endswith(".o")]
+    try:
+        command = for_linking(unity.with_real_objects(command, settings), settings)
+    except unity.CompileError as error:
+        sys.stderr.write(str(error))
+        return 1
+    output = command.output or "a.out"
+    outcome = supervise(command, f"linking {Path(output).name}", settings)
+    if outcome.status == 0:
+        journal = Journal(settings.state)
+        for source in command.sources:
+            made = [os.path.realpath(f"{Path(source).stem}.o")]
+            journal.add(Entry("compiled", label_of(source, settings), made, command.is_cuda, outcome.peak_memory))
+        journal.add(Entry("linked", os.path.realpath(output), objects))
+    return outcome.status

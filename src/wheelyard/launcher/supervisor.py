@@ -1,0 +1,106 @@
+"""Runs one real compiler inside the build's memory. ccache calls this on a miss, so a hit never waits."""
+
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from .arguments import Command
+from .estimates import estimate, remember
+from .flags import stable_path
+from .gate import POLL_SECONDS, Gate
+from .journal import Journal
+from .settings import Settings
+
+_OUT_OF_MEMORY = re.compile(
+    rb"Killed signal terminated program|due to signal 9|^Killed$|virtual memory exhausted|out of memory", re.MULTILINE
+)
+_KILLED = {-signal.SIGKILL, 128 + signal.SIGKILL}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    output: bytes
+    peak_memory: int  # for one thread
+    yielded: bool  # ended by us, to make room
+
+    @property
+    def out_of_memory(self) -> bool:
+        return self.status != 0 and (self.status in _KILLED or bool(_OUT_OF_MEMORY.search(self.output)))
+
+
+def supervise(command: Command, label: str, settings: Settings) -> Outcome:
+    journal = Journal(settings.state)
+    need = estimate(label, command.is_cuda, settings)
+    most_threads = len({code.partition(",")[0] for code in command.values("-gencode")})
+    alone = False
+    while True:
+        outcome = _attempt(command, Gate(settings, need, alone), most_threads, settings)
+        if outcome.yielded:
+            journal.note(f"{label} was started again later, to stay inside the memory limit")
+            need, most_threads = max(need, outcome.peak_memory) * 3 // 2, 1
+        elif outcome.out_of_memory and not alone:
+            journal.note(f"{label} was killed for memory, and was run again alone")
+            alone = True
+        else:
+            break
+    if outcome.status == 0:
+        remember(label, outcome.peak_memory, settings)
+    sys.stderr.buffer.write(outcome.output)
+    if outcome.out_of_memory:
+        sys.stderr.buffer.write(f"error: the compiler ran out of memory on {label}, even alone\n".encode())
+    return outcome
+
+
+def compiler_words(command: Command, workspace: str, settings: Settings) -> list[str]:
+    """The real compiler and its arguments. nvcc spells its own headers' paths as `workspace` is spelt here."""
+    host = ["-ccbin", f"{workspace}/{settings.compilers['g++']}"] if command.is_cuda else []
+    return [f"{workspace}/{settings.compilers[command.tool]}", *host, *command.without("-ccbin").words()]
+
+
+def _attempt(command: Command, gate: Gate, most_threads: int, settings: Settings) -> Outcome:
+    gate.enter(most_threads)
+    threads = gate.ticket.threads
+    threaded = command.plus("-t", str(threads)) if threads > 1 else command
+    words = compiler_words(threaded, stable_path(settings.workspace, settings), settings)
+    peak, yielded = 0, False
+    with tempfile.TemporaryFile() as output:
+        compiler = subprocess.Popen(words, stdout=output, stderr=output, process_group=0)
+        try:
+            while not yielded and not _ends_soon(compiler):
+                gate.stop_if_orphaned()
+                used = _memory_of_group(compiler.pid)
+                peak = max(peak, used // threads)
+                yielded = not gate.may_go_on(used)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(compiler.pid, signal.SIGKILL)
+            compiler.wait()
+            gate.leave()
+        output.seek(0)
+        largest_process = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+        return Outcome(compiler.returncode, output.read(), max(peak, largest_process), yielded)
+
+
+def _ends_soon(process: subprocess.Popen[bytes]) -> bool:
+    try:
+        process.wait(POLL_SECONDS)
+    except subprocess.TimeoutExpired:
+        return False
+    return True
+
+
+def _memory_of_group(group: int) -> int:
+    pages = 0
+    for entry in os.scandir("/proc"):
+        with suppress(OSError, ValueError):
+            if entry.name.isdigit() and os.getpgid(int(entry.name)) == group:
+                pages += int(Path(entry.path, "statm").read_text().split()[1])
+    return pages * resource.getpagesize()

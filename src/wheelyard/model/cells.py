@@ -1,0 +1,50 @@
+"""Cells and channels."""
+
+from dataclasses import dataclass
+
+from wheelyard.model.axes import python_tag
+
+
+@dataclass(frozen=True)
+class Channel:
+    """The index for one CUDA build of one torch minor."""
+
+    cuda: str
+    torch: str
+
+    @property
+    def cuda_tag(self) -> str:
+        return "cu" + self.cuda.replace(".", "")
+
+    @property
+    def path(self) -> str:
+        return f"{self.cuda_tag}/torch{self.torch}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.cuda_tag}torch{self.torch}"
+
+    @property
+    def torch_pin(self) -> str:
+        # Unlike ">=2.9,<2.10", this form keeps a pre-release such as a container's 2.9.0a0.
+        return f"torch=={self.torch}.*"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One wheel to make."""
+
+    package: str
+    version: str
+    cuda: str
+    torch: str
+    python: str
+    arch: str
+
+    @property
+    def channel(self) -> Channel:
+        return Channel(self.cuda, self.torch)
+
+    @property
+    def id(self) -> str:
+        return f"{self.package}-{self.version}-{self.channel.label}-{python_tag(self.python)}-{self.arch}"

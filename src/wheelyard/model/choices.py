@@ -1,0 +1,59 @@
+"""Ways to pick values on an axis, and cells in a matrix."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from wheelyard.model.axes import as_version
+
+LATEST = "latest"
+
+
+def is_range(choice: str) -> bool:
+    return choice.startswith(("<", ">", "=", "!", "~"))
+
+
+def is_exact(choice: str) -> bool:
+    return choice != LATEST and not is_range(choice)
+
+
+def parse_choice(text: str, parse_value: Callable[[str], str]) -> str:
+    """Normalise one value or one range, such as `>=2.9, <2.12`."""
+    text = text.strip()
+    if not is_range(text):
+        return parse_value(text)
+    try:
+        return str(SpecifierSet(re.sub(r"(?<=[\w*])\s+(?=[<>=!~])", ",", text)))
+    except InvalidSpecifier:
+        raise ValueError(f'{text!r} is not a range; write it like ">=2.9,<2.12"') from None
+
+
+@lru_cache(maxsize=65536)
+def fits(value: str, choice: str) -> bool:
+    if is_range(choice):
+        return SpecifierSet(choice).contains(as_version(value), prereleases=True)
+    if value[0].isdigit() and choice[0].isdigit() and not (value + choice).count("t"):
+        return as_version(value) == as_version(choice)
+    return value == choice
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Picks the cells that fit one of its choices on every axis that it names."""
+
+    choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def admits(self, **values: str) -> bool:
+        """Whether these values fit, whatever the other axes turn out to be."""
+        return all(
+            any(fits(values[axis], choice) for choice in choices)
+            for axis, choices in self.choices.items()
+            if axis in values
+        )
+
+    def matches(self, **values: str) -> bool:
+        """Whether these values fit, with no other axis left to ask about."""
+        return self.choices.keys() <= values.keys() and self.admits(**values)

@@ -1,0 +1,40 @@
+"""Our values to and from JSON."""
+
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from wheelyard.model.records import Record
+
+SCHEMA = 1
+MAX_RECORD_SIZE = 1024**2
+
+
+@cache
+def _record_adapter() -> TypeAdapter[Record]:
+    return TypeAdapter(Annotated[Record, Field(discriminator="kind")])
+
+
+def record_to_json(record: Record) -> bytes:
+    return _record_adapter().dump_json(record, indent=1) + b"\n"
+
+
+def record_to_data(record: Record) -> dict[str, Any]:
+    return dict(_record_adapter().dump_python(record, mode="json"))
+
+
+def record_from_json(document: bytes | str) -> Record:
+    """Raises ValueError, with one line for the user."""
+    try:
+        return _record_adapter().validate_json(document)
+    except ValidationError as error:
+        raise ValueError(describe_invalid(error)) from None
+
+
+def describe_invalid(error: ValidationError) -> str:
+    problems = error.errors()
+    if any(problem["loc"][-1:] == ("schema",) or problem["type"] == "union_tag_invalid" for problem in problems):
+        return "it was written by a newer wheelyard; upgrade this one"
+    first = problems[0]
+    return f"it is damaged ({'.'.join(map(str, first['loc'])) or 'the document'}: {first['msg']})"

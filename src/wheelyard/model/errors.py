@@ -1,0 +1,39 @@
+"""Every error that wheelyard raises on purpose. A message gives the cause, then the mend."""
+
+
+class WheelyardError(Exception):
+    """The work failed."""
+
+    exit_status = 1
+
+
+class InputError(WheelyardError):
+    """What the user gave us is wrong. Carries every problem found."""
+
+    exit_status = 2
+
+    def __init__(self, *problems: str) -> None:
+        self.problems = tuple(dict.fromkeys(problems))
+        super().__init__("\n".join(self.problems))
+
+
+class CellError(WheelyardError):
+    """A cell cannot be built or its wheel is refused, and would be again on any machine."""
+
+
+class MachineError(WheelyardError):
+    """The machine or the network failed. No cell is blamed, so the next run tries again."""
+
+
+class StoreError(WheelyardError):
+    """The store cannot be read or written."""
+
+
+class ProgramError(WheelyardError):
+    """Another program failed. Its output decides whether the cell or the machine is to blame."""
+
+    def __init__(self, task: str, output: str) -> None:
+        self.task = task
+        self.output = output
+        last_line = next(reversed(output.strip().splitlines()), "no output")
+        super().__init__(f"{task} failed: {last_line.strip()}")

@@ -1,0 +1,32 @@
+"""What the library reports while it works. The command line decides how each looks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Work on `subject` has reached `name`."""
+
+    subject: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    files_done: int
+    files_total: int
+    memory: int
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+
+
+Event = Phase | Progress | Notice
+Reporter = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The reporter for callers who want no reports."""

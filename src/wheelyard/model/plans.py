@@ -1,0 +1,88 @@
+"""A plan: the matrix with everything resolved, set against the store."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from wheelyard import __version__
+from wheelyard.model.cells import Cell, Channel
+from wheelyard.model.digests import digest_of
+from wheelyard.model.recipes import Recipe
+from wheelyard.model.records import Inputs
+from wheelyard.model.sources import Mirrors, Source
+from wheelyard.model.wheel_names import WheelIdentity
+
+
+class State(StrEnum):
+    MISSING = "missing"
+    PUBLISHED = "published"
+    FAILED = "failed"
+    STALE = "stale"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Cells that differ only in Python. One runner builds them, and compiles their kernels once."""
+
+    package: str
+    version: str
+    cuda: str
+    torch: str
+    arch: str
+    pythons: tuple[str, ...]
+    gpus: tuple[str, ...]
+    build_number: int
+    source: Source
+    recipe: Recipe
+    require_gpu_test: bool = False
+    origin: str = ""  # the file and line that asked for this version
+
+    @property
+    def id(self) -> str:
+        return f"{self.package}-{self.version}-{self.channel.label}-{self.arch}"
+
+    @property
+    def channel(self) -> Channel:
+        return Channel(self.cuda, self.torch)
+
+    @cached_property
+    def cells(self) -> tuple[Cell, ...]:
+        return tuple(Cell(self.package, self.version, self.cuda, self.torch, py, self.arch) for py in self.pythons)
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.source.identity, self.recipe.digest, self.gpus, self.build_number)
+
+    @property
+    def attempt(self) -> str:
+        """Wider than `inputs`: a new way to import, or a new wheelyard, stales no wheel but may mend a failure."""
+        return digest_of([self.inputs, self.recipe.usage, self.recipe.kernels, __version__])
+
+    @property
+    def identity(self) -> WheelIdentity:
+        recipe = self.recipe
+        return WheelIdentity.of(recipe.distribution, self.version, self.channel, self.build_number, recipe.label)
+
+
+@dataclass(frozen=True)
+class PlannedCell:
+    cell: Cell
+    state: State
+    reason: str | None = None  # why it failed or is stale
+
+
+@dataclass(frozen=True)
+class Skip:
+    """A combination that cannot exist or is not wanted."""
+
+    cell: Cell
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    cells: tuple[PlannedCell, ...]
+    skipped: tuple[Skip, ...]
+    jobs: tuple[Job, ...]  # each with only the Pythons that are still to build
+    notes: tuple[str, ...]
+    mirrors: Mirrors

@@ -1,0 +1,56 @@
+"""What is particular to one upstream package."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from wheelyard.model.digests import digest_of
+
+SITE_PACKAGES = "{site}"
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a user installs a wheel and gets it to import. The check does this and no more."""
+
+    install: str  # such as `name[extra]`, without a version
+    imports: tuple[str, ...] = ()
+    import_torch_first: bool = True
+    env: Mapping[str, str] = field(default_factory=dict)  # values may hold SITE_PACKAGES
+    pure_sdists: tuple[str, ...] = ()  # requirements that have no wheel, and need no compiler
+
+
+@dataclass(frozen=True)
+class Patch:
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A recipe with its rules applied, for one version on one channel. docs/recipes.md explains each field."""
+
+    distribution: str
+    usage: Usage
+    label: bool = True
+    env: Mapping[str, str] = field(default_factory=dict)
+    cxx_flags: tuple[str, ...] = ()
+    nvcc_flags: tuple[str, ...] = ()
+    config_settings: Mapping[str, str] = field(default_factory=dict)
+    build_requires: tuple[str, ...] = ()
+    conda_requires: tuple[str, ...] = ()
+    requires: tuple[str, ...] = ()
+    patches: tuple[Patch, ...] = ()
+    unity: int = 0
+    debug: bool = False
+    kernels: bool | None = None  # None: the wheel has GPU code if the source has CUDA files
+    supported_gpus: str | None = None
+    memory: int | None = None
+    smoke: str | None = None
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes when the wheel would. Fields at their defaults are left out, so a new field stales nothing."""
+        blank = vars(Recipe("", Usage("")))
+        shaping = replace(self, usage=Usage(""), supported_gpus=None, kernels=None, memory=None, smoke=None)
+        return digest_of({name: value for name, value in vars(shaping).items() if value != blank[name]})

@@ -1,0 +1,56 @@
+"""Where a package's source, and everything else that a build downloads, comes from."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+
+def without_credentials(text: str) -> str:
+    """Drop the user and password from every URL in the text, but for ssh, which needs its user."""
+    return re.sub(r"(?<=://)(?<!ssh://)[^/\s]{1,4096}@", "", text)
+
+
+@dataclass(frozen=True)
+class Mirrors:
+    """None stands for the public service."""
+
+    pypi: str | None = None
+    torch: str | None = None
+    conda: str | None = None
+
+
+@dataclass(frozen=True)
+class SdistSource:
+    kind: Literal["sdist"] = "sdist"
+
+    @property
+    def identity(self) -> str:
+        return "sdist"
+
+
+@dataclass(frozen=True)
+class FolderSource:
+    path: str
+    subdirectory: str = ""
+    digest: str = ""  # of the files in it; set by `plan`
+    kind: Literal["folder"] = "folder"
+
+    @property
+    def identity(self) -> str:
+        return f"folder:{self.digest}:{self.subdirectory}"
+
+
+@dataclass(frozen=True)
+class GitSource:
+    url: str
+    ref: str = "HEAD"
+    subdirectory: str = ""
+    commit: str = ""  # set by `plan`
+    kind: Literal["git"] = "git"
+
+    @property
+    def identity(self) -> str:
+        return f"git:{self.commit}:{self.subdirectory}"
+
+
+Source = SdistSource | FolderSource | GitSource

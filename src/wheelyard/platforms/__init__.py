@@ -1,0 +1,1 @@
+"""Facts about torch, CUDA and Linux, kept as data in platforms.toml."""

@@ -1,0 +1,103 @@
+"""platforms.toml as typed values."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from typing import Any
+
+from wheelyard.model.gpus import GpuTarget
+
+ARCHS = ("x86_64", "aarch64")
+_FIRST_MAJOR_WITH_SUFFIX = {"a": 9, "f": 10}
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    version: str
+    gcc: int
+    gpus: tuple[str, ...]
+    suffixes: str
+    unavailable: str | None
+
+    def builds(self, target: GpuTarget) -> bool:
+        if target.suffix and (
+            target.suffix not in self.suffixes or target.major < _FIRST_MAJOR_WITH_SUFFIX[target.suffix]
+        ):
+            return False
+        return target.capability in self.gpus
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    """One CUDA build of one torch minor, for one CPU arch."""
+
+    torch: str
+    cuda: str
+    arch: str
+    pythons: tuple[str, ...]
+    on_pypi: bool
+    cxx_standard: int
+    cxx11_abi: bool
+
+
+@dataclass(frozen=True)
+class Manylinux:
+    policy: str
+    glibc: str
+    libstdcxx: str
+    ceilings: Mapping[str, str]
+    libraries: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    builds: Mapping[tuple[str, str, str], TorchBuild]  # by torch, CUDA and arch
+    toolkits: Mapping[str, Toolkit]
+    manylinux: Manylinux
+    default_gpus: tuple[str, ...]
+    torch_index: str
+
+    @property
+    def torches(self) -> list[str]:
+        return list(dict.fromkeys(build.torch for build in self.builds.values()))
+
+    @property
+    def pythons(self) -> list[str]:
+        return list(dict.fromkeys(python for build in self.builds.values() for python in build.pythons))
+
+    def cudas_of(self, torch: str, arch: str) -> list[str]:
+        return [cuda for cuda in self.toolkits if (torch, cuda, arch) in self.builds]
+
+
+@cache
+def known_platforms() -> Table:
+    data = tomllib.loads(resources.files(__package__).joinpath("platforms.toml").read_text(encoding="utf-8"))
+    builds = [build for torch, row in data["torch"].items() for build in _builds_of(torch, row)]
+    return Table(
+        builds={(build.torch, build.cuda, build.arch): build for build in builds},
+        toolkits={
+            cuda: Toolkit(cuda, row["gcc"], tuple(row["gpus"].split()), row["suffixes"], row.get("unavailable"))
+            for cuda, row in data["cuda"].items()
+        },
+        manylinux=Manylinux(**data["manylinux"] | {"libraries": frozenset(data["manylinux"]["libraries"])}),
+        default_gpus=tuple(data["default_gpus"]),
+        torch_index=data["torch_index"],
+    )
+
+
+def _builds_of(torch: str, row: dict[str, Any]) -> list[TorchBuild]:
+    return [
+        TorchBuild(
+            torch=torch,
+            cuda=cuda,
+            arch=arch,
+            pythons=tuple(row.get(f"python_{arch}", row["python"]).split()),
+            on_pypi=row["pypi"].get(arch) == cuda,
+            cxx_standard=row["cxx"],
+            cxx11_abi=arch != "x86_64" or cuda not in row.get("old_abi", "").split(),
+        )
+        for arch in ARCHS
+        for cuda in row[arch].split()
+    ]

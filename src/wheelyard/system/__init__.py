@@ -1,0 +1,1 @@
+"""The machine: its processes, files, cache, memory and network settings."""

@@ -1,0 +1,67 @@
+"""The cache folder, which any number of builds may share at once."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+
+from wheelyard.model.errors import InputError
+from wheelyard.model.sizes import parse_size
+
+OWNER_LOCK = "owner.lock"
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+    objects: Path  # the compiler cache
+    objects_limit: int
+
+    @classmethod
+    def from_environment(cls) -> "Cache":
+        root = Path(os.environ.get("WHEELYARD_CACHE") or platformdirs.user_cache_path("wheelyard"))
+        objects = Path(os.environ.get("WHEELYARD_COMPILER_CACHE") or root / "objects")
+        try:
+            limit = parse_size(os.environ.get("WHEELYARD_COMPILER_CACHE_SIZE") or "20GB")
+        except ValueError as error:
+            raise InputError(f"WHEELYARD_COMPILER_CACHE_SIZE: {error}") from None
+        return cls(root.expanduser().resolve(), objects.expanduser().resolve(), limit)
+
+    def lock(self, name: str) -> FileLock:
+        """A lock between processes, freed when its holder dies."""
+        return FileLock(self.root / "locks" / f"{name}.lock")
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder on the cache's disk, where hard links work. Those of killed runs are removed first."""
+        work = self.root / "work"
+        work.mkdir(parents=True, exist_ok=True)
+        with self.lock("work"):
+            for folder in filter(_is_abandoned, work.iterdir()):
+                shutil.rmtree(folder, ignore_errors=True)
+            folder = Path(tempfile.mkdtemp(prefix="w", dir=work))
+            owner = (folder / OWNER_LOCK).open("w")
+            fcntl.flock(owner, fcntl.LOCK_EX)
+        with owner:
+            try:
+                yield folder
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_abandoned(folder: Path) -> bool:
+    try:
+        with (folder / OWNER_LOCK).open() as owner:
+            fcntl.flock(owner, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return True
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,47 @@
+"""Files that appear whole or not at all."""
+
+import hashlib
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from wheelyard.model.errors import MachineError
+from wheelyard.model.sizes import format_size
+
+PARTIAL_SUFFIX = ".partial"
+# In a store or a folder of built wheels, so that a source folder around it can leave it out.
+OUTPUT_MARKER = ".wheelyard"
+
+
+@contextmanager
+def written_aside(target: Path) -> Iterator[Path]:
+    """Yields a path to write; it becomes `target` only if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_whole(target: Path, content: bytes) -> None:
+    with written_aside(target) as partial:
+        partial.write_bytes(content)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def require_disk(folder: Path, needed: int, purpose: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    free = shutil.disk_usage(folder).free
+    if free < needed:
+        raise MachineError(
+            f"too little disk: {purpose} needs about {format_size(needed)} in {folder}, which has "
+            f"{format_size(free)} free. Free some space, or set WHEELYARD_CACHE to a folder on a larger disk"
+        )

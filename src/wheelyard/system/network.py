@@ -1,0 +1,29 @@
+"""The user's proxy and certificate settings, in the form that each of our tools reads."""
+
+import os
+
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "PIP_CERT")
+
+
+def ca_bundle() -> str | None:
+    return next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
+
+
+def certificate_variables() -> dict[str, str]:
+    bundle = ca_bundle()
+    variables = dict.fromkeys([*_CA_VARIABLES, "GIT_SSL_CAINFO"], bundle) if bundle else {}
+    return variables | inherited("SSL_CERT_DIR", "GIT_SSL_CAINFO")
+
+
+def proxy_variables() -> dict[str, str]:
+    return inherited(*_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES))
+
+
+def download_variables() -> dict[str, str]:
+    """The whole environment of a tool that fetches for us. HOME gives it the user's .netrc."""
+    return inherited("PATH", "HOME", "NETRC", "TMPDIR", "LANG") | proxy_variables() | certificate_variables()
+
+
+def inherited(*names: str) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}

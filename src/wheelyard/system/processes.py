@@ -1,0 +1,124 @@
+"""The one place that starts other programs."""
+
+import os
+import select
+import shlex
+import signal
+import subprocess
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from wheelyard.model.errors import MachineError
+from wheelyard.system.logs import Log
+
+_TICK_SECONDS = 0.5
+_READ_SIZE = 1 << 16
+_KEPT_CHUNKS = 4096
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    output: str  # stdout and stderr together; of a very long one, the end
+
+    @property
+    def failed(self) -> bool:
+        return self.status != 0
+
+
+def run(
+    command: Sequence[str | Path],
+    *,
+    env: Mapping[str, str],
+    log: Log | None = None,
+    cwd: Path | None = None,
+    watch: Callable[[int], None] | None = None,
+    timeout: float | None = None,
+) -> Finished:
+    """Run a program to its end. However this returns or raises, nothing that the program started is left running.
+
+    `watch` is called twice a second with the memory that the program and its descendants hold.
+    """
+    words = [os.fspath(word) for word in command]
+    record = log.write if log else str
+    record(f"$ {shlex.join(words)}\n")
+    try:
+        process = subprocess.Popen(
+            words,
+            env=env,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    except FileNotFoundError:
+        raise MachineError(f"{words[0]} was not found; install it, or put it on PATH") from None
+    with process:
+        try:
+            chunks = deque(map(record, _output_of(process, watch, timeout)), maxlen=_KEPT_CHUNKS)
+        finally:
+            _end_session(process.pid)
+    return Finished(process.returncode, "".join(chunks))
+
+
+def _output_of(
+    process: subprocess.Popen[bytes], watch: Callable[[int], None] | None, timeout: float | None
+) -> Iterator[str]:
+    """Yields whole lines, so that no secret is split between two pieces."""
+    assert process.stdout
+    pipe = process.stdout.fileno()
+    started = last_tick = time.monotonic()
+    pending = b""
+    while True:
+        if select.select([pipe], [], [], _TICK_SECONDS)[0]:
+            chunk = os.read(pipe, _READ_SIZE)
+            if not chunk:
+                process.wait()
+                break
+            pending += chunk
+            end = pending.rfind(b"\n") + 1 if len(pending) < 16 * _READ_SIZE else len(pending)
+            yield pending[:end].decode(errors="replace")
+            pending = pending[end:]
+        elif process.poll() is not None:
+            break  # something that it left behind holds the pipe open
+        now = time.monotonic()
+        if timeout is not None and now - started > timeout:
+            pending += f"\nerror: stopped after {timeout:.0f} s without finishing\n".encode()
+            break
+        if watch and now - last_tick >= _TICK_SECONDS:
+            last_tick = now
+            watch(sum(_private_memory(member) for member in _session(process.pid)))
+    yield pending.decode(errors="replace")
+
+
+def _session(leader: int) -> list[psutil.Process]:
+    """The living members. A process group would not do: ninja gives each compiler one of its own."""
+    members = []
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if os.getsid(pid) == leader and (member := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+                members.append(member)
+    return members
+
+
+def _private_memory(process: psutil.Process) -> int:
+    try:
+        memory = process.memory_info()
+    except psutil.Error:
+        return 0
+    return int(memory.rss - memory.shared)
+
+
+def _end_session(leader: int) -> None:
+    while members := _session(leader):
+        for member in members:
+            with suppress(psutil.NoSuchProcess):
+                member.send_signal(signal.SIGKILL)
+        time.sleep(0.01)

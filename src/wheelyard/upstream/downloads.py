@@ -1,0 +1,62 @@
+"""Downloads, kept in the cache under their hash."""
+
+from http import HTTPStatus
+from pathlib import Path
+
+import requests
+
+from wheelyard.model.digests import digest_of
+from wheelyard.model.errors import MachineError
+from wheelyard.system.context import Context
+from wheelyard.system.files import PARTIAL_SUFFIX, sha256_of
+from wheelyard.upstream.http import TIMEOUT, new_session, reaching
+from wheelyard.upstream.indexes import IndexFile
+
+_ATTEMPTS = 4
+
+
+def download(file: IndexFile, context: Context) -> Path:
+    """The file's place in the cache. A download that was cut goes on from where it stopped."""
+    name = digest_of(file.sha256 or file.url)
+    target = context.cache.root / "downloads" / name / file.filename
+    partial = target.with_name(target.name + PARTIAL_SUFFIX)
+    with context.cache.lock(f"download-{name}"):
+        if target.exists() and _is_intact(target, file):
+            return target
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if not file.sha256:
+            partial.unlink(missing_ok=True)  # nothing could tell whether the two parts belong together
+        with reaching(f"download {file.filename}", context.mirrors):
+            _fetch(file.url, partial)
+        if not _is_intact(partial, file):
+            partial.unlink()
+            raise MachineError(
+                f"{file.filename} does not have the sha256 that the index gives. Run again; if it stays so, "
+                "the index or its mirror is serving a damaged file"
+            )
+        return partial.replace(target)
+
+
+def _is_intact(path: Path, file: IndexFile) -> bool:
+    return not file.sha256 or sha256_of(path) == file.sha256.lower()
+
+
+def _fetch(url: str, partial: Path) -> None:
+    with new_session() as session:
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                return _fetch_rest(session, url, partial)
+            except requests.exceptions.ChunkedEncodingError:
+                if not attempts_left:
+                    raise
+
+
+def _fetch_rest(session: requests.Session, url: str, partial: Path) -> None:
+    have = partial.stat().st_size if partial.exists() else 0
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    with session.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
+        if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return  # we have it all, and the hash will say so
+        response.raise_for_status()
+        with partial.open("ab" if response.status_code == HTTPStatus.PARTIAL_CONTENT else "wb") as output:
+            output.writelines(response.iter_content(1 << 16))

@@ -1,0 +1,53 @@
+"""A source folder, without what earlier builds and tools left in it."""
+
+import fnmatch
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from wheelyard.system.files import OUTPUT_MARKER, sha256_of
+
+_LEFTOVERS = (".git", ".hg", ".nox", ".tox", "__pycache__", "*.egg-info", "*.o", "*.cpython-*.so", "*.abi3.so")
+_PROJECT_LEFTOVERS = ("build", "dist")
+_PROJECT_FILES = ("setup.py", "pyproject.toml")
+_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG", OUTPUT_MARKER)
+
+
+def folder_digest(root: Path) -> str:
+    digest = hashlib.sha256()
+    for path in _contents(root):
+        content = sha256_of(path) if path.is_file() else str(path.readlink()) if path.is_symlink() else ""
+        digest.update(os.fsencode(f"{path.relative_to(root)}\0{content}\0"))
+    return digest.hexdigest()
+
+
+def copy_folder(root: Path, tree: Path) -> None:
+    tree.mkdir()
+    for path in _contents(root):
+        target = tree / path.relative_to(root)
+        if path.is_symlink():
+            inside = path.resolve().is_relative_to(root.resolve())
+            target.symlink_to(os.path.relpath(path.resolve(), path.parent.resolve()) if inside else path.resolve())
+        elif path.is_dir():
+            target.mkdir()
+        elif path.is_file():
+            shutil.copyfile(path, target)
+            target.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
+
+
+def _contents(folder: Path) -> Iterator[Path]:
+    """In a fixed order, each folder before what is in it."""
+    is_project = any((folder / name).exists() for name in _PROJECT_FILES)
+    for path in sorted(folder.iterdir()):
+        is_folder = path.is_dir() and not path.is_symlink()
+        if any(fnmatch.fnmatchcase(path.name, pattern) for pattern in _LEFTOVERS):
+            continue
+        if is_folder and is_project and path.name in _PROJECT_LEFTOVERS:
+            continue
+        if is_folder and any((path / marker).exists() for marker in _MARKERS):
+            continue
+        yield path
+        if is_folder:
+            yield from _contents(path)

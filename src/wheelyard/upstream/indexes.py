@@ -1,0 +1,71 @@
+"""Simple indexes: PyPI, PyTorch's, and their mirrors."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cache
+
+import pypi_simple
+from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+from wheelyard.model.errors import MachineError
+from wheelyard.model.sources import Mirrors
+from wheelyard.platforms.table import known_platforms
+from wheelyard.upstream.http import TIMEOUT, new_session, reaching
+
+
+@dataclass(frozen=True)
+class IndexFile:
+    filename: str
+    version: Version
+    url: str
+    sha256: str | None
+    requires_python: str | None
+    yanked: bool
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.filename.endswith(".whl")
+
+
+def pypi_url(mirrors: Mirrors) -> str:
+    return mirrors.pypi or pypi_simple.PYPI_SIMPLE_ENDPOINT
+
+
+def torch_index_url(cuda_tag: str, mirrors: Mirrors) -> str:
+    return f"{(mirrors.torch or known_platforms().torch_index).rstrip('/')}/{cuda_tag}"
+
+
+@cache
+def files_of(project: str, index: str, mirrors: Mirrors) -> tuple[IndexFile, ...]:
+    """The project's wheels and sdists; none if the index has no such project. An index that fails raises."""
+    with (
+        pypi_simple.PyPISimple(index, session=new_session()) as client,
+        reaching(f"list the releases of {project}", mirrors),
+        warnings.catch_warnings(action="ignore", category=pypi_simple.UnexpectedRepoVersionWarning),
+    ):
+        try:
+            page = client.get_project_page(project, timeout=TIMEOUT)
+        except pypi_simple.NoSuchProjectError:
+            return ()
+        except (pypi_simple.UnsupportedContentTypeError, pypi_simple.UnsupportedRepoVersionError, ValueError):
+            raise MachineError(
+                f"cannot list the releases of {project}: the answer is not a simple index. "
+                "A mirror's URL is the one that pip takes as --index-url"
+            ) from None
+    return tuple(filter(None, map(_index_file, page.packages)))
+
+
+def sdists_of(project: str, mirrors: Mirrors) -> list[IndexFile]:
+    return [file for file in files_of(project, pypi_url(mirrors), mirrors) if not file.is_wheel]
+
+
+def _index_file(package: pypi_simple.DistributionPackage) -> IndexFile | None:
+    name = package.filename
+    try:
+        version = (parse_wheel_filename if name.endswith(".whl") else parse_sdist_filename)(name)[1]
+    except (InvalidSdistFilename, InvalidWheelFilename):
+        return None
+    if "/" in name:
+        return None
+    return IndexFile(name, version, package.url, package.digests.get("sha256"), package.requires_python, package.is_yanked)

@@ -1,0 +1,1 @@
+"""Reads, repairs, relabels and checks wheels."""

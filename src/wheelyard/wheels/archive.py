@@ -1,0 +1,171 @@
+"""A wheel file, opened with suspicion. Members are streamed, so memory does not grow with the wheel."""
+
+import hashlib
+import shutil
+import stat
+import zipfile
+import zlib
+from base64 import urlsafe_b64encode
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import TypedDict
+
+from installer.records import InvalidRecordEntry, parse_record_file
+from packaging.metadata import RawMetadata, parse_email
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from wheelyard.binaries.elf import ELF_MAGIC, Elf, read_elf
+from wheelyard.model.errors import CellError
+from wheelyard.model.sizes import GB, MB, format_size
+from wheelyard.system.files import sha256_of
+
+MAX_SIZE = 16 * GB
+MAX_UNPACKED = 64 * GB
+MAX_MEMBERS = 250_000
+_MAX_TEXT = 64 * MB
+
+
+class WheelFacts(TypedDict):
+    """The fields of a wheel's record that anyone can work out from the file."""
+
+    filename: str
+    sha256: str
+    size: int
+    metadata_sha256: str
+    requires_python: str | None
+
+
+@dataclass(frozen=True)
+class Binary:
+    member: str
+    path: Path  # where it was extracted
+    elf: Elf
+
+    @property
+    def installed(self) -> PurePosixPath | None:
+        """Its place under site-packages; None for scripts and data."""
+        top, *rest = PurePosixPath(self.member).parts
+        if not top.endswith(".data"):
+            return PurePosixPath(self.member)
+        return PurePosixPath(*rest[1:]) if rest[0] in {"platlib", "purelib"} else None
+
+    @property
+    def module(self) -> str | None:
+        """Its dotted name, if it is an extension module."""
+        if self.installed is None:
+            return None
+        parts = [*self.installed.parent.parts, self.installed.name.partition(".")[0]]
+        return ".".join(parts) if parts[-1] in self.elf.module_inits and all(map(str.isidentifier, parts)) else None
+
+
+class Wheel:
+    def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
+        self.path = path
+        self.archive = archive
+        self.members = [info for info in archive.infolist() if not info.is_dir()]
+        self._require_safe_members()
+
+    def refuse(self, reason: str) -> CellError:
+        return CellError(f"{self.path.name} is refused: {reason}")
+
+    @cached_property
+    def dist_info(self) -> str:
+        tops = {info.filename.partition("/")[0] for info in self.members}
+        folders = [top for top in tops if top.endswith(".dist-info")]
+        if len(folders) != 1:
+            raise self.refuse(f"it has {len(folders)} .dist-info folders, and a wheel has one")
+        return folders[0]
+
+    @cached_property
+    def metadata(self) -> RawMetadata:
+        return parse_email(self.dist_info_file("METADATA"))[0]
+
+    def dist_info_file(self, name: str) -> bytes:
+        try:
+            info = self.archive.getinfo(f"{self.dist_info}/{name}")
+        except KeyError:
+            raise self.refuse(f"it has no {name}") from None
+        if info.file_size > _MAX_TEXT:
+            raise self.refuse(f"its {name} is over {format_size(_MAX_TEXT)}")
+        return self.archive.read(info)
+
+    def facts(self) -> WheelFacts:
+        return WheelFacts(
+            filename=self.path.name,
+            sha256=sha256_of(self.path),
+            size=self.path.stat().st_size,
+            metadata_sha256=hashlib.sha256(self.dist_info_file("METADATA")).hexdigest(),
+            requires_python=self.metadata.get("requires_python"),
+        )
+
+    def require_true_record(self) -> None:
+        try:
+            lines = self.dist_info_file("RECORD").decode().splitlines()
+            listed = {name: (digest, size) for name, digest, size in parse_record_file(filter(None, lines))}
+        except (InvalidRecordEntry, UnicodeError) as error:
+            raise self.refuse(f"its RECORD cannot be read: {error}") from None
+        for info in self.members:
+            digest, size = listed.pop(info.filename, (None, None))
+            if info.filename.startswith(f"{self.dist_info}/RECORD"):
+                continue
+            if digest is None:
+                raise self.refuse(f"its RECORD does not list {info.filename!r}")
+            with self.archive.open(info) as member:
+                actual = record_hash(hashlib.file_digest(member, "sha256").digest())  # type: ignore[arg-type]
+            if digest != actual or size != str(info.file_size):
+                raise self.refuse(f"{info.filename!r} does not match its line in RECORD")
+        if missing := [name for name in listed if not name.endswith("/")]:
+            raise self.refuse(f"its RECORD lists {missing[0]!r}, which it does not hold")
+
+    def binaries(self, scratch: Path) -> list[Binary]:
+        """Extracts the libraries and programs into `scratch`."""
+        scratch.mkdir(parents=True, exist_ok=True)
+        found = []
+        for number, info in enumerate(self.members):
+            path = scratch / str(number)
+            with self.archive.open(info) as member:
+                if member.read(len(ELF_MAGIC)) != ELF_MAGIC:
+                    continue
+                with path.open("wb") as output:
+                    output.write(ELF_MAGIC)
+                    shutil.copyfileobj(member, output)
+            try:
+                if elf := read_elf(path):
+                    found.append(Binary(info.filename, path, elf))
+            except ValueError as error:
+                raise self.refuse(f"{info.filename!r} is a damaged binary: {error}") from None
+        return found
+
+    def _require_safe_members(self) -> None:
+        if len(self.members) > MAX_MEMBERS or sum(info.file_size for info in self.members) > MAX_UNPACKED:
+            raise self.refuse(f"it holds over {MAX_MEMBERS:,} files or {format_size(MAX_UNPACKED)}")
+        seen = set()
+        for info in self.members:
+            name = info.filename
+            if "\\" in name or not name.isprintable() or not {"", ".", ".."}.isdisjoint(name.split("/")):
+                raise self.refuse(f"{name!r} would land outside its folder")
+            if stat.S_ISLNK(info.external_attr >> 16) or name in seen:
+                raise self.refuse(f"{name!r} is a link, or is in it twice")
+            seen.add(name)
+
+
+@contextmanager
+def open_wheel(path: Path) -> Iterator[Wheel]:
+    try:
+        parse_wheel_filename(path.name)
+    except InvalidWheelFilename:
+        raise CellError(f"{path.name!r} is refused: that is not a wheel's file name") from None
+    if path.stat().st_size > MAX_SIZE:
+        raise CellError(f"{path.name} is refused: it is over {format_size(MAX_SIZE)}")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield Wheel(path, archive)
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+        raise CellError(f"{path.name} is refused: it is truncated or corrupt ({error})") from None
+
+
+def record_hash(sha256: bytes) -> str:
+    return "sha256=" + urlsafe_b64encode(sha256).decode().rstrip("=")

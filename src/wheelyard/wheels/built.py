@@ -1,0 +1,62 @@
+"""The folder that `build` fills and `publish` reads.
+
+    WHEEL, WHEEL.json           a checked wheel and its record; the record is written last
+    WHEEL.gpu-test.json         what `gpu-test` found
+    CELL.failure.json           a cell that failed
+    logs/CELL.log
+"""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelyard.model.cells import Cell
+from wheelyard.model.documents import MAX_RECORD_SIZE, record_from_json, record_to_json
+from wheelyard.model.errors import CellError
+from wheelyard.model.records import FailureRecord, GpuTestRecord, Record, WheelRecord
+from wheelyard.system.files import OUTPUT_MARKER, write_whole, written_aside
+
+
+@dataclass(frozen=True)
+class BuiltFolder:
+    path: Path
+
+    def create(self) -> None:
+        if not self.path.exists() or not any(self.path.iterdir()):
+            write_whole(self.path / OUTPUT_MARKER, b"")
+
+    def log_of(self, cell: Cell) -> Path:
+        return self.path / "logs" / f"{cell.id}.log"
+
+    def add_wheel(self, wheel: Path, record: WheelRecord) -> None:
+        self._file_of(record).unlink(missing_ok=True)
+        with written_aside(self.path / record.filename) as partial:
+            shutil.move(wheel, partial)
+        self.add(record)
+
+    def add(self, record: Record) -> None:
+        write_whole(self._file_of(record), record_to_json(record))
+
+    def forget_failure(self, cell: Cell) -> None:
+        (self.path / f"{cell.id}.failure.json").unlink(missing_ok=True)
+
+    def record_files(self) -> list[Path]:
+        return sorted([*self.path.glob("*.whl.json"), *self.path.glob("*.gpu-test.json"), *self.path.glob("*.failure.json")])
+
+    def read(self, file: Path) -> Record:
+        """The folder may come from a machine that ran strangers' code, so a record must be where it says it is."""
+        if file.is_symlink() or not file.is_file() or file.stat().st_size > MAX_RECORD_SIZE:
+            raise CellError(f"{file.name!r} is refused: it is a link, a folder or too large for a record")
+        try:
+            record = record_from_json(file.read_bytes())
+        except ValueError as error:
+            raise CellError(f"{file.name!r} is refused: {error}") from None
+        if not isinstance(record, WheelRecord | FailureRecord | GpuTestRecord) or self._file_of(record) != file:
+            raise CellError(f"{file.name!r} is refused: it is not the record of a build under that name")
+        return record
+
+    def _file_of(self, record: Record) -> Path:
+        if isinstance(record, FailureRecord):
+            return self.path / f"{record.cell.id}.failure.json"
+        suffix = ".json" if isinstance(record, WheelRecord) else ".gpu-test.json"
+        return self.path / (Path(record.filename).name + suffix if "/" not in record.filename else "")

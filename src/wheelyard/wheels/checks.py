@@ -1,0 +1,91 @@
+"""The checks that run none of a wheel's code. Each raises CellError."""
+
+from collections.abc import Sequence
+from email import message_from_bytes
+
+from packaging.tags import parse_tag
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from wheelyard.binaries.fatbins import merged
+from wheelyard.model.cells import Cell
+from wheelyard.model.gpus import GpuCode, parse_gpu
+from wheelyard.model.wheel_names import WheelIdentity, tags_of, tags_serve
+from wheelyard.platforms.libraries import is_manylinux_library, is_too_new
+from wheelyard.platforms.table import known_platforms
+from wheelyard.wheels.archive import Binary, Wheel
+
+CONTENT_CHECKS = ("name", "record", "torch-pin", "compiled-code", "rpath", "symbol-versions")
+
+
+def check_contents(wheel: Wheel, binaries: Sequence[Binary], cell: Cell, identity: WheelIdentity) -> None:
+    require_identity(wheel, cell, identity)
+    wheel.require_true_record()
+    require_compiled_code(wheel, binaries, cell.arch)
+    require_no_builder_paths(wheel, binaries)
+    require_old_enough_symbols(wheel, binaries)
+
+
+def require_identity(wheel: Wheel, cell: Cell, identity: WheelIdentity) -> None:
+    """File name, .dist-info, METADATA and WHEEL all say that this is the cell's wheel, pinned to its torch."""
+    tags = tags_of(wheel.path.name)
+    if wheel.path.name != identity.filename(tags) or not tags_serve(tags, cell.python, cell.arch):
+        raise wheel.refuse(f"its name is not that of {cell.id}")
+    # pip discards a wheel whose name and METADATA disagree, and compiles the sdist in its place.
+    stated = canonicalize_name(wheel.metadata.get("name", "")), wheel.metadata.get("version")
+    if stated != (identity.distribution, identity.version):
+        raise wheel.refuse(f"its METADATA says {stated[0]} {stated[1]}, and its name does not")
+    if wheel.dist_info != f"{identity.stem}.dist-info":
+        raise wheel.refuse(f"its folder {wheel.dist_info} does not match its name")
+    inner = message_from_bytes(wheel.dist_info_file("WHEEL")).get_all("Tag", [])
+    if {str(tag).strip() for tag in inner} != set(map(str, parse_tag(tags))):
+        raise wheel.refuse("the tags in its WHEEL file do not match its name")
+    if cell.channel.torch_pin not in wheel.metadata.get("requires_dist", []):
+        raise wheel.refuse(f"it does not require {cell.channel.torch_pin}")
+
+
+def require_project(wheel: Wheel, distribution: str, version: str | None) -> None:
+    """Before relabelling, which would hide that the build made something else."""
+    name, built, _, _ = parse_wheel_filename(wheel.path.name)
+    if name != distribution:
+        raise wheel.refuse(f"the source builds {name}, not {distribution}; set `distribution: {name}`")
+    if version and built.public != version:
+        raise wheel.refuse(f"the sdist of version {version} builds version {built}")
+
+
+def require_compiled_code(wheel: Wheel, binaries: Sequence[Binary], arch: str) -> None:
+    if not binaries:
+        raise wheel.refuse("it holds no compiled code. If a variable turns its extensions on, set that under `env:`")
+    for binary in binaries:
+        if binary.elf.arch != arch:
+            raise wheel.refuse(f"{binary.member} is compiled for {binary.elf.arch}, not {arch}")
+
+
+def require_no_builder_paths(wheel: Wheel, binaries: Sequence[Binary]) -> None:
+    for binary in binaries:
+        for folder in binary.elf.rpath:
+            if not folder.startswith(("$ORIGIN", "${ORIGIN}")):
+                raise wheel.refuse(f"{binary.member} has the build machine's folder {folder!r} in its RPATH")
+
+
+def require_old_enough_symbols(wheel: Wheel, binaries: Sequence[Binary]) -> None:
+    for binary in binaries:
+        for library, version in binary.elf.needed_versions:
+            if is_manylinux_library(library) and is_too_new(version):
+                policy = known_platforms().manylinux.policy
+                raise wheel.refuse(f"{binary.member} needs {version} of {library}, which is newer than {policy} allows")
+
+
+def require_gpu_code(wheel: Wheel, binaries: Sequence[Binary], gpus: Sequence[str], expected: bool) -> GpuCode:
+    """Returns the code found. `expected` says whether a wheel with none at all is wrong."""
+    code = merged(binary.elf.gpu_code for binary in binaries)
+    if expected and not code:
+        raise wheel.refuse(
+            "its source has CUDA files, but it came out CPU-only. Set the package's own CUDA switch under `env:`, "
+            "or `kernels: false` if it is meant to hold no GPU code"
+        )
+    if code and (lacking := [gpu for gpu in gpus if not code.has(parse_gpu(gpu))]):
+        raise wheel.refuse(
+            f"it has no code for GPU target {', '.join(lacking)}, only for {', '.join(code.cubins) or 'PTX'}. "
+            "If the package cannot do more, say so with `supported_gpus:`"
+        )
+    return code

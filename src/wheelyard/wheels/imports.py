@@ -1,0 +1,143 @@
+"""The checks that need the wheel installed, with its declared requirements and nothing else."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path, PurePosixPath
+
+from wheelyard.binaries.elf import versions_of
+from wheelyard.environments.conda import conda_python
+from wheelyard.environments.venvs import Venv
+from wheelyard.model.cells import Cell
+from wheelyard.model.errors import ProgramError
+from wheelyard.model.recipes import SITE_PACKAGES, Usage
+from wheelyard.platforms.libraries import DRIVER_LIBRARIES, NVIDIA_LIBRARY, is_manylinux_library, is_too_new
+from wheelyard.system.context import Context
+from wheelyard.upstream.torches import TorchRelease
+from wheelyard.wheels.archive import Binary, Wheel
+
+IMPORT_CHECKS = ("install", "libraries", "import", "symbols", "own-cuda")
+_IMPORT_SECONDS = 600
+
+
+def install_cleanly(
+    wheel: Path, cell: Cell, usage: Usage, torch: TorchRelease, siblings: Sequence[str], root: Path, context: Context
+) -> Venv:
+    """Install as the command that we print would. `siblings` are --find-links places with the channel's other wheels."""
+    venv = Venv.create(root, conda_python(cell.python, context).prefix / "bin" / "python", context)
+    options = ["--only-binary=:all:", *(f"--no-binary={name}" for name in usage.pure_sdists)]
+    options += [f"--find-links={place}" for place in siblings]
+    requirements = [wheel.resolve().as_uri(), f"{usage.install}=={cell.version}", torch.requirement]
+    venv.install("installing the wheel with its requirements", requirements, torch.indexes, context, options)
+    venv.require_torch_cuda(cell.cuda)
+    return venv
+
+
+def usage_variables(usage: Usage, site_packages: Path) -> dict[str, str]:
+    return {name: value.replace(SITE_PACKAGES, str(site_packages)) for name, value in usage.env.items()}
+
+
+@dataclass(frozen=True)
+class ImportCheck:
+    wheel: Wheel
+    binaries: Sequence[Binary]
+    usage: Usage
+    venv: Venv
+    driver_stub: Path | None  # stands in for the GPU driver
+    context: Context
+
+    def run(self) -> None:
+        self._require_libraries()
+        first = ["torch"] if self.usage.import_torch_first else []
+        imports = [*first, *(self.usage.imports or self._default_imports())]
+        libraries = [binary for binary in self.binaries if binary.installed and not binary.elf.is_program]
+        loaded = self._probe(imports, libraries, load=[binary for binary in libraries if binary.module])
+        # Each in a process of its own: a package may hold variants, such as CPU and CUDA, that cannot share one.
+        for binary in libraries:
+            if self._path_of(binary) not in loaded:
+                try:
+                    self._probe(["torch"], [binary], load=[binary])
+                except ProgramError:
+                    self._probe(imports, [binary], load=[binary])
+
+    def _require_libraries(self) -> None:
+        supplied = {*self.venv.libraries(), *DRIVER_LIBRARIES, *(Path(binary.member).name for binary in self.binaries)}
+        for binary in self.binaries:
+            for name in binary.elf.needed:
+                if name not in supplied and not is_manylinux_library(name):
+                    raise self.wheel.refuse(
+                        f"{binary.member} needs {name}, which neither manylinux, the GPU driver nor its requirements "
+                        "supply. Add the package that has it under `requires:`"
+                    )
+
+    def _default_imports(self) -> list[str]:
+        """The package named like the distribution, and those with compiled code; failing both, all of them."""
+        paths = [PurePosixPath(info.filename) for info in self.wheel.members]
+        tops = {path.parts[0].removesuffix(".py") for path in paths if path.suffix == ".py"}
+        tops = set(filter(str.isidentifier, tops))
+        compiled = {binary.installed.parts[0] for binary in self.binaries if binary.installed}
+        name = self.wheel.path.name.partition("-")[0]
+        return sorted({top for top in tops if top in compiled or top.lower() == name} or tops - {"test", "tests"})
+
+    def _path_of(self, binary: Binary) -> str:
+        return os.path.realpath(self.venv.site_packages / str(binary.installed))
+
+    def _probe(self, imports: Sequence[str], binaries: Sequence[Binary], load: Sequence[Binary]) -> set[str]:
+        """Returns the files that the process had loaded by its end."""
+        request, answer = self.venv.root / "request.json", self.venv.root / "answer.json"
+        described = [
+            {"path": self._path_of(b), "module": b.module, "symbols": b.elf.unversioned_needs, "load": b in load}
+            for b in binaries
+        ]
+        request.write_text(json.dumps({"imports": imports, "binaries": described, "nvidia_library": NVIDIA_LIBRARY.pattern}))
+        answer.unlink(missing_ok=True)
+        script = str(resources.files(__package__) / "probe_script.py")
+        command: list[str | Path] = [self.venv.python, "-I", "-X", "faulthandler", script, request, answer]
+        self.context.run("importing the wheel", command, env=self._variables(), cwd=self.venv.root, timeout=_IMPORT_SECONDS)
+        if not answer.exists():
+            raise self.wheel.refuse("importing it ends the process")
+        result = json.loads(answer.read_bytes())
+        self._require_own_cuda(result["loaded"])
+        for path, suppliers in result["suppliers"].items():
+            for symbol, supplier in suppliers.items():
+                if not self._is_fair_supplier(symbol, supplier):
+                    where = f"only this machine's {Path(supplier).name} has" if supplier else "nothing supplies"
+                    raise self.wheel.refuse(f"{Path(path).name} needs the symbol {symbol}, which {where}")
+        return set(result["loaded"])
+
+    def _variables(self) -> dict[str, str]:
+        driver = self.venv.root / "driver"
+        if self.driver_stub and not driver.exists():
+            driver.mkdir()
+            (driver / "libcuda.so.1").symlink_to(self.driver_stub)
+        stated = usage_variables(self.usage, self.venv.site_packages)
+        needs_driver = any(DRIVER_LIBRARIES.intersection(binary.elf.needed) for binary in self.binaries)
+        folders = [stated.get("LD_LIBRARY_PATH"), str(driver) if needs_driver else None]
+        return stated | {
+            "PATH": f"{self.venv.python.parent}{os.pathsep}{os.defpath}",
+            "HOME": str(self.venv.root),
+            "LANG": "C.UTF-8",
+            "CUDA_VISIBLE_DEVICES": "",
+            "LD_BIND_NOW": "1",
+            "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders)),
+        }
+
+    def _require_own_cuda(self, loaded: Sequence[str]) -> None:
+        for path in map(Path, loaded):
+            if NVIDIA_LIBRARY.match(path.name) and not path.is_relative_to(self.venv.root.resolve()):
+                raise self.wheel.refuse(
+                    f"it imports only by loading this machine's own {path.name}. Add the package that has it under "
+                    "`requires:`, or state what a user must do first under `before_import:`"
+                )
+
+    def _is_fair_supplier(self, symbol: str, supplier: str | None) -> bool:
+        if supplier is None:
+            return False
+        path = Path(supplier)
+        if is_manylinux_library(path.name):
+            versions = versions_of(path, symbol)
+            return not versions or not all(map(is_too_new, versions))
+        in_environment = Path(os.path.normpath(path)).is_relative_to(self.venv.root)
+        return in_environment or path.name in DRIVER_LIBRARIES or path.name.startswith("libpython")

@@ -1,0 +1,89 @@
+"""Imports an installed wheel as a user would, on a machine made to look as if it had no CUDA of its own.
+
+Runs in the environment under test, on Python 3.8 or later: `python -I probe_script.py REQUEST ANSWER`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+_SYSTEM_CUDA = re.compile(r"/(usr/local|usr/lib|opt)/(nvidia/)?cuda")
+
+
+class _SymbolPlace(ctypes.Structure):
+    _fields_ = (("file", ctypes.c_char_p), *((name, ctypes.c_void_p) for name in ("base", "name", "address")))
+
+
+def loaded_files() -> set[str]:
+    lines = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
+    return {line[line.index("/") :] for line in lines if "/" in line}
+
+
+def hide_system_cuda(nvidia_library: re.Pattern[str]) -> None:
+    """Packages search the usual folders before the NVIDIA wheels. The loader's own search is judged afterwards."""
+
+    def is_ours(library: str) -> bool:
+        if "/" in library:
+            return os.path.realpath(library).startswith(os.path.realpath(sys.prefix) + "/")
+        folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+        candidates = [str(path) for path in (Path(folder, library) for folder in folders) if path.exists()]
+        return any(is_ours(path) for path in [*candidates, *loaded_files()] if Path(path).name == library)
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in {"os.scandir", "os.listdir", "ctypes.dlopen"} or not isinstance(arguments[0], (str, os.PathLike)):
+            return
+        path = os.fsdecode(arguments[0])
+        if event != "ctypes.dlopen":
+            if _SYSTEM_CUDA.match(path):
+                raise FileNotFoundError(2, "No such file or directory", path)
+        elif nvidia_library.match(Path(path).name) and not is_ours(path):
+            raise OSError(f"{path}: cannot open shared object file: no declared requirement supplies it")
+
+    sys.addaudithook(hook)
+
+
+def import_extension(module: str, path: str) -> None:
+    """Unless the package has: under a second name, pybind11 would register its types twice."""
+    files = [getattr(loaded, "__dict__", {}).get("__file__") for loaded in list(sys.modules.values())]
+    torch_libraries = sys.modules["torch"].ops.loaded_libraries if "torch" in sys.modules else []
+    if path not in {os.path.realpath(file) for file in [*files, *torch_libraries] if isinstance(file, str)}:
+        importlib.import_module(module)
+
+
+def suppliers(path: str, symbols: list[str]) -> dict[str, str | None]:
+    """The file in which the library finds each symbol, looking first in the libraries that it names."""
+    process, library = ctypes.CDLL(None), ctypes.CDLL(path)
+    process.dlsym.restype = ctypes.c_void_p
+    found: dict[str, str | None] = {}
+    for symbol in symbols:
+        address = process.dlsym(ctypes.c_void_p(library._handle), symbol.encode()) or process.dlsym(None, symbol.encode())
+        place = _SymbolPlace()
+        if not address:
+            found[symbol] = None
+        elif process.dladdr(ctypes.c_void_p(address), ctypes.byref(place)):  # it places no thread-local variable
+            found[symbol] = os.fsdecode(place.file)
+    return found
+
+
+def main(request_file: str, answer_file: str) -> None:
+    request = json.loads(Path(request_file).read_bytes())
+    hide_system_cuda(re.compile(request["nvidia_library"]))
+    for module in request["imports"]:
+        importlib.import_module(module)
+    for binary in request["binaries"]:
+        if binary["load"]:
+            import_extension(binary["module"], binary["path"]) if binary["module"] else ctypes.CDLL(binary["path"])
+    loaded = loaded_files()
+    found = {b["path"]: suppliers(b["path"], b["symbols"]) for b in request["binaries"] if b["path"] in loaded}
+    Path(answer_file).write_text(json.dumps({"loaded": sorted(loaded), "suppliers": found}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
