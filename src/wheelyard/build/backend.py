@@ -1,5 +1,6 @@
 """Calls the package's own build backend."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -40,9 +41,10 @@ def build_wheel(
 
     builder = build.ProjectBuilder(source.project, python_executable=str(venv.python), runner=runner)
     try:
-        if further := _without_torch(builder.get_requires_for_build("wheel", recipe.config_settings)):
-            install(further)
-        return Path(builder.build("wheel", source.root.with_name("raw"), recipe.config_settings))
+        with warnings.catch_warnings(action="ignore"):  # the backend's own, passed on by `build`
+            if further := _without_torch(builder.get_requires_for_build("wheel", recipe.config_settings)):
+                install(further)
+            return Path(builder.build("wheel", source.root.with_name("raw"), recipe.config_settings))
     except build.BuildBackendException as error:
         if isinstance(error.exception, WheelyardError | OSError):
             raise error.exception from None

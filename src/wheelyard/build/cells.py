@@ -95,7 +95,9 @@ class CellBuild:
     def _require_disk(self) -> None:
         cache = self._context.cache
         toolchain = has_toolchain(self._toolkit, self._job.arch, self._job.recipe.conda_requires, cache)
-        needed = _WORK_DISK + (0 if toolchain else _TOOLCHAIN_DISK) + (0 if self._torch_marker().exists() else _TORCH_DISK)
+        needed = (
+            _WORK_DISK + (0 if toolchain else _TOOLCHAIN_DISK) + (0 if self._torch_marker().exists() else _TORCH_DISK)
+        )
         require_disk(cache.root, needed, f"building {self._cell.id}")
 
     def _torch_marker(self) -> Path:
@@ -113,15 +115,20 @@ class CellBuild:
         toolchain = toolchain_for(self._toolkit, job.arch, job.recipe.conda_requires, context)
         python = conda_python(self._cell.python, context).prefix
         self._enter(f"installing torch {torch.version}")
-        workspace = Workspace(root, job, toolchain, python, Venv.create(root / "env", python / "bin/python", context), source)
+        workspace = Workspace(
+            root, job, toolchain, python, Venv.create(root / "env", python / "bin/python", context), source
+        )
         self._install(workspace.venv, torch, declared_requirements(source, job.recipe))
         workspace.venv.require_torch_cuda(job.cuda)
+        workspace.venv.share_bytecode(context.cache)
         write_whole(self._torch_marker(), b"")
         workspace.lay_out(self._build, torch.version, self._options.limits, unity, context.cache)
         return workspace, torch
 
     def _install(self, venv: Venv, torch: TorchRelease, requirements: list[str]) -> None:
-        venv.install("installing the build's requirements", [torch.requirement, *requirements], torch.indexes, self._context)
+        venv.install(
+            "installing the build's requirements", [torch.requirement, *requirements], torch.indexes, self._context
+        )
 
     def _compile(self, workspace: Workspace, torch: TorchRelease) -> Path:
         self._enter("compiling")

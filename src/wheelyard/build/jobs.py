@@ -48,7 +48,9 @@ def build_job(job: Job, options: BuildOptions, context: Context, report: Reporte
     options.out.create()
     outcomes: list[Outcome] = []
     for cell in job.cells:
-        built = (one for one in outcomes if one.wheel and tags_serve(tags_of(one.wheel.filename), cell.python, cell.arch))
+        built = (
+            one for one in outcomes if one.wheel and tags_serve(tags_of(one.wheel.filename), cell.python, cell.arch)
+        )
         options.out.forget_failure(cell)
         if earlier := next(built, None):
             outcomes.append(replace(earlier, cell=cell))

@@ -34,10 +34,17 @@ def build_variables(workspace: Workspace, cores: int) -> dict[str, str]:
         "CMAKE_PREFIX_PATH": f"{root / 'site/torch/share/cmake'}{os.pathsep}{root / 'toolchain'}",
         "GIT_CEILING_DIRECTORIES": str(root),
     }
-    places |= dict.fromkeys(["CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDNN_PATH", "NCCL_HOME"], str(root / "cuda"))
+    places |= dict.fromkeys(
+        ["CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDNN_PATH", "NCCL_HOME"], str(root / "cuda")
+    )
     # Bare names, as these are split at spaces.
     compilers = {"CC": "gcc", "CXX": "g++", "PYTORCH_NVCC": "nvcc", "CUDACXX": "nvcc", "CUDAHOSTCXX": "g++", "AR": "ar"}
-    compilers |= {"LDSHARED": "gcc -shared", "LDCXXSHARED": "g++ -shared", "CFLAGS": _HOST_FLAGS, "CXXFLAGS": _HOST_FLAGS}
+    compilers |= {
+        "LDSHARED": "gcc -shared",
+        "LDCXXSHARED": "g++ -shared",
+        "CFLAGS": _HOST_FLAGS,
+        "CXXFLAGS": _HOST_FLAGS,
+    }
     defaults = dict.fromkeys(_CUDA_SWITCHES, "1") | {
         "LANG": "C.UTF-8",
         "PYTHONUNBUFFERED": "1",

@@ -88,7 +88,15 @@ class Workspace:
         shims = {f"bin/{name}": tool for name, tool in _COMPILER_NAMES.items()}
         shims |= {f"bin/{self.toolchain.program(name).name}": tool for name, tool in _COMPILER_NAMES.items()}
         shims |= {"cuda/bin/nvcc": "nvcc", f"bin/{ON_CACHE_MISS}": ON_CACHE_MISS}
-        start = [sys.executable, "-I", "-S", "-X", "utf8", str(self.root / "launch.py"), str(self.state / "settings.json")]
+        start = [
+            sys.executable,
+            "-I",
+            "-S",
+            "-X",
+            "utf8",
+            str(self.root / "launch.py"),
+            str(self.state / "settings.json"),
+        ]
         for name, tool in shims.items():
             (self.root / name).write_text(f'#!/bin/sh\nexec {shlex.join([*start, tool])} "$@"\n', encoding="utf-8")
             (self.root / name).chmod(0o755)
@@ -103,7 +111,11 @@ class Workspace:
             ccache_env=self._ccache_variables(torch_version, cache),
             path=f"{self.root / 'bin'}{os.pathsep}{os.defpath}",
             aliases=[[str(target), name] for target, name in self._links()],
-            last_includes=["cuda/include", "cuda/include/cccl", *(["toolchain/include"] if recipe.conda_requires else [])],
+            last_includes=[
+                "cuda/include",
+                "cuda/include/cccl",
+                *(["toolchain/include"] if recipe.conda_requires else []),
+            ],
             gpus=[target.nvcc_name + "+PTX" * target.ptx for target in map(parse_gpu, self.job.gpus)],
             cxx_standard=build.cxx_standard,
             seeded_nvcc=Version(self.job.cuda) >= _FIRST_SEEDED_NVCC,

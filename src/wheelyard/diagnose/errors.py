@@ -26,7 +26,8 @@ _GENERIC = re.compile(r"^\W{0,4}(error|fatal)\b", re.IGNORECASE)
 _NETWORK = re.compile(
     r"Temporary failure in name resolution|Name or service not known|Could not resolve host|dns error"
     r"|Connection (refused|reset|timed out)|Network is unreachable|error sending request|Failed to connect"
-    r"|timed out after|operation timed out|certificate verify failed|invalid peer certificate|Failed to (download|fetch)"
+    r"|timed out after|operation timed out|certificate verify failed|invalid peer certificate"
+    r"|Failed to (download|fetch)"
     r"|HTTP (status|Error)[ a-z(]*(401|403|429|5\d\d)|401 Unauthorized|403 Forbidden|Authentication failed"
     r"|could not read Username|Permission denied \(publickey",
     re.IGNORECASE,

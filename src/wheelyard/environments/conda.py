@@ -40,7 +40,16 @@ def conda_environment(
             result = prefix / f"{_READY}.new"
             context.run(
                 f"installing {name} from conda-forge",
-                [sys.executable, "-P", "-m", f"{__package__}.solver", prefix, context.cache.root / "conda", result, *specs],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    f"{__package__}.solver",
+                    prefix,
+                    context.cache.root / "conda",
+                    result,
+                    *specs,
+                ],
                 env=download_variables() | {"WHEELYARD_CHANNEL": context.mirrors.conda or "conda-forge"},
             )
             if finish:
@@ -51,7 +60,9 @@ def conda_environment(
 
 def conda_python(python: str, context: Context) -> CondaEnvironment:
     minor = python.removesuffix("t")
-    return conda_environment(f"python{python}", [f"python {minor}.*", f"python_abi {minor}.* *_{python_tag(python)}"], context)
+    return conda_environment(
+        f"python{python}", [f"python {minor}.*", f"python_abi {minor}.* *_{python_tag(python)}"], context
+    )
 
 
 def _prefix(name: str, specs: Sequence[str], cache: Cache) -> Path:

@@ -1,4 +1,4 @@
-"""A CUDA_HOME with the usual layout, made of links into the toolchain and into the NVIDIA wheels that torch installs."""
+"""A CUDA_HOME with the usual layout, made of links into the toolchain and into torch's NVIDIA wheels."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import rattler
+from rattler.exceptions import GatewayError, InstallerError, SolverError
 
 
 async def create(prefix: Path, cache: Path, channel: str, specs: list[str]) -> dict[str, str]:
@@ -28,9 +29,9 @@ async def create(prefix: Path, cache: Path, channel: str, specs: list[str]) -> d
 def main(prefix: str, cache: str, result: str, *specs: str) -> None:
     try:
         packages = asyncio.run(create(Path(prefix), Path(cache), os.environ["WHEELYARD_CHANNEL"], list(specs)))
-    except rattler.exceptions.SolverError as error:
+    except SolverError as error:
         sys.exit(str(error))
-    except (rattler.exceptions.GatewayError, rattler.exceptions.InstallerError) as error:
+    except (GatewayError, InstallerError) as error:
         sys.exit(f"error: failed to fetch from conda-forge: {' '.join(str(error).split())}")
     Path(result).write_text(json.dumps(packages), encoding="utf-8")
 

@@ -1,5 +1,6 @@
 """Virtual environments. uv fills them with hard links, so a second torch costs no disk."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +9,11 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from wheelyard.model.errors import MachineError
+from wheelyard.system.cache import Cache
 from wheelyard.system.context import Context
 from wheelyard.system.network import download_variables
+
+_LARGE_PACKAGES = ("torch", "torchgen", "triton", "sympy", "mpmath", "numpy", "setuptools")
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,12 @@ class Venv:
         return folder
 
     def install(
-        self, task: str, requirements: Sequence[str], indexes: Sequence[str], context: Context, options: Sequence[str] = ()
+        self,
+        task: str,
+        requirements: Sequence[str],
+        indexes: Sequence[str],
+        context: Context,
+        options: Sequence[str] = (),
     ) -> None:
         """Each requirement comes from the first of `indexes` that has a version of it that fits."""
         # In variables and a file, so that no credential shows in the list of processes.
@@ -40,7 +49,12 @@ class Venv:
         listing.write_text("\n".join(requirements), encoding="utf-8")
         arguments: list[str | Path] = ["pip", "install", "--python", self.python, "--requirements", listing]
         try:
-            _uv(task, [*arguments, "--index-strategy=unsafe-first-match", "--link-mode=hardlink", *options], env, context)
+            _uv(
+                task,
+                [*arguments, "--index-strategy=unsafe-first-match", "--link-mode=hardlink", *options],
+                env,
+                context,
+            )
         finally:
             listing.unlink()
 
@@ -55,10 +69,26 @@ class Venv:
                 "check that they serve the same files as the public indexes"
             )
 
+    def share_bytecode(self, cache: Cache) -> None:
+        """Compiling torch's Python files costs more than importing them, and would be paid in every environment.
+
+        uv's hard links keep the size and date by which Python tells that a compiled file is still good.
+        """
+        site = self.site_packages
+        release = next(site.glob("torch-*.dist-info")).stem
+        for package in _LARGE_PACKAGES:
+            for top, _, names in os.walk(site / package):
+                if "__init__.py" in names and not Path(top, "__pycache__").exists():
+                    shared = cache.root / "bytecode" / release / os.path.relpath(top, site)
+                    shared.mkdir(parents=True, exist_ok=True)
+                    Path(top, "__pycache__").symlink_to(shared)
+
     def libraries(self) -> dict[str, Path]:
         """Every shared library that is installed, by file name. torch's and NVIDIA's come first."""
         site = self.site_packages
-        paths = sorted(site.rglob("lib*.so*"), key=lambda path: (path.relative_to(site).parts[0] in {"torch", "nvidia"}, path))
+        paths = sorted(
+            site.rglob("lib*.so*"), key=lambda path: (path.relative_to(site).parts[0] in {"torch", "nvidia"}, path)
+        )
         return {path.name: path.relative_to(site) for path in paths}
 
 

@@ -19,7 +19,12 @@ from .journal import Entry, Journal, Kind
 from .settings import Settings
 from .supervisor import supervise
 
-DEPENDENCY_FLAGS = ("-MD", "-MMD", "--generate-dependencies-with-compile", "--generate-nonsystem-dependencies-with-compile")
+DEPENDENCY_FLAGS = (
+    "-MD",
+    "-MMD",
+    "--generate-dependencies-with-compile",
+    "--generate-nonsystem-dependencies-with-compile",
+)
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 # nvcc.profile appends to these, so they reach nvcc's own tools.
 _NVCC_VARIABLES = ("CUDAFE_FLAGS", "INCLUDES", "NVVM_FLAGS", "OCG_FLAGS", "PTXAS_FLAGS", "SYSTEM_INCLUDES")

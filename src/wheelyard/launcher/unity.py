@@ -93,9 +93,13 @@ def _build_unit(files: list[_Deferred], settings: Settings) -> list[str]:
         except CompileError as error:
             # Reworded, so that a clash which only unity causes is never reported as the build's first error.
             first = next((line for line in str(error).splitlines() if "error" in line), "").replace("error: ", "")
-            Journal(settings.state).note(f"{label} do not compile as one unit, so they were built file by file: {first}")
+            Journal(settings.state).note(
+                f"{label} do not compile as one unit, so they were built file by file: {first}"
+            )
     with ThreadPoolExecutor(settings.cores) as pool:
-        return list(pool.map(lambda file: _compile(file.source, label_of(file.source, settings), [file], settings), files))
+        return list(
+            pool.map(lambda file: _compile(file.source, label_of(file.source, settings), [file], settings), files)
+        )
 
 
 def _write_unit(files: list[_Deferred], settings: Settings) -> str:

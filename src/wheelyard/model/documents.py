@@ -11,9 +11,17 @@ SCHEMA = 1
 MAX_RECORD_SIZE = 1024**2
 
 
+_AnyRecord = Annotated[Record, Field(discriminator="kind")]
+
+
 @cache
 def _record_adapter() -> TypeAdapter[Record]:
-    return TypeAdapter(Annotated[Record, Field(discriminator="kind")])
+    return TypeAdapter(_AnyRecord)
+
+
+@cache
+def _snapshot_adapter() -> TypeAdapter[dict[str, Record]]:
+    return TypeAdapter(dict[str, _AnyRecord])
 
 
 def record_to_json(record: Record) -> bytes:
@@ -30,6 +38,15 @@ def record_from_json(document: bytes | str) -> Record:
         return _record_adapter().validate_json(document)
     except ValidationError as error:
         raise ValueError(describe_invalid(error)) from None
+
+
+def snapshot_to_json(records: dict[str, Record]) -> bytes:
+    return _snapshot_adapter().dump_json(records)
+
+
+def snapshot_from_json(document: bytes) -> dict[str, Record]:
+    """Raises ValueError."""
+    return _snapshot_adapter().validate_json(document)
 
 
 def describe_invalid(error: ValidationError) -> str:

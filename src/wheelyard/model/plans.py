@@ -51,7 +51,8 @@ class Job:
 
     @property
     def inputs(self) -> Inputs:
-        return Inputs(self.source.identity, self.recipe.digest, self.gpus, self.build_number)
+        gpus = () if self.recipe.kernels is False else self.gpus
+        return Inputs(self.source.identity, self.recipe.digest, gpus, self.build_number)
 
     @property
     def attempt(self) -> str:

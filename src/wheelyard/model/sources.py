@@ -18,6 +18,11 @@ class Mirrors:
     torch: str | None = None
     conda: str | None = None
 
+    def with_credentials_of(self, other: "Mirrors") -> "Mirrors":
+        """A saved plan has none; a builder's own matrix may have them for the same URLs."""
+        known = {without_credentials(url): url for url in vars(other).values() if url}
+        return Mirrors(**{name: known.get(url, url) for name, url in vars(self).items()})
+
 
 @dataclass(frozen=True)
 class SdistSource:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import parse_tag
 
 from wheelyard.model.axes import as_version, python_tag
@@ -56,3 +57,12 @@ def _abi_serves(interpreter: str, abi: str, python: str) -> bool:
     if abi == "none":
         return interpreter in {"py3", python_tag(python).removesuffix("t")}
     return abi == python_tag(python)
+
+
+@lru_cache(maxsize=4096)
+def python_allowed(requires_python: str | None, python: str) -> bool:
+    """Whether the newest releases of this Python minor fit. Like pip, ignores a requirement that it cannot read."""
+    try:
+        return SpecifierSet(requires_python or "").contains(f"{python.removesuffix('t')}.99")
+    except InvalidSpecifier:
+        return True

@@ -45,7 +45,8 @@ def _fetch(url: str, partial: Path) -> None:
     with new_session() as session:
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                return _fetch_rest(session, url, partial)
+                _fetch_rest(session, url, partial)
+                return
             except requests.exceptions.ChunkedEncodingError:
                 if not attempts_left:
                     raise

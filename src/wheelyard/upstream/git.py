@@ -70,7 +70,9 @@ def _fetch(source: GitSource, tree: Path, find_git_lfs: Callable[[], Path], cont
 
 def _git(context: Context, url: str, folder: Path | None, *arguments: str, extra_path: Path | None = None) -> str:
     """Runs with the user's own environment, which holds their keys and helpers."""
-    env = {name: value for name, value in os.environ.items() if name not in {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"}}
+    env = {
+        name: value for name, value in os.environ.items() if name not in {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"}
+    }
     env |= certificate_variables() | {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
     if extra_path:
         env["PATH"] = f"{extra_path}{os.pathsep}{env.get('PATH', os.defpath)}"

@@ -68,4 +68,6 @@ def _index_file(package: pypi_simple.DistributionPackage) -> IndexFile | None:
         return None
     if "/" in name:
         return None
-    return IndexFile(name, version, package.url, package.digests.get("sha256"), package.requires_python, package.is_yanked)
+    return IndexFile(
+        name, version, package.url, package.digests.get("sha256"), package.requires_python, package.is_yanked
+    )

@@ -70,4 +70,6 @@ def _unpack_tar(sdist: Path, folder: Path) -> None:
 
 def _require_within_limits(sdist: Path, members: int, size: int) -> None:
     if members > _MAX_MEMBERS or size > _MAX_UNPACKED:
-        raise CellError(f"{sdist.name} is refused: it holds over {_MAX_MEMBERS:,} files or {format_size(_MAX_UNPACKED)}")
+        raise CellError(
+            f"{sdist.name} is refused: it holds over {_MAX_MEMBERS:,} files or {format_size(_MAX_UNPACKED)}"
+        )

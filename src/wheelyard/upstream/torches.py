@@ -37,6 +37,8 @@ def torch_releases(cell: Cell, on_pypi: bool, mirrors: Mirrors) -> list[TorchRel
     # By URL, as some of these wheels have no label to tell them from PyPI's. PyPI comes first for what they need:
     # PyTorch's index has lost some of it, and answers 403 for a project that it lacks.
     return [
-        TorchRelease(str(version), f"torch @ {file.url}" + (f"#sha256={file.sha256}" if file.sha256 else ""), (pypi, index))
+        TorchRelease(
+            str(version), f"torch @ {file.url}" + (f"#sha256={file.sha256}" if file.sha256 else ""), (pypi, index)
+        )
         for version, file in sorted(files.items())
     ]

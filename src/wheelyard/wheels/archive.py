@@ -114,7 +114,7 @@ class Wheel:
             if digest is None:
                 raise self.refuse(f"its RECORD does not list {info.filename!r}")
             with self.archive.open(info) as member:
-                actual = record_hash(hashlib.file_digest(member, "sha256").digest())  # type: ignore[arg-type]
+                actual = record_hash(hashlib.file_digest(member, "sha256").digest())  # type: ignore[call-overload]
             if digest != actual or size != str(info.file_size):
                 raise self.refuse(f"{info.filename!r} does not match its line in RECORD")
         if missing := [name for name in listed if not name.endswith("/")]:

@@ -1,9 +1,9 @@
 """The folder that `build` fills and `publish` reads.
 
-    WHEEL, WHEEL.json           a checked wheel and its record; the record is written last
-    WHEEL.gpu-test.json         what `gpu-test` found
-    CELL.failure.json           a cell that failed
-    logs/CELL.log
+WHEEL, WHEEL.json           a checked wheel and its record; the record is written last
+WHEEL.gpu-test.json         what `gpu-test` found
+CELL.failure.json           a cell that failed
+logs/CELL.log
 """
 
 import shutil
@@ -34,6 +34,10 @@ class BuiltFolder:
             shutil.move(wheel, partial)
         self.add(record)
 
+    def remove_wheel(self, record: WheelRecord) -> None:
+        self._file_of(record).unlink()
+        (self.path / record.filename).unlink()
+
     def add(self, record: Record) -> None:
         write_whole(self._file_of(record), record_to_json(record))
 
@@ -41,7 +45,9 @@ class BuiltFolder:
         (self.path / f"{cell.id}.failure.json").unlink(missing_ok=True)
 
     def record_files(self) -> list[Path]:
-        return sorted([*self.path.glob("*.whl.json"), *self.path.glob("*.gpu-test.json"), *self.path.glob("*.failure.json")])
+        return sorted(
+            [*self.path.glob("*.whl.json"), *self.path.glob("*.gpu-test.json"), *self.path.glob("*.failure.json")]
+        )
 
     def read(self, file: Path) -> Record:
         """The folder may come from a machine that ran strangers' code, so a record must be where it says it is."""

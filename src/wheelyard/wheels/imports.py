@@ -25,13 +25,14 @@ _IMPORT_SECONDS = 600
 def install_cleanly(
     wheel: Path, cell: Cell, usage: Usage, torch: TorchRelease, siblings: Sequence[str], root: Path, context: Context
 ) -> Venv:
-    """Install as the command that we print would. `siblings` are --find-links places with the channel's other wheels."""
+    """Install as the command that we print would. `siblings` are --find-links pages with the channel's other wheels."""
     venv = Venv.create(root, conda_python(cell.python, context).prefix / "bin" / "python", context)
     options = ["--only-binary=:all:", *(f"--no-binary={name}" for name in usage.pure_sdists)]
     options += [f"--find-links={place}" for place in siblings]
     requirements = [wheel.resolve().as_uri(), f"{usage.install}=={cell.version}", torch.requirement]
     venv.install("installing the wheel with its requirements", requirements, torch.indexes, context, options)
     venv.require_torch_cuda(cell.cuda)
+    venv.share_bytecode(context.cache)
     return venv
 
 
@@ -91,11 +92,15 @@ class ImportCheck:
             {"path": self._path_of(b), "module": b.module, "symbols": b.elf.unversioned_needs, "load": b in load}
             for b in binaries
         ]
-        request.write_text(json.dumps({"imports": imports, "binaries": described, "nvidia_library": NVIDIA_LIBRARY.pattern}))
+        request.write_text(
+            json.dumps({"imports": imports, "binaries": described, "nvidia_library": NVIDIA_LIBRARY.pattern})
+        )
         answer.unlink(missing_ok=True)
         script = str(resources.files(__package__) / "probe_script.py")
         command: list[str | Path] = [self.venv.python, "-I", "-X", "faulthandler", script, request, answer]
-        self.context.run("importing the wheel", command, env=self._variables(), cwd=self.venv.root, timeout=_IMPORT_SECONDS)
+        self.context.run(
+            "importing the wheel", command, env=self._variables(), cwd=self.venv.root, timeout=_IMPORT_SECONDS
+        )
         if not answer.exists():
             raise self.wheel.refuse("importing it ends the process")
         result = json.loads(answer.read_bytes())
@@ -113,8 +118,7 @@ class ImportCheck:
             driver.mkdir()
             (driver / "libcuda.so.1").symlink_to(self.driver_stub)
         stated = usage_variables(self.usage, self.venv.site_packages)
-        needs_driver = any(DRIVER_LIBRARIES.intersection(binary.elf.needed) for binary in self.binaries)
-        folders = [stated.get("LD_LIBRARY_PATH"), str(driver) if needs_driver else None]
+        folders = [stated.get("LD_LIBRARY_PATH"), str(driver)]
         return stated | {
             "PATH": f"{self.venv.python.parent}{os.pathsep}{os.defpath}",
             "HOME": str(self.venv.root),

@@ -37,7 +37,9 @@ def hide_system_cuda(nvidia_library: re.Pattern[str]) -> None:
         return any(is_ours(path) for path in [*candidates, *loaded_files()] if Path(path).name == library)
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in {"os.scandir", "os.listdir", "ctypes.dlopen"} or not isinstance(arguments[0], (str, os.PathLike)):
+        if event not in {"os.scandir", "os.listdir", "ctypes.dlopen"} or not isinstance(
+            arguments[0], (str, os.PathLike)
+        ):
             return
         path = os.fsdecode(arguments[0])
         if event != "ctypes.dlopen":
@@ -63,7 +65,9 @@ def suppliers(path: str, symbols: list[str]) -> dict[str, str | None]:
     process.dlsym.restype = ctypes.c_void_p
     found: dict[str, str | None] = {}
     for symbol in symbols:
-        address = process.dlsym(ctypes.c_void_p(library._handle), symbol.encode()) or process.dlsym(None, symbol.encode())
+        address = process.dlsym(ctypes.c_void_p(library._handle), symbol.encode()) or process.dlsym(
+            None, symbol.encode()
+        )
         place = _SymbolPlace()
         if not address:
             found[symbol] = None

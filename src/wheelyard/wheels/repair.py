@@ -53,7 +53,17 @@ def _auditwheel(
         "SOURCE_DATE_EPOCH": str(SOURCE_DATE_EPOCH),
         "AUDITWHEEL_LD_LIBRARY_PATH": os.pathsep.join(map(str, graftable)),
     }
-    command: list[str | Path] = [sys.executable, "-P", "-m", "auditwheel", "repair", *options, "--wheel-dir", folder, raw]
+    command: list[str | Path] = [
+        sys.executable,
+        "-P",
+        "-m",
+        "auditwheel",
+        "repair",
+        *options,
+        "--wheel-dir",
+        folder,
+        raw,
+    ]
     context.run("repairing the wheel", command, env=env)
     (audited,) = folder.glob("*.whl")
     return audited

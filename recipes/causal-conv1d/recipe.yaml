@@ -1,0 +1,8 @@
+env:
+  CAUSAL_CONV1D_FORCE_BUILD: "TRUE"
+memory: 3.5GB
+imports: [causal_conv1d]
+
+rules:
+  - when: {python: "<3.9"}
+    skip: causal-conv1d needs Python 3.9 or later

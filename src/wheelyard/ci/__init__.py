@@ -1,0 +1,1 @@
+"""What a project that uses wheelyard is set up with."""

@@ -1,0 +1,59 @@
+"""The `wheelyard` command: arguments and display only. Each command imports what it needs when it runs."""
+
+import signal
+import sys
+from types import FrameType
+
+import click
+
+from wheelyard import __version__
+from wheelyard.cli import building, storing
+from wheelyard.model.errors import InputError, ProgramError, WheelyardError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="wheelyard")
+def wheelyard() -> None:
+    """Build CUDA wheels for every torch, and serve them from a static index."""
+
+
+for _command in (*building.COMMANDS, *storing.COMMANDS):
+    wheelyard.add_command(_command)
+
+
+def main() -> None:
+    """The one place where errors become messages and exit statuses."""
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) is not signal.SIG_IGN:
+            signal.signal(stop, _stop)
+    try:
+        wheelyard(prog_name="wheelyard")
+    except OSError as error:
+        _fail(WheelyardError(f"{error.strerror}: {error.filename}" if error.filename else str(error)))
+    except ProgramError as error:
+        from wheelyard.diagnose.errors import blame
+
+        _fail(blame(error))
+    except WheelyardError as error:
+        _fail(error)
+    except _Stopped as stopped:
+        click.echo("Stopped. Run the same command to go on from the files that were finished.", err=True)
+        sys.exit(128 + stopped.args[0])
+
+
+class _Stopped(BaseException):
+    pass
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    # A second Ctrl-C must not interrupt the ending of the compilers.
+    signal.signal(number, signal.SIG_IGN)
+    raise _Stopped(number)
+
+
+def _fail(error: WheelyardError) -> None:
+    from wheelyard.cli.text import printable
+
+    for line in error.problems if isinstance(error, InputError) else [str(error)]:
+        click.echo(f"error: {printable(line)}", err=True)
+    sys.exit(error.exit_status)

@@ -1,0 +1,158 @@
+"""The commands that start from the matrix."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from wheelyard.cli.options import (
+    DEFAULT_MATRIX,
+    Project,
+    json_option,
+    limit_options,
+    plan_options,
+    project_options,
+    saved_plan_options,
+)
+from wheelyard.cli.progress import showing_progress
+from wheelyard.cli.text import printable
+from wheelyard.model.errors import InputError
+from wheelyard.model.events import Notice
+
+if TYPE_CHECKING:
+    from wheelyard.model.cells import Cell
+    from wheelyard.model.recipes import Recipe
+    from wheelyard.plan.planner import PlanOptions
+    from wheelyard.system.resources import Limits
+
+
+@click.command()
+@click.option(
+    "--matrix", type=click.Path(path_type=Path), default=DEFAULT_MATRIX, metavar="FILE", help="Default: matrix.yaml."
+)
+def init(matrix: Path) -> None:
+    """Write a starter matrix."""
+    from wheelyard.ci.starter import write_starter_matrix
+
+    write_starter_matrix(matrix)
+    click.echo(f"Wrote {matrix}. Next: `wheelyard plan`, then `wheelyard release`.")
+
+
+@click.command()
+@project_options
+@plan_options
+@json_option
+def plan(project: Project, options: "PlanOptions", as_json: bool) -> None:
+    """Show which cells are missing, published, failed, stale or skipped."""
+    from wheelyard.cli.plan_view import describe_plan
+    from wheelyard.plan.documents import plan_to_json
+
+    click.echo((plan_to_json if as_json else describe_plan)(project.plan(options)))
+
+
+@click.command()
+@project_options
+@plan_options
+@saved_plan_options
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="built", help="Default: built.")
+@limit_options
+@json_option
+def build(
+    project: Project,
+    options: "PlanOptions",
+    plan_file: Path | None,
+    job_ids: tuple[str, ...],
+    out: Path,
+    limits: "Limits",
+    as_json: bool,
+) -> None:
+    """Build, repair and check the missing cells into a folder."""
+    from wheelyard.build.cells import BuildOptions
+    from wheelyard.build.jobs import build_job
+    from wheelyard.cli.summaries import Summary
+    from wheelyard.plan.documents import read_jobs
+    from wheelyard.plan.planner import selected_jobs
+    from wheelyard.release.releasing import buildable_jobs, sibling_pages
+    from wheelyard.wheels.built import BuiltFolder
+
+    summary, context, folder = Summary(), project.context(), BuiltFolder(out.resolve())
+    with showing_progress() as report:
+        if plan_file:
+            saved, mirrors = read_jobs(plan_file, job_ids)
+            jobs = selected_jobs(saved, options)
+            context = replace(context, mirrors=mirrors.with_credentials_of(context.mirrors))
+        else:
+            planned = project.plan(options)
+            jobs = list(planned.jobs)
+            summary.add_left_alone(planned, jobs)
+            for note in planned.notes:
+                report(Notice(note))
+        outcomes = []
+        for job in buildable_jobs(jobs, context, report):
+            siblings = [] if plan_file else sibling_pages(job, project.ledger)
+            outcomes += build_job(job, BuildOptions(folder, limits, siblings), context, report)
+    folder.create()
+    summary.add_outcomes(outcomes)
+    summary.finish(as_json)
+
+
+@click.command()
+@project_options
+@plan_options
+@limit_options
+@json_option
+def release(project: Project, options: "PlanOptions", limits: "Limits", as_json: bool) -> None:
+    """Plan, build and publish, and print the pip command."""
+    from wheelyard.cli.summaries import Summary
+    from wheelyard.release.releasing import published_wheels, release
+
+    summary = Summary()
+    with showing_progress() as report:
+        planned = project.plan(options)
+        for note in planned.notes:
+            report(Notice(note))
+        result = release(planned.jobs, project.ledger, limits, project.context(), report)
+    summary.add_left_alone(planned, planned.jobs)
+    summary.add_outcomes(result.outcomes)
+    summary.add_publication(result.publication)
+    summary.add_instructions(published_wheels(project.matrix, planned, project.ledger), project.store_url)
+    summary.finish(as_json)
+
+
+@click.command("gpu-test")
+@click.argument(
+    "places", metavar="WHEEL_OR_FOLDER...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)
+)
+@click.option("--python", metavar="PATH", help="Use this environment, which has the wheel, and download nothing.")
+@project_options
+@json_option
+def gpu_test(places: tuple[Path, ...], python: str | None, project: Project, as_json: bool) -> None:
+    """Run each built wheel's smoke test on this machine's GPU, and note the result for `publish`."""
+    import json
+    import shutil
+
+    from wheelyard.config.recipes import RecipeBook
+    from wheelyard.model.documents import SCHEMA, record_to_data
+    from wheelyard.release.gpu_tests import run_gpu_test
+
+    def recipe_for(cell: "Cell") -> "Recipe":
+        package = project.matrix.package_named(cell.package) if project.has_matrix else None
+        return (package.rules if package else RecipeBook().rules_for(cell.package)).recipe_for(**vars(cell))
+
+    wheels = [wheel for place in places for wheel in (sorted(place.glob("*.whl")) if place.is_dir() else [place])]
+    if not wheels:
+        raise InputError("there is no wheel to test; give the folder that `wheelyard build` wrote")
+    if python and not shutil.which(python):
+        raise InputError(f"--python {python} is not a program; give the environment's bin/python")
+    interpreter = Path(str(shutil.which(python))).absolute() if python else None
+    with showing_progress() as report:
+        tests = [run_gpu_test(wheel, recipe_for, interpreter, project.context(), report) for wheel in wheels]
+    lines = [f"{one.filename} on {one.gpu}, driver {one.driver}: {one.error or 'passed'}" for one in tests]
+    document = {"schema": SCHEMA, "tests": [record_to_data(test) for test in tests]}
+    click.echo(json.dumps(document) if as_json else "\n".join(map(printable, lines)))
+    if not all(test.passed for test in tests):
+        raise SystemExit(1)
+
+
+COMMANDS = (init, plan, build, release, gpu_test)

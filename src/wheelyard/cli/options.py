@@ -1,0 +1,160 @@
+"""Options that several commands share, and the values made from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from wheelyard.model.axes import AXIS_PARSERS
+from wheelyard.model.choices import Selection, parse_choice
+from wheelyard.model.errors import InputError
+from wheelyard.model.gpus import parse_gpus
+from wheelyard.model.sizes import parse_size
+
+if TYPE_CHECKING:
+    from wheelyard.config.matrix import Matrix
+    from wheelyard.model.plans import Job, Plan
+    from wheelyard.plan.planner import PlanOptions
+    from wheelyard.store.ledger import Ledger
+    from wheelyard.system.context import Context
+
+Function = Callable[..., Any]
+DEFAULT_MATRIX = Path("matrix.yaml")
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+@dataclass
+class Project:
+    """The matrix and the store that the command line names. Each is opened only when asked for."""
+
+    matrix_file: Path | None
+    store_place: str | None
+
+    @property
+    def has_matrix(self) -> bool:
+        return bool(self.matrix_file) or DEFAULT_MATRIX.exists()
+
+    @cached_property
+    def matrix(self) -> "Matrix":
+        from wheelyard.config.matrix import read_matrix
+
+        return read_matrix(self.matrix_file or DEFAULT_MATRIX)
+
+    @cached_property
+    def ledger(self) -> "Ledger":
+        from wheelyard.store.ledger import Ledger
+        from wheelyard.store.places import open_store
+
+        return Ledger(open_store(self.store_place or (self.matrix.store if self.has_matrix else "wheelhouse")))
+
+    @property
+    def store_url(self) -> str:
+        """The matrix's `url` is that of the matrix's store, and of no other."""
+        own_store = self.has_matrix and (not self.store_place or self.store_place == self.matrix.store)
+        return (self.matrix.url if own_store else None) or self.ledger.store.url
+
+    def context(self) -> "Context":
+        from wheelyard.model.sources import Mirrors
+        from wheelyard.system.cache import Cache
+        from wheelyard.system.context import Context
+
+        return Context(Cache.from_environment(), self.matrix.mirrors if self.has_matrix else Mirrors())
+
+    def plan(self, options: "PlanOptions") -> "Plan":
+        from wheelyard.plan.planner import make_plan
+
+        return make_plan(self.matrix, self.ledger.of_project, options, self.context())
+
+    def all_jobs(self, options: "PlanOptions") -> "list[Job]":
+        """With every cell, whatever the store holds."""
+        from wheelyard.plan.planner import make_plan
+
+        return list(make_plan(self.matrix, lambda project: (), options, self.context()).jobs)
+
+
+def project_options(command: Function) -> Function:
+    @click.option("--matrix", type=click.Path(path_type=Path), metavar="FILE", help="Default: matrix.yaml.")
+    @click.option("--store", metavar="PLACE", help="Default: the matrix's store, or wheelhouse.")
+    @wraps(command)
+    def with_project(matrix: Path | None, store: str | None, **others: Any) -> Any:
+        return command(project=Project(matrix, store), **others)
+
+    return with_project
+
+
+def plan_options(command: Function) -> Function:
+    @wraps(command)
+    def with_options(gpus: tuple[str, ...] | None, retry_failed: bool, **others: Any) -> Any:
+        from wheelyard.plan.planner import PlanOptions
+
+        choices = {axis: tuple(one for group in others.pop(axis) for one in group) for axis in AXIS_PARSERS}
+        selection = Selection({axis: values for axis, values in choices.items() if values})
+        return command(options=PlanOptions(selection, gpus, retry_failed), **others)
+
+    options = [
+        click.option(
+            f"--{axis}",
+            multiple=True,
+            type=Parsed(axis, partial(_selector, axis)),
+            help=f"Only this {axis}; repeatable.",
+        )
+        for axis in AXIS_PARSERS
+    ]
+    options += [
+        click.option(
+            "--gpus", type=Parsed("targets", parse_gpus), help="GPU targets in place of the matrix's: 9.0,12.0."
+        ),
+        click.option("--retry-failed", is_flag=True, help="Also build the cells that failed before."),
+    ]
+    for option in reversed(options):
+        with_options = option(with_options)
+    return with_options
+
+
+def limit_options(command: Function) -> Function:
+    @click.option("--cores", type=click.IntRange(min=1), help="Default: all that this process may use.")
+    @click.option("--memory", type=Parsed("size", parse_size), help="Such as 12GB. Default: all that is free.")
+    @wraps(command)
+    def with_limits(cores: int | None, memory: int | None, **others: Any) -> Any:
+        from wheelyard.system.resources import Limits, machine_limits
+
+        machine = machine_limits()
+        return command(limits=Limits(cores or machine.cores, memory or machine.memory), **others)
+
+    return with_limits
+
+
+def saved_plan_options(command: Function) -> Function:
+    @click.option(
+        "--plan", "plan_file", type=click.Path(path_type=Path), metavar="FILE", help="Saved by `plan --json`."
+    )
+    @click.option("--job", "job_ids", multiple=True, metavar="ID", help="Only this job of the saved plan; repeatable.")
+    @wraps(command)
+    def checked(plan_file: Path | None, job_ids: tuple[str, ...], **others: Any) -> Any:
+        if job_ids and not plan_file:
+            raise InputError("--job names a job of a saved plan, so it needs --plan FILE")
+        return command(plan_file=plan_file, job_ids=job_ids, **others)
+
+    return checked
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, alone on stdout.")
+
+
+def _selector(axis: str, text: str) -> tuple[str, ...]:
+    if axis in {"package", "arch"} or text[:1].isalnum():
+        return tuple(AXIS_PARSERS[axis](part) for part in text.split(","))
+    return (parse_choice(text, AXIS_PARSERS[axis]),)

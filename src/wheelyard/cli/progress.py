@@ -1,0 +1,98 @@
+"""Shows a long errand's progress on stderr: a live bar on a terminal, plain lines elsewhere."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+
+from wheelyard.cli.text import duration, printable
+from wheelyard.model.events import Event, Notice, Phase, Progress, Reporter
+from wheelyard.model.sizes import format_size
+
+_HEARTBEAT_SECONDS = 30.0
+_NO_PROGRESS = Progress(0, 0, 0)
+
+
+class _Status:
+    def __init__(self) -> None:
+        self.phase = Phase("wheelyard", "starting")
+        self.progress = _NO_PROGRESS
+        self._started = time.monotonic()
+
+    def take(self, event: Phase | Progress) -> None:
+        if isinstance(event, Progress):
+            self.progress = event
+            return
+        if event.subject != self.phase.subject:
+            self._started = time.monotonic()
+        self.phase, self.progress = event, _NO_PROGRESS
+
+    def figures(self) -> str:
+        progress = self.progress
+        files = f"{progress.files_done}/{progress.files_total} files" if progress.files_total else None
+        memory = format_size(progress.memory) if progress.memory else None
+        return ", ".join(filter(None, [files, duration(time.monotonic() - self._started), memory]))
+
+    def line(self) -> str:
+        return f"{self.phase.subject}: {self.phase.name} ({self.figures()})"
+
+
+@contextmanager
+def showing_progress() -> Iterator[Reporter]:
+    with _live_bar() if sys.stderr.isatty() else plain_lines(_HEARTBEAT_SECONDS) as report:
+        yield report
+
+
+@contextmanager
+def plain_lines(heartbeat: float) -> Iterator[Reporter]:
+    status, finished = _Status(), threading.Event()
+
+    def report(event: Event) -> None:
+        if isinstance(event, Notice):
+            click.echo(f"note: {printable(event.text)}", err=True)
+            return
+        done = status.progress.files_done
+        status.take(event)
+        if isinstance(event, Phase) or event.files_done != done:
+            click.echo(status.line(), err=True)
+
+    def beat() -> None:
+        while not finished.wait(heartbeat):
+            click.echo(status.line(), err=True)
+
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield report
+    finally:
+        finished.set()
+        thread.join()
+
+
+@contextmanager
+def _live_bar() -> Iterator[Reporter]:
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+    from rich.text import Text
+
+    status, console = _Status(), Console(stderr=True)
+
+    def picture() -> Group:
+        row = Table.grid(padding=(0, 1))
+        bar = ProgressBar(status.progress.files_total or None, status.progress.files_done, width=24)
+        row.add_row(bar, Text(status.phase.name), Text(status.figures(), style="dim"))
+        return Group(Text(status.phase.subject, style="bold"), row)
+
+    def report(event: Event) -> None:
+        if isinstance(event, Notice):
+            console.print(Text(f"note: {printable(event.text)}", style="yellow"))
+        else:
+            status.take(event)
+
+    with Live(get_renderable=picture, console=console, transient=True, redirect_stdout=False):
+        yield report

@@ -1,0 +1,1 @@
+"""Reads matrix.yaml and recipes into frozen values."""

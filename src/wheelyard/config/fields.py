@@ -1,0 +1,148 @@
+"""The kinds of value that the matrix and recipes share."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+
+from wheelyard.model.axes import parse_arch, parse_cuda, parse_package, parse_python, parse_torch, parse_version
+from wheelyard.model.choices import LATEST, is_range, parse_choice
+from wheelyard.model.gpus import parse_gpus
+from wheelyard.model.sizes import parse_size
+
+
+class Keys(BaseModel):
+    """A mapping with known keys. One left empty counts as not given."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+        return {} if data is None else data
+
+
+def nearest(word: str, words: Iterable[str]) -> str:
+    """The tail of a message about an unknown word."""
+    words = list(words)
+    if close := difflib.get_close_matches(word.lower(), words, n=1):
+        return f"; did you mean {close[0]!r}?"
+    return f"; choose from {', '.join(words)}"
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _as_values(value: Any) -> Any:
+    """`2.10, 2.11` without brackets is a list too."""
+    if isinstance(value, str) and not is_range(value.strip()):
+        return [part for part in re.split(r"\s*[,;]\s*", value.strip()) if part]
+    return _as_list(value)
+
+
+def _not_empty(values: tuple[str, ...]) -> tuple[str, ...]:
+    if not values:
+        raise ValueError("the list is empty; give a value, or leave the key out")
+    return values
+
+
+def _choice(parse: Callable[[str], str], latest: bool = False) -> AfterValidator:
+    return AfterValidator(
+        lambda text: LATEST if latest and text.strip().lower() == LATEST else parse_choice(text, parse)
+    )
+
+
+def _requirement(text: str) -> str:
+    try:
+        return str(Requirement(text))
+    except InvalidRequirement:
+        raise ValueError(f"{text!r} is not a requirement; write it like einops or numpy>=2") from None
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise ValueError(f"{name!r} is not the name of a variable")
+    return name
+
+
+def _module(name: str) -> str:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise ValueError(f"{name!r} is not the name of a module")
+    return name
+
+
+def _url(text: str) -> str:
+    parts = urlsplit(text.strip())
+    if (
+        parts.scheme not in {"http", "https", "file"}
+        or not (parts.netloc or parts.path)
+        or re.search(r"\s", text.strip())
+    ):
+        raise ValueError("this is not a URL; write it like https://wheels.example.com")
+    return text.strip().rstrip("/")
+
+
+def beside_file(text: str, info: ValidationInfo) -> Path:
+    """Relative paths start at the file that holds them."""
+    assert info.context
+    return Path(info.context["folder"], Path(text).expanduser()).resolve()
+
+
+def _folder(text: str, info: ValidationInfo) -> str:
+    if not (path := beside_file(text, info)).is_dir():
+        raise ValueError(f"there is no folder {path}")
+    return str(path)
+
+
+def _file(text: str, info: ValidationInfo) -> str:
+    if not (path := beside_file(text, info)).is_file():
+        raise ValueError(f"there is no file {path}")
+    return str(path)
+
+
+def _subdirectory(text: str) -> str:
+    if Path(text).is_absolute() or ".." in Path(text).parts:
+        raise ValueError(f"{text!r} is not a folder inside the source")
+    return "/".join(Path(text).parts)
+
+
+_OneOrMany = BeforeValidator(_as_list)
+_Values = BeforeValidator(_as_values)
+_NotEmpty = AfterValidator(_not_empty)
+
+Name = Annotated[str, AfterValidator(parse_package)]
+Url = Annotated[str, AfterValidator(_url)]
+Folder = Annotated[str, AfterValidator(_folder)]
+File = Annotated[str, AfterValidator(_file)]
+Subdirectory = Annotated[str, AfterValidator(_subdirectory)]
+Size = Annotated[int, BeforeValidator(lambda value: parse_size(str(value)), json_schema_input_type=str)]
+Variables = dict[Annotated[str, AfterValidator(_variable)], str]
+OneRequirement = Annotated[str, AfterValidator(_requirement)]
+GpuRange = Annotated[str, _choice(parse_version)]
+
+Words = Annotated[tuple[str, ...], _OneOrMany]
+Files = Annotated[tuple[File, ...], _OneOrMany]
+Requirements = Annotated[tuple[OneRequirement, ...], _OneOrMany]
+Modules = Annotated[tuple[Annotated[str, AfterValidator(_module)], ...], _Values]
+Names = Annotated[tuple[Name, ...], _Values, _NotEmpty]
+Archs = Annotated[tuple[Annotated[str, AfterValidator(parse_arch)], ...], _Values, _NotEmpty]
+Cudas = Annotated[tuple[Annotated[str, _choice(parse_cuda)], ...], _Values, _NotEmpty]
+Pythons = Annotated[tuple[Annotated[str, _choice(parse_python)], ...], _Values, _NotEmpty]
+Torches = Annotated[tuple[Annotated[str, _choice(parse_torch)], ...], _Values, _NotEmpty]
+Versions = Annotated[tuple[Annotated[str, _choice(parse_version)], ...], _Values, _NotEmpty]
+TorchesOrLatest = Annotated[tuple[Annotated[str, _choice(parse_torch, latest=True)], ...], _Values, _NotEmpty]
+VersionsOrLatest = Annotated[tuple[Annotated[str, _choice(parse_version, latest=True)], ...], _Values, _NotEmpty]
+Gpus = Annotated[
+    tuple[Annotated[str, AfterValidator(lambda text: ",".join(parse_gpus(text)))], ...],
+    _OneOrMany,
+    _NotEmpty,
+    AfterValidator(lambda texts: parse_gpus(",".join(texts))),
+]

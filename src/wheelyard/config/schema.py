@@ -1,0 +1,150 @@
+"""The keys of recipe.yaml and matrix.yaml."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+
+from wheelyard.config import fields
+from wheelyard.config.fields import Keys
+from wheelyard.model.choices import Selection
+from wheelyard.model.sources import FolderSource, GitSource, Source
+
+_NO = {"false", "no", "off"}
+_YES = {"true", "yes", "on"}
+
+
+def _count(value: Any) -> Any:
+    word = str(value).lower()
+    return 1 if word in _YES else 0 if word in _NO else value
+
+
+def _repository(text: str, info: ValidationInfo) -> str:
+    is_remote = ":" in text.partition("/")[0]
+    return text.removeprefix("git+") if is_remote else str(fields.beside_file(text, info))
+
+
+class SourceKeys(Keys):
+    path: fields.Folder | None = Field(None, description="A folder on this machine.")
+    git: Annotated[str, AfterValidator(_repository)] | None = Field(None, description="A repository's URL or path.")
+    ref: str = Field("HEAD", description="A tag, branch or commit. `{version}` stands for the version.")
+    subdirectory: fields.Subdirectory = Field("", description="The project's folder inside the whole source.")
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if [self.path, self.git].count(None) != 1:
+            raise ValueError("give exactly one of `path` and `git`")
+        if self.path and "ref" in self.model_fields_set:
+            raise ValueError("`ref` goes with `git`; a folder is built as it stands")
+        return self
+
+    def for_version(self, version: str) -> Source:
+        if self.git:
+            return GitSource(self.git, self.ref.replace("{version}", version), self.subdirectory)
+        return FolderSource(str(self.path), self.subdirectory)
+
+
+class BeforeImport(Keys):
+    torch: bool | None = Field(None, description="Whether `import torch` must come first. Default: true.")
+    env: fields.Variables = Field({}, description="Variables to set. `{site}` stands for site-packages.")
+
+
+class RecipeKeys(Keys):
+    """What a recipe, one of its rules, or a package in the matrix can set."""
+
+    skip: Annotated[str, AfterValidator(lambda text: "" if text.lower() in _NO else text)] | None = Field(
+        None, description="Why this cannot be built. `false` lifts an earlier skip."
+    )
+    label: bool | None = Field(None, description="Whether the version gets the channel's label. Default: true.")
+    env: fields.Variables = Field({}, description="Variables for the build. `{site}` stands for site-packages.")
+    cxx_flags: fields.Words = Field((), description="Added to every C and C++ compile.")
+    nvcc_flags: fields.Words = Field((), description="Added to every nvcc compile.")
+    config_settings: dict[str, str] = Field({}, description="Passed to the build backend.")
+    build_requires: fields.Requirements = Field((), description="More build requirements, from PyPI.")
+    conda_requires: fields.Words = Field((), description="More build requirements, from conda-forge.")
+    patches: fields.Files = Field((), description="Applied at the top of the source, as by `git apply`.")
+    unity: Annotated[int, Field(ge=0, le=64), BeforeValidator(_count)] | None = Field(
+        None, description="Compile each extension's C++ files as this many units. `true` is 1."
+    )
+    debug: bool | None = Field(None, description="Keep the debug and line information that the package asks for.")
+    kernels: bool | None = Field(
+        None, description="Whether the wheel has GPU code. Default: if the source has `.cu` files."
+    )
+    supported_gpus: fields.GpuRange | None = Field(None, description="The GPU targets that it can build, as a range.")
+    memory: fields.Size | None = Field(None, description="What the compiler needs for the heaviest file.")
+    requires: fields.Requirements = Field((), description="Run-time requirements to add to the wheel.")
+    pure_sdists: fields.Words = Field((), description="Requirements that have no wheel and need no compiler.")
+    imports: fields.Modules | None = Field(None, description="What the check imports. Default: the wheel's packages.")
+    before_import: BeforeImport = Field(BeforeImport.model_construct(), description="What a user must do first.")
+    smoke: fields.File | None = Field(None, description="The script for `gpu-test`. Default: the recipe's smoke.py.")
+
+
+class Condition(Keys):
+    version: fields.Versions | None = None
+    cuda: fields.Cudas | None = None
+    torch: fields.Torches | None = None
+    python: fields.Pythons | None = None
+    arch: fields.Archs | None = None
+
+    def selection(self) -> Selection:
+        return Selection({axis: choices for axis, choices in self if isinstance(choices, tuple)})
+
+
+class Rule(RecipeKeys):
+    when: Condition = Field(description="The cells that the rule is for.")
+
+    @model_validator(mode="after")
+    def _python_only_skips(self) -> Self:
+        if self.when.python and self.model_fields_set - {"when", "skip"}:
+            raise ValueError("a rule about `python` can only `skip`, as all Pythons share one build of the kernels")
+        return self
+
+
+class RecipeFile(RecipeKeys):
+    distribution: fields.Name | None = Field(None, description="The distribution that is built. Default: the package.")
+    install: fields.OneRequirement | None = Field(
+        None, description="What users ask pip for. Default: the distribution."
+    )
+    source: SourceKeys | None = Field(None, description="Default: the sdist on PyPI.")
+    rules: tuple[Rule, ...] = Field((), description="Keys that hold only for some cells, applied in order.")
+
+
+class Axes(Keys):
+    torch: fields.TorchesOrLatest | None = Field(None, description="Minor versions, a range, or `latest`.")
+    cuda: fields.Cudas | None = Field(None, description="Default: every CUDA build that each torch has.")
+    python: fields.Pythons | None = Field(None, description="Versions or a range. `3.14t` is free-threaded.")
+    arch: fields.Archs | None = Field(None, description="`x86_64` (the default) and `aarch64`.")
+    gpus: fields.Gpus | None = Field(None, description="GPU targets. Default: 7.5, 8.0, 9.0, 10.0 and 12.0.")
+    require_gpu_test: bool | None = Field(None, description="Publish only wheels that have passed `gpu-test`.")
+
+
+class PackageKeys(Axes, RecipeFile):
+    versions: fields.VersionsOrLatest = Field(
+        description="Versions, a range, or `latest`: the newest that fits each channel."
+    )
+    build_number: int = Field(1, ge=1, le=9999, description="Raise it to replace published wheels.")
+
+
+class Exclusion(Condition):
+    package: fields.Names | None = None
+    reason: str = "excluded by the matrix"
+
+    @model_validator(mode="after")
+    def _names_an_axis(self) -> Self:
+        if not self.selection().choices:
+            raise ValueError("this would exclude everything; name a package, version, cuda, torch, python or arch")
+        return self
+
+
+class MirrorKeys(Keys):
+    pypi: fields.Url | None = Field(None, description="A simple index, as pip's --index-url.")
+    torch: fields.Url | None = Field(None, description="The folder that holds cu128/, cu130/ and so on.")
+    conda: fields.Url | None = Field(None, description="The conda-forge channel.")
+
+
+class MatrixFile(Axes):
+    store: str = Field("wheelhouse", description="A folder, or s3://bucket/prefix.")
+    url: fields.Url | None = Field(None, description="Where users reach the store.")
+    mirrors: MirrorKeys = Field(MirrorKeys.model_construct(), description="Where to download from.")
+    recipes: fields.Folder | None = Field(None, description="Your own recipes. Default: recipes/, if it exists.")
+    packages: dict[str, PackageKeys] = Field(min_length=1, description="Each package's versions, axes and recipe keys.")
+    exclude: tuple[Exclusion, ...] = Field((), description="Combinations to leave out, each with a `reason`.")

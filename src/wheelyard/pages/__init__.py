@@ -1,0 +1,1 @@
+"""Renders pages. Each is a function of the records and nothing else."""

@@ -1,0 +1,52 @@
+"""What the records amount to, wheel by wheel."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from wheelyard.model.axes import as_version
+from wheelyard.model.records import FailureRecord, GpuTestRecord, Record, WheelRecord
+from wheelyard.model.wheel_names import tags_of, tags_serve
+from wheelyard.store.layout import file_key
+
+
+@dataclass(frozen=True)
+class Listing:
+    wheel: WheelRecord
+    gpu_tests: tuple[GpuTestRecord, ...]
+
+    def url(self, root: str) -> str:
+        """`root` leads from the page to the top of the store. `+` is escaped, as S3 reads it as a space."""
+        return root + quote(file_key(self.wheel.sha256, self.wheel.filename))
+
+    @property
+    def upload_time(self) -> str:
+        return self.wheel.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def listings_of(records: Iterable[Record]) -> list[Listing]:
+    wheels = []
+    tests = defaultdict(list)
+    for record in records:
+        if isinstance(record, WheelRecord):
+            wheels.append(record)
+        elif isinstance(record, GpuTestRecord):
+            tests[record.sha256].append(record)
+    wheels.sort(key=lambda wheel: (wheel.project, as_version(wheel.cell.version), wheel.filename))
+    return [Listing(wheel, tuple(sorted(tests.get(wheel.sha256, ()), key=lambda test: test.time))) for wheel in wheels]
+
+
+def open_failures(records: Iterable[Record]) -> list[FailureRecord]:
+    """The last failure of each cell that has no wheel."""
+    records = list(records)
+    failures = sorted((one for one in records if isinstance(one, FailureRecord)), key=lambda failure: failure.time)
+    tags = defaultdict(set)
+    for wheel in records:
+        if failures and isinstance(wheel, WheelRecord):
+            tags[wheel.cell.version, wheel.cell.channel].add(tags_of(wheel.filename))
+    return [
+        failure
+        for cell, failure in {failure.cell: failure for failure in failures}.items()
+        if not any(tags_serve(one, cell.python, cell.arch) for one in tags[cell.version, cell.channel])
+    ]

@@ -1,0 +1,1 @@
+"""Sets the matrix against the store: what is there, what is missing, and what cannot exist."""

@@ -1,0 +1,153 @@
+"""Makes the plan."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from wheelyard.config.fields import nearest
+from wheelyard.config.matrix import Matrix, Package
+from wheelyard.model.cells import Cell
+from wheelyard.model.choices import Selection, fits
+from wheelyard.model.errors import InputError
+from wheelyard.model.plans import Job, Plan, PlannedCell, Skip, State
+from wheelyard.model.records import Record
+from wheelyard.model.wheel_names import python_allowed
+from wheelyard.plan.states import History
+from wheelyard.plan.targets import Target, buildable_gpus, targets_of
+from wheelyard.plan.versions import Release, Releases
+from wheelyard.platforms.table import known_platforms
+from wheelyard.system.context import Context
+
+MAX_CELLS = 200_000
+
+
+@dataclass(frozen=True)
+class PlanOptions:
+    selection: Selection = field(default_factory=Selection)
+    gpus: tuple[str, ...] | None = None
+    retry_failed: bool = False
+
+
+def make_plan(
+    matrix: Matrix, records_of: Callable[[str], Iterable[Record]], options: PlanOptions, context: Context
+) -> Plan:
+    return _Planner(matrix, options, context).plan(records_of)
+
+
+def selected_jobs(jobs: Iterable[Job], options: PlanOptions) -> list[Job]:
+    """Narrow the jobs of a saved plan."""
+    if options.gpus or options.retry_failed:
+        raise InputError("a saved plan has its GPU targets and cells already; give --gpus or --retry-failed to `plan`")
+    selection = options.selection
+    narrowed = [
+        replace(job, pythons=pythons)
+        for job in jobs
+        if (pythons := tuple(cell.python for cell in job.cells if selection.admits(**vars(cell))))
+    ]
+    if selection.choices and not narrowed:
+        raise InputError("the selectors match no cell of the saved plan")
+    return narrowed
+
+
+class _Planner:
+    def __init__(self, matrix: Matrix, options: PlanOptions, context: Context) -> None:
+        self._matrix, self._options, self._context = matrix, options, context
+        self._selection = _with_package_names(options.selection, matrix)
+        self._skipped: list[Skip] = []
+        self._notes: dict[str, None] = {}
+
+    def plan(self, records_of: Callable[[str], Iterable[Record]]) -> Plan:
+        to_build = {State.MISSING, State.FAILED} if self._options.retry_failed else {State.MISSING}
+        cells: list[PlannedCell] = []
+        jobs = []
+        for package, releases, targets in self._resolved_packages():
+            history = History(records_of(package.rules.distribution))
+            for job in self._jobs(package, releases, targets):
+                planned = [history.state_of(cell, job) for cell in job.cells]
+                cells += planned
+                if pythons := tuple(one.cell.python for one in planned if one.state in to_build):
+                    jobs.append(job if pythons == job.pythons else replace(job, pythons=pythons))
+        self._require_selectors_match([one.cell for one in cells] + [skip.cell for skip in self._skipped])
+        return Plan(tuple(cells), tuple(self._skipped), tuple(jobs), tuple(self._notes), self._matrix.mirrors)
+
+    def _resolved_packages(self) -> list[tuple[Package, Releases, list[Target]]]:
+        resolved, problems, size = [], list[str](), 0
+        for package in self._matrix.packages:
+            if self._selection.admits(package=package.name):
+                targets = list(targets_of(package, self._selection, known_platforms()))
+                try:
+                    releases = Releases(package, self._context)
+                except InputError as error:
+                    problems += error.problems
+                    continue
+                resolved.append((package, releases, targets))
+                if (size := size + len(releases) * sum(len(target.pythons) for target in targets)) > MAX_CELLS:
+                    raise InputError(f"{self._matrix.path}: has over {MAX_CELLS:,} cells; narrow its axes, or split it")
+        if problems:
+            raise InputError(*problems)
+        return resolved
+
+    def _jobs(self, package: Package, releases: Releases, targets: list[Target]) -> Iterator[Job]:
+        for target in targets:
+
+            def is_wanted(version: str, target: Target = target) -> bool:
+                return not self._reason_against(package, version=version, **target.axes)
+
+            for release in releases.for_target(is_wanted):
+                if self._selection.admits(version=release.version):
+                    yield from self._job(package, releases, release, target)
+
+    def _job(self, package: Package, releases: Releases, release: Release, target: Target) -> Iterator[Job]:
+        """None or one; the Pythons that cannot be built are noted as skipped."""
+        axes = {"version": release.version, **target.axes}
+        recipe = package.rules.recipe_for(**axes)
+        wanted_gpus = self._options.gpus or package.gpus
+        gpus, dropped = buildable_gpus(wanted_gpus, known_platforms().toolkits[target.cuda], recipe.supported_gpus)
+        no_gpus = None if gpus else "; ".join(dropped)
+        pythons = []
+        for python, gap in target.pythons.items():
+            reason = gap or self._reason_against(package, python=python, **axes) or no_gpus
+            if not reason and not python_allowed(release.requires_python, python):
+                reason = f"{package.name} {release.version} requires Python {release.requires_python}"
+            if reason:
+                self._skipped.append(Skip(Cell(package.name, python=python, **axes), reason))
+            else:
+                pythons.append(python)
+        if not pythons:
+            return
+        if recipe.kernels is not False:
+            self._notes |= dict.fromkeys(f"{package.name}: {why}, so it is left out" for why in dropped)
+        yield Job(
+            package=package.name,
+            **axes,
+            pythons=tuple(pythons),
+            gpus=gpus,
+            build_number=package.build_number,
+            source=releases.source_of(release),
+            recipe=recipe,
+            require_gpu_test=package.require_gpu_test,
+            origin=release.origin,
+        )
+
+    def _reason_against(self, package: Package, **axes: str) -> str | None:
+        excluded = (why for when, why in self._matrix.exclusions if when.matches(package=package.name, **axes))
+        return next(excluded, None) or package.rules.skip_reason(**axes)
+
+    def _require_selectors_match(self, cells: list[Cell]) -> None:
+        choices = self._selection.choices
+        given = " ".join(f"--{axis} {choice}" for axis in choices for choice in choices[axis])
+        if choices and not cells:
+            raise InputError(f"{self._matrix.path}: no cell matches {given}; `wheelyard plan` lists them all")
+        present = {axis: {getattr(cell, axis) for cell in cells} for axis in choices}
+        idle = [(a, one) for a in choices for one in choices[a] if not any(fits(value, one) for value in present[a])]
+        if idle:
+            raise InputError(*(f"{self._matrix.path}: --{axis} {choice} matches no cell" for axis, choice in idle))
+
+
+def _with_package_names(selection: Selection, matrix: Matrix) -> Selection:
+    if "package" not in selection.choices:
+        return selection
+    found = {name: matrix.package_named(name) for name in selection.choices["package"]}
+    names = [package.name for package in matrix.packages]
+    if unknown := [name for name, package in found.items() if not package]:
+        raise InputError(*(f"{matrix.path}: has no package {name}{nearest(name, names)}" for name in unknown))
+    return Selection({**selection.choices, "package": tuple(package.name for package in found.values() if package)})

@@ -1,0 +1,67 @@
+"""The channels, archs and Pythons that a package's axes stand for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from wheelyard.config.matrix import Package
+from wheelyard.model.axes import as_version, python_order
+from wheelyard.model.choices import LATEST, Selection, fits, is_exact
+from wheelyard.model.gpus import parse_gpu
+from wheelyard.platforms.table import Table, Toolkit, TorchBuild
+
+
+@dataclass(frozen=True)
+class Target:
+    """A job, but for its package and version."""
+
+    torch: str
+    cuda: str
+    arch: str
+    pythons: dict[str, str | None]  # each with the reason why it cannot exist, if so
+
+    @property
+    def axes(self) -> dict[str, str]:
+        return {"torch": self.torch, "cuda": self.cuda, "arch": self.arch}
+
+
+def targets_of(package: Package, selection: Selection, table: Table) -> Iterator[Target]:
+    """A value that is named gives a target even if it cannot exist; a range gives only those that do."""
+    torches = [table.torches[-1] if choice == LATEST else choice for choice in package.torch]
+    for torch in sorted(_expand(torches, table.torches), key=as_version):
+        for arch in package.arch:
+            existing = table.cudas_of(torch, arch)
+            for cuda in sorted(_expand(package.cuda or existing, existing), key=as_version):
+                if selection.admits(torch=torch, cuda=cuda, arch=arch):
+                    build = table.builds.get((torch, cuda, arch))
+                    reason = table.toolkits[cuda].unavailable
+                    if not build:
+                        reason = f"torch {torch} has no CUDA {cuda} build for {arch}, only {', '.join(existing)}"
+                    pythons = _expand(package.python, build.pythons if build else table.pythons)
+                    chosen = [one for one in sorted(pythons, key=python_order) if selection.admits(python=one)]
+                    yield Target(torch, cuda, arch, {one: reason or _python_gap(one, build) for one in chosen})
+
+
+def buildable_gpus(gpus: Sequence[str], toolkit: Toolkit, supported: str | None) -> tuple[tuple[str, ...], list[str]]:
+    """The targets to keep, and why each other is dropped."""
+    kept, dropped = [], []
+    for gpu in gpus:
+        target = parse_gpu(gpu)
+        if not toolkit.builds(target):
+            dropped.append(f"CUDA {toolkit.version} cannot build GPU target {gpu}")
+        elif supported and not fits(target.capability, supported):
+            dropped.append(f"GPU target {gpu} is outside the package's {supported}")
+        else:
+            kept.append(gpu)
+    return tuple(kept), dropped
+
+
+def _expand(choices: Sequence[str], existing: Sequence[str]) -> set[str]:
+    """Free-threaded Pythons are built only when named."""
+    ranged = {one for choice in choices for one in existing if fits(one, choice) and not one.endswith("t")}
+    return ranged | set(filter(is_exact, choices))
+
+
+def _python_gap(python: str, build: TorchBuild | None) -> str | None:
+    if build is None or python in build.pythons:
+        return None
+    return f"torch {build.torch} has no build for Python {python}, only {', '.join(build.pythons)}"

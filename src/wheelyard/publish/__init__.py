@@ -1,0 +1,1 @@
+"""Changes the store. Holds the credential, and runs no package code."""

@@ -1,0 +1,1 @@
+"""Whole errands, each of which takes several parts."""

@@ -1,0 +1,98 @@
+"""Runs a recipe's smoke test on a real GPU."""
+
+import ctypes
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from wheelyard.diagnose.errors import blame
+from wheelyard.model.cells import Cell
+from wheelyard.model.errors import InputError, MachineError, ProgramError
+from wheelyard.model.events import Phase, Reporter
+from wheelyard.model.recipes import Recipe
+from wheelyard.model.records import GpuTestRecord, WheelRecord
+from wheelyard.platforms.table import known_platforms
+from wheelyard.system.context import Context
+from wheelyard.system.files import sha256_of
+from wheelyard.system.logs import Log
+from wheelyard.system.network import inherited
+from wheelyard.upstream.torches import torch_releases
+from wheelyard.wheels.built import BuiltFolder
+from wheelyard.wheels.imports import install_cleanly, usage_variables
+
+_SMOKE_SECONDS = 1800
+_NO_GPU = "no NVIDIA GPU was found, so nothing was tested; run `wheelyard gpu-test` on a machine that has one"
+
+
+def run_gpu_test(
+    wheel: Path, recipe_for: Callable[[Cell], Recipe], python: Path | None, context: Context, report: Reporter
+) -> GpuTestRecord:
+    """Writes the result beside the wheel. `python` names an environment that has the wheel; else one is made."""
+    folder = BuiltFolder(wheel.parent)
+    built = _record_of(wheel, folder)
+    recipe = recipe_for(built.cell)
+    if not recipe.smoke:
+        raise InputError(
+            f"{built.cell.package} has no smoke test; add a smoke.py to its recipe, or name one with `smoke:`"
+        )
+    context = replace(context, log=Log(folder.path / "logs" / f"{built.cell.id}.gpu-test.log", context.mirrors))
+    with context.cache.scratch() as scratch:
+        if python is None:
+            report(Phase(built.cell.id, "installing the wheel"))
+            python = _install(wheel, built, scratch / "env", context)
+        report(Phase(built.cell.id, "running the smoke test"))
+        env = inherited("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES") | {"HOME": str(scratch), "LANG": "C.UTF-8"}
+        found = _inspect(python, wheel, env, scratch, context)
+        (scratch / "smoke.py").write_text(recipe.smoke, encoding="utf-8")
+        env |= usage_variables(built.usage, Path(found["site_packages"]))
+        error = None
+        try:
+            context.run("the smoke test", [python, "-I", "smoke.py"], env=env, cwd=scratch, timeout=_SMOKE_SECONDS)
+        except ProgramError as failure:
+            error = str(blame(failure))
+    record = GpuTestRecord(
+        project=built.project,
+        cell=built.cell,
+        filename=wheel.name,
+        sha256=built.sha256,
+        passed=not error,
+        error=error,
+        **found["gpu"],
+    )
+    folder.add(record)
+    return record
+
+
+def _record_of(wheel: Path, folder: BuiltFolder) -> WheelRecord:
+    file = wheel.with_name(f"{wheel.name}.json")
+    record = folder.read(file) if file.exists() else None
+    if not isinstance(record, WheelRecord) or record.sha256 != sha256_of(wheel):
+        raise InputError(
+            f"{wheel} does not have its record beside it; give a wheel or folder that `wheelyard build` wrote"
+        )
+    return record
+
+
+def _install(wheel: Path, built: WheelRecord, root: Path, context: Context) -> Path:
+    try:
+        ctypes.CDLL("libcuda.so.1")  # before gigabytes are downloaded for nothing
+    except OSError:
+        raise MachineError(_NO_GPU) from None
+    cell = built.cell
+    on_pypi = known_platforms().builds[cell.torch, cell.cuda, cell.arch].on_pypi
+    torch = torch_releases(cell, on_pypi, context.mirrors)[-1]
+    return install_cleanly(wheel, cell, built.usage, torch, [str(wheel.parent)], root, context).python
+
+
+def _inspect(python: Path, wheel: Path, env: dict[str, str], scratch: Path, context: Context) -> dict[str, Any]:
+    script = str(resources.files(__package__) / "gpu_script.py")
+    context.run(f"looking at {python}", [python, "-I", script, wheel.resolve(), scratch / "answer.json"], env=env)
+    found: dict[str, Any] = json.loads((scratch / "answer.json").read_bytes())
+    if found["difference"]:
+        raise InputError(f"{python} does not have {wheel.name}: {found['difference']}. Install that wheel there first")
+    if not found["gpu"]:
+        raise MachineError(_NO_GPU)
+    return found

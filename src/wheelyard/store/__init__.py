@@ -1,0 +1,1 @@
+"""A folder or a bucket that holds wheels, records and pages."""

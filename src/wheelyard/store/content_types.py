@@ -1,0 +1,18 @@
+"""The type under which each key is served. pip and uv refuse a page with the wrong one."""
+
+from pathlib import PurePosixPath
+
+SIMPLE_JSON = "application/vnd.pypi.simple.v1+json"
+_BY_SUFFIX = {
+    ".html": "text/html; charset=utf-8",
+    ".json": "application/json",
+    ".css": "text/css; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8",
+    ".metadata": "text/plain; charset=utf-8",
+}
+
+
+def content_type(key: str) -> str:
+    if "/simple/" in key and key.endswith("/index.json"):
+        return SIMPLE_JSON
+    return _BY_SUFFIX.get(PurePosixPath(key).suffix, "application/octet-stream")

@@ -1,0 +1,92 @@
+"""A store in a folder. A file lock and a rename stand in for a bucket's conditional writes."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from wheelyard.model.errors import StoreError
+from wheelyard.store.interface import Stored
+from wheelyard.store.layout import RECORDS
+from wheelyard.system.files import OUTPUT_MARKER, PARTIAL_SUFFIX, write_whole, written_aside
+
+
+@dataclass(frozen=True)
+class FolderStore:
+    root: Path
+    is_remote = False
+
+    @property
+    def url(self) -> str:
+        return self.root.as_uri()
+
+    def read(self, key: str) -> Stored | None:
+        with self._doing("read", key):
+            try:
+                content = (self.root / key).read_bytes()
+            except FileNotFoundError:
+                return None
+        return Stored(content, hashlib.sha256(content).hexdigest())
+
+    def keys(self, prefix: str) -> list[str]:
+        with self._doing("list", prefix):
+            return sorted(key for key in self._walk(prefix) if not key.endswith(PARTIAL_SUFFIX))
+
+    def write_if(self, key: str, content: bytes, etag: str | None) -> bool:
+        with self._doing("write", key), self._lock():
+            current = self.read(key)
+            if (current.etag if current else None) != etag:
+                return False
+            with written_aside(self.root / key) as partial:
+                # Pages can be made again after a power cut; records cannot.
+                _write(partial, [content], durable=key.startswith(RECORDS))
+            return True
+
+    def write(self, key: str, content: bytes) -> None:
+        with self._doing("write", key):
+            write_whole(self.root / key, content)
+
+    def upload(self, key: str, file: Path, sha256: str) -> None:
+        with self._doing("write", key), file.open("rb") as source, written_aside(self.root / key) as partial:
+            if _write(partial, iter(lambda: source.read(1 << 20), b""), durable=True) != sha256:
+                raise StoreError(f"{file.name} changed while it was being published; publish again")
+
+    def _lock(self) -> FileLock:
+        if not (self.root / OUTPUT_MARKER).exists():
+            write_whole(self.root / OUTPUT_MARKER, b"")
+        return FileLock(self.root / ".lock")
+
+    def _walk(self, prefix: str) -> Iterator[str]:
+        try:
+            entries = list(os.scandir(self.root / prefix))
+        except FileNotFoundError:
+            return
+        for entry in entries:
+            if entry.is_dir():
+                yield from self._walk(f"{prefix}{entry.name}/")
+            else:
+                yield prefix + entry.name
+
+    @contextmanager
+    def _doing(self, verb: str, key: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(f"cannot {verb} {self.root / key}: {error.strerror}") from None
+
+
+def _write(path: Path, chunks: Iterable[bytes], durable: bool) -> str:
+    """Returns the sha256 of what was written."""
+    digest = hashlib.sha256()
+    with path.open("wb") as file:
+        for chunk in chunks:
+            digest.update(chunk)
+            file.write(chunk)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    return digest.hexdigest()

@@ -1,0 +1,45 @@
+"""Where things are in a store. docs/store.md describes it; released layouts never change."""
+
+import re
+from dataclasses import dataclass
+
+from wheelyard.model.axes import parse_cuda
+from wheelyard.model.cells import Channel
+from wheelyard.model.digests import digest_of
+from wheelyard.model.documents import record_to_data
+from wheelyard.model.records import Record, WheelRecord
+
+RECORDS = "records/"
+FILES = "files/"
+_RECORD_KEY = re.compile(r"records/([a-z0-9-]+)/(cu\d{3})/torch(\d+\.\d+)/[^/]+\.json")
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """One project in one channel."""
+
+    project: str
+    channel: Channel
+
+    @property
+    def path(self) -> str:
+        return f"{self.project}/{self.channel.path}"
+
+
+def file_key(sha256: str, filename: str) -> str:
+    return f"{FILES}{sha256}/{filename}"
+
+
+def record_key(record: Record) -> str:
+    """A wheel's record is keyed by its file name, which is how a name keeps its hash for good."""
+    name = record.filename if isinstance(record, WheelRecord) else f"{record.kind}-{digest_of(record_to_data(record))}"
+    return f"{RECORDS}{Shelf(record.project, record.cell.channel).path}/{name}.json"
+
+
+def by_shelf(keys: list[str]) -> dict[Shelf, list[str]]:
+    """Anything that is not a record's key, such as an editor's backup, is left out."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for key in keys:
+        if match := _RECORD_KEY.fullmatch(key):
+            groups.setdefault(match.groups(), []).append(key)
+    return {Shelf(project, Channel(parse_cuda(cuda), torch)): keys for (project, cuda, torch), keys in groups.items()}

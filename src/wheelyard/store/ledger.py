@@ -1,0 +1,80 @@
+"""Reads and adds records.
+
+Records never change, so a copy of some is never wrong, only short. A snapshot is such a copy: with one, reading ten
+thousand records takes one request, and one more for each that it lacks.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from wheelyard.model.documents import record_from_json, record_to_json, snapshot_from_json, snapshot_to_json
+from wheelyard.model.errors import StoreError
+from wheelyard.model.records import Record
+from wheelyard.store.interface import Store
+from wheelyard.store.layout import RECORDS, Shelf, by_shelf, record_key
+
+_READERS = 16
+
+
+class Ledger:
+    def __init__(self, store: Store, trust_snapshots: bool = True) -> None:
+        self.store = store
+        self._trust_snapshots = trust_snapshots
+        self._known: dict[str, Record] = {}
+        self._stored_snapshots: dict[str, set[str]] = {}
+        self._wanted_snapshots: dict[str, Sequence[str]] = {}
+
+    def shelves(self, project: str | None = None) -> dict[Shelf, list[str]]:
+        """A fresh listing of the records' keys."""
+        return by_shelf(self.store.keys(f"{RECORDS}{project}/" if project else RECORDS))
+
+    def of_project(self, project: str) -> list[Record]:
+        return self.read([key for keys in self.shelves(project).values() for key in keys], f"projects/{project}")
+
+    def read(self, keys: Sequence[str], snapshot: str | None = None) -> list[Record]:
+        """`snapshot` names a set of keys that is read together again and again."""
+        if snapshot and keys:
+            self._wanted_snapshots[snapshot] = keys
+            self._load_snapshot(snapshot)
+        missing = [key for key in keys if key not in self._known]
+        with ThreadPoolExecutor(_READERS) as pool:
+            fetch_each = pool.map if self.store.is_remote else map
+            self._known.update(zip(missing, fetch_each(self._fetch, missing), strict=True))
+        return [self._known[key] for key in keys]
+
+    def add(self, record: Record) -> Record:
+        """Returns the record that now holds the key: this one, or an earlier writer's."""
+        key = record_key(record)
+        self.store.write_if(key, record_to_json(record), None)
+        # Read back even after a refusal: a retried request can be refused by its own first try.
+        return self.read([key])[0]
+
+    def save_snapshots(self) -> None:
+        for name, keys in self._wanted_snapshots.items():
+            if not self._stored_snapshots[name].issuperset(keys):
+                self.store.write(_snapshot_key(name), snapshot_to_json({key: self._known[key] for key in keys}))
+                self._stored_snapshots[name] = set(keys)
+
+    def _load_snapshot(self, name: str) -> None:
+        if name in self._stored_snapshots:
+            return
+        records: dict[str, Record] = {}
+        if self._trust_snapshots and (stored := self.store.read(_snapshot_key(name))):
+            with suppress(ValueError):  # the records themselves will be read
+                records = snapshot_from_json(stored.content)
+        self._known |= records
+        self._stored_snapshots[name] = set(records)
+
+    def _fetch(self, key: str) -> Record:
+        stored = self.store.read(key)
+        if stored is None:
+            raise StoreError(f"the record {key} is gone; records must never be deleted")
+        try:
+            return record_from_json(stored.content)
+        except ValueError as error:
+            raise StoreError(f"the record {key} cannot be read: {error}") from None
+
+
+def _snapshot_key(name: str) -> str:
+    return f"snapshots/{name}.json"
