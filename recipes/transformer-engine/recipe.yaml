@@ -19,7 +19,7 @@ rules:
   - when: {version: "<2.4"}
     # It looks for NVRTC only under CUDA_HOME.
     before_import: {env: {CUDA_HOME: "{site}/nvidia"}}
-  - when: {version: ">=2.11,<2.15", cuda: "<13"}
+  - when: {version: ">=2.11", cuda: "<13"}
     # Unless NVRTC is found this way, it looks for the runtime in a folder that CUDA 12's wheels do not have.
     before_import: {env: {NVRTC_HOME: "{site}/nvidia"}}
   - when: {torch: ">=2.15", cuda: ">=13"}
@@ -28,3 +28,19 @@ rules:
 
   - when: {version: ">=2.8,<2.10"}
     patches: [stop-after-forced-build.patch]
+
+  # Which versions fit which torch. NVIDIA's core must find what it needs in the libraries that torch pins.
+  - when: {version: "<1.13"}
+    skip: the recipe starts at 1.13, the first release that has been built with it
+  - when: {version: ">=2.9", python: "<3.10"}
+    skip: TransformerEngine 2.9 and later need Python 3.10
+  - when: {version: 2.6.0}
+    skip: NVIDIA's cu12 core of 2.6.0 is linked to CUDA 13; use 2.6.0.post1
+  - when: {version: "<2.9", cuda: ">=13"}
+    skip: NVIDIA publishes a CUDA 13 core only from TransformerEngine 2.9
+  - when: {version: ">=2.17", torch: "<2.12"}
+    skip: the core of 2.17 and later needs ncclCommQueryProperties, which the NCCL of torch before 2.12 lacks
+  - when: {version: ">=2.13", cuda: "<13.2,>=13"}
+    skip: the CUDA 13 core of 2.13 and later needs cublasLtGroupedMatrixLayoutInit_internal, which cuBLAS 13.1 lacks
+  - when: {version: 2.21.0, torch: ">=2.16"}
+    skip: 2.21.0 includes c10d/ProcessGroupNCCL.hpp, which torch 2.16 has removed

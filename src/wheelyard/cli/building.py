@@ -138,7 +138,7 @@ def gpu_test(places: tuple[Path, ...], python: str | None, project: Project, as_
 
     def recipe_for(cell: "Cell") -> "Recipe":
         package = project.matrix.package_named(cell.package) if project.has_matrix else None
-        return (package.rules if package else RecipeBook().rules_for(cell.package)).recipe_for(**vars(cell))
+        return (package.rules if package else RecipeBook().rules_for(cell.package)).recipe_for(vars(cell))
 
     wheels = [wheel for place in places for wheel in (sorted(place.glob("*.whl")) if place.is_dir() else [place])]
     if not wheels:

@@ -1,7 +1,8 @@
 """Finds a package's recipe, and applies its rules to a cell."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -38,11 +39,18 @@ class RecipeRules:
         install = _last(file.install for file in files) or distribution
         return cls(package, distribution, install, _last(file.source for file in files), layers)
 
-    def skip_reason(self, **cell: str) -> str | None:
-        return _last(keys.skip for when, keys in self.layers if keys.skip is not None and when.matches(**cell)) or None
+    @cached_property
+    def _skips_last_first(self) -> list[tuple[Selection, str]]:
+        return [(when, keys.skip) for when, keys in reversed(self.layers) if keys.skip is not None]
 
-    def recipe_for(self, **cell: str) -> Recipe:
-        chosen = tuple(number for number, (when, _) in enumerate(self.layers) if when.matches(**cell))
+    def skip_reason(self, cell: Mapping[str, str]) -> str | None:
+        for when, reason in self._skips_last_first:
+            if when.matches(cell):
+                return reason or None
+        return None
+
+    def recipe_for(self, cell: Mapping[str, str]) -> Recipe:
+        chosen = tuple(number for number, (when, _) in enumerate(self.layers) if when.matches(cell))
         if chosen not in self._resolved:
             self._resolved[chosen] = self._merged([self.layers[number][1] for number in chosen])
         return self._resolved[chosen]

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from wheelyard.model.errors import InputError
 from wheelyard.model.sizes import MB, format_size
 
-MAX_SIZE = 1 * MB
+MAX_SIZE = MB // 4
 MAX_DEPTH = 16
 MAX_VALUES = 100_000  # with aliases written out
 
@@ -38,9 +38,12 @@ class YamlFile:
             raise InputError(f"{path}: cannot be read: {error.strerror}") from None
         if len(content) > MAX_SIZE:
             raise InputError(f"{path}: is over {format_size(MAX_SIZE)}, the limit for a matrix or recipe")
+        yaml = YAML(typ="safe", pure=True)
+        yaml.max_depth = MAX_DEPTH
         try:
-            file._require_shallow(content)
-            root = YAML(typ="safe", pure=True).compose(content)
+            root = yaml.compose(content)
+        except MaxDepthExceededError:
+            raise InputError(f"{path}: is nested over {MAX_DEPTH} levels deep") from None
         except MarkedYAMLError as error:
             raise InputError(_syntax_problem(path, error, content)) from None
         except YAMLError:
@@ -53,14 +56,6 @@ class YamlFile:
         while place and place not in self.lines:
             place = place[:-1]
         return f"{self.path}:{self.lines.get(place, 1)}"
-
-    def _require_shallow(self, content: bytes) -> None:
-        """Before composing, which recurses."""
-        depth = 0
-        for event in YAML(typ="safe", pure=True).parse(content):
-            depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                raise InputError(f"{self.path}:{event.start_mark.line + 1}: is nested over {MAX_DEPTH} levels deep")
 
     def _plain(self, node: Node, place: Place, depth: int = 0) -> object:
         self._values += 1

@@ -16,7 +16,7 @@ _COMPILER = re.compile(
     r"^\S.{0,500}?(:\d+|\(\d+\)): (fatal |catastrophic )?error( #[\w-]+)?: "
     r"|^(nvcc|ptxas|nvlink|cicc|fatbinary)\b.{0,300}?\b(fatal|error)\s*:"
     r"|^\S*(cc1|cc1plus|gcc|g\+\+): (fatal |internal compiler )?error: "
-    r"|undefined reference to|multiple definition of|ld(\.bfd)?: cannot (find|open)"
+    r"|undefined reference to|multiple definition of|^\S*\bld(\.bfd)?: (?!.*: in function)"
 )
 _CMAKE = re.compile(r"^CMake Error")
 _RESOLVER = re.compile(r"No solution found|Cannot solve the request")

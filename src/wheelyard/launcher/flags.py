@@ -9,7 +9,10 @@ from .settings import Settings
 from .targets import retarget
 
 _NATIVE = r"-m(arch|tune|cpu)=native"
-_DEBUG = r"-g(gdb|dwarf)?-?\d?|-G|--?lineinfo|--generate-line-info|--debug|--device-debug|-fdebug-prefix-map=.*"
+_DEBUG = (
+    r"-g(gdb|dwarf)?-?\d?|-G|--?lineinfo|--generate-line-info|--debug|--device-debug|-fdebug-prefix-map=.*"
+    r"|--emit-relocs"  # for profilers; the linker cannot both keep these and strip
+)
 _PATH_OPTIONS = {"", "-o", "-I", "-MF", "-include", "-isystem", "-idirafter", "-imacros", "-iquote"}
 
 
@@ -58,11 +61,15 @@ def _last_includes(command: Command, settings: Settings) -> list[str]:
 
 
 def _filtered(argument: Argument, unwanted: re.Pattern[str]) -> Argument | None:
-    if argument.name in {"-Xcompiler", "-Xptxas"} and argument.value:
-        parts = [part for part in re.split(r"[, ]", argument.value) if part]
-        kept = [part for part in parts if not unwanted.fullmatch(part.strip("'\""))]
+    """Also looks inside the lists of flags that a compiler passes on to another program."""
+    if argument.name.startswith("-Wl,"):
+        kept = [part for part in argument.name.split(",") if not unwanted.fullmatch(part)]
+        return Argument(",".join(kept)) if len(kept) > 1 else None
+    if argument.name in {"-Xcompiler", "-Xptxas", "-Xlinker"} and argument.value:
+        parts = [part.strip("'\"") for part in re.split(r"[, ]+", argument.value)]
+        kept = [part for part in parts if not unwanted.fullmatch(part)]
         if len(kept) < len(parts):
-            return Argument(argument.name, ",".join(part.strip("'\"") for part in kept)) if kept else None
+            return Argument(argument.name, ",".join(kept)) if kept else None
     return None if unwanted.fullmatch(argument.name) else argument
 
 

@@ -46,14 +46,18 @@ class Selection:
 
     choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
-    def admits(self, **values: str) -> bool:
+    def admits(self, values: Mapping[str, str]) -> bool:
         """Whether these values fit, whatever the other axes turn out to be."""
-        return all(
-            any(fits(values[axis], choice) for choice in choices)
-            for axis, choices in self.choices.items()
-            if axis in values
-        )
+        return all(axis not in values or _fits_any(values[axis], choices) for axis, choices in self.choices.items())
 
-    def matches(self, **values: str) -> bool:
+    def matches(self, values: Mapping[str, str]) -> bool:
         """Whether these values fit, with no other axis left to ask about."""
-        return self.choices.keys() <= values.keys() and self.admits(**values)
+        for axis, choices in self.choices.items():
+            if axis not in values or not _fits_any(values[axis], choices):
+                return False
+        return True
+
+
+@lru_cache(maxsize=65536)
+def _fits_any(value: str, choices: tuple[str, ...]) -> bool:
+    return any(fits(value, choice) for choice in choices)

@@ -41,7 +41,7 @@ def selected_jobs(jobs: Iterable[Job], options: PlanOptions) -> list[Job]:
     narrowed = [
         replace(job, pythons=pythons)
         for job in jobs
-        if (pythons := tuple(cell.python for cell in job.cells if selection.admits(**vars(cell))))
+        if (pythons := tuple(cell.python for cell in job.cells if selection.admits(vars(cell))))
     ]
     if selection.choices and not narrowed:
         raise InputError("the selectors match no cell of the saved plan")
@@ -72,7 +72,7 @@ class _Planner:
     def _resolved_packages(self) -> list[tuple[Package, Releases, list[Target]]]:
         resolved, problems, size = [], list[str](), 0
         for package in self._matrix.packages:
-            if self._selection.admits(package=package.name):
+            if self._selection.admits({"package": package.name}):
                 targets = list(targets_of(package, self._selection, known_platforms()))
                 try:
                     releases = Releases(package, self._context)
@@ -90,26 +90,26 @@ class _Planner:
         for target in targets:
 
             def is_wanted(version: str, target: Target = target) -> bool:
-                return not self._reason_against(package, version=version, **target.axes)
+                return not self._reason_against(package, {"package": package.name, "version": version, **target.axes})
 
             for release in releases.for_target(is_wanted):
-                if self._selection.admits(version=release.version):
+                if self._selection.admits({"version": release.version}):
                     yield from self._job(package, releases, release, target)
 
     def _job(self, package: Package, releases: Releases, release: Release, target: Target) -> Iterator[Job]:
         """None or one; the Pythons that cannot be built are noted as skipped."""
-        axes = {"version": release.version, **target.axes}
-        recipe = package.rules.recipe_for(**axes)
+        axes = {"package": package.name, "version": release.version, **target.axes}
+        recipe = package.rules.recipe_for(axes)
         wanted_gpus = self._options.gpus or package.gpus
         gpus, dropped = buildable_gpus(wanted_gpus, known_platforms().toolkits[target.cuda], recipe.supported_gpus)
         no_gpus = None if gpus else "; ".join(dropped)
         pythons = []
         for python, gap in target.pythons.items():
-            reason = gap or self._reason_against(package, python=python, **axes) or no_gpus
+            reason = gap or self._reason_against(package, axes | {"python": python}) or no_gpus
             if not reason and not python_allowed(release.requires_python, python):
                 reason = f"{package.name} {release.version} requires Python {release.requires_python}"
             if reason:
-                self._skipped.append(Skip(Cell(package.name, python=python, **axes), reason))
+                self._skipped.append(Skip(Cell(python=python, **axes), reason))
             else:
                 pythons.append(python)
         if not pythons:
@@ -117,7 +117,6 @@ class _Planner:
         if recipe.kernels is not False:
             self._notes |= dict.fromkeys(f"{package.name}: {why}, so it is left out" for why in dropped)
         yield Job(
-            package=package.name,
             **axes,
             pythons=tuple(pythons),
             gpus=gpus,
@@ -128,9 +127,11 @@ class _Planner:
             origin=release.origin,
         )
 
-    def _reason_against(self, package: Package, **axes: str) -> str | None:
-        excluded = (why for when, why in self._matrix.exclusions if when.matches(package=package.name, **axes))
-        return next(excluded, None) or package.rules.skip_reason(**axes)
+    def _reason_against(self, package: Package, cell: dict[str, str]) -> str | None:
+        for when, reason in self._matrix.exclusions:
+            if when.matches(cell):
+                return reason
+        return package.rules.skip_reason(cell)
 
     def _require_selectors_match(self, cells: list[Cell]) -> None:
         choices = self._selection.choices

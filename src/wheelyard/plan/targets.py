@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from wheelyard.config.matrix import Package
 from wheelyard.model.axes import as_version, python_order
@@ -31,17 +32,18 @@ def targets_of(package: Package, selection: Selection, table: Table) -> Iterator
         for arch in package.arch:
             existing = table.cudas_of(torch, arch)
             for cuda in sorted(_expand(package.cuda or existing, existing), key=as_version):
-                if selection.admits(torch=torch, cuda=cuda, arch=arch):
+                if selection.admits({"torch": torch, "cuda": cuda, "arch": arch}):
                     build = table.builds.get((torch, cuda, arch))
                     reason = table.toolkits[cuda].unavailable
                     if not build:
                         reason = f"torch {torch} has no CUDA {cuda} build for {arch}, only {', '.join(existing)}"
                     pythons = _expand(package.python, build.pythons if build else table.pythons)
-                    chosen = [one for one in sorted(pythons, key=python_order) if selection.admits(python=one)]
+                    chosen = [one for one in sorted(pythons, key=python_order) if selection.admits({"python": one})]
                     yield Target(torch, cuda, arch, {one: reason or _python_gap(one, build) for one in chosen})
 
 
-def buildable_gpus(gpus: Sequence[str], toolkit: Toolkit, supported: str | None) -> tuple[tuple[str, ...], list[str]]:
+@cache
+def buildable_gpus(gpus: tuple[str, ...], toolkit: Toolkit, supported: str | None) -> tuple[tuple[str, ...], list[str]]:
     """The targets to keep, and why each other is dropped."""
     kept, dropped = [], []
     for gpu in gpus:

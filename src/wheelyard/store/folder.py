@@ -3,16 +3,15 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-from filelock import FileLock
 
 from wheelyard.model.errors import StoreError
 from wheelyard.store.interface import Stored
 from wheelyard.store.layout import RECORDS
 from wheelyard.system.files import OUTPUT_MARKER, PARTIAL_SUFFIX, write_whole, written_aside
+from wheelyard.system.locks import file_lock
 
 
 @dataclass(frozen=True)
@@ -55,10 +54,10 @@ class FolderStore:
             if _write(partial, iter(lambda: source.read(1 << 20), b""), durable=True) != sha256:
                 raise StoreError(f"{file.name} changed while it was being published; publish again")
 
-    def _lock(self) -> FileLock:
+    def _lock(self) -> AbstractContextManager[object]:
         if not (self.root / OUTPUT_MARKER).exists():
             write_whole(self.root / OUTPUT_MARKER, b"")
-        return FileLock(self.root / ".lock")
+        return file_lock(self.root / ".lock")
 
     def _walk(self, prefix: str) -> Iterator[str]:
         try:

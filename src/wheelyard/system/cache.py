@@ -5,15 +5,15 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
-from filelock import FileLock
 
 from wheelyard.model.errors import InputError
 from wheelyard.model.sizes import parse_size
+from wheelyard.system.locks import file_lock
 
 OWNER_LOCK = "owner.lock"
 
@@ -34,9 +34,8 @@ class Cache:
             raise InputError(f"WHEELYARD_COMPILER_CACHE_SIZE: {error}") from None
         return cls(root.expanduser().resolve(), objects.expanduser().resolve(), limit)
 
-    def lock(self, name: str) -> FileLock:
-        """A lock between processes, freed when its holder dies."""
-        return FileLock(self.root / "locks" / f"{name}.lock")
+    def lock(self, name: str) -> AbstractContextManager[object]:
+        return file_lock(self.root / "locks" / f"{name}.lock")
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

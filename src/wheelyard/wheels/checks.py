@@ -5,6 +5,7 @@ from email import message_from_bytes
 
 from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
 from wheelyard.binaries.fatbins import merged
 from wheelyard.model.cells import Cell
@@ -48,7 +49,7 @@ def require_project(wheel: Wheel, distribution: str, version: str | None) -> Non
     name, built, _, _ = parse_wheel_filename(wheel.path.name)
     if name != distribution:
         raise wheel.refuse(f"the source builds {name}, not {distribution}; set `distribution: {name}`")
-    if version and built.public != version:
+    if version and Version(built.public) != Version(version):
         raise wheel.refuse(f"the sdist of version {version} builds version {built}")
 
 

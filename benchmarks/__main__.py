@@ -1,0 +1,31 @@
+import tempfile
+from pathlib import Path
+
+import click
+
+from benchmarks import builds, planning
+from wheelyard.system.resources import machine_limits
+
+BENCHMARKS = {
+    "plan": planning.ten_thousand_cells,
+    "transformer-engine": builds.transformer_engine,
+    "five-pythons": builds.five_pythons,
+}
+DEFAULT = ("plan", "transformer-engine")
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
+def main(names: tuple[str, ...]) -> None:
+    """Run benchmarks on a quiet machine. Default: plan and transformer-engine. Exits 1 if a target is missed."""
+    met = True
+    for name in names or DEFAULT:
+        click.echo(f"\n{name}, on {machine_limits().cores} cores")
+        with tempfile.TemporaryDirectory() as scratch:
+            for target, reached in BENCHMARKS[name](Path(scratch)).items():
+                click.echo(f"  {'met   ' if reached else 'MISSED'} {target}")
+                met &= reached
+    raise SystemExit(0 if met else 1)
+
+
+main()

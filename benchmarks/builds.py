@@ -1,0 +1,117 @@
+"""Our builds beside plain `pip wheel`, with the same toolchain, downloads cached and the compiler cache empty."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from benchmarks.measuring import WHEELYARD, Measurement, measure
+from wheelyard.environments.conda import conda_python
+from wheelyard.environments.cuda_home import make_cuda_home
+from wheelyard.environments.toolchains import toolchain_for
+from wheelyard.environments.venvs import Venv
+from wheelyard.model.sizes import GB, format_size
+from wheelyard.model.sources import Mirrors
+from wheelyard.platforms.table import known_platforms
+from wheelyard.system.cache import Cache
+from wheelyard.system.context import Context
+from wheelyard.upstream.downloads import download
+from wheelyard.upstream.indexes import pypi_url
+from wheelyard.upstream.sdists import find_sdist, unpack
+
+CONTEXT = Context(Cache.from_environment(), Mirrors())
+TORCH, CUDA, GPU = "2.11", "13.0", "9.0"
+
+
+def transformer_engine(scratch: Path) -> dict[str, bool]:
+    requires = ["transformer-engine[core-cu13]==2.12.0", "einops", "onnxscript", "onnx", "pydantic", "nvdlfw-inspect"]
+    _download_for(["3.12"], requires)
+    ours = _our_build("transformer-engine", "2.12.0", ["3.12"], scratch)
+    env = {"NVTE_PYTORCH_FORCE_BUILD": "TRUE", "NVTE_NO_LOCAL_VERSION": "1"}
+    pips = _pip_wheel("transformer-engine-torch", "2.12.0", env, lambda setup: setup)
+    return {
+        f"at most a sixth of pip's CPU time: 1/{pips.cpu / ours.cpu:.1f}": ours.cpu <= pips.cpu / 6,
+        f"under 4 GB: {format_size(ours.memory)}": ours.memory < 4 * GB,
+    }
+
+
+def five_pythons(scratch: Path) -> dict[str, bool]:
+    pythons = ["3.10", "3.11", "3.12", "3.13", "3.14"]
+    _download_for(pythons, ["ninja"])
+    first, *rest = (
+        wheel["cost"] for wheel in json.loads(_our_build("causal-conv1d", "1.7.0", pythons, scratch).stdout)["built"]
+    )
+    pips = _pip_wheel("causal-conv1d", "1.7.0", {"CAUSAL_CONV1D_FORCE_BUILD": "TRUE"}, _held_to_one_target)
+    share = max(cost["cpu_seconds"] for cost in rest) / first["cpu_seconds"]
+    return {
+        "later Pythons compile no CUDA file": not any(cost["cuda_files_compiled"] for cost in rest),
+        f"each costs at most a quarter of the first: {share:.0%}": share <= 0.25,
+        f"the first costs no more than pip's: {first['cpu_seconds'] / pips.cpu:.0%}": first["cpu_seconds"] <= pips.cpu,
+    }
+
+
+def _held_to_one_target(setup: str) -> str:
+    return re.sub(r'cc_flag.append\("-gencode"\)\s+cc_flag.append\("arch=compute_(?!90,)[^"]*"\)', "pass", setup)
+
+
+def _environment(root: Path, python: str, requires: Sequence[str]) -> Venv:
+    venv = Venv.create(root, conda_python(python, CONTEXT).prefix / "bin" / "python", CONTEXT)
+    requirements = [f"torch=={TORCH}.0", "setuptools", "wheel", "packaging", "numpy", "pip", *requires]
+    venv.install("installing torch", requirements, [pypi_url(CONTEXT.mirrors)], CONTEXT)
+    venv.share_bytecode(CONTEXT.cache)
+    return venv
+
+
+def _download_for(pythons: Sequence[str], requires: Sequence[str]) -> None:
+    toolchain_for(known_platforms().toolkits[CUDA], "x86_64", (), CONTEXT)
+    for python in pythons:
+        with CONTEXT.cache.scratch() as scratch:
+            _environment(scratch / "env", python, requires)
+
+
+def _our_build(package: str, version: str, pythons: Sequence[str], scratch: Path) -> Measurement:
+    matrix = {
+        "torch": TORCH,
+        "cuda": CUDA,
+        "python": pythons,
+        "gpus": GPU,
+        "packages": {package: {"versions": version}},
+    }
+    (scratch / "matrix.yaml").write_text(json.dumps(matrix))
+    env = os.environ | {"WHEELYARD_COMPILER_CACHE": str(scratch / "objects")}
+    ours = measure(
+        *WHEELYARD, "build", "--matrix", scratch / "matrix.yaml", "--out", scratch / "built", "--json", env=env
+    )
+    print(f"  wheelyard build, with repair and checks: {ours}")
+    for wheel in json.loads(ours.stdout)["built"]:
+        cost = wheel["cost"]
+        figures = f"{cost['cpu_seconds']} s of CPU, {cost['cuda_files_compiled']} CUDA files compiled"
+        print(f"    Python {wheel['cell']['python']}: {figures}, a wheel of {format_size(wheel['size'])}")
+    return ours
+
+
+def _pip_wheel(project: str, version: str, env: dict[str, str], edit_setup: Callable[[str], str]) -> Measurement:
+    toolchain = toolchain_for(known_platforms().toolkits[CUDA], "x86_64", (), CONTEXT)
+    with CONTEXT.cache.scratch() as root:
+        venv = _environment(root / "env", "3.12", [])
+        unpack(download(find_sdist(project, version, CONTEXT.mirrors), CONTEXT), root / "src")
+        (root / "src/setup.py").write_text(edit_setup((root / "src/setup.py").read_text()))
+        make_cuda_home(root / "cuda", toolchain, venv.site_packages)
+        for name in ("nvcc", "nvcc.profile"):
+            (root / "cuda/bin" / name).symlink_to(toolchain.prefix / "bin" / name)
+        env = env | {
+            "PATH": os.pathsep.join([str(venv.python.parent), str(toolchain.prefix / "bin"), os.defpath]),
+            "HOME": str(root),
+            "CC": toolchain.program("gcc").name,
+            "CXX": toolchain.program("g++").name,
+            "CUDA_HOME": str(root / "cuda"),
+            "CPATH": str(root / "cuda/include/cccl"),
+            "TORCH_CUDA_ARCH_LIST": GPU,
+            "MAX_JOBS": str(len(os.sched_getaffinity(0))),
+        }
+        options = ["--no-build-isolation", "--no-deps", "--no-index", "--wheel-dir", root / "out"]
+        pips = measure(venv.python, "-m", "pip", "wheel", *options, root / "src", env=env)
+        (wheel,) = (root / "out").glob("*.whl")
+        print(f"  pip wheel, Python 3.12: {pips}, a wheel of {format_size(wheel.stat().st_size)}")
+    return pips

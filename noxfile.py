@@ -1,0 +1,75 @@
+"""Run these with scripts/nox, which sets up the environment that they share."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+from threading import Thread
+
+import nox
+
+from wheelyard.environments.conda import conda_python
+from wheelyard.environments.venvs import Venv
+from wheelyard.model.sources import Mirrors
+from wheelyard.store.server import folder_server
+from wheelyard.system.cache import Cache
+from wheelyard.system.context import Context
+from wheelyard.upstream.indexes import pypi_url
+
+nox.options.default_venv_backend = "none"
+WHEELYARD = (sys.executable, "-m", "wheelyard")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run all tests. `-- tests/unit` runs only those that take seconds."""
+    session.run(sys.executable, "-m", "pytest", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, types and the one-way flow of imports."""
+    session.run("ruff", "check", ".", "scripts/nox")
+    session.run("ruff", "format", "--check", ".", "scripts/nox")
+    session.run("mypy")
+    session.run("lint-imports", "--no-logo")
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Run benchmarks by name; `-- --help` lists them."""
+    session.run(sys.executable, "-m", "benchmarks", *session.posargs)
+
+
+@nox.session(default=False)
+def pins(session: nox.Session) -> None:
+    """Move constraints.txt to the newest releases."""
+    options = ["--upgrade", "--universal", "--python-version=3.11", "--no-annotate", "--no-header", "--quiet"]
+    session.run("uv", "pip", "compile", *options, "--group=dev", "pyproject.toml", "--output-file=constraints.txt")
+
+
+@nox.session(default=False)
+def quickstart(session: nox.Session) -> None:
+    """Build TransformerEngine, publish it to a folder, serve that, install it with pip and import it."""
+    folder = Path(".nox/quickstart").resolve()
+    matrix = folder / "matrix.yaml"
+    if not matrix.exists():
+        session.run(*WHEELYARD, "init", "--matrix", matrix)
+    session.run(*WHEELYARD, "release", "--matrix", matrix, "--retry-failed")
+    summary = session.run(*WHEELYARD, "release", "--matrix", matrix, "--json", silent=True, stderr=None, log=False)
+    (install,) = json.loads(str(summary))["install"]
+
+    session.log("Making a new environment with torch, as a user would have")
+    context = Context(Cache.from_environment(), Mirrors())
+    shutil.rmtree(folder / "env", ignore_errors=True)
+    venv = Venv.create(folder / "env", conda_python("3.12", context).prefix / "bin" / "python", context)
+    venv.install("installing torch", ["pip", "torch==2.11.*"], [pypi_url(context.mirrors)], context)
+
+    store = folder / "wheelhouse"
+    with folder_server(store, port=0) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        command = install["command"].replace(store.as_uri(), f"http://127.0.0.1:{server.server_port}")
+        session.run("sh", "-c", f'. "$0/bin/activate" && {command}', venv.root, external=True)
+        server.shutdown()
+    greeting = "import torch, transformer_engine.pytorch as te; print('Imported', te.Linear, 'with', torch.__version__)"
+    session.run(venv.python, "-c", greeting, external=True)

@@ -1,0 +1,27 @@
+from wheelyard.launcher.settings import Settings
+from wheelyard.model.sizes import GB
+
+
+def settings_in(workspace, **changes):
+    fields = {
+        "workspace": str(workspace),
+        "compilers": {"gcc": "compiler", "g++": "compiler", "nvcc": "compiler"},
+        "ccache": "",
+        "ccache_env": {},
+        "path": "",
+        "aliases": [],
+        "last_includes": [],
+        "gpus": ["90"],
+        "cxx_standard": 17,
+        "seeded_nvcc": True,
+        "cxx_flags": [],
+        "nvcc_flags": [],
+        "debug": False,
+        "unity": 0,
+        "cores": 4,
+        "memory": 8 * GB,
+        "estimate": None,
+        "history": str(workspace / "history"),
+        "owner_lock": str(workspace / "owner.lock"),
+    }
+    return Settings(**fields | changes)

@@ -1,0 +1,82 @@
+"""Servers on loopback."""
+
+import hashlib
+import threading
+from contextlib import contextmanager
+from html import escape
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote, unquote
+
+from packaging.utils import canonicalize_name
+
+from wheelyard.store.server import folder_server
+
+
+@contextmanager
+def running(server):
+    thread = threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01})
+    thread.start()
+    try:
+        yield f"http://127.0.0.1:{server.server_port}"
+    finally:
+        server.shutdown()
+        thread.join()
+        server.server_close()
+
+
+def serving(folder):
+    return running(folder_server(folder, 0))
+
+
+class FakeIndex:
+    """A simple index whose files, and faults, a test sets."""
+
+    def __init__(self):
+        self.links, self.files, self.requests = {}, {}, []
+        self.status = None  # answers every request with this
+        self.cut_after = []  # the next downloads each stop after so many bytes
+
+    def add(self, filename, content=b"", *, sha256=None, yanked=False, requires_python=None):
+        project = filename.split("-")[0] if filename.endswith(".whl") else filename.rpartition("-")[0]
+        attributes = " data-yanked" * yanked + f' data-requires-python="{escape(requires_python or "")}"' * bool(
+            requires_python
+        )
+        href = f"/files/{quote(filename)}#sha256={sha256 or hashlib.sha256(content).hexdigest()}"
+        self.links.setdefault(canonicalize_name(project), []).append(f'<a href="{href}"{attributes}>{filename}</a>')
+        self.files[filename] = content
+
+    def __enter__(self):
+        index = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                index._answer(self)
+
+            def do_HEAD(self):
+                self.send_error(405)
+
+            def log_message(self, *arguments):
+                pass
+
+        self._running = running(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        self.root = self._running.__enter__()
+        self.url = f"{self.root}/simple"
+        return self
+
+    def __exit__(self, *error):
+        return self._running.__exit__(*error)
+
+    def _answer(self, request):
+        self.requests.append((request.path, request.headers.get("Range")))
+        name = unquote(request.path.rstrip("/").rpartition("/")[2])
+        is_file = request.path.startswith("/files/")
+        if self.status or name not in (self.files if is_file else self.links):
+            request.send_error(self.status or 404)
+            return
+        start = int(request.headers.get("Range", "bytes=0-")[6:].partition("-")[0])
+        body = self.files[name][start:] if is_file else "\n".join(self.links[name]).encode()
+        request.send_response(206 if start else 200)
+        request.send_header("Content-Type", "application/octet-stream" if is_file else "text/html")
+        request.send_header("Content-Length", str(len(body)))
+        request.end_headers()
+        request.wfile.write(body[: self.cut_after.pop(0)] if is_file and self.cut_after else body)

@@ -1,0 +1,101 @@
+"""Small wheels and records, made without a compiler."""
+
+import hashlib
+import io
+import struct
+import tarfile
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+from wheelyard.model.axes import python_tag
+from wheelyard.model.cells import Cell
+from wheelyard.model.gpus import GpuCode
+from wheelyard.model.plans import Job
+from wheelyard.model.recipes import Recipe, Usage
+from wheelyard.model.records import Cost, FailureRecord, WheelRecord
+from wheelyard.model.sources import SdistSource
+from wheelyard.wheels.archive import open_wheel, record_hash
+from wheelyard.wheels.built import BuiltFolder
+
+CELL = Cell("demo", "1.0", "13.0", "2.11", "3.12", "x86_64")
+
+
+def empty_library(arch="x86_64"):
+    """An ELF header with nothing behind it."""
+    machine = {"x86_64": 62, "aarch64": 183}[arch]
+    return (
+        b"\x7fELF\x02\x01\x01"
+        + bytes(9)
+        + struct.pack("<HHIQQQIHHHHHH", 3, machine, 1, 0, 0, 0, 0, 64, 56, 0, 64, 0, 0)
+    )
+
+
+def write_wheel(folder, filename, files=None, *, requires=(), headers="", name=None, version=None, tag=None, edit=None):
+    """`name`, `version` and `tag` replace what the file name says. `edit` changes the members after RECORD is made."""
+    distribution, own_version, *_ = filename.split("-")
+    dist_info = f"{distribution}-{own_version}.dist-info"
+    tags = tag or "-".join(filename.removesuffix(".whl").split("-")[-3:])
+    fields = f"Metadata-Version: 2.1\nName: {name or distribution}\nVersion: {version or own_version}\n"
+    members = {path: one.encode() if isinstance(one, str) else one for path, one in (files or {}).items()} | {
+        f"{dist_info}/METADATA": (fields + "".join(f"Requires-Dist: {one}\n" for one in requires) + headers).encode(),
+        f"{dist_info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tags}\n".encode(),
+    }
+    rows = [f"{path},{record_hash(hashlib.sha256(one).digest())},{len(one)}\n" for path, one in members.items()]
+    members[f"{dist_info}/RECORD"] = ("".join(rows) + f"{dist_info}/RECORD,,\n").encode()
+    if edit:
+        edit(members)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(Path(folder, filename), "w") as archive:
+        for path, content in members.items():
+            archive.writestr(zipfile.ZipInfo(path), content)
+    return Path(folder, filename)
+
+
+def sdist_bytes(top, files):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for name, text in files.items():
+            info = tarfile.TarInfo(f"{top}/{name}")
+            info.size = len(text.encode())
+            archive.addfile(info, io.BytesIO(text.encode()))
+    return buffer.getvalue()
+
+
+def job_for(cell=CELL, *, recipe=None, **changes):
+    axes = {name: value for name, value in vars(cell).items() if name != "python"}
+    recipe = Recipe(cell.package, Usage(cell.package), **(recipe or {}))
+    job = Job(**axes, pythons=(cell.python,), gpus=("9.0",), build_number=1, source=SdistSource(), recipe=recipe)
+    return replace(job, **changes)
+
+
+def add_built_wheel(folder, job, cell=None, *, marker="", tags=None, **wheel_options):
+    """As `build` would leave it. `marker` tells one build's bytes from another's."""
+    cell = cell or job.cells[0]
+    abi = python_tag(cell.python)
+    filename = job.identity.filename(tags or f"{abi.removesuffix('t')}-{abi}-manylinux_2_28_{cell.arch}")
+    module = job.recipe.distribution.replace("-", "_")
+    files = {f"{module}/__init__.py": f"MARKER = {marker!r}\n", f"{module}/libcode.so": empty_library(cell.arch)}
+    path = write_wheel(folder, filename, files, **{"requires": [cell.channel.torch_pin]} | wheel_options)
+    with open_wheel(path) as wheel:
+        record = WheelRecord(
+            project=job.recipe.distribution,
+            cell=cell,
+            **wheel.facts(),
+            inputs=job.inputs,
+            source={},
+            toolchain={},
+            gpu_code=GpuCode(),
+            checks=("import",),
+            usage=job.recipe.usage,
+            cost=Cost(),
+        )
+    BuiltFolder(Path(folder)).add(record)
+    return record
+
+
+def add_failure(folder, job, cell=None, **changes):
+    fields = {"inputs": job.inputs, "attempt": job.attempt, "phase": "compiling", "error": "it broke", "cost": Cost()}
+    record = FailureRecord(project=job.recipe.distribution, cell=cell or job.cells[0], **fields | changes)
+    BuiltFolder(Path(folder)).add(record)
+    return record

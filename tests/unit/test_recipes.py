@@ -1,0 +1,90 @@
+from pathlib import Path
+
+import pytest
+from packaging.version import Version
+from support.commands import wheelyard, write_files
+from support.wheels import CELL
+
+from wheelyard.config.matrix import read_matrix
+from wheelyard.config.recipes import RecipeBook
+from wheelyard.model.wheel_names import WheelIdentity
+
+MATRIX = "torch: 2.11\npython: 3.12\npackages:\n  %s\n"
+
+
+def cell(version, torch, cuda, python="3.12"):
+    return {"version": version, "torch": torch, "cuda": cuda, "python": python, "arch": "x86_64"}
+
+
+@pytest.mark.parametrize(
+    ("version", "torch", "cuda", "reason"),
+    [
+        ("1.13.0", "2.6", "12.4", None),
+        ("2.8.0", "2.8", "12.8", None),
+        ("2.12.0", "2.8", "12.8", None),
+        ("2.12.0", "2.11", "13.0", None),
+        ("2.21.0", "2.15", "13.2", None),
+        ("2.8.0", "2.11", "13.0", "CUDA 13 core only from"),
+        ("2.13.0", "2.14", "13.0", "cuBLAS 13.1"),
+        ("2.21.0", "2.11", "13.0", "cuBLAS 13.1"),
+        ("2.21.0", "2.11", "12.8", "NCCL"),
+        ("2.21.0", "2.16", "13.2", "ProcessGroupNCCL"),
+    ],
+)
+def test_transformer_engine_knows_which_torch_it_fits(version, torch, cuda, reason):
+    found = RecipeBook().rules_for("transformer-engine").skip_reason(cell(version, torch, cuda))
+    assert reason in found if reason else found is None
+
+
+@pytest.mark.parametrize(("version", "count"), [("2.7.0", 0), ("2.8.0", 1), ("2.9.0", 1), ("2.10.0", 0)])
+def test_a_patch_holds_for_its_range_of_versions(version, count):
+    assert len(RecipeBook().rules_for("transformer-engine").recipe_for(cell(version, "2.8", "12.8")).patches) == count
+
+
+@pytest.mark.parametrize("package", ["flash-attn", "transformer-engine"])
+def test_versions_that_transformer_engine_compares_stay_bare_through_rebuilds(package):
+    recipe = RecipeBook().rules_for(package).recipe_for(cell("2.8.3", "2.11", "13.0"))
+    identity = WheelIdentity.of(recipe.distribution, "2.8.3", CELL.channel, 3, recipe.label)
+    assert Version(identity.version) <= Version("2.8.3")
+    assert identity.build_tag == "3_cu130torch2.11"
+
+
+def test_every_recipe_has_a_smoke_test_that_compiles():
+    book = RecipeBook()
+    assert len(book.recipes) >= 4
+    for package, file in book.recipes.items():
+        if not file.source:
+            compile(book.rules_for(package).recipe_for(cell("2.0", "2.11", "13.0")).smoke, package, "exec")
+
+
+def test_own_recipes_add_to_ours_and_replace_them(tmp_path):
+    write_files(
+        tmp_path,
+        {
+            "matrix.yaml": MATRIX % "flash-attn: {versions: 1}\n  mine: {versions: 1, env: {B: matrix}, requires: b}",
+            "recipes/flash-attn/recipe.yaml": "env: {OWN: 1}",
+            "recipes/Mine/recipe.yaml": "env: {A: base, B: base}\nrequires: a\nrules: [{when: {torch: 2.11}, unity: 2}]",
+            "recipes/Mine/smoke.py": "print()",
+        },
+    )
+    flash, mine = (one.rules.recipe_for(vars(CELL)) for one in read_matrix(Path("matrix.yaml")).packages)
+    assert flash.env == {"OWN": "1"}
+    assert (mine.env, mine.requires, mine.unity, mine.smoke) == ({"A": "base", "B": "matrix"}, ("a", "b"), 2, "print()")
+
+
+def test_the_matrix_can_lift_a_skip(tmp_path):
+    write_files(tmp_path, {"matrix.yaml": MATRIX % "transformer-engine: {versions: 2.21.0, skip: false}"})
+    assert wheelyard("plan", "--json").ok().json["skipped"] == []
+
+
+def test_a_mistake_in_a_recipe_names_its_file_and_line(tmp_path):
+    recipe = "label: maybe\nrules:\n  - when: {python: 3.12}\n    unity: true\npatches: gone.patch\n"
+    write_files(tmp_path, {"matrix.yaml": MATRIX % "mine: {versions: 1}", "recipes/mine/recipe.yaml": recipe})
+    ran = wheelyard("plan")
+    assert ran.status == 2
+    for expected in (
+        "recipe.yaml:1: label: expected true or false",
+        "recipe.yaml:3: rules: a rule about",
+        "recipe.yaml:5",
+    ):
+        assert expected in ran.stderr

@@ -1,0 +1,136 @@
+import os
+import shutil
+import sys
+from collections import namedtuple
+from pathlib import Path
+
+import psutil
+import pytest
+from support.commands import wait_until, wheelyard, write_files
+
+from wheelyard.cli.progress import plain_lines
+from wheelyard.model.events import Notice, Phase, Progress
+from wheelyard.model.sizes import GB, MB
+from wheelyard.model.sources import Mirrors
+from wheelyard.system.cache import Cache
+from wheelyard.system.logs import Log
+from wheelyard.system.network import download_variables
+from wheelyard.system.processes import run
+from wheelyard.system.resources import machine_limits
+
+LEAVES_A_CHILD = "import subprocess, time; print(subprocess.Popen(['sleep', '600'], process_group=0).pid, flush=True)"
+
+
+def is_alive(pid):
+    return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+
+
+def test_nothing_outlives_a_program():
+    assert not is_alive(int(run([sys.executable, "-c", LEAVES_A_CHILD], env=dict(os.environ)).output))
+
+
+def test_nothing_outlives_an_interrupt(tmp_path):
+    log = Log(tmp_path / "log", Mirrors())
+
+    def interrupt(memory):
+        if log.path.read_text().split()[-1].isdigit():
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(
+            [sys.executable, "-c", f"{LEAVES_A_CHILD}; time.sleep(600)"], env=dict(os.environ), log=log, watch=interrupt
+        )
+    assert not is_alive(int(log.path.read_text().split()[-1]))
+
+
+def test_a_program_that_hangs_is_stopped():
+    finished = run([sys.executable, "-c", "import time; time.sleep(600)"], env={}, timeout=0)
+    assert finished.failed
+    assert "without finishing" in finished.output
+
+
+def test_a_log_holds_no_credential_and_no_mirror(tmp_path):
+    log = Log(tmp_path / "log", Mirrors(pypi="https://me:hunter2@private.example/t0ken/simple"))
+    log.write("GET https://me:hunter2@private.example/t0ken/simple/torch/ and /t0ken/files/a.whl\n")
+    log.write("host='private.example' via http://you:pa@ss@proxy.example/\n")
+    assert log.path.read_text() == (
+        "GET <pypi mirror>/torch/ and <pypi mirror>/files/a.whl\nhost='<pypi mirror>' via http://proxy.example/\n"
+    )
+
+
+def test_one_ca_setting_reaches_every_tool(monkeypatch):
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PIP_CERT", "/corporate.pem")
+    monkeypatch.setenv("https_proxy", "http://proxy.example")
+    variables = download_variables()
+    assert (variables["SSL_CERT_FILE"], variables["https_proxy"]) == ("/corporate.pem", "http://proxy.example")
+    assert "AWS_SECRET_ACCESS_KEY" not in variables
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "own": "0::/outer/inner\n",
+            "outer/memory.max": str(300 * MB),
+            "outer/memory.stat": f"anon {100 * MB}\nfile {150 * MB}\n",
+            "outer/inner/memory.max": "max",
+            "outer/inner/cpu.max": "50000 100000",
+        },
+        {
+            "own": "4:memory:/job\n2:cpu,cpuacct:/job\n",
+            "memory/job/memory.limit_in_bytes": str(200 * MB),
+            "cpu,cpuacct/job/cpu.cfs_quota_us": "100000",
+            "cpu,cpuacct/job/cpu.cfs_period_us": "100000",
+            "cpu,cpuacct/cpu.cfs_quota_us": "-1",
+            "cpu,cpuacct/cpu.cfs_period_us": "100000",
+        },
+    ],
+    ids=["v2", "v1"],
+)
+def test_cgroup_limits_count(tmp_path, files, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)))
+    limits = machine_limits(write_files(tmp_path, files), tmp_path / "own")
+    assert (limits.cores, limits.memory) == (1, 200 * MB)
+
+
+def test_cpu_affinity_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {1, 5, 9})
+    assert machine_limits(tmp_path, tmp_path / "none").cores == 3
+
+
+def test_scratch_folders_of_killed_runs_are_removed_and_live_ones_are_not():
+    cache = Cache.from_environment()
+    dead = write_files(cache.root / "work/dead", {"owner.lock": "", "big": ""})
+    with cache.scratch() as live, cache.scratch():
+        assert live.exists()
+        assert not dead.exists()
+    assert not live.exists()
+
+
+def test_too_little_disk_is_said_before_any_download(index, monkeypatch):
+    index.add("demo-1.0.tar.gz")
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("usage", "free")(3 * GB))
+    mirrors = f"{{pypi: '{index.url}', conda: '{index.url}'}}"
+    Path("matrix.yaml").write_text(
+        f"{{torch: 2.11, cuda: 13.0, python: 3.12, mirrors: {mirrors}, packages: {{demo: {{versions: 1.0}}}}}}"
+    )
+    ran = wheelyard("release")
+    assert ran.status == 1
+    assert "too little disk" in ran.stdout
+    assert "3.0 GB free" in ran.stdout
+    assert [path for path, _ in index.requests] == ["/simple/demo/"]
+    assert wheelyard("plan", "--json").json["cells"][0]["state"] == "missing"
+
+
+def test_progress_is_never_silent(capsys):
+    lines = []
+    with plain_lines(heartbeat=0.01) as report:
+        report(Phase("demo", "compiling"))
+        report(Progress(3, 28, 2 * GB))
+        report(Notice("a\n::error::b\x1b[2J"))
+        wait_until(lambda: lines.extend(capsys.readouterr().err.splitlines()) or len(lines) > 5)
+    assert "note: a ::error::b [2J" in lines
+    assert lines[-1].startswith("demo: compiling (3/28 files, 0:")
+    assert lines[-1].endswith(", 2.0 GB)")
