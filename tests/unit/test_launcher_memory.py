@@ -78,7 +78,7 @@ if name == "doomed.c" or (name == "victim.c" and seen("start victim.c") == 1):
 ballast = b"x" * (megabytes << 20)
 while name == "patient.c" and not pathlib.Path("go").exists():
     time.sleep(0.02)
-time.sleep(0.5)
+time.sleep(1.5 if name == "greedy.c" else 0.2)
 log("end")
 """
 

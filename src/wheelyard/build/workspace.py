@@ -40,6 +40,9 @@ _FIRST_SEEDED_NVCC = Version("13.0")
 _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
 _COMPILER_NAMES = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
 _HEADER_SUFFIXES = ("", ".cuh", ".def", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tcc", ".tpp")
+# torch and many CMake projects put any cache that they find in front of the compiler, where it would keep
+# placeholders and return stale objects. This stands in for one, and only runs the command.
+_NO_CACHE = 'case "$1" in -*) exit 0 ;; esac; exec "$@"'
 _ENTRY_POINT = """\
 import sys
 sys.path.insert(0, sys.argv[0].rpartition("/")[0])
@@ -97,8 +100,9 @@ class Workspace:
             str(self.root / "launch.py"),
             str(self.state / "settings.json"),
         ]
-        for name, tool in shims.items():
-            (self.root / name).write_text(f'#!/bin/sh\nexec {shlex.join([*start, tool])} "$@"\n', encoding="utf-8")
+        scripts = {name: f'exec {shlex.join([*start, tool])} "$@"' for name, tool in shims.items()}
+        for name, script in (scripts | dict.fromkeys(["bin/ccache", "bin/sccache"], _NO_CACHE)).items():
+            (self.root / name).write_text(f"#!/bin/sh\n{script}\n", encoding="utf-8")
             (self.root / name).chmod(0o755)
 
     def _settings(self, build: TorchBuild, torch_version: str, limits: Limits, unity: int, cache: Cache) -> Settings:

@@ -9,12 +9,12 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from .settings import Settings
 
-POLL_SECONDS = 0.2
+POLL_SECONDS = 0.3
 
 
 @dataclass
@@ -61,13 +61,15 @@ def must_yield(ticket: Ticket, others: list[Ticket], memory: int) -> bool:
 class Gate:
     def __init__(self, settings: Settings, need: int, alone: bool) -> None:
         self._settings = settings
+        self._tickets = settings.state / "tickets.json"
+        self._tickets.touch()
         self.ticket = Ticket(os.getpid(), need, alone)
 
     def enter(self, most_threads: int) -> None:
         if most_threads > 1:
             with self._others():
                 pass
-            time.sleep(3 * POLL_SECONDS)  # lets the files that start with this one join the queue
+            time.sleep(2 * POLL_SECONDS)  # lets the files that start with this one join the queue
         settings = self._settings
         while True:
             self.stop_if_orphaned()
@@ -100,15 +102,14 @@ class Gate:
 
     @contextmanager
     def _others(self, stay: bool = True) -> Iterator[list[Ticket]]:
-        path = self._settings.state / "tickets.json"
-        with path.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            tickets = [Ticket(**fields) for fields in json.loads(path.read_bytes())] if path.exists() else []
+        with self._tickets.open("r+b", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            # Only the first line counts, so one write replaces the whole, even if we are killed right after it.
+            tickets = [Ticket(**fields) for fields in json.loads(file.read().partition(b"\n")[0] or "[]")]
             others = [one for one in tickets if one.pid != self.ticket.pid and Path(f"/proc/{one.pid}").exists()]
             yield others
-            aside = path.with_suffix(".new")
-            aside.write_text(json.dumps([asdict(one) for one in others + [self.ticket] * stay]))
-            aside.replace(path)
+            file.seek(0)
+            file.write(json.dumps([vars(one) for one in others + [self.ticket] * stay]).encode() + b"\n")
 
 
 def _free_memory() -> int:

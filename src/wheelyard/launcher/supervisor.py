@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,8 +74,10 @@ def _attempt(command: Command, gate: Gate, most_threads: int, settings: Settings
     peak, yielded = 0, False
     with tempfile.TemporaryFile() as output:
         compiler = subprocess.Popen(words, stdout=output, stderr=output, process_group=0)
+        waiter = threading.Thread(target=compiler.wait)  # `wait` with a timeout would spin
+        waiter.start()
         try:
-            while not yielded and not _ends_soon(compiler):
+            while not yielded and _still_runs(waiter):
                 gate.stop_if_orphaned()
                 used = _memory_of_group(compiler.pid)
                 peak = max(peak, used // threads)
@@ -82,19 +85,16 @@ def _attempt(command: Command, gate: Gate, most_threads: int, settings: Settings
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(compiler.pid, signal.SIGKILL)
-            compiler.wait()
+            waiter.join()
             gate.leave()
         output.seek(0)
         largest_process = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
         return Outcome(compiler.returncode, output.read(), max(peak, largest_process), yielded)
 
 
-def _ends_soon(process: subprocess.Popen[bytes]) -> bool:
-    try:
-        process.wait(POLL_SECONDS)
-    except subprocess.TimeoutExpired:
-        return False
-    return True
+def _still_runs(waiter: threading.Thread) -> bool:
+    waiter.join(POLL_SECONDS)
+    return waiter.is_alive()
 
 
 def _memory_of_group(group: int) -> int:

@@ -17,7 +17,7 @@ import psutil
 from wheelyard.model.errors import MachineError
 from wheelyard.system.logs import Log
 
-_TICK_SECONDS = 0.5
+_TICK_SECONDS = 1.0
 _READ_SIZE = 1 << 16
 _KEPT_CHUNKS = 4096
 
@@ -43,7 +43,7 @@ def run(
 ) -> Finished:
     """Run a program to its end. However this returns or raises, nothing that the program started is left running.
 
-    `watch` is called twice a second with the memory that the program and its descendants hold.
+    `watch` is called once a second with the memory that the program and its descendants hold.
     """
     words = [os.fspath(word) for word in command]
     record = log.write if log else str

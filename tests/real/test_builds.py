@@ -1,0 +1,156 @@
+"""Packages with no recipe, in all their kinds and with their usual faults."""
+
+import json
+import zipfile
+
+from support.builds import KERNEL, MODULE, build, built, failure, plain_setup, project_matrix, write_matrix
+from support.commands import git_repository, run, wheelyard, write_files
+from support.wheels import empty_library, write_wheel
+
+from wheelyard.environments.conda import conda_environment
+
+SIMPLE = {"setup.py": plain_setup(["module.cpp"]), "module.cpp": MODULE}
+
+
+def test_scikit_build_core_with_cmake_and_torch(tmp_path):
+    files = {
+        "pyproject.toml": """
+            [build-system]
+            requires = ["scikit-build-core", "torch==2.4.0"]
+            build-backend = "scikit_build_core.build"
+            [project]
+            name = "demo"
+            version = "0.1"
+        """,
+        "CMakeLists.txt": """
+            cmake_minimum_required(VERSION 3.26)
+            project(demo CXX CUDA)
+            find_package(Python REQUIRED COMPONENTS Development.Module)
+            find_package(Torch REQUIRED)
+            if(NOT FROM_RECIPE)
+              message(FATAL_ERROR "no config setting")
+            endif()
+            add_library(helpers STATIC helper.cpp)
+            set_target_properties(helpers PROPERTIES POSITION_INDEPENDENT_CODE ON)
+            python_add_library(demo MODULE module.cpp kernel.cu WITH_SOABI)
+            set_target_properties(demo PROPERTIES CUDA_ARCHITECTURES 75)
+            target_link_libraries(demo PRIVATE helpers ${TORCH_LIBRARIES})
+            install(TARGETS demo DESTINATION .)
+        """,
+        "module.cpp": MODULE + "int use() { return answer(); }",
+        "helper.cpp": 'extern "C" int answer() { return 42; }',
+        "kernel.cu": KERNEL,
+    }
+    record = built(tmp_path, files, config_settings={"cmake.define.FROM_RECIPE": "ON"}, unity=True)
+    assert record["gpu_code"]["cubins"] == ["9.0"]
+    assert record["notes"] == [
+        "the build does not link its objects directly, so it was built file by file, not as one unit"
+    ]
+
+
+def test_an_abi3_wheel_is_built_once_and_imported_under_each_python(tmp_path):
+    options = 'options={"bdist_wheel": {"py_limited_api": "cp311"}}'
+    setup = plain_setup(["module.cpp"], options=options).replace("])]", "], py_limited_api=True)]")
+    ran = build(tmp_path, SIMPLE | {"setup.py": setup}, python=["3.11", "3.12"]).ok()
+    assert [wheel["filename"] for wheel in ran.json["built"]] == [
+        "demo-1.0+cu130torch2.11-cp311-abi3-manylinux_2_28_x86_64.whl"
+    ]
+    assert "on Python 3.12" in ran.stderr
+    assert "cp312" not in ran.stderr
+
+
+def test_unity_keeps_extensions_apart_and_falls_back_where_names_clash(tmp_path):
+    setup = """
+        from setuptools import Extension, setup
+        import distutils.ccompiler, distutils.sysconfig
+        compiler = distutils.ccompiler.new_compiler()
+        distutils.sysconfig.customize_compiler(compiler)
+        open("probe.cpp", "w").write("this does not compile")
+        try:
+            compiler.compile(["probe.cpp"])
+        except Exception:
+            setup(name="demo", py_modules=[], ext_modules=[
+                Extension("demo", ["module.cpp", "a.cpp", "b.cpp"]), Extension("other", ["c.cpp", "d.cpp"])])
+    """
+    files = {
+        "setup.py": setup,
+        "module.cpp": MODULE,
+        "a.cpp": "static int helper() { return 1; } int a() { return helper(); }",
+        "b.cpp": "static int helper() { return 2; } int b() { return helper(); }",
+        "c.cpp": MODULE.replace("demo", "other") + "#define ONE_UNIT",
+        "d.cpp": "#ifndef ONE_UNIT\n#error c.cpp and d.cpp were compiled apart\n#endif",
+    }
+    (note,) = built(tmp_path, files, unity=True)["notes"]
+    assert note.startswith("a.cpp and 2 more do not compile as one unit, so they were built file by file")
+    assert "redefinition of" in note
+
+
+def test_build_requirements_from_pypi_and_conda_forge_and_a_clean_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", "http://me:hunter2@127.0.0.1:1")
+    before = "import os, six; assert not [v for v in os.environ.values() if 'dummysecret' in v or 'hunter2' in v]"
+    setup = plain_setup(["module.cpp"], before=before).replace("])]", '], libraries=["lz4"])]')
+    files = {"setup.py": setup, "module.cpp": "#include <lz4.h>\nint version = LZ4_versionNumber();" + MODULE}
+    record = built(tmp_path, files, build_requires="six", conda_requires="lz4-c")
+    with zipfile.ZipFile(tmp_path / "built" / record["filename"]) as wheel:
+        assert any(name.startswith("demo.libs/liblz4") for name in wheel.namelist())
+
+
+def test_a_cache_that_the_package_puts_in_front_of_the_compiler_keeps_nothing(tmp_path):
+    before = """import os, subprocess
+        subprocess.run(["ccache", "g++", "-c", "extra.cpp"], check=True)
+        assert not os.path.exists(os.path.expanduser("~/.cache/ccache"))"""
+    built(tmp_path, SIMPLE | {"setup.py": plain_setup(["module.cpp"], before=before), "extra.cpp": ""})
+
+
+def test_a_wheel_that_came_out_cpu_only_is_refused(tmp_path):
+    assert "came out CPU-only" in failure(tmp_path, SIMPLE | {"kernel.cu": KERNEL})
+
+
+def test_a_build_that_only_downloads_a_wheel_is_refused(tmp_path):
+    name = "demo-1.0-cp312-cp312-linux_x86_64.whl"
+    write_wheel(tmp_path / "project", name, {"demo.so": empty_library()})
+    files = {
+        "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]',
+        "backend.py": f"import shutil\ndef build_wheel(folder, *rest):\n    shutil.copy({name!r}, folder)\n    return {name!r}",
+    }
+    assert "ran no compiler" in failure(tmp_path, files)
+
+
+def test_going_round_the_launcher_is_reported(tmp_path, toolchain):
+    before = f"import os; os.environ['CXX'] = os.environ['CC'] = {str(toolchain.program('g++'))!r}"
+    (note,) = built(tmp_path, SIMPLE | {"setup.py": plain_setup(["module.cpp"], before=before)})["notes"]
+    assert "module.o, were compiled without the launcher" in note
+
+
+def test_one_failure_stops_nothing_and_is_summed_up_and_recorded(tmp_path):
+    broken = SIMPLE | {
+        "module.cpp": "#include <Python.h>\n#if PY_MINOR_VERSION == 11\n#include <absent.h>\n#endif" + MODULE
+    }
+    matrix = project_matrix(tmp_path, broken, python=["3.11", "3.12"])
+    ran = wheelyard("release", "--matrix", matrix)
+    assert ran.status == 1
+    lines = ran.stdout.splitlines()
+    failed = next(number for number, line in enumerate(lines) if line.startswith("FAILED"))
+    assert lines[failed].endswith("module.cpp:3:10: fatal error: absent.h: No such file or directory")
+    with open(lines[failed + 1].partition("log: ")[2]) as log:  # noqa: PTH123
+        assert "absent.h" in log.read()
+    assert [cell["state"] for cell in wheelyard("plan", "--matrix", matrix, "--json").json["cells"]] == [
+        "failed",
+        "published",
+    ]
+    assert "not tried again" in wheelyard("release", "--matrix", matrix).ok().stdout
+
+
+def test_git_with_lfs(tmp_path, context, monkeypatch):
+    programs = conda_environment("git-lfs", ["git-lfs"], context).prefix / "bin"
+    repository = write_files(tmp_path / "repo", {f"inner/{name}": text for name, text in SIMPLE.items()})
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", str(programs), prepend=":")
+        for arguments in (["init", "-q"], ["lfs", "install", "--local"], ["lfs", "track", "*.cpp"]):
+            run("git", *arguments, cwd=repository).ok()
+        commit = git_repository(repository)
+    assert "git-lfs" in run("git", "show", "HEAD:inner/module.cpp", cwd=repository).stdout
+    source = {"git": repository.as_uri(), "ref": commit, "subdirectory": "inner"}
+    matrix = write_matrix(tmp_path, {"demo": {"versions": "1.0", "source": source, "before_import": {"torch": False}}})
+    wheelyard("build", "--matrix", matrix).ok()
+    assert json.loads(next(tmp_path.glob("built/*.json")).read_text())["source"]["commit"] == commit

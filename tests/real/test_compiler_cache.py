@@ -1,0 +1,106 @@
+"""A stale object is the worst fault that we can have. Each change here must recompile, and nothing else may."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+from support.builds import torch_setup
+from support.commands import write_files
+from support.wheels import job_for
+
+from wheelyard.build.sources import prepare_source
+from wheelyard.build.variables import build_variables
+from wheelyard.build.workspace import Workspace
+from wheelyard.environments.conda import conda_python
+from wheelyard.environments.venvs import Venv
+from wheelyard.launcher.journal import Journal
+from wheelyard.model.sizes import GB
+from wheelyard.model.sources import FolderSource
+from wheelyard.platforms.table import known_platforms
+from wheelyard.system.resources import Limits
+from wheelyard.upstream.folders import folder_digest
+from wheelyard.upstream.indexes import pypi_url
+
+ORIGINAL = {
+    "host.cu": '#include "host.h"\nconst char* host = HOST;',
+    "host.h": '#ifndef __CUDA_ARCH__\n#define HOST "host one"\n#else\n#define HOST ""\n#endif',
+    "target.cu": '#if __CUDA_ARCH__ == 900\n#include "hopper.h"\n#endif',
+    "hopper.h": '__device__ char hopper[] = "hopper one";',
+    "system.cpp": "#include <vendored.h>\nconst char* vendored = VENDORED;",
+    "vendor/vendored.h": '#define VENDORED "system one"',
+    "same.cpp": 'const char* same = "same";',
+}
+CHANGED = {name: ORIGINAL[name].replace(" one", " two") for name in ("host.h", "hopper.h", "vendor/vendored.h")}
+SOURCES = {"host.cu", "target.cu", "system.cpp", "same.cpp"}
+
+
+class Compiler:
+    """Runs setup.py in a real workspace, without the repair and checks that these tests do not need."""
+
+    def __init__(self, folder, ninja, toolchain, context):
+        self.project, self.toolchain = folder / "project", toolchain
+        self.context = replace(context, cache=replace(context.cache, objects=folder / "objects"))
+        flags = 'extra_compile_args=["-isystem", os.path.abspath("vendor")]'
+        setup = torch_setup(sorted(SOURCES), ninja=ninja, options=flags, before="import os")
+        write_files(self.project, ORIGINAL | {"setup.py": setup})
+
+    def __call__(self, *, python="3.12", torch="2.11.0", toolchain=None, **recipe):
+        """Returns the files that were compiled."""
+        context = self.context
+        source = FolderSource(str(self.project), digest=folder_digest(self.project))
+        job = job_for(gpus=("8.0", "9.0"), source=source, recipe=recipe)
+        with context.cache.scratch() as root:
+            prefix = conda_python(python, context).prefix
+            venv = Venv.create(root / "env", prefix / "bin/python", context)
+            venv.install("installing", ["torch==2.11.0", "setuptools"], [pypi_url(context.mirrors)], context)
+            venv.share_bytecode(context.cache)
+            tree = prepare_source(job, root / "src", context)
+            workspace = Workspace(root, job, toolchain or self.toolchain, prefix, venv, tree)
+            build = known_platforms().builds["2.11", "13.0", "x86_64"]
+            workspace.lay_out(build, torch, Limits(2, 16 * GB), 0, context.cache)
+            command = [venv.python, "setup.py", "build_ext", "--inplace"]
+            context.run("compiling", command, env=build_variables(workspace, 2), cwd=tree.root)
+            self.library = next(tree.root.glob("*.so")).read_bytes()
+            entries = Journal(workspace.state).entries()
+        assert {entry.text for entry in entries if entry.kind in {"compiled", "cached"}} == SOURCES
+        return {entry.text for entry in entries if entry.kind == "compiled"}
+
+
+@pytest.fixture(scope="module", params=[True, False], ids=["ninja", "no-ninja"])
+def warm(request, tmp_path_factory, toolchain, context):
+    folder = tmp_path_factory.mktemp("warm")
+    assert Compiler(folder, request.param, toolchain, context)() == SOURCES
+    return folder, request.param
+
+
+@pytest.fixture
+def compiled(warm, tmp_path, toolchain, context):
+    shutil.copytree(warm[0] / "objects", tmp_path / "objects")
+    return Compiler(tmp_path, warm[1], toolchain, context)
+
+
+def test_another_python_and_a_changed_readme_compile_nothing(compiled):
+    write_files(compiled.project, {"README.md": "new"})
+    assert compiled(python="3.11") == set()
+
+
+def test_host_only_code_one_targets_code_and_a_system_header(compiled):
+    write_files(compiled.project, CHANGED)
+    assert compiled() == SOURCES - {"same.cpp"}
+    for text in (b"host two", b"hopper two", b"system two"):
+        assert text in compiled.library
+
+
+def test_a_flag_and_nvcc_append_flags(compiled):
+    assert compiled(cxx_flags=("-DNEW",), env={"NVCC_APPEND_FLAGS": "-DNEW"}) == SOURCES
+
+
+def test_another_torch(compiled):
+    assert compiled(torch="2.11.1") == SOURCES
+
+
+def test_another_part_of_the_toolchain(compiled, toolchain):
+    packages = {**toolchain.environment.packages, "cuda-nvvm-tools": "13.0.99 0"}
+    assert (
+        compiled(toolchain=replace(toolchain, environment=replace(toolchain.environment, packages=packages))) == SOURCES
+    )

@@ -1,0 +1,129 @@
+"""A small CUDA extension, from matrix.yaml to pip and uv."""
+
+import shutil
+from types import SimpleNamespace
+
+import pytest
+from support.builds import TINY_KERNELS, extracted_library, write_matrix
+from support.commands import run, wheelyard, write_files
+from support.servers import serving
+from uv import find_uv_bin
+
+from wheelyard.binaries.elf import read_elf
+from wheelyard.environments.conda import conda_python
+from wheelyard.environments.venvs import Venv
+from wheelyard.upstream.indexes import pypi_url
+
+USE = "import torch, tiny_kernels; print(tiny_kernels.scale(torch.ones(2), 3.0).tolist(), tiny_kernels.waited())"
+GPUS = ["8.0", "9.0a", "10.0f", "12.0+PTX"]
+
+
+def matrix_in(folder, **keys):
+    shutil.copytree(TINY_KERNELS, folder / "source")
+    package = {"versions": "1.2", "source": {"path": "source"}, "unity": True, "smoke": "source/smoke.py"}
+    return write_matrix(folder, {"tiny-kernels": package}, gpus=GPUS, **keys)
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release é")
+    matrix = matrix_in(folder, python=["3.11", "3.12"])
+    summary = wheelyard("release", "--matrix", matrix, "--json").ok().json
+    store = folder / "wheelhouse"
+    record = summary["built"][1]
+    wheel = store / "files" / record["sha256"] / record["filename"]
+    return SimpleNamespace(matrix=matrix, summary=summary, store=store, record=record, wheel=wheel)
+
+
+@pytest.fixture
+def users_venv(context):
+    with context.cache.scratch() as scratch:
+        venv = Venv.create(scratch / "env", conda_python("3.12", context).prefix / "bin/python", context)
+        venv.install("installing torch", ["torch==2.11.0", "pip", "numpy"], [pypi_url(context.mirrors)], context)
+        venv.share_bytecode(context.cache)
+        yield venv
+
+
+def test_the_record_describes_the_wheel(released):
+    record = released.record
+    assert record["filename"] == "tiny_kernels-1.2+cu130torch2.11-cp312-cp312-manylinux_2_28_x86_64.whl"
+    assert record["gpu_code"] == {"cubins": ["8.0", "9.0a", "10.0f", "12.0"], "ptx": ["12.0"]}
+    assert record["toolchain"]["nvcc"].startswith("13.0.")
+    assert {"import", "symbols", "own-cuda"} <= set(record["checks"])
+    assert record["notes"] == []
+
+
+def test_the_second_python_compiles_no_cuda_file(released):
+    assert [wheel["cost"]["cuda_files_compiled"] for wheel in released.summary["built"]] == [1, 0]
+
+
+def test_the_library_has_nothing_of_the_builder(released, context, toolchain, tmp_path):
+    library = extracted_library(released.wheel, tmp_path)
+    assert "$ORIGIN/../torch/lib" in read_elf(library).rpath
+    assert str(context.cache.root).encode() not in library.read_bytes()
+    sections = run(toolchain.program("readelf"), "--sections", library).ok().stdout
+    assert ".nv_fatbin" in sections
+    assert ".debug" not in sections
+    assert ".symtab" not in sections
+
+
+def test_the_printed_pip_command_works(released, users_venv):
+    with serving(released.store) as url:
+        command = released.summary["install"][0]["command"].replace(released.store.as_uri(), url)
+        run("sh", "-c", f'. "$0/bin/activate" && {command}', users_venv.root).ok()
+    assert run(users_venv.python, "-c", USE).ok().stdout == "[3.0, 3.0] 9\n"
+
+
+def test_uv_installs_it(released, users_venv):
+    with serving(released.store) as url:
+        index = f"{url}/cu130/torch2.11/simple/"
+        run(find_uv_bin(), "pip", "install", "-p", users_venv.python, "tiny-kernels", "--index", index).ok()
+    assert run(users_venv.python, "-c", USE).ok().stdout == "[3.0, 3.0] 9\n"
+
+
+def test_a_second_release_builds_nothing_and_still_gives_the_command(released):
+    again = wheelyard("release", "--matrix", released.matrix, "--json").ok().json
+    assert (again["built"], again["install"]) == ([], released.summary["install"])
+
+
+@pytest.fixture(scope="module")
+def rebuilt(tmp_path_factory, context):
+    """From a saved plan, in another folder, with another cache folder and an empty compiler cache."""
+    folder = tmp_path_factory.mktemp("elsewhere")
+    (folder / "plan.json").write_text(wheelyard("plan", "--matrix", matrix_in(folder), "--json").ok().stdout)
+    with context.cache.scratch() as scratch, pytest.MonkeyPatch.context() as patch:
+        other = scratch / "another caché"
+        other.mkdir()
+        for downloads in ("conda", "uv", "bytecode"):
+            (other / downloads).symlink_to(context.cache.root / downloads)
+        patch.setenv("WHEELYARD_CACHE", str(other))
+        patch.delenv("WHEELYARD_COMPILER_CACHE")
+        job = ["--plan", folder / "plan.json", "--job", "tiny-kernels-1.2-cu130torch2.11-x86_64"]
+        (record,) = wheelyard("build", *job, "--out", folder / "built", "--json", "--cores=1").ok().json["built"]
+    return SimpleNamespace(folder=folder, job=job, record=record)
+
+
+def test_the_same_inputs_give_the_same_bytes(released, rebuilt):
+    assert rebuilt.record["cost"]["files_from_cache"] == 0
+    assert rebuilt.record["sha256"] == released.record["sha256"]
+
+
+def test_a_built_folder_is_published_from_the_plan_alone(rebuilt, tmp_path):
+    ran = wheelyard("publish", rebuilt.folder / "built", *rebuilt.job, "--store", tmp_path / "store", "--json")
+    assert [wheel["result"] for wheel in ran.ok().json["published"]] == ["published"]
+
+
+def test_gpu_test_passes_nothing_without_a_gpu_or_on_another_build(rebuilt, users_venv, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    built = rebuilt.folder / "built"
+    command = ["gpu-test", built, "--matrix", rebuilt.folder / "matrix.yaml", "--python", users_venv.python]
+    assert "it is not installed" in wheelyard(*command).stderr
+    run(find_uv_bin(), "pip", "install", "-p", users_venv.python, built / rebuilt.record["filename"]).ok()
+    ran = wheelyard(*command)
+    assert ran.status == 1
+    assert "no NVIDIA GPU was found" in ran.stderr
+
+    (users_venv.site_packages / "tiny_kernels/__init__.py").unlink()
+    write_files(users_venv.site_packages, {"tiny_kernels/__init__.py": "# edited"})
+    assert "is another build's" in wheelyard(*command).stderr
+    assert not list(built.glob("*.gpu-test.json"))

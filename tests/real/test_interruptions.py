@@ -1,0 +1,59 @@
+"""Builds that are stopped half way, and builds side by side."""
+
+import os
+import signal
+import subprocess
+from contextlib import suppress
+
+import psutil
+import pytest
+from support.builds import MODULE, plain_setup, project_matrix
+from support.commands import WHEELYARD, wait_until, wheelyard
+
+
+def compilers_under(pid):
+    with suppress(psutil.Error):
+        return [
+            one
+            for one in psutil.Process(pid).children(recursive=True)
+            if "stuck.cpp" in " ".join(one.cmdline()) and one.name() == "cc1plus"
+        ]
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_a_stopped_build_leaves_nothing_behind_and_resumes(tmp_path, stop, status):
+    # The compiler waits on this pipe for as long as we like.
+    header = tmp_path / "header.h"
+    os.mkfifo(header)
+    files = {"module.cpp": f"{MODULE}// {stop}", "stuck.cpp": f'#include "{header}"'}
+    matrix = project_matrix(tmp_path, files | {"setup.py": plain_setup(list(files))})
+    with subprocess.Popen(
+        [*WHEELYARD, "release", "--matrix", matrix], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as release:
+        wait_until(lambda: compilers_under(release.pid) or release.poll() is not None)
+        started = psutil.Process(release.pid).children(recursive=True)
+        release.send_signal(stop)
+    assert release.returncode == status
+    if stop == signal.SIGKILL:
+        wait_until(lambda: all(map(has_ended, started)))
+    assert all(map(has_ended, started))
+    assert not (tmp_path / "wheelhouse").exists()
+
+    header.unlink()
+    header.touch()
+    cost = wheelyard("release", "--matrix", matrix, "--json").ok().json["built"][0]["cost"]
+    assert (cost["files_from_cache"], cost["host_files_compiled"]) == (1, 1)
+
+
+def test_two_builds_share_the_cache_at_once(tmp_path):
+    matrix = project_matrix(tmp_path, {"setup.py": plain_setup(["module.cpp"]), "module.cpp": MODULE})
+    builds = [subprocess.Popen([*WHEELYARD, "build", "--matrix", matrix, "--out", out]) for out in ("one", "two")]
+    assert [build.wait() for build in builds] == [0, 0]
+    one, two = (next(tmp_path.glob(f"{out}/*.whl")).read_bytes() for out in ("one", "two"))
+    assert one == two
