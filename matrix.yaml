@@ -14,3 +14,5 @@ packages:
     versions: latest
   mamba-ssm:
     versions: latest
+  tensorrt-llm:
+    versions: latest

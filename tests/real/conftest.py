@@ -1,4 +1,4 @@
-"""These tests use the real toolchain, torch, pip and uv. Downloads stay in the user's cache; compiled objects do not."""
+"""These tests use the real toolchain, torch, pip and uv. Only downloads stay in the user's cache."""
 
 import pytest
 

@@ -111,7 +111,7 @@ def test_a_build_that_only_downloads_a_wheel_is_refused(tmp_path):
     write_wheel(tmp_path / "project", name, {"demo.so": empty_library()})
     files = {
         "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]',
-        "backend.py": f"import shutil\ndef build_wheel(folder, *rest):\n    shutil.copy({name!r}, folder)\n    return {name!r}",
+        "backend.py": f"import shutil\ndef build_wheel(to, *rest):\n    return shutil.copy({name!r}, to)",
     }
     assert "ran no compiler" in failure(tmp_path, files)
 

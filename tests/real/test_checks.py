@@ -8,13 +8,12 @@ from support.commands import run
 from support.wheels import CELL, job_for, write_wheel
 
 from wheelyard.diagnose.errors import blame
-from wheelyard.environments.conda import conda_python
+from wheelyard.environments.conda import conda_python, driver_stub
 from wheelyard.model.errors import CellError, ProgramError
 from wheelyard.model.recipes import Usage
-from wheelyard.upstream.torches import torch_releases
 from wheelyard.wheels.archive import open_wheel
 from wheelyard.wheels.checks import check_contents, require_gpu_code
-from wheelyard.wheels.imports import ImportCheck, install_cleanly
+from wheelyard.wheels.imports import check_import
 
 NAME = "demo-1.0+cu130torch2.11-cp312-cp312-manylinux_2_28_x86_64.whl"
 USAGE = Usage("demo", import_torch_first=False)
@@ -37,25 +36,23 @@ def library(toolchain, context):
 
 
 @pytest.fixture
-def check(toolchain, context, tmp_path):
+def check(context, tmp_path):
     def check(files, usage=USAGE):
         path = write_wheel(tmp_path, NAME, {"demo/__init__.py": ""} | files, requires=["torch==2.11.*"])
         with open_wheel(path) as wheel, context.cache.scratch() as scratch:
             binaries = wheel.binaries(scratch / "binaries")
             check_contents(wheel, binaries, CELL, job_for().identity)
-            torch = torch_releases(CELL, True, context.mirrors)[-1]
-            venv = install_cleanly(path, CELL, usage, torch, [], scratch / "env", context)
             try:
-                ImportCheck(wheel, binaries, usage, venv, toolchain.driver_stub, context).run()
+                check_import(wheel, binaries, CELL, usage, [], context)
             except ProgramError as error:
                 raise blame(error) from None
 
     return check
 
 
-def test_a_wheel_may_need_the_gpu_driver(check, library, toolchain):
+def test_a_wheel_may_need_the_gpu_driver(check, library, context):
     code = "int cuInit(unsigned);" + MODULE % "void* volatile used = cuInit"
-    check({"demo/_C.so": library(code, toolchain.driver_stub)})
+    check({"demo/_C.so": library(code, driver_stub(context))})
 
 
 def test_a_builders_folder_in_rpath(check, library):
@@ -89,7 +86,7 @@ def test_an_undefined_symbol_in_a_library_that_import_does_not_load(check, libra
 
 
 def test_a_symbol_that_only_a_newer_glibc_has(check, library):
-    with pytest.raises(CellError, match="symbol:? gettid"):
+    with pytest.raises(CellError, match=r"symbol:? gettid"):
         check({"demo/_C.so": library("int gettid(void);" + MODULE % "gettid()")})
 
 

@@ -24,8 +24,8 @@ from wheelyard.upstream.indexes import pypi_url
 ORIGINAL = {
     "host.cu": '#include "host.h"\nconst char* host = HOST;',
     "host.h": '#ifndef __CUDA_ARCH__\n#define HOST "host one"\n#else\n#define HOST ""\n#endif',
-    "target.cu": '#if __CUDA_ARCH__ == 900\n#include "hopper.h"\n#endif',
-    "hopper.h": '__device__ char hopper[] = "hopper one";',
+    "target.cu": '#include <cstdio>\n__global__ void say() {\n#if __CUDA_ARCH__ == 900\n#include "hopper.h"\n#endif\n}',
+    "hopper.h": 'printf("hopper one");',
     "system.cpp": "#include <vendored.h>\nconst char* vendored = VENDORED;",
     "vendor/vendored.h": '#define VENDORED "system one"',
     "same.cpp": 'const char* same = "same";',

@@ -7,16 +7,20 @@ from urllib.parse import unquote
 from pypi_simple import RepositoryPage
 
 from wheelyard.model.events import ignore
+from wheelyard.model.sources import Mirrors
 from wheelyard.publish.folders import publish_folder
 from wheelyard.store.ledger import Ledger
 from wheelyard.system.cache import Cache
+from wheelyard.system.context import Context
 from wheelyard.wheels.built import BuiltFolder
 
 PAGE = "cu130/torch2.11/simple/demo/index.html"
 
 
 def publish(folder, jobs, store):
-    return publish_folder(BuiltFolder(folder), jobs, Ledger(store), Cache.from_environment(), ignore)
+    return publish_folder(
+        BuiltFolder(folder), jobs, Ledger(store), Context(Cache.from_environment(), Mirrors()), ignore
+    )
 
 
 def links(store, page=PAGE):

@@ -63,7 +63,8 @@ def test_own_recipes_add_to_ours_and_replace_them(tmp_path):
         {
             "matrix.yaml": MATRIX % "flash-attn: {versions: 1}\n  mine: {versions: 1, env: {B: matrix}, requires: b}",
             "recipes/flash-attn/recipe.yaml": "env: {OWN: 1}",
-            "recipes/Mine/recipe.yaml": "env: {A: base, B: base}\nrequires: a\nrules: [{when: {torch: 2.11}, unity: 2}]",
+            "recipes/Mine/recipe.yaml": "env: {A: base, B: base}\nrequires: a\n"
+            "rules: [{when: {torch: 2.11}, unity: 2}]",
             "recipes/Mine/smoke.py": "print()",
         },
     )

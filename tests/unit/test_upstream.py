@@ -116,17 +116,17 @@ def test_torch_comes_from_pypi_or_from_its_own_index(index, context):
     for version in ("2.11.1", "2.11.0", "2.12.0", "2.11.2rc1", "2.11.0+cu128", "2.11.3+cpu"):
         index.add(f"torch-{version}-cp312-cp312-manylinux_2_28_x86_64.whl")
     index.add("torch-2.11.4-cp311-cp311-manylinux_2_28_x86_64.whl")
-    assert [one.requirement for one in torch_releases(CELL, True, context.mirrors)] == [
+    assert [one.requirement for one in torch_releases(CELL, context.mirrors)] == [
         "torch==2.11.0",
         "torch==2.11.1",
     ]
 
-    own = torch_releases(replace(CELL, cuda="12.8"), False, context.mirrors)[1]
+    own = torch_releases(replace(CELL, cuda="12.8"), context.mirrors)[1]
     assert own.requirement.startswith(f"torch @ {index.root}/files/torch-2.11.0%2Bcu128-cp312")
     assert own.indexes == (index.url, f"{index.root}/whl/cu128")
     assert index.requests[-1][0] == "/whl/cu128/torch/"
-    with pytest.raises(CellError, match="no torch 2.11 for Python 3.13"):
-        torch_releases(replace(CELL, python="3.13"), True, context.mirrors)
+    with pytest.raises(CellError, match=r"no torch 2\.11 for Python 3\.13"):
+        torch_releases(replace(CELL, python="3.13"), context.mirrors)
 
 
 @pytest.mark.parametrize(("line", "found"), [("cuda: Optional[str] = '12.8'", "CUDA 12.8"), ("cuda = None", "no CUDA")])

@@ -30,7 +30,7 @@ from wheelyard.upstream.torches import TorchRelease, torch_releases
 from wheelyard.wheels.archive import open_wheel
 from wheelyard.wheels.built import BuiltFolder
 from wheelyard.wheels.checks import CONTENT_CHECKS, check_contents, require_gpu_code, require_project
-from wheelyard.wheels.imports import IMPORT_CHECKS, ImportCheck, install_cleanly
+from wheelyard.wheels.imports import IMPORT_CHECKS, check_import
 from wheelyard.wheels.repair import repair
 
 _WORK_DISK, _TOOLCHAIN_DISK, _TORCH_DISK = 2 * GB, 2 * GB, 7 * GB
@@ -110,7 +110,7 @@ class CellBuild:
         source = prepare_source(job, root / "src", context)
         self._notes += source.notes
         # Built against the oldest patch release and imported against the newest, a wheel is safe for all between.
-        torch = torch_releases(self._cell, self._build.on_pypi, context.mirrors)[0]
+        torch = torch_releases(self._cell, context.mirrors)[0]
         self._enter("installing the toolchain")
         toolchain = toolchain_for(self._toolkit, job.arch, job.recipe.conda_requires, context)
         python = conda_python(self._cell.python, context).prefix
@@ -165,12 +165,9 @@ class CellBuild:
             # An abi3 wheel is built once, and imported under every Python that it serves.
             served = [cell for cell in job.cells if tags_serve(tags_of(path.name), cell.python, cell.arch)]
             for cell in served:
-                torch = torch_releases(cell, self._build.on_pypi, context.mirrors)[-1]
-                self._enter(f"importing with torch {torch.version} on Python {cell.python}")
-                root = workspace.root / f"check-{cell.python}"
-                venv = install_cleanly(path, cell, job.recipe.usage, torch, self._options.siblings, root, context)
-                ImportCheck(wheel, binaries, job.recipe.usage, venv, workspace.toolchain.driver_stub, context).run()
-            versions = {"torch": built_with.version, "checked_with_torch": torch.version, "wheelyard": __version__}
+                self._enter(f"importing on Python {cell.python}")
+                newest = check_import(wheel, binaries, cell, job.recipe.usage, self._options.siblings, context)
+            versions = {"torch": built_with.version, "checked_with_torch": newest, "wheelyard": __version__}
             return WheelRecord(
                 project=job.recipe.distribution,
                 cell=self._cell,

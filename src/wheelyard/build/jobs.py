@@ -12,7 +12,7 @@ from wheelyard.model.errors import CellError, InputError, MachineError, ProgramE
 from wheelyard.model.events import Reporter
 from wheelyard.model.plans import Job
 from wheelyard.model.records import FailureRecord, WheelRecord
-from wheelyard.model.sources import Mirrors, SdistSource
+from wheelyard.model.sources import Mirrors, SdistSource, WheelsSource
 from wheelyard.model.wheel_names import tags_of, tags_serve
 from wheelyard.system.context import Context
 from wheelyard.system.logs import Log, redact
@@ -28,7 +28,7 @@ class Outcome:
 
 
 def can_build_here(job: Job) -> bool:
-    return platform.system() == "Linux" and platform.machine() == job.arch
+    return isinstance(job.source, WheelsSource) or (platform.system(), platform.machine()) == ("Linux", job.arch)
 
 
 def require_sources(jobs: list[Job], mirrors: Mirrors) -> None:
@@ -46,6 +46,9 @@ def require_sources(jobs: list[Job], mirrors: Mirrors) -> None:
 
 def build_job(job: Job, options: BuildOptions, context: Context, report: Reporter) -> list[Outcome]:
     options.out.create()
+    if isinstance(job.source, WheelsSource):
+        options.out.ask_to_list(job)
+        return []
     outcomes: list[Outcome] = []
     for cell in job.cells:
         built = (

@@ -39,7 +39,7 @@ def prepare_source(job: Job, root: Path, context: Context) -> SourceTree:
         file = root.with_name("current.patch")
         file.write_text(patch.text, encoding="utf-8")
         git.apply_patch(patch.name, file, root, context)
-    project = root if isinstance(job.source, SdistSource) else root / job.source.subdirectory
+    project = root / job.source.subdirectory if isinstance(job.source, FolderSource | GitSource) else root
     if not any((project / name).is_file() for name in ("setup.py", "pyproject.toml")):
         raise CellError("the source has no setup.py or pyproject.toml; if they are further down, give `subdirectory:`")
     files = tuple(sorted(os.path.relpath(Path(top, name), root) for top, _, names in os.walk(root) for name in names))
@@ -73,6 +73,7 @@ def _lay_out(job: Job, root: Path, context: Context) -> dict[str, str]:
                 raise MachineError(f"{path} is missing, or has changed since the plan was made; plan again")
             copy_folder(Path(path), root)
             return {"folder": Path(path).name, "sha256": digest}
+    raise AssertionError("a vendor's wheels are listed, not built")
 
 
 def _gaps(root: Path, files: tuple[str, ...]) -> list[str]:

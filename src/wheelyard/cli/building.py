@@ -14,6 +14,7 @@ from wheelyard.cli.options import (
     plan_options,
     project_options,
     saved_plan_options,
+    wheels_in,
 )
 from wheelyard.cli.progress import showing_progress
 from wheelyard.cli.text import printable
@@ -73,7 +74,8 @@ def build(
     from wheelyard.cli.summaries import Summary
     from wheelyard.plan.documents import read_jobs
     from wheelyard.plan.planner import selected_jobs
-    from wheelyard.release.releasing import buildable_jobs, sibling_pages
+    from wheelyard.release.releasing import buildable_jobs
+    from wheelyard.release.siblings import sibling_pages
     from wheelyard.wheels.built import BuiltFolder
 
     summary, context, folder = Summary(), project.context(), BuiltFolder(out.resolve())
@@ -90,7 +92,7 @@ def build(
                 report(Notice(note))
         outcomes = []
         for job in buildable_jobs(jobs, context, report):
-            siblings = [] if plan_file else sibling_pages(job, project.ledger)
+            siblings = [] if plan_file else sibling_pages(job.channel, project.ledger)
             outcomes += build_job(job, BuildOptions(folder, limits, siblings), context, report)
     folder.create()
     summary.add_outcomes(outcomes)
@@ -132,17 +134,13 @@ def gpu_test(places: tuple[Path, ...], python: str | None, project: Project, as_
     import json
     import shutil
 
-    from wheelyard.config.recipes import RecipeBook
     from wheelyard.model.documents import SCHEMA, record_to_data
     from wheelyard.release.gpu_tests import run_gpu_test
 
     def recipe_for(cell: "Cell") -> "Recipe":
-        package = project.matrix.package_named(cell.package) if project.has_matrix else None
-        return (package.rules if package else RecipeBook().rules_for(cell.package)).recipe_for(vars(cell))
+        return project.rules_for(cell.package).recipe_for(vars(cell))
 
-    wheels = [wheel for place in places for wheel in (sorted(place.glob("*.whl")) if place.is_dir() else [place])]
-    if not wheels:
-        raise InputError("there is no wheel to test; give the folder that `wheelyard build` wrote")
+    wheels = wheels_in(places)
     if python and not shutil.which(python):
         raise InputError(f"--python {python} is not a program; give the environment's bin/python")
     interpreter = Path(str(shutil.which(python))).absolute() if python else None

@@ -1,6 +1,6 @@
 """Options that several commands share, and the values made from them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial, wraps
 from pathlib import Path
@@ -16,6 +16,7 @@ from wheelyard.model.sizes import parse_size
 
 if TYPE_CHECKING:
     from wheelyard.config.matrix import Matrix
+    from wheelyard.config.recipes import RecipeRules
     from wheelyard.model.plans import Job, Plan
     from wheelyard.plan.planner import PlanOptions
     from wheelyard.store.ledger import Ledger
@@ -42,6 +43,7 @@ class Project:
 
     matrix_file: Path | None
     store_place: str | None
+    single_writer: bool = False
 
     @property
     def has_matrix(self) -> bool:
@@ -58,7 +60,22 @@ class Project:
         from wheelyard.store.ledger import Ledger
         from wheelyard.store.places import open_store
 
-        return Ledger(open_store(self.store_place or (self.matrix.store if self.has_matrix else "wheelhouse")))
+        if self.store_place or not self.has_matrix:
+            return Ledger(open_store(self.store_place or "wheelhouse", self.single_writer))
+        return Ledger(open_store(self.matrix.store, self.single_writer or self.matrix.single_writer))
+
+    def existing_ledger(self) -> "Ledger":
+        """A mistyped place must not pass for a healthy, empty store."""
+        if not (self.ledger.store.keys("records/") or self.ledger.store.keys("files/")):
+            raise InputError(f"nothing is published at {self.ledger.store.url}; check --store or the matrix's `store`")
+        return self.ledger
+
+    def rules_for(self, name: str) -> "RecipeRules":
+        """The matrix's rules for a package, or for one that it lacks, the recipe's."""
+        from wheelyard.config.recipes import RecipeBook
+
+        package = self.matrix.package_named(name) if self.has_matrix else None
+        return package.rules if package else RecipeBook().rules_for(name)
 
     @property
     def store_url(self) -> str:
@@ -88,40 +105,37 @@ class Project:
 def project_options(command: Function) -> Function:
     @click.option("--matrix", type=click.Path(path_type=Path), metavar="FILE", help="Default: matrix.yaml.")
     @click.option("--store", metavar="PLACE", help="Default: the matrix's store, or wheelhouse.")
+    @click.option("--single-writer", is_flag=True, help="Allow a bucket with no conditional writes.")
     @wraps(command)
-    def with_project(matrix: Path | None, store: str | None, **others: Any) -> Any:
-        return command(project=Project(matrix, store), **others)
+    def with_project(matrix: Path | None, store: str | None, single_writer: bool, **others: Any) -> Any:
+        return command(project=Project(matrix, store, single_writer), **others)
 
     return with_project
 
 
-def plan_options(command: Function) -> Function:
+def selector_options(command: Function) -> Function:
     @wraps(command)
-    def with_options(gpus: tuple[str, ...] | None, retry_failed: bool, **others: Any) -> Any:
+    def with_selection(**others: Any) -> Any:
+        choices = {axis: tuple(one for group in others.pop(axis) for one in group) for axis in AXIS_PARSERS}
+        return command(selection=Selection({axis: values for axis, values in choices.items() if values}), **others)
+
+    for axis in reversed(AXIS_PARSERS):
+        kind = Parsed(axis, partial(_selector, axis))
+        option = click.option(f"--{axis}", multiple=True, type=kind, help=f"Only this {axis}; repeatable.")
+        with_selection = option(with_selection)
+    return with_selection
+
+
+def plan_options(command: Function) -> Function:
+    @click.option("--gpus", type=Parsed("targets", parse_gpus), help="GPU targets in place of the matrix's: 9.0,12.0.")
+    @click.option("--retry-failed", is_flag=True, help="Also build the cells that failed before.")
+    @wraps(command)
+    def with_options(selection: Selection, gpus: tuple[str, ...] | None, retry_failed: bool, **others: Any) -> Any:
         from wheelyard.plan.planner import PlanOptions
 
-        choices = {axis: tuple(one for group in others.pop(axis) for one in group) for axis in AXIS_PARSERS}
-        selection = Selection({axis: values for axis, values in choices.items() if values})
         return command(options=PlanOptions(selection, gpus, retry_failed), **others)
 
-    options = [
-        click.option(
-            f"--{axis}",
-            multiple=True,
-            type=Parsed(axis, partial(_selector, axis)),
-            help=f"Only this {axis}; repeatable.",
-        )
-        for axis in AXIS_PARSERS
-    ]
-    options += [
-        click.option(
-            "--gpus", type=Parsed("targets", parse_gpus), help="GPU targets in place of the matrix's: 9.0,12.0."
-        ),
-        click.option("--retry-failed", is_flag=True, help="Also build the cells that failed before."),
-    ]
-    for option in reversed(options):
-        with_options = option(with_options)
-    return with_options
+    return selector_options(with_options)
 
 
 def limit_options(command: Function) -> Function:
@@ -152,6 +166,14 @@ def saved_plan_options(command: Function) -> Function:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, alone on stdout.")
+
+
+def wheels_in(places: Iterable[Path]) -> list[Path]:
+    """A folder stands for the wheels in it."""
+    wheels = [wheel for place in places for wheel in (sorted(place.glob("*.whl")) if place.is_dir() else [place])]
+    if not wheels:
+        raise InputError("there is no wheel in that folder")
+    return wheels
 
 
 def _selector(axis: str, text: str) -> tuple[str, ...]:

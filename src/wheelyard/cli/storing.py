@@ -1,13 +1,19 @@
 """The commands that start from the store."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from wheelyard.cli.options import Project, json_option, project_options, saved_plan_options
+from wheelyard.cli.options import Parsed, Project, json_option, project_options, saved_plan_options, wheels_in
 from wheelyard.cli.progress import showing_progress
 from wheelyard.cli.text import counted
+from wheelyard.model.axes import parse_cuda, parse_torch
+from wheelyard.model.cells import Channel
 from wheelyard.model.errors import InputError
+
+if TYPE_CHECKING:
+    from wheelyard.publish.folders import Publication
 
 
 @click.command()
@@ -17,23 +23,47 @@ from wheelyard.model.errors import InputError
 @json_option
 def publish(folder: Path, project: Project, plan_file: Path | None, job_ids: tuple[str, ...], as_json: bool) -> None:
     """Upload what `build` left in a folder, and update the pages."""
-    from wheelyard.cli.summaries import Summary
     from wheelyard.plan.documents import read_jobs
     from wheelyard.plan.planner import PlanOptions
     from wheelyard.publish.folders import publish_folder
-    from wheelyard.publish.wheels import Result
-    from wheelyard.system.cache import Cache
     from wheelyard.wheels.built import BuiltFolder
 
     jobs = read_jobs(plan_file, job_ids)[0] if plan_file else project.all_jobs(PlanOptions())
     with showing_progress() as report:
-        publication = publish_folder(BuiltFolder(folder), jobs, project.ledger, Cache.from_environment(), report)
-    summary = Summary()
-    summary.add_publication(publication)
-    summary.add_instructions(
-        [one for one, result in publication.wheels if result is not Result.LOST], project.store_url
-    )
-    summary.finish(as_json)
+        publication = publish_folder(BuiltFolder(folder), jobs, project.ledger, project.context(), report)
+    _sum_up(publication, project, as_json)
+
+
+@click.command()
+@click.argument("places", metavar="WHEEL...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--cuda", required=True, type=Parsed("cuda", parse_cuda), help="The CUDA that they were built for.")
+@click.option("--torch", required=True, type=Parsed("torch", parse_torch), help="The torch that they were built for.")
+@click.option("--no-import", is_flag=True, help="Run none of their code; needs no torch.")
+@click.option("--build-number", type=click.IntRange(1, 9999), default=1, help="Raise it to replace a published wheel.")
+@project_options
+@json_option
+def adopt(
+    places: tuple[Path, ...], cuda: str, torch: str, no_import: bool, build_number: int, project: Project, as_json: bool
+) -> None:
+    """Label, check and publish wheels that were built elsewhere. A folder stands for the wheels in it."""
+    from wheelyard.platforms.table import ARCHS, known_platforms
+    from wheelyard.release.adopting import Adoption
+
+    if not any((torch, cuda, arch) in known_platforms().builds for arch in ARCHS):
+        others = ", ".join(known_platforms().cudas_of(torch, "x86_64"))
+        raise InputError(f"there is no torch {torch} for CUDA {cuda}" + f", only for {others}" * bool(others))
+    with showing_progress() as report:
+        adoption = Adoption(
+            Channel(cuda, torch),
+            build_number,
+            not no_import,
+            project.rules_for,
+            project.ledger,
+            project.context(),
+            report,
+        )
+        publication = adoption.adopt(wheels_in(places))
+    _sum_up(publication, project, as_json)
 
 
 @click.command()
@@ -63,4 +93,16 @@ def serve(project: Project, port: int) -> None:
         server.serve_forever()
 
 
-COMMANDS = (publish, index, serve)
+def _sum_up(publication: "Publication", project: Project, as_json: bool) -> None:
+    from wheelyard.cli.summaries import Summary
+    from wheelyard.publish.wheels import Result
+
+    summary = Summary()
+    summary.add_publication(publication)
+    summary.add_instructions(
+        [one for one, result in publication.wheels if result is not Result.LOST], project.store_url
+    )
+    summary.finish(as_json)
+
+
+COMMANDS = (publish, adopt, index, serve)

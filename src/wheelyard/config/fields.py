@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
@@ -14,6 +13,7 @@ from wheelyard.model.axes import parse_arch, parse_cuda, parse_package, parse_py
 from wheelyard.model.choices import LATEST, is_range, parse_choice
 from wheelyard.model.gpus import parse_gpus
 from wheelyard.model.sizes import parse_size
+from wheelyard.model.sources import parse_url
 
 
 class Keys(BaseModel):
@@ -21,11 +21,15 @@ class Keys(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
     @model_validator(mode="before")
     @classmethod
     def _without_empty_keys(cls, data: Any) -> Any:
         if isinstance(data, dict):
-            return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+            return {key: value for key, value in data.items() if value is not None or key not in cls.names()}
         return {} if data is None else data
 
 
@@ -79,17 +83,6 @@ def _module(name: str) -> str:
     return name
 
 
-def _url(text: str) -> str:
-    parts = urlsplit(text.strip())
-    if (
-        parts.scheme not in {"http", "https", "file"}
-        or not (parts.netloc or parts.path)
-        or re.search(r"\s", text.strip())
-    ):
-        raise ValueError("this is not a URL; write it like https://wheels.example.com")
-    return text.strip().rstrip("/")
-
-
 def beside_file(text: str, info: ValidationInfo) -> Path:
     """Relative paths start at the file that holds them."""
     assert info.context
@@ -119,7 +112,7 @@ _Values = BeforeValidator(_as_values)
 _NotEmpty = AfterValidator(_not_empty)
 
 Name = Annotated[str, AfterValidator(parse_package)]
-Url = Annotated[str, AfterValidator(_url)]
+Url = Annotated[str, AfterValidator(parse_url)]
 Folder = Annotated[str, AfterValidator(_folder)]
 File = Annotated[str, AfterValidator(_file)]
 Subdirectory = Annotated[str, AfterValidator(_subdirectory)]
@@ -129,6 +122,7 @@ OneRequirement = Annotated[str, AfterValidator(_requirement)]
 GpuRange = Annotated[str, _choice(parse_version)]
 
 Words = Annotated[tuple[str, ...], _OneOrMany]
+Urls = Annotated[tuple[Url, ...], _OneOrMany]
 Files = Annotated[tuple[File, ...], _OneOrMany]
 Requirements = Annotated[tuple[OneRequirement, ...], _OneOrMany]
 Modules = Annotated[tuple[Annotated[str, AfterValidator(_module)], ...], _Values]

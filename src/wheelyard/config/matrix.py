@@ -41,6 +41,7 @@ class Matrix:
     path: Path
     store: str
     url: str | None
+    single_writer: bool
     mirrors: Mirrors
     packages: tuple[Package, ...]
     exclusions: tuple[tuple[Selection, str], ...]  # each with its reason
@@ -77,7 +78,15 @@ def _matrix(file: YamlFile, keys: MatrixFile) -> Matrix:
     names = {alias: one.name for one in packages.values() for alias in (one.name, one.rules.distribution)}
     exclusions = tuple(_exclusion(file, number, entry, names) for number, entry in enumerate(keys.exclude))
     store = keys.store if "://" in keys.store else str((folder / Path(keys.store).expanduser()).resolve())
-    return Matrix(file.path, store, keys.url, Mirrors(**dict(keys.mirrors)), tuple(packages.values()), exclusions)
+    return Matrix(
+        file.path,
+        store,
+        keys.url,
+        keys.single_writer,
+        Mirrors(**dict(keys.mirrors)),
+        tuple(packages.values()),
+        exclusions,
+    )
 
 
 def _package(file: YamlFile, top: MatrixFile, spelling: str, entry: PackageKeys, book: RecipeBook) -> Package:
@@ -87,7 +96,7 @@ def _package(file: YamlFile, top: MatrixFile, spelling: str, entry: PackageKeys,
     rules = book.rules_for(parse_package(spelling), entry)
     if missing := [name for name in ("torch", "python") if axis(name) is None]:
         raise ValueError(f"{spelling} has no {' and no '.join(missing)}; set that at the top of the file, or here")
-    if rules.source and not all(map(is_exact, entry.versions)):
+    if rules.source and not rules.source.wheels and not all(map(is_exact, entry.versions)):
         raise ValueError(
             f"{spelling} comes from a folder or git, so `versions` must name the version to give its wheel"
         )

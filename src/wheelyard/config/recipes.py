@@ -14,6 +14,7 @@ from wheelyard.model.axes import parse_package
 from wheelyard.model.choices import Selection
 from wheelyard.model.errors import InputError
 from wheelyard.model.recipes import Patch, Recipe, Usage
+from wheelyard.model.sources import without_credentials
 
 _APPENDED = ("cxx_flags", "nvcc_flags", "build_requires", "conda_requires", "requires")
 _REPLACED = ("label", "unity", "debug", "kernels", "supported_gpus", "memory")
@@ -64,7 +65,10 @@ class RecipeRules:
             import_torch_first=_last(keys.before_import.torch for keys in layers) is not False,
             env={name: value for keys in layers for name, value in keys.before_import.env.items()},
             pure_sdists=tuple(name for keys in layers for name in keys.pure_sdists),
+            indexes=tuple(without_credentials(url) for keys in layers for url in keys.indexes),
         )
+        if self.source and self.source.wheels:
+            values["kernels"] = False  # none that `gpus:` has a say in
         smoke = _last(keys.smoke for keys in layers)
         return Recipe(
             distribution=self.distribution,

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from wheelyard.config import fields
 from wheelyard.config.fields import Keys
 from wheelyard.model.choices import Selection
-from wheelyard.model.sources import FolderSource, GitSource, Source
+from wheelyard.model.sources import FolderSource, GitSource, Source, without_credentials
 
 _NO = {"false", "no", "off"}
 _YES = {"true", "yes", "on"}
@@ -26,15 +26,21 @@ def _repository(text: str, info: ValidationInfo) -> str:
 class SourceKeys(Keys):
     path: fields.Folder | None = Field(None, description="A folder on this machine.")
     git: Annotated[str, AfterValidator(_repository)] | None = Field(None, description="A repository's URL or path.")
+    wheels: fields.Url | None = Field(None, description="A vendor's simple index, whose wheels are listed as they are.")
+    copied: bool = Field(False, alias="copy", description="Put the vendor's files in the store, and do not link.")
     ref: str = Field("HEAD", description="A tag, branch or commit. `{version}` stands for the version.")
     subdirectory: fields.Subdirectory = Field("", description="The project's folder inside the whole source.")
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
-        if [self.path, self.git].count(None) != 1:
-            raise ValueError("give exactly one of `path` and `git`")
-        if self.path and "ref" in self.model_fields_set:
-            raise ValueError("`ref` goes with `git`; a folder is built as it stands")
+        if [self.path, self.git, self.wheels].count(None) != 2:
+            raise ValueError("give exactly one of `path`, `git` and `wheels`")
+        if not self.git and "ref" in self.model_fields_set:
+            raise ValueError("`ref` goes only with `git`")
+        if self.copied and not self.wheels:
+            raise ValueError("`copy` goes only with `wheels`")
+        if self.wheels and not self.copied and without_credentials(self.wheels) != self.wheels:
+            raise ValueError("pages cannot link to an index that needs a password; set `copy: true`")
         return self
 
     def for_version(self, version: str) -> Source:
@@ -73,6 +79,7 @@ class RecipeKeys(Keys):
     memory: fields.Size | None = Field(None, description="What the compiler needs for the heaviest file.")
     requires: fields.Requirements = Field((), description="Run-time requirements to add to the wheel.")
     pure_sdists: fields.Words = Field((), description="Requirements that have no wheel and need no compiler.")
+    indexes: fields.Urls = Field((), description="More indexes that users need for the requirements.")
     imports: fields.Modules | None = Field(None, description="What the check imports. Default: the wheel's packages.")
     before_import: BeforeImport = Field(BeforeImport.model_construct(), description="What a user must do first.")
     smoke: fields.File | None = Field(None, description="The script for `gpu-test`. Default: the recipe's smoke.py.")
@@ -144,6 +151,7 @@ class MirrorKeys(Keys):
 class MatrixFile(Axes):
     store: str = Field("wheelhouse", description="A folder, or s3://bucket/prefix.")
     url: fields.Url | None = Field(None, description="Where users reach the store.")
+    single_writer: bool = Field(False, description="Allows a bucket that has no conditional writes.")
     mirrors: MirrorKeys = Field(MirrorKeys.model_construct(), description="Where to download from.")
     recipes: fields.Folder | None = Field(None, description="Your own recipes. Default: recipes/, if it exists.")
     packages: dict[str, PackageKeys] = Field(min_length=1, description="Each package's versions, axes and recipe keys.")

@@ -2,13 +2,13 @@
 
 from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from wheelyard.config.fields import nearest
+from wheelyard.config.fields import Keys, nearest
 from wheelyard.config.yaml_files import Place, YamlFile
 
-Model = TypeVar("Model", bound=BaseModel)
+Model = TypeVar("Model", bound=Keys)
 
 _EXPECTED = {
     "string_type": "one value",
@@ -36,7 +36,7 @@ def validated(file: YamlFile, model: type[Model]) -> Model | None:
         return None
 
 
-def _describe(error: ErrorDetails, model: type[BaseModel]) -> str:
+def _describe(error: ErrorDetails, model: type[Keys]) -> str:
     place = error["loc"]
     name = ".".join(part for part in place if isinstance(part, str) and part != "[key]") or "the file"
     match error["type"]:
@@ -60,16 +60,16 @@ def _kind_of(value: Any) -> str:
     return "nothing" if value is None else "keys and values" if isinstance(value, dict) else "a list"
 
 
-def _keys_at(model: type[BaseModel], place: Place) -> list[str]:
+def _keys_at(model: type[Keys], place: Place) -> list[str]:
     is_package_name = False
     for part in place:
         if isinstance(part, str) and not is_package_name:
             model = _model_in(model.model_fields[part].annotation) or model
         is_package_name = part == "packages" and not is_package_name
-    return list(model.model_fields)
+    return model.names()
 
 
-def _model_in(annotation: Any) -> type[BaseModel] | None:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+def _model_in(annotation: Any) -> type[Keys] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Keys):
         return annotation
     return next(filter(None, map(_model_in, get_args(annotation))), None)

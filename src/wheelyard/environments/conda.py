@@ -65,5 +65,13 @@ def conda_python(python: str, context: Context) -> CondaEnvironment:
     )
 
 
+def driver_stub(context: Context) -> Path:
+    """A libcuda with all of the driver's symbols and no GPU behind them."""
+    (stub,) = conda_environment("driver-stub", ["cuda-driver-dev"], context).prefix.glob(
+        "targets/*/lib/stubs/libcuda.so"
+    )
+    return stub
+
+
 def _prefix(name: str, specs: Sequence[str], cache: Cache) -> Path:
     return cache.root / "environments" / f"{name}-{digest_of(sorted(specs))[:8]}"

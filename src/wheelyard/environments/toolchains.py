@@ -41,10 +41,6 @@ class Toolchain:
         return self.prefix / "targets" / _CUDA_TARGETS[self.arch]
 
     @property
-    def driver_stub(self) -> Path:
-        return self.cuda_target / "lib" / "stubs" / "libcuda.so"
-
-    @property
     def digest(self) -> str:
         """Of every package, since cicc, ptxas and the sysroot can each change without nvcc."""
         return digest_of([_REVISION, self.environment.packages])

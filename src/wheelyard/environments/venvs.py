@@ -34,6 +34,10 @@ class Venv:
         (folder,) = self.root.glob("lib/python*/site-packages")
         return folder
 
+    @property
+    def torch_version(self) -> str:
+        return next(self.site_packages.glob("torch-*.dist-info")).stem.removeprefix("torch-")
+
     def install(
         self,
         task: str,
@@ -75,7 +79,7 @@ class Venv:
         uv's hard links keep the size and date by which Python tells that a compiled file is still good.
         """
         site = self.site_packages
-        release = next(site.glob("torch-*.dist-info")).stem
+        release = f"torch-{self.torch_version}"
         for package in _LARGE_PACKAGES:
             for top, _, names in os.walk(site / package):
                 if "__init__.py" in names and not Path(top, "__pycache__").exists():

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from packaging.specifiers import SpecifierSet
+
 from wheelyard.model.axes import python_tag
 
 
@@ -28,6 +30,10 @@ class Channel:
     def torch_pin(self) -> str:
         # Unlike ">=2.9,<2.10", this form keeps a pre-release such as a container's 2.9.0a0.
         return f"torch=={self.torch}.*"
+
+    def fits(self, torch_requirement: SpecifierSet) -> bool:
+        """Whether the requirement allows any release of this channel's torch."""
+        return any(torch_requirement.contains(f"{self.torch}.{patch}+{self.cuda_tag}") for patch in range(10))
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ class Job:
 class PlannedCell:
     cell: Cell
     state: State
-    reason: str | None = None  # why it failed or is stale
+    reason: str | None = None  # why it failed or is stale, or that it is yanked
 
 
 @dataclass(frozen=True)

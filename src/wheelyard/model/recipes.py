@@ -18,6 +18,7 @@ class Usage:
     import_torch_first: bool = True
     env: Mapping[str, str] = field(default_factory=dict)  # values may hold SITE_PACKAGES
     pure_sdists: tuple[str, ...] = ()  # requirements that have no wheel, and need no compiler
+    indexes: tuple[str, ...] = ()  # more indexes, for requirements that PyPI lacks
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
-from wheelyard.model.cells import Cell
+from wheelyard.model.cells import Cell, Channel
 from wheelyard.model.gpus import GpuCode
 from wheelyard.model.recipes import Usage
 
@@ -37,17 +37,25 @@ class Cost:
 class _Record:
     schema: Literal[1] = 1
     project: str  # the distribution's normalised name
-    cell: Cell
     time: datetime = field(default_factory=now)
 
 
 @dataclass(frozen=True, kw_only=True)
-class WheelRecord(_Record):
+class _CellRecord(_Record):
+    cell: Cell
+
+    @property
+    def channel(self) -> Channel:
+        return self.cell.channel
+
+
+@dataclass(frozen=True, kw_only=True)
+class WheelRecord(_CellRecord):
     kind: Literal["wheel"] = "wheel"
     filename: str
     sha256: str
     size: int
-    metadata_sha256: str
+    metadata_sha256: str | None  # None: a vendor's file with no .metadata beside it
     requires_python: str | None
     inputs: Inputs
     source: dict[str, str]  # an sdist's name and hash, a commit, or a folder's digest
@@ -57,10 +65,15 @@ class WheelRecord(_Record):
     usage: Usage
     cost: Cost
     notes: tuple[str, ...] = ()
+    link: str | None = None  # where a vendor's file is, if it is not in the store
+
+    @property
+    def is_vendors(self) -> bool:
+        return self.inputs.source.startswith("wheels")
 
 
 @dataclass(frozen=True, kw_only=True)
-class FailureRecord(_Record):
+class FailureRecord(_CellRecord):
     kind: Literal["failure"] = "failure"
     inputs: Inputs
     attempt: str  # a digest of all that went into the attempt; see Job.attempt
@@ -70,7 +83,7 @@ class FailureRecord(_Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GpuTestRecord(_Record):
+class GpuTestRecord(_CellRecord):
     kind: Literal["gpu-test"] = "gpu-test"
     filename: str
     sha256: str
@@ -82,4 +95,24 @@ class GpuTestRecord(_Record):
     error: str | None = None
 
 
-Record = WheelRecord | FailureRecord | GpuTestRecord
+@dataclass(frozen=True, kw_only=True)
+class StatusRecord(_CellRecord):
+    """A yank, its undoing, or a removal. Only one writer gets each `sequence`, so no clock decides the order."""
+
+    kind: Literal["status"] = "status"
+    filename: str
+    sequence: int
+    status: Literal["yanked", "restored", "removed"]
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class VoidRecord(_Record):
+    """Takes the place of a wheel's record, so that a file with none can be deleted without a publisher claiming it."""
+
+    kind: Literal["void"] = "void"
+    channel: Channel
+    filename: str
+
+
+Record = WheelRecord | FailureRecord | GpuTestRecord | StatusRecord | VoidRecord

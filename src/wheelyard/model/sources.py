@@ -5,6 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 
+def parse_url(text: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/]\S*", text.strip()):
+        raise ValueError("this is not a URL; write it like https://wheels.example.com")
+    return text.strip().rstrip("/")
+
+
 def without_credentials(text: str) -> str:
     """Drop the user and password from every URL in the text, but for ssh, which needs its user."""
     return re.sub(r"(?<=://)(?<!ssh://)[^/\s]{1,4096}@", "", text)
@@ -58,4 +64,28 @@ class GitSource:
         return f"git:{self.commit}:{self.subdirectory}"
 
 
-Source = SdistSource | FolderSource | GitSource
+@dataclass(frozen=True)
+class VendorFile:
+    filename: str
+    url: str
+    sha256: str | None
+    size: int | None
+    metadata_sha256: str | None
+    requires_python: str | None
+
+
+@dataclass(frozen=True)
+class WheelsSource:
+    """A vendor's own wheels, which are listed as they are."""
+
+    url: str
+    copy: bool = False
+    files: tuple[VendorFile, ...] = ()  # set by `plan`
+    kind: Literal["wheels"] = "wheels"
+
+    @property
+    def identity(self) -> str:
+        return "wheels:copied" if self.copy else "wheels:linked"
+
+
+Source = SdistSource | FolderSource | GitSource | WheelsSource

@@ -1,10 +1,12 @@
 """How a cell's wheel is named, and which Pythons a name serves."""
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import parse_tag
+from packaging.utils import canonicalize_name
 
 from wheelyard.model.axes import as_version, python_tag
 from wheelyard.model.cells import Channel
@@ -33,6 +35,16 @@ class WheelIdentity:
 
     def filename(self, tags: str) -> str:
         return "-".join(filter(None, [self.stem, self.build_tag, tags])) + ".whl"
+
+
+def channel_in(filename: str) -> Channel | None:
+    """The channel that our label or build tag names."""
+    match = re.search(r"[+_]cu(\d\d)(\d)torch(\d+\.\d+)(\.build\.\d+)?-", filename)
+    return Channel(f"{match[1]}.{match[2]}", match[3]) if match else None
+
+
+def project_of(filename: str) -> str:
+    return str(canonicalize_name(filename.partition("-")[0]))
 
 
 def tags_of(filename: str) -> str:

@@ -24,6 +24,7 @@ def pip_command(cell: Cell, usage: Usage, store_url: str) -> str:
     table = known_platforms()
     if not table.builds[cell.torch, cell.cuda, cell.arch].on_pypi:
         words += ["--extra-index-url", f"{table.torch_index}/{cell.channel.cuda_tag}"]
+    words += [word for index in usage.indexes for word in ("--extra-index-url", index)]
     return f"{shlex.join(words)} {_KEEP_TORCH}"
 
 

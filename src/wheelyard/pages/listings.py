@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from wheelyard.model.axes import as_version
-from wheelyard.model.records import FailureRecord, GpuTestRecord, Record, WheelRecord
+from wheelyard.model.cells import Channel
+from wheelyard.model.records import FailureRecord, GpuTestRecord, Record, StatusRecord, WheelRecord
 from wheelyard.model.wheel_names import tags_of, tags_serve
 from wheelyard.store.layout import file_key
 
@@ -14,27 +15,53 @@ from wheelyard.store.layout import file_key
 @dataclass(frozen=True)
 class Listing:
     wheel: WheelRecord
-    gpu_tests: tuple[GpuTestRecord, ...]
+    gpu_tests: tuple[GpuTestRecord, ...] = ()
+    status: StatusRecord | None = None  # the last one
+
+    @property
+    def yanked(self) -> str | None:
+        """The reason, which may be empty."""
+        return self.status.reason if self.status and self.status.status != "restored" else None
+
+    @property
+    def removed(self) -> bool:
+        return self.status is not None and self.status.status == "removed"
+
+    @property
+    def key(self) -> str:
+        return file_key(self.wheel.sha256, self.wheel.filename)
 
     def url(self, root: str) -> str:
         """`root` leads from the page to the top of the store. `+` is escaped, as S3 reads it as a space."""
-        return root + quote(file_key(self.wheel.sha256, self.wheel.filename))
+        return self.wheel.link or root + quote(self.key)
 
     @property
     def upload_time(self) -> str:
         return self.wheel.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def listings_of(records: Iterable[Record]) -> list[Listing]:
+def listings_of(records: Iterable[Record], with_removed: bool = False) -> list[Listing]:
     wheels = []
     tests = defaultdict(list)
+    statuses: dict[tuple[Channel, str], StatusRecord] = {}
     for record in records:
         if isinstance(record, WheelRecord):
             wheels.append(record)
         elif isinstance(record, GpuTestRecord):
             tests[record.sha256].append(record)
+        elif isinstance(record, StatusRecord):
+            earlier = statuses.setdefault((record.channel, record.filename), record)
+            statuses[record.channel, record.filename] = max(earlier, record, key=lambda status: status.sequence)
     wheels.sort(key=lambda wheel: (wheel.project, as_version(wheel.cell.version), wheel.filename))
-    return [Listing(wheel, tuple(sorted(tests.get(wheel.sha256, ()), key=lambda test: test.time))) for wheel in wheels]
+    listings = (
+        Listing(
+            wheel,
+            tuple(sorted(tests.get(wheel.sha256, ()), key=lambda test: test.time)),
+            statuses.get((wheel.channel, wheel.filename)) if statuses else None,
+        )
+        for wheel in wheels
+    )
+    return [listing for listing in listings if with_removed or not listing.removed]
 
 
 def open_failures(records: Iterable[Record]) -> list[FailureRecord]:

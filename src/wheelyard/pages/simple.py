@@ -31,14 +31,17 @@ def projects_json(projects: Sequence[str], digest: str) -> bytes:
 def _file(listing: Listing) -> dict[str, Any]:
     wheel = listing.wheel
     # No "dist-info-metadata": pip before 23.2 crashes on its value in JSON.
-    return {
+    fields = {
         "filename": wheel.filename,
         "url": listing.url(_PROJECT_TO_ROOT),
         "hashes": {"sha256": wheel.sha256},
-        "core-metadata": {"sha256": wheel.metadata_sha256},
+        "core-metadata": {"sha256": wheel.metadata_sha256} if wheel.metadata_sha256 else None,
+        "requires-python": wheel.requires_python,
         "size": wheel.size,
         "upload-time": listing.upload_time,
-    } | ({"requires-python": wheel.requires_python} if wheel.requires_python else {})
+        "yanked": None if listing.yanked is None else listing.yanked or True,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _document(digest: str, **content: object) -> bytes:

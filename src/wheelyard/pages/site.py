@@ -29,7 +29,11 @@ def catalog_json(project: str, records: Sequence[Record], digest: str) -> bytes:
     """URLs are relative to the catalog."""
     wheels = [
         record_to_data(listing.wheel)
-        | {"url": listing.url("../"), "gpu_tests": [record_to_data(test) for test in listing.gpu_tests]}
+        | {
+            "url": listing.url("../"),
+            "yanked": listing.yanked,
+            "gpu_tests": [record_to_data(test) for test in listing.gpu_tests],
+        }
         for listing in listings_of(records)
     ]
     failures = [record_to_data(failure) for failure in open_failures(records)]

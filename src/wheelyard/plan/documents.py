@@ -30,7 +30,7 @@ def plan_to_json(plan: Plan) -> str:
         "notes": plan.notes,
         "mirrors": {name: url and without_credentials(url) for name, url in vars(plan.mirrors).items()},
     }
-    return json.dumps(document)
+    return json.dumps(document, default=vars)
 
 
 def read_jobs(path: Path, job_ids: tuple[str, ...]) -> tuple[list[Job], Mirrors]:
@@ -59,7 +59,7 @@ def read_jobs(path: Path, job_ids: tuple[str, ...]) -> tuple[list[Job], Mirrors]
 
 def _job_to_data(job: Job, recipe_name: str) -> dict[str, Any]:
     fields = {name: getattr(job, name) for name in Job.__dataclass_fields__}
-    source = {name: without_credentials(value) for name, value in vars(job.source).items()}
+    source = {name: without_credentials(value) if name == "url" else value for name, value in vars(job.source).items()}
     return {"id": job.id} | fields | {"source": source, "recipe": recipe_name}
 
 

@@ -10,7 +10,7 @@ from wheelyard.model.choices import Selection, fits
 from wheelyard.model.errors import InputError
 from wheelyard.model.plans import Job, Plan, PlannedCell, Skip, State
 from wheelyard.model.records import Record
-from wheelyard.model.wheel_names import python_allowed
+from wheelyard.model.sources import WheelsSource
 from wheelyard.plan.states import History
 from wheelyard.plan.targets import Target, buildable_gpus, targets_of
 from wheelyard.plan.versions import Release, Releases
@@ -75,7 +75,7 @@ class _Planner:
             if self._selection.admits({"package": package.name}):
                 targets = list(targets_of(package, self._selection, known_platforms()))
                 try:
-                    releases = Releases(package, self._context)
+                    releases = _releases_of(package, self._context)
                 except InputError as error:
                     problems += error.problems
                     continue
@@ -89,49 +89,56 @@ class _Planner:
     def _jobs(self, package: Package, releases: Releases, targets: list[Target]) -> Iterator[Job]:
         for target in targets:
 
-            def is_wanted(version: str, target: Target = target) -> bool:
-                return not self._reason_against(package, {"package": package.name, "version": version, **target.axes})
+            def fits_target(release: Release, target: Target = target) -> bool:
+                return not all(reason for _, reason in self._cells(package, releases, release, target))
 
-            for release in releases.for_target(is_wanted):
+            for release in releases.for_target(fits_target):
                 if self._selection.admits({"version": release.version}):
                     yield from self._job(package, releases, release, target)
 
     def _job(self, package: Package, releases: Releases, release: Release, target: Target) -> Iterator[Job]:
-        """None or one; the Pythons that cannot be built are noted as skipped."""
+        """None or one; the cells that cannot be built are noted as skipped."""
         axes = {"package": package.name, "version": release.version, **target.axes}
         recipe = package.rules.recipe_for(axes)
         wanted_gpus = self._options.gpus or package.gpus
         gpus, dropped = buildable_gpus(wanted_gpus, known_platforms().toolkits[target.cuda], recipe.supported_gpus)
-        no_gpus = None if gpus else "; ".join(dropped)
-        pythons = []
-        for python, gap in target.pythons.items():
-            reason = gap or self._reason_against(package, axes | {"python": python}) or no_gpus
-            if not reason and not python_allowed(release.requires_python, python):
-                reason = f"{package.name} {release.version} requires Python {release.requires_python}"
-            if reason:
-                self._skipped.append(Skip(Cell(python=python, **axes), reason))
+        cells = []
+        for cell, reason in self._cells(package, releases, release, target):
+            if self._selection.choices and not self._selection.admits(vars(cell)):
+                continue
+            if reason or not gpus:
+                self._skipped.append(Skip(cell, reason or "; ".join(dropped)))
             else:
-                pythons.append(python)
-        if not pythons:
+                cells.append(cell)
+        if not cells:
             return
         if recipe.kernels is not False:
             self._notes |= dict.fromkeys(f"{package.name}: {why}, so it is left out" for why in dropped)
         yield Job(
             **axes,
-            pythons=tuple(pythons),
+            pythons=tuple(cell.python for cell in cells),
             gpus=gpus,
             build_number=package.build_number,
-            source=releases.source_of(release),
+            source=releases.source_of(release, cells),
             recipe=recipe,
             require_gpu_test=package.require_gpu_test,
             origin=release.origin,
         )
 
-    def _reason_against(self, package: Package, cell: dict[str, str]) -> str | None:
+    def _cells(
+        self, package: Package, releases: Releases, release: Release, target: Target
+    ) -> Iterator[tuple[Cell, str | None]]:
+        """Each with the reason to skip it, if there is one."""
+        for python, gap in target.pythons.items():
+            cell = Cell(package.name, release.version, target.cuda, target.torch, python, target.arch)
+            reason = gap or self._exclusion(vars(cell)) or package.rules.skip_reason(vars(cell))
+            yield cell, reason or releases.reason_against(release, cell)
+
+    def _exclusion(self, cell: dict[str, str]) -> str | None:
         for when, reason in self._matrix.exclusions:
             if when.matches(cell):
                 return reason
-        return package.rules.skip_reason(cell)
+        return None
 
     def _require_selectors_match(self, cells: list[Cell]) -> None:
         choices = self._selection.choices
@@ -142,6 +149,15 @@ class _Planner:
         idle = [(a, one) for a in choices for one in choices[a] if not any(fits(value, one) for value in present[a])]
         if idle:
             raise InputError(*(f"{self._matrix.path}: --{axis} {choice} matches no cell" for axis, choice in idle))
+
+
+def _releases_of(package: Package, context: Context) -> Releases:
+    source = package.rules.source
+    if not source or not source.wheels:
+        return Releases(package, context)
+    from wheelyard.plan.vendor_releases import VendorReleases  # slow to import
+
+    return VendorReleases(package, WheelsSource(source.wheels, source.copied), context)
 
 
 def _with_package_names(selection: Selection, matrix: Matrix) -> Selection:

@@ -7,8 +7,9 @@ from datetime import timedelta
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Cell
 from wheelyard.model.plans import Job, PlannedCell, State
-from wheelyard.model.records import FailureRecord, Record, WheelRecord, now
+from wheelyard.model.records import FailureRecord, Record, VoidRecord, now
 from wheelyard.model.wheel_names import tags_of, tags_serve
+from wheelyard.pages.listings import Listing, listings_of
 
 FAILURE_LIFE = timedelta(days=30)
 _INPUT_NAMES = {"source": "source", "recipe": "recipe", "gpus": "GPU list"}
@@ -18,35 +19,46 @@ class History:
     """One project's records."""
 
     def __init__(self, records: Iterable[Record]) -> None:
-        self._wheels: dict[object, list[WheelRecord]] = defaultdict(list)
+        records = list(records)
+        self._wheels: dict[object, list[Listing]] = defaultdict(list)
+        self._voids = [record for record in records if isinstance(record, VoidRecord)]
         self._failures: dict[Cell, list[FailureRecord]] = defaultdict(list)
+        for listing in listings_of(records, with_removed=True):
+            self._wheels[_all_pythons(listing.wheel.cell)].append(listing)
         for record in records:
-            if isinstance(record, WheelRecord):
-                self._wheels[_all_pythons(record.cell)].append(record)
-            elif isinstance(record, FailureRecord) and now() - record.time < FAILURE_LIFE:
+            if isinstance(record, FailureRecord) and now() - record.time < FAILURE_LIFE:
                 self._failures[record.cell].append(record)
 
     def state_of(self, cell: Cell, job: Job) -> PlannedCell:
-        wheels = [
-            wheel
-            for wheel in self._wheels.get(_all_pythons(cell), ())
-            if wheel.inputs.build_number >= job.build_number
-            and tags_serve(tags_of(wheel.filename), cell.python, cell.arch)
+        listings = [
+            listing
+            for listing in self._wheels.get(_all_pythons(cell), ())
+            if listing.wheel.inputs.build_number >= job.build_number and _serves(listing.wheel.filename, cell)
         ]
-        if wheels:
-            return _published(cell, job, max(wheels, key=lambda wheel: wheel.inputs.build_number))
+        if listings:
+            return _published(cell, job, max(listings, key=lambda listing: listing.wheel.inputs.build_number))
+        for void in self._voids:
+            if void.filename == job.identity.filename(tags_of(void.filename)) and _serves(void.filename, cell):
+                mend = f"set build_number to {job.build_number + 1} to build it"
+                return PlannedCell(cell, State.STALE, f"prune deleted an unfinished publish under its name; {mend}")
         if failures := [failure for failure in self._failures.get(cell, ()) if failure.attempt == job.attempt]:
             return PlannedCell(cell, State.FAILED, max(failures, key=lambda failure: failure.time).error)
         return PlannedCell(cell, State.MISSING)
 
 
-def _published(cell: Cell, job: Job, wheel: WheelRecord) -> PlannedCell:
-    wanted = job.inputs
-    changed = [words for name, words in _INPUT_NAMES.items() if getattr(wheel.inputs, name) != getattr(wanted, name)]
-    if not changed:
-        return PlannedCell(cell, State.PUBLISHED)
-    mend = f"set build_number to {wheel.inputs.build_number + 1} to replace it"
-    return PlannedCell(cell, State.STALE, f"published from another {' and '.join(changed)}; {mend}")
+def _published(cell: Cell, job: Job, listing: Listing) -> PlannedCell:
+    built, wanted = listing.wheel.inputs, job.inputs
+    changed = [words for name, words in _INPUT_NAMES.items() if getattr(built, name) != getattr(wanted, name)]
+    mend = f"set build_number to {built.build_number + 1} to replace it"
+    if listing.wheel.is_vendors:
+        mend = "a vendor's file is listed once for good"
+    if changed:
+        return PlannedCell(cell, State.STALE, f"published from another {' and '.join(changed)}; {mend}")
+    return PlannedCell(cell, State.PUBLISHED, None if listing.yanked is None else f"yanked; {mend}")
+
+
+def _serves(filename: str, cell: Cell) -> bool:
+    return tags_serve(tags_of(filename), cell.python, cell.arch)
 
 
 def _all_pythons(cell: Cell) -> object:

@@ -38,8 +38,8 @@ def targets_of(package: Package, selection: Selection, table: Table) -> Iterator
                     if not build:
                         reason = f"torch {torch} has no CUDA {cuda} build for {arch}, only {', '.join(existing)}"
                     pythons = _expand(package.python, build.pythons if build else table.pythons)
-                    chosen = [one for one in sorted(pythons, key=python_order) if selection.admits({"python": one})]
-                    yield Target(torch, cuda, arch, {one: reason or _python_gap(one, build) for one in chosen})
+                    gaps = {one: reason or _python_gap(one, build) for one in sorted(pythons, key=python_order)}
+                    yield Target(torch, cuda, arch, gaps)
 
 
 @cache

@@ -1,14 +1,16 @@
 """Resolves what can move: `latest`, ranges, git refs and folders."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelyard.config.matrix import Package
 from wheelyard.model.axes import as_version
+from wheelyard.model.cells import Cell
 from wheelyard.model.choices import LATEST, fits, is_exact
 from wheelyard.model.errors import InputError
 from wheelyard.model.sources import FolderSource, GitSource, SdistSource, Source
+from wheelyard.model.wheel_names import python_allowed
 from wheelyard.system.context import Context
 from wheelyard.upstream.folders import folder_digest
 from wheelyard.upstream.git import resolve_ref
@@ -35,24 +37,31 @@ class Releases:
             elif found := [version for version in self._listed if choice == LATEST or fits(version, choice)]:
                 self._fixed |= {one: Release(one, origin, self._listed[one]) for one in found if choice != LATEST}
             else:
-                raise InputError(f"{origin}: the index has no sdist of {package.rules.distribution} that is {choice}")
+                raise InputError(f"{origin}: the index has no release of {package.rules.distribution} that is {choice}")
         # 1.0 and 1.0.0 are one version.
         self._fixed = {one.version: one for one in {as_version(v): r for v, r in self._fixed.items()}.values()}
 
     def __len__(self) -> int:
         return len(self._fixed) + (LATEST in self._package.versions)
 
-    def for_target(self, fits_target: Callable[[str], bool]) -> list[Release]:
+    def for_target(self, fits_target: Callable[[Release], bool]) -> list[Release]:
         """Oldest first. If no version fits, `latest` is the newest of all, which will be skipped with its reason."""
         releases = dict(self._fixed)
-        if LATEST in self._package.versions:
-            newest_first = sorted(self._listed, key=as_version, reverse=True)
+        if origin := self._package.versions.get(LATEST):
+            newest_first = [
+                Release(one, origin, self._listed[one]) for one in sorted(self._listed, key=as_version)[::-1]
+            ]
             latest = next(filter(fits_target, newest_first), newest_first[0])
-            if not any(fits(latest, version) for version in releases):
-                releases[latest] = Release(latest, self._package.versions[LATEST], self._listed[latest])
+            if not any(fits(latest.version, version) for version in releases):
+                releases[latest.version] = latest
         return sorted(releases.values(), key=lambda release: as_version(release.version))
 
-    def source_of(self, release: Release) -> Source:
+    def reason_against(self, release: Release, cell: Cell) -> str | None:
+        if python_allowed(release.requires_python, cell.python):
+            return None
+        return f"{cell.package} {cell.version} requires Python {release.requires_python}"
+
+    def source_of(self, release: Release, cells: Sequence[Cell]) -> Source:
         keys = self._package.rules.source
         source = keys.for_version(release.version) if keys else SdistSource()
         if source not in self._sources:

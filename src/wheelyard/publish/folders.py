@@ -9,16 +9,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from wheelyard.binaries.fatbins import merged
-from wheelyard.model.errors import CellError
+from wheelyard.model.errors import CellError, MachineError
 from wheelyard.model.events import Phase, Reporter
 from wheelyard.model.plans import Job
-from wheelyard.model.records import FailureRecord, GpuTestRecord, Record, WheelRecord, now
+from wheelyard.model.records import FailureRecord, GpuTestRecord, WheelRecord, now
+from wheelyard.model.sources import WheelsSource
 from wheelyard.publish.pages import update_pages
+from wheelyard.publish.vendors import list_vendors
 from wheelyard.publish.wheels import Result, publish_wheel
 from wheelyard.store.ledger import Ledger
 from wheelyard.system.cache import Cache
+from wheelyard.system.context import Context
 from wheelyard.wheels.archive import open_wheel
-from wheelyard.wheels.built import BuiltFolder
+from wheelyard.wheels.built import BuildRecord, BuiltFolder
 from wheelyard.wheels.checks import check_contents
 
 
@@ -30,12 +33,13 @@ class Publication:
 
 
 def publish_folder(
-    folder: BuiltFolder, jobs: Sequence[Job], ledger: Ledger, cache: Cache, report: Reporter
+    folder: BuiltFolder, jobs: Sequence[Job], ledger: Ledger, context: Context, report: Reporter
 ) -> Publication:
     """A file that is refused does not stop the others."""
     publication = Publication()
     claims = _claims(folder, jobs, publication.refusals)
-    for project in {job.recipe.distribution for _, job in claims}:
+    vendors = [(job, job.source) for job in jobs if isinstance(job.source, WheelsSource) and folder.asks_to_list(job)]
+    for project in {job.recipe.distribution for job in [*(job for _, job in claims), *(job for job, _ in vendors)]}:
         ledger.of_project(project)  # a store that we cannot read is found before anything is written to it
     tests = [record for record, _ in claims if isinstance(record, GpuTestRecord)]
     for record, job in claims:
@@ -46,7 +50,7 @@ def publish_folder(
             report(Phase(record.cell.id, "publishing"))
             own_tests = [test for test in tests if test.sha256 == record.sha256]
             try:
-                record = _verified(folder.path / record.filename, record, job, cache)
+                record = _verified(folder.path / record.filename, record, job, context.cache)
                 _require_gpu_test(record, job, own_tests)
             except CellError as error:
                 publication.refusals.append(str(error))
@@ -55,12 +59,18 @@ def publish_folder(
             publication.wheels.append((record, result))
             for test in own_tests if result is not Result.LOST else []:
                 ledger.add(test)
+    for job, source in vendors:
+        report(Phase(job.id, "copying the vendor's wheels" if source.copy else "listing the vendor's wheels"))
+        try:
+            publication.wheels += list_vendors(job, source, ledger, context)
+        except (CellError, MachineError) as error:
+            publication.refusals.append(str(error))
     update_pages(ledger)
     return publication
 
 
-def _claims(folder: BuiltFolder, jobs: Sequence[Job], refusals: list[str]) -> list[tuple[Record, Job]]:
-    allowed = {cell: job for job in jobs for cell in job.cells}
+def _claims(folder: BuiltFolder, jobs: Sequence[Job], refusals: list[str]) -> list[tuple[BuildRecord, Job]]:
+    allowed = {cell: job for job in jobs if not isinstance(job.source, WheelsSource) for cell in job.cells}
     claims = []
     for file in folder.record_files():
         try:
@@ -96,6 +106,7 @@ def _verified(path: Path, claimed: WheelRecord, job: Job, cache: Cache) -> Wheel
         inputs=replace(claimed.inputs, build_number=job.build_number),
         gpu_code=merged(binary.elf.gpu_code for binary in binaries),
         usage=job.recipe.usage,
+        link=None,
     )
 
 

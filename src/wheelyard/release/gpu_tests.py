@@ -14,12 +14,10 @@ from wheelyard.model.errors import InputError, MachineError, ProgramError
 from wheelyard.model.events import Phase, Reporter
 from wheelyard.model.recipes import Recipe
 from wheelyard.model.records import GpuTestRecord, WheelRecord
-from wheelyard.platforms.table import known_platforms
 from wheelyard.system.context import Context
 from wheelyard.system.files import sha256_of
 from wheelyard.system.logs import Log
 from wheelyard.system.network import inherited
-from wheelyard.upstream.torches import torch_releases
 from wheelyard.wheels.built import BuiltFolder
 from wheelyard.wheels.imports import install_cleanly, usage_variables
 
@@ -81,10 +79,7 @@ def _install(wheel: Path, built: WheelRecord, root: Path, context: Context) -> P
         ctypes.CDLL("libcuda.so.1")  # before gigabytes are downloaded for nothing
     except OSError:
         raise MachineError(_NO_GPU) from None
-    cell = built.cell
-    on_pypi = known_platforms().builds[cell.torch, cell.cuda, cell.arch].on_pypi
-    torch = torch_releases(cell, on_pypi, context.mirrors)[-1]
-    return install_cleanly(wheel, cell, built.usage, torch, [str(wheel.parent)], root, context).python
+    return install_cleanly(wheel, built.cell, built.usage, [str(wheel.parent)], root, context).python
 
 
 def _inspect(python: Path, wheel: Path, env: dict[str, str], scratch: Path, context: Context) -> dict[str, Any]:

@@ -14,9 +14,11 @@ from wheelyard.model.errors import InputError, MachineError, StoreError
 from wheelyard.model.events import Notice, Reporter
 from wheelyard.model.plans import Job, Plan
 from wheelyard.model.records import WheelRecord
+from wheelyard.pages.listings import listings_of
 from wheelyard.publish.folders import Publication, publish_folder
 from wheelyard.publish.pages import update_pages
 from wheelyard.release.gpu_tests import run_gpu_test
+from wheelyard.release.siblings import sibling_pages
 from wheelyard.store.ledger import Ledger
 from wheelyard.system.context import Context
 from wheelyard.system.resources import Limits
@@ -48,12 +50,12 @@ def release(jobs: Sequence[Job], ledger: Ledger, limits: Limits, context: Contex
     jobs = buildable_jobs(jobs, context, report)
     for job in jobs:
         out = BuiltFolder(_new_run_folder(job, context))
-        outcomes = build_job(job, BuildOptions(out, limits, sibling_pages(job, ledger)), context, report)
+        outcomes = build_job(job, BuildOptions(out, limits, sibling_pages(job.channel, ledger)), context, report)
         result.outcomes += outcomes
         if job.require_gpu_test:
             _test_on_gpu(job, out, context, report)
         try:
-            publication = publish_folder(out, [job], ledger, context.cache, report)
+            publication = publish_folder(out, [job], ledger, context, report)
         except StoreError as error:
             raise StoreError(f"{error}. The wheels are kept; go on with `wheelyard publish {out.path}`") from None
         result.publication.wheels += publication.wheels
@@ -63,12 +65,6 @@ def release(jobs: Sequence[Job], ledger: Ledger, limits: Limits, context: Contex
     if not jobs:
         update_pages(ledger)  # the last run may have died between its records and its pages
     return result
-
-
-def sibling_pages(job: Job, ledger: Ledger) -> list[str]:
-    """Where the check finds the channel's other wheels, which the new one may require."""
-    page = f"{job.channel.path}/index.html"
-    return [f"{ledger.store.url}/{page}"] if not ledger.store.is_remote and ledger.store.read(page) else []
 
 
 def published_wheels(matrix: Matrix, plan: Plan, ledger: Ledger) -> list[WheelRecord]:
@@ -81,7 +77,7 @@ def published_wheels(matrix: Matrix, plan: Plan, ledger: Ledger) -> list[WheelRe
         if package.name in names
         for one in ledger.of_project(package.rules.distribution)
     ]
-    wheels = [record for record in records if isinstance(record, WheelRecord) and record.cell in cells]
+    wheels = [one.wheel for one in listings_of(records) if one.wheel.cell in cells and one.yanked is None]
     return sorted(wheels, key=lambda wheel: wheel.inputs.build_number)
 
 

@@ -3,21 +3,22 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from wheelyard.model.errors import StoreError
-from wheelyard.store.interface import Stored
-from wheelyard.store.layout import RECORDS
-from wheelyard.system.files import OUTPUT_MARKER, PARTIAL_SUFFIX, write_whole, written_aside
+from wheelyard.store.interface import Entry, Stored
+from wheelyard.store.layout import FILES, RECORDS
+from wheelyard.system.files import OUTPUT_MARKER, PARTIAL_SUFFIX, sha256_of, write_whole, written_aside
 from wheelyard.system.locks import file_lock
 
 
 @dataclass(frozen=True)
 class FolderStore:
     root: Path
-    is_remote = False
+    is_bucket = False
 
     @property
     def url(self) -> str:
@@ -31,9 +32,20 @@ class FolderStore:
                 return None
         return Stored(content, hashlib.sha256(content).hexdigest())
 
+    def sha256(self, key: str) -> str:
+        with self._doing("read", key):
+            return sha256_of(self.root / key)
+
     def keys(self, prefix: str) -> list[str]:
         with self._doing("list", prefix):
-            return sorted(key for key in self._walk(prefix) if not key.endswith(PARTIAL_SUFFIX))
+            return sorted(key for key in self._walk(prefix) if not key.rpartition("/")[2].startswith("."))
+
+    def entries(self, prefix: str) -> list[Entry]:
+        return list(self._entries(self.keys(prefix)))
+
+    def unfinished_uploads(self) -> list[Entry]:
+        with self._doing("list", ""):
+            return list(self._entries(key for key in self._walk("") if key.endswith(PARTIAL_SUFFIX)))
 
     def write_if(self, key: str, content: bytes, etag: str | None) -> bool:
         with self._doing("write", key), self._lock():
@@ -46,13 +58,25 @@ class FolderStore:
             return True
 
     def write(self, key: str, content: bytes) -> None:
-        with self._doing("write", key):
-            write_whole(self.root / key, content)
+        with self._doing("write", key), written_aside(self.root / key) as partial:
+            _write(partial, [content], durable=key.startswith(FILES))
 
     def upload(self, key: str, file: Path, sha256: str) -> None:
         with self._doing("write", key), file.open("rb") as source, written_aside(self.root / key) as partial:
             if _write(partial, iter(lambda: source.read(1 << 20), b""), durable=True) != sha256:
                 raise StoreError(f"{file.name} changed while it was being published; publish again")
+
+    def delete(self, entry: Entry) -> None:
+        with self._doing("delete", entry.key):
+            (self.root / entry.key).unlink(missing_ok=True)
+        with suppress(OSError):  # it is not empty
+            (self.root / entry.key).parent.rmdir()
+
+    def _entries(self, keys: Iterable[str]) -> Iterator[Entry]:
+        for key in keys:
+            with self._doing("read", key), suppress(FileNotFoundError):
+                status = (self.root / key).stat()
+                yield Entry(key, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
 
     def _lock(self) -> AbstractContextManager[object]:
         if not (self.root / OUTPUT_MARKER).exists():

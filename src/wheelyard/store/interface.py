@@ -1,6 +1,7 @@
 """What every kind of store can do. Each method raises StoreError; a failed read is never an empty answer."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
@@ -11,10 +12,18 @@ class Stored:
     etag: str
 
 
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    size: int
+    modified: datetime
+    upload_id: str | None = None  # of an unfinished upload to a bucket
+
+
 class Store(Protocol):
     @property
-    def is_remote(self) -> bool:
-        """Whether requests are slow enough to be worth making side by side."""
+    def is_bucket(self) -> bool:
+        """A bucket's requests are slow enough to be made side by side, and it does not look for index.html."""
 
     @property
     def url(self) -> str:
@@ -22,8 +31,15 @@ class Store(Protocol):
 
     def read(self, key: str) -> Stored | None: ...
 
+    def sha256(self, key: str) -> str:
+        """Of a key that exists, however large."""
+
     def keys(self, prefix: str) -> list[str]:
         """In order. `prefix` ends in a slash."""
+
+    def entries(self, prefix: str) -> list[Entry]: ...
+
+    def unfinished_uploads(self) -> list[Entry]: ...
 
     def write_if(self, key: str, content: bytes, etag: str | None) -> bool:
         """Write only if the key still has this ETag, or for None, does not exist. Returns whether it did."""
@@ -32,3 +48,5 @@ class Store(Protocol):
 
     def upload(self, key: str, file: Path, sha256: str) -> None:
         """The key appears whole and with that hash, or not at all."""
+
+    def delete(self, entry: Entry) -> None: ...

@@ -7,7 +7,7 @@ from wheelyard.model.axes import parse_cuda
 from wheelyard.model.cells import Channel
 from wheelyard.model.digests import digest_of
 from wheelyard.model.documents import record_to_data
-from wheelyard.model.records import Record, WheelRecord
+from wheelyard.model.records import Record, StatusRecord, VoidRecord, WheelRecord
 
 RECORDS = "records/"
 FILES = "files/"
@@ -32,8 +32,13 @@ def file_key(sha256: str, filename: str) -> str:
 
 def record_key(record: Record) -> str:
     """A wheel's record is keyed by its file name, which is how a name keeps its hash for good."""
-    name = record.filename if isinstance(record, WheelRecord) else f"{record.kind}-{digest_of(record_to_data(record))}"
-    return f"{RECORDS}{Shelf(record.project, record.cell.channel).path}/{name}.json"
+    if isinstance(record, WheelRecord | VoidRecord):
+        name = record.filename
+    elif isinstance(record, StatusRecord):
+        name = f"{record.filename}.status-{record.sequence}"
+    else:
+        name = f"{record.kind}-{digest_of(record_to_data(record))}"
+    return f"{RECORDS}{Shelf(record.project, record.channel).path}/{name}.json"
 
 
 def by_shelf(keys: list[str]) -> dict[Shelf, list[str]]:

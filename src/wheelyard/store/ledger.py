@@ -4,6 +4,7 @@ Records never change, so a copy of some is never wrong, only short. A snapshot i
 thousand records takes one request, and one more for each that it lacks.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -32,6 +33,12 @@ class Ledger:
     def of_project(self, project: str) -> list[Record]:
         return self.read([key for keys in self.shelves(project).values() for key in keys], f"projects/{project}")
 
+    def everything(self) -> list[Record]:
+        keys: dict[str, list[str]] = defaultdict(list)
+        for shelf, shelf_keys in self.shelves().items():
+            keys[shelf.project] += shelf_keys
+        return [record for project in keys for record in self.read(keys[project], f"projects/{project}")]
+
     def read(self, keys: Sequence[str], snapshot: str | None = None) -> list[Record]:
         """`snapshot` names a set of keys that is read together again and again."""
         if snapshot and keys:
@@ -39,7 +46,7 @@ class Ledger:
             self._load_snapshot(snapshot)
         missing = [key for key in keys if key not in self._known]
         with ThreadPoolExecutor(_READERS) as pool:
-            fetch_each = pool.map if self.store.is_remote else map
+            fetch_each = pool.map if self.store.is_bucket else map
             self._known.update(zip(missing, fetch_each(self._fetch, missing), strict=True))
         return [self._known[key] for key in keys]
 
@@ -55,6 +62,15 @@ class Ledger:
             if not self._stored_snapshots[name].issuperset(keys):
                 self.store.write(_snapshot_key(name), snapshot_to_json({key: self._known[key] for key in keys}))
                 self._stored_snapshots[name] = set(keys)
+
+    def false_snapshots(self) -> list[str]:
+        """Of the snapshots that were asked for, those that say something other than the records that were read."""
+        false = []
+        for key in map(_snapshot_key, self._wanted_snapshots):
+            with suppress(ValueError):  # nobody would believe it
+                copies = snapshot_from_json(stored.content) if (stored := self.store.read(key)) else {}
+                false += [key] * any(self._known.get(name, copy) != copy for name, copy in copies.items())
+        return false
 
     def _load_snapshot(self, name: str) -> None:
         if name in self._stored_snapshots:

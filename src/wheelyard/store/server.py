@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelyard.model.errors import MachineError
-from wheelyard.store.content_types import SIMPLE_JSON, content_type
+from wheelyard.store.headers import SIMPLE_JSON, content_type
 
 
 class _Handler(SimpleHTTPRequestHandler):

@@ -38,7 +38,7 @@ def download(file: IndexFile, context: Context) -> Path:
 
 
 def _is_intact(path: Path, file: IndexFile) -> bool:
-    return not file.sha256 or sha256_of(path) == file.sha256.lower()
+    return not file.sha256 or sha256_of(path) == file.sha256
 
 
 def _fetch(url: str, partial: Path) -> None:

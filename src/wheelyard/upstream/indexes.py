@@ -1,5 +1,6 @@
 """Simple indexes: PyPI, PyTorch's, and their mirrors."""
 
+import re
 import warnings
 from dataclasses import dataclass
 from functools import cache
@@ -20,8 +21,10 @@ class IndexFile:
     version: Version
     url: str
     sha256: str | None
-    requires_python: str | None
-    yanked: bool
+    requires_python: str | None = None
+    yanked: bool = False
+    size: int | None = None
+    metadata_sha256: str | None = None  # of the .metadata file beside it
 
     @property
     def is_wheel(self) -> bool:
@@ -66,8 +69,20 @@ def _index_file(package: pypi_simple.DistributionPackage) -> IndexFile | None:
         version = (parse_wheel_filename if name.endswith(".whl") else parse_sdist_filename)(name)[1]
     except (InvalidSdistFilename, InvalidWheelFilename):
         return None
-    if "/" in name:
+    if "/" in name or not package.url.startswith(("http://", "https://")):
         return None
     return IndexFile(
-        name, version, package.url, package.digests.get("sha256"), package.requires_python, package.is_yanked
+        filename=name,
+        version=version,
+        url=package.url.partition("#")[0],
+        sha256=_sha256(package.digests),
+        requires_python=package.requires_python,
+        yanked=package.is_yanked,
+        size=package.size,
+        metadata_sha256=_sha256(package.metadata_digests or {}),
     )
+
+
+def _sha256(digests: dict[str, str]) -> str | None:
+    digest = digests.get("sha256", "").lower()
+    return digest if re.fullmatch(r"[0-9a-f]{64}", digest) else None

@@ -6,6 +6,7 @@ from wheelyard.model.cells import Cell
 from wheelyard.model.errors import CellError
 from wheelyard.model.sources import Mirrors
 from wheelyard.model.wheel_names import tags_of, tags_serve
+from wheelyard.platforms.table import known_platforms
 from wheelyard.upstream.indexes import files_of, pypi_url, torch_index_url
 
 
@@ -16,8 +17,9 @@ class TorchRelease:
     indexes: tuple[str, ...]  # in order of preference
 
 
-def torch_releases(cell: Cell, on_pypi: bool, mirrors: Mirrors) -> list[TorchRelease]:
+def torch_releases(cell: Cell, mirrors: Mirrors) -> list[TorchRelease]:
     """Oldest first, and never empty."""
+    on_pypi = known_platforms().builds[cell.torch, cell.cuda, cell.arch].on_pypi
     pypi = pypi_url(mirrors)
     index = pypi if on_pypi else torch_index_url(cell.channel.cuda_tag, mirrors)
     files = {

@@ -34,7 +34,7 @@ class WheelFacts(TypedDict):
     filename: str
     sha256: str
     size: int
-    metadata_sha256: str
+    metadata_sha256: str | None
     requires_python: str | None
 
 

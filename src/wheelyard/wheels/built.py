@@ -3,6 +3,7 @@
 WHEEL, WHEEL.json           a checked wheel and its record; the record is written last
 WHEEL.gpu-test.json         what `gpu-test` found
 CELL.failure.json           a cell that failed
+JOB.vendor                  asks for a vendor's wheels to be listed; the plan says which
 logs/CELL.log
 """
 
@@ -13,8 +14,11 @@ from pathlib import Path
 from wheelyard.model.cells import Cell
 from wheelyard.model.documents import MAX_RECORD_SIZE, record_from_json, record_to_json
 from wheelyard.model.errors import CellError
-from wheelyard.model.records import FailureRecord, GpuTestRecord, Record, WheelRecord
+from wheelyard.model.plans import Job
+from wheelyard.model.records import FailureRecord, GpuTestRecord, WheelRecord
 from wheelyard.system.files import OUTPUT_MARKER, write_whole, written_aside
+
+BuildRecord = WheelRecord | FailureRecord | GpuTestRecord
 
 
 @dataclass(frozen=True)
@@ -35,11 +39,17 @@ class BuiltFolder:
         self.add(record)
 
     def remove_wheel(self, record: WheelRecord) -> None:
-        self._file_of(record).unlink()
-        (self.path / record.filename).unlink()
+        self._file_of(record).unlink(missing_ok=True)
+        (self.path / record.filename).unlink(missing_ok=True)
 
-    def add(self, record: Record) -> None:
+    def add(self, record: BuildRecord) -> None:
         write_whole(self._file_of(record), record_to_json(record))
+
+    def ask_to_list(self, job: Job) -> None:
+        write_whole(self.path / f"{job.id}.vendor", b"")
+
+    def asks_to_list(self, job: Job) -> bool:
+        return (self.path / f"{job.id}.vendor").exists()
 
     def forget_failure(self, cell: Cell) -> None:
         (self.path / f"{cell.id}.failure.json").unlink(missing_ok=True)
@@ -49,7 +59,7 @@ class BuiltFolder:
             [*self.path.glob("*.whl.json"), *self.path.glob("*.gpu-test.json"), *self.path.glob("*.failure.json")]
         )
 
-    def read(self, file: Path) -> Record:
+    def read(self, file: Path) -> BuildRecord:
         """The folder may come from a machine that ran strangers' code, so a record must be where it says it is."""
         if file.is_symlink() or not file.is_file() or file.stat().st_size > MAX_RECORD_SIZE:
             raise CellError(f"{file.name!r} is refused: it is a link, a folder or too large for a record")
@@ -57,11 +67,11 @@ class BuiltFolder:
             record = record_from_json(file.read_bytes())
         except ValueError as error:
             raise CellError(f"{file.name!r} is refused: {error}") from None
-        if not isinstance(record, WheelRecord | FailureRecord | GpuTestRecord) or self._file_of(record) != file:
+        if not isinstance(record, BuildRecord) or self._file_of(record) != file:
             raise CellError(f"{file.name!r} is refused: it is not the record of a build under that name")
         return record
 
-    def _file_of(self, record: Record) -> Path:
+    def _file_of(self, record: BuildRecord) -> Path:
         if isinstance(record, FailureRecord):
             return self.path / f"{record.cell.id}.failure.json"
         suffix = ".json" if isinstance(record, WheelRecord) else ".gpu-test.json"

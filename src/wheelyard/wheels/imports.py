@@ -8,14 +8,14 @@ from importlib import resources
 from pathlib import Path, PurePosixPath
 
 from wheelyard.binaries.elf import versions_of
-from wheelyard.environments.conda import conda_python
+from wheelyard.environments.conda import conda_python, driver_stub
 from wheelyard.environments.venvs import Venv
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import ProgramError
 from wheelyard.model.recipes import SITE_PACKAGES, Usage
 from wheelyard.platforms.libraries import DRIVER_LIBRARIES, NVIDIA_LIBRARY, is_manylinux_library, is_too_new
 from wheelyard.system.context import Context
-from wheelyard.upstream.torches import TorchRelease
+from wheelyard.upstream.torches import torch_releases
 from wheelyard.wheels.archive import Binary, Wheel
 
 IMPORT_CHECKS = ("install", "libraries", "import", "symbols", "own-cuda")
@@ -23,17 +23,33 @@ _IMPORT_SECONDS = 600
 
 
 def install_cleanly(
-    wheel: Path, cell: Cell, usage: Usage, torch: TorchRelease, siblings: Sequence[str], root: Path, context: Context
+    wheel: Path, cell: Cell, usage: Usage, siblings: Sequence[str], root: Path, context: Context
 ) -> Venv:
-    """Install as the command that we print would. `siblings` are --find-links pages with the channel's other wheels."""
+    """Install as the command that we print would, with the channel's newest torch.
+
+    `siblings` are --find-links pages with the channel's other wheels.
+    """
+    torch = torch_releases(cell, context.mirrors)[-1]
     venv = Venv.create(root, conda_python(cell.python, context).prefix / "bin" / "python", context)
     options = ["--only-binary=:all:", *(f"--no-binary={name}" for name in usage.pure_sdists)]
     options += [f"--find-links={place}" for place in siblings]
     requirements = [wheel.resolve().as_uri(), f"{usage.install}=={cell.version}", torch.requirement]
-    venv.install("installing the wheel with its requirements", requirements, torch.indexes, context, options)
+    venv.install(
+        "installing the wheel with its requirements", requirements, [*torch.indexes, *usage.indexes], context, options
+    )
     venv.require_torch_cuda(cell.cuda)
     venv.share_bytecode(context.cache)
     return venv
+
+
+def check_import(
+    wheel: Wheel, binaries: Sequence[Binary], cell: Cell, usage: Usage, siblings: Sequence[str], context: Context
+) -> str:
+    """Returns the version of the torch that it was imported with."""
+    with context.cache.scratch() as scratch:
+        venv = install_cleanly(wheel.path, cell, usage, siblings, scratch / "env", context)
+        _ImportCheck(wheel, binaries, usage, venv, context).run()
+        return venv.torch_version
 
 
 def usage_variables(usage: Usage, site_packages: Path) -> dict[str, str]:
@@ -41,12 +57,11 @@ def usage_variables(usage: Usage, site_packages: Path) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class ImportCheck:
+class _ImportCheck:
     wheel: Wheel
     binaries: Sequence[Binary]
     usage: Usage
     venv: Venv
-    driver_stub: Path | None  # stands in for the GPU driver
     context: Context
 
     def run(self) -> None:
@@ -114,9 +129,9 @@ class ImportCheck:
 
     def _variables(self) -> dict[str, str]:
         driver = self.venv.root / "driver"
-        if self.driver_stub and not driver.exists():
+        if not driver.exists():
             driver.mkdir()
-            (driver / "libcuda.so.1").symlink_to(self.driver_stub)
+            (driver / "libcuda.so.1").symlink_to(driver_stub(self.context))
         stated = usage_variables(self.usage, self.venv.site_packages)
         folders = [stated.get("LD_LIBRARY_PATH"), str(driver)]
         return stated | {

@@ -19,7 +19,6 @@ from wheelyard.system.files import written_aside
 from wheelyard.wheels.archive import Wheel, record_hash
 
 SOURCE_DATE_EPOCH = 1_704_067_200  # 2024-01-01
-_PATCH_RELEASES = range(10)
 
 
 def relabel(
@@ -66,14 +65,9 @@ def _without_torch(wheel: Wheel, channel: Channel) -> list[str]:
             raise wheel.refuse(f"its requirement {text!r} cannot be read") from None
         if canonicalize_name(requirement.name) != "torch" or requirement.marker:
             kept.append(text)
-        elif not _allows(requirement, channel):
+        elif not channel.fits(requirement.specifier):
             raise wheel.refuse(f"it requires {text}, which leaves out torch {channel.torch}; exclude that torch")
     return kept
-
-
-def _allows(requirement: Requirement, channel: Channel) -> bool:
-    releases = [f"{channel.torch}.{patch}+{channel.cuda_tag}" for patch in _PATCH_RELEASES]
-    return any(requirement.specifier.contains(release) for release in releases)
 
 
 def _with_headers(document: bytes, headers: Mapping[str, Sequence[str]]) -> bytes:

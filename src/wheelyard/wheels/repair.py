@@ -32,10 +32,14 @@ def repair(
     left_out = sorted(name for name in needed if name in own or name in installed or _is_never_copied(name))
     audited = _auditwheel(raw, job.arch, left_out, graftable, scratch / "audited", context)
     with open_wheel(audited) as wheel:
-        binaries = wheel.binaries(scratch / "patched")
-        places = {**installed, **{b.installed.name: Path(b.installed) for b in binaries if b.installed}}
-        patched = {binary.member: binary.path for binary in binaries if _set_rpath(binary, places, context)}
+        patched = with_rpaths(wheel.binaries(scratch / "patched"), installed, context)
         return relabel(wheel, scratch, job.identity, job.channel, job.recipe.requires, patched)
+
+
+def with_rpaths(binaries: Sequence[Binary], installed: Mapping[str, Path], context: Context) -> dict[str, Path]:
+    """Mends the RPATH of each extracted binary, and returns those that changed."""
+    places = {**installed, **{one.installed.name: Path(one.installed) for one in binaries if one.installed}}
+    return {binary.member: binary.path for binary in binaries if _set_rpath(binary, places, context)}
 
 
 def _is_never_copied(library: str) -> bool:

@@ -1,6 +1,8 @@
-"""The type under which each key is served. pip and uv refuse a page with the wrong one."""
+"""The headers under which each key is served. pip and uv refuse a page with the wrong type."""
 
 from pathlib import PurePosixPath
+
+from wheelyard.store.layout import FILES, RECORDS
 
 SIMPLE_JSON = "application/vnd.pypi.simple.v1+json"
 _BY_SUFFIX = {
@@ -13,6 +15,12 @@ _BY_SUFFIX = {
 
 
 def content_type(key: str) -> str:
+    if key.endswith("/") or not key:
+        return _BY_SUFFIX[".html"]
     if "/simple/" in key and key.endswith("/index.json"):
         return SIMPLE_JSON
     return _BY_SUFFIX.get(PurePosixPath(key).suffix, "application/octet-stream")
+
+
+def cache_control(key: str) -> str:
+    return "public, max-age=31536000, immutable" if key.startswith((FILES, RECORDS)) else "no-cache"

@@ -1,0 +1,115 @@
+"""A vendor's releases, and the channels that each fits."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from wheelyard.config.matrix import Package
+from wheelyard.model.axes import as_version
+from wheelyard.model.cells import Cell
+from wheelyard.model.choices import is_exact
+from wheelyard.model.errors import InputError
+from wheelyard.model.sources import VendorFile, WheelsSource, without_credentials
+from wheelyard.model.wheel_names import project_of, python_allowed, tags_of, tags_serve
+from wheelyard.plan.versions import Release, Releases
+from wheelyard.platforms.table import known_platforms
+from wheelyard.system.context import Context
+from wheelyard.upstream.indexes import IndexFile, files_of, pypi_url
+from wheelyard.upstream.vendors import metadata_of
+
+# Their major version is CUDA's.
+_VERSIONED_AS_CUDA = {"cuda-python", "cuda-bindings", "cuda-toolkit", "nvidia-cuda-runtime", "nvidia-cuda-nvrtc"}
+
+
+class VendorReleases(Releases):
+    def __init__(self, package: Package, source: WheelsSource, context: Context) -> None:
+        self._source = source
+        self._files = defaultdict(list)
+        self._verdicts: dict[Cell, IndexFile | str] = {}
+        project = package.rules.distribution
+        for file in files_of(project, source.url, context.mirrors):
+            if file.is_wheel and not file.yanked and project_of(file.filename) == project:
+                self._files[as_version(file.version.public)].append(file)
+        for version, origin in package.versions.items():
+            if is_exact(version) and as_version(version) not in self._files:
+                raise InputError(f"{origin}: the vendor's index has no wheel of {project} {version}")
+        super().__init__(package, context)
+
+    def reason_against(self, release: Release, cell: Cell) -> str | None:
+        verdict = self._verdict(cell)
+        return verdict if isinstance(verdict, str) else None
+
+    def source_of(self, release: Release, cells: Sequence[Cell]) -> WheelsSource:
+        files = {file.filename: file for file in map(self._verdict, cells) if isinstance(file, IndexFile)}
+        return replace(self._source, files=tuple(map(self._pinned_file, files.values())))
+
+    def _list(self) -> dict[str, str | None]:
+        return {str(version): None for version in self._files if not version.is_prerelease}
+
+    def _verdict(self, cell: Cell) -> IndexFile | str:
+        """The cell's wheel, or why it has none."""
+        if cell not in self._verdicts:
+            files = [
+                one
+                for one in self._files[as_version(cell.version)]
+                if tags_serve(tags_of(one.filename), cell.python, cell.arch)
+            ]
+            verdicts = [self._misfit(file, cell) or file for file in sorted(files, key=lambda one: one.filename)[::-1]]
+            none = f"the vendor has no wheel of {cell.version} for Python {cell.python} on {cell.arch}"
+            self._verdicts[cell] = min(verdicts, key=lambda verdict: isinstance(verdict, str), default=none)
+        return self._verdicts[cell]
+
+    def _misfit(self, file: IndexFile, cell: Cell) -> str | None:
+        metadata = metadata_of(file, self._context)
+        if not python_allowed(metadata.get("requires_python"), cell.python):
+            return f"it requires Python {metadata['requires_python']}"
+        requirements = _requirements_on(cell, metadata.get("requires_dist", []))
+        for requirement in requirements:
+            if canonicalize_name(requirement.name) == "torch" and not cell.channel.fits(requirement.specifier):
+                return f"it requires {requirement}"
+        label = re.search(r"cu(\d{2,3})", file.version.local or "")
+        evidence = {f"it is labelled {label[0]}": cell.channel.cuda_tag.startswith(label[0])} if label else {}
+        evidence |= {
+            f"it requires {one}": fit for one in requirements if (fit := _fits_cuda(one, cell.cuda)) is not None
+        }
+        if not evidence and self._source.url.rstrip("/") == pypi_url(self._context.mirrors).rstrip("/"):
+            on_pypi = known_platforms().builds[cell.torch, cell.cuda, cell.arch].on_pypi
+            evidence = {"a wheel on PyPI is built for the CUDA of PyPI's torch": on_pypi}
+        return next((why for why, fit in evidence.items() if not fit), None)
+
+    def _pinned_file(self, file: IndexFile) -> VendorFile:
+        requires_python = metadata_of(file, self._context).get("requires_python")
+        url = without_credentials(file.url)
+        return VendorFile(file.filename, url, file.sha256, file.size, file.metadata_sha256, requires_python)
+
+
+def _requirements_on(cell: Cell, texts: Sequence[str]) -> list[Requirement]:
+    python = cell.python.removesuffix("t")
+    machine = {
+        "platform_machine": cell.arch,
+        "python_version": python,
+        "python_full_version": f"{python}.99",
+        "extra": "",
+    }
+    machine |= {"sys_platform": "linux", "platform_system": "Linux"}
+    requirements = []
+    for text in texts:
+        with suppress(InvalidRequirement):  # it says nothing of torch or CUDA that we could read
+            requirements.append(Requirement(text))
+    return [one for one in requirements if not one.marker or one.marker.evaluate(machine)]
+
+
+def _fits_cuda(requirement: Requirement, cuda: str) -> bool | None:
+    """None if the requirement says nothing of CUDA. Within a major version, CUDA's libraries are compatible."""
+    name, major = canonicalize_name(requirement.name), cuda.partition(".")[0]
+    if suffix := re.search(r"-cu(\d\d)(-|$)", name):
+        return suffix[1] == major
+    if name not in _VERSIONED_AS_CUDA or not requirement.specifier:
+        return None
+    named = [one.version.removesuffix(".*") for one in requirement.specifier if one.version.startswith(f"{major}.")]
+    return any(requirement.specifier.contains(version) for version in [*named, f"{major}.0", f"{major}.99"])

@@ -1,0 +1,119 @@
+"""Labels, checks and publishes wheels that were built elsewhere."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from wheelyard import __version__
+from wheelyard.config.recipes import RecipeRules
+from wheelyard.diagnose.errors import blame
+from wheelyard.model.cells import Cell, Channel
+from wheelyard.model.errors import CellError, ProgramError
+from wheelyard.model.events import Phase, Reporter
+from wheelyard.model.recipes import Recipe
+from wheelyard.model.records import Cost, Inputs, WheelRecord
+from wheelyard.model.wheel_names import WheelIdentity, project_of, tags_of, tags_serve
+from wheelyard.platforms.table import TorchBuild, known_platforms
+from wheelyard.publish.folders import Publication
+from wheelyard.publish.pages import update_pages
+from wheelyard.publish.wheels import publish_wheel
+from wheelyard.release.siblings import sibling_pages
+from wheelyard.store.ledger import Ledger
+from wheelyard.system.context import Context
+from wheelyard.system.files import require_disk, sha256_of
+from wheelyard.wheels.archive import Wheel, open_wheel
+from wheelyard.wheels.checks import CONTENT_CHECKS, check_contents, require_compiled_code, require_gpu_code
+from wheelyard.wheels.claims import require_fits, require_known_libraries
+from wheelyard.wheels.imports import IMPORT_CHECKS, check_import
+from wheelyard.wheels.relabel import relabel
+from wheelyard.wheels.repair import with_rpaths
+
+
+@dataclass(frozen=True)
+class Adoption:
+    channel: Channel
+    build_number: int
+    run_imports: bool
+    rules_for: Callable[[str], RecipeRules]
+    ledger: Ledger
+    context: Context
+    report: Reporter
+
+    def adopt(self, wheels: Sequence[Path]) -> Publication:
+        """A wheel that is refused does not stop the others."""
+        publication = Publication()
+        for path in wheels:
+            with self.context.cache.scratch() as scratch:
+                try:
+                    adopted, record = self._checked(path, scratch)
+                except CellError as error:
+                    publication.refusals.append(str(error))
+                except ProgramError as error:
+                    publication.refusals.append(f"{path.name} is refused: {blame(error)}")
+                else:
+                    self.ledger.of_project(record.project)  # a store that we cannot read is found before any write
+                    self.report(Phase(path.name, "publishing"))
+                    publication.wheels.append((record, publish_wheel(adopted, record, self.ledger)))
+        if publication.wheels:
+            update_pages(self.ledger)
+        return publication
+
+    def _checked(self, path: Path, scratch: Path) -> tuple[Path, WheelRecord]:
+        self.report(Phase(path.name, "labelling"))
+        with open_wheel(path) as wheel:
+            require_disk(
+                scratch, path.stat().st_size + 2 * sum(one.file_size for one in wheel.members), f"adopting {path.name}"
+            )
+            build, cell, recipe = self._place(wheel)
+            identity = WheelIdentity.of(
+                recipe.distribution, cell.version, self.channel, self.build_number, recipe.label
+            )
+            wheel.require_true_record()  # relabelling writes a new one, which would hide the damage
+            binaries = wheel.binaries(scratch / "original")
+            require_compiled_code(wheel, binaries, cell.arch)
+            require_fits(wheel, binaries, build)
+            patched = with_rpaths(binaries, {}, self.context)
+            adopted = relabel(wheel, scratch, identity, self.channel, recipe.requires, patched)
+        self.report(Phase(path.name, "checking"))
+        with open_wheel(adopted) as wheel:
+            binaries = wheel.binaries(scratch / "adopted")
+            check_contents(wheel, binaries, cell, identity)
+            toolchain = {"wheelyard": __version__}
+            if self.run_imports:
+                siblings = sibling_pages(self.channel, self.ledger)
+                toolchain["checked_with_torch"] = check_import(
+                    wheel, binaries, cell, recipe.usage, siblings, self.context
+                )
+            else:
+                require_known_libraries(wheel, binaries)
+            return adopted, WheelRecord(
+                project=recipe.distribution,
+                cell=cell,
+                **wheel.facts(),
+                inputs=Inputs("adopted", "", (), self.build_number),
+                source={"adopted": path.name, "sha256": sha256_of(path)},
+                toolchain=toolchain,
+                gpu_code=require_gpu_code(wheel, binaries, (), expected=False),
+                checks=(*CONTENT_CHECKS, "channel", *(IMPORT_CHECKS if self.run_imports else ())),
+                usage=recipe.usage,
+                cost=Cost(),
+            )
+
+    def _place(self, wheel: Wheel) -> tuple[TorchBuild, Cell, Recipe]:
+        """The version is the file name's, without its label: upstream's METADATA often has no label, or another."""
+        name, channel = wheel.path.name, self.channel
+        project, stated = project_of(name), canonicalize_name(wheel.metadata.get("name", ""))
+        rules = self.rules_for(project)
+        if project == "torch" or stated != project or rules.distribution != project:
+            raise wheel.refuse(
+                "it is torch itself" if project == "torch" else f"it is {stated}, not {rules.distribution}"
+            )
+        for build in known_platforms().builds.values():
+            pythons = [python for python in build.pythons if tags_serve(tags_of(name), python, build.arch)]
+            if pythons and (build.cuda, build.torch) == (channel.cuda, channel.torch):
+                version = parse_wheel_filename(name)[1].public
+                cell = Cell(rules.package, version, channel.cuda, channel.torch, pythons[0], build.arch)
+                return build, cell, rules.recipe_for(vars(cell))
+        raise wheel.refuse(f"torch {channel.torch} with CUDA {channel.cuda} has no Linux build for {tags_of(name)}")

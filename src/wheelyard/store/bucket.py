@@ -1,0 +1,181 @@
+"""A store in an S3 bucket, on AWS or a compatible service."""
+
+import hashlib
+import math
+from base64 import b64encode
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from wheelyard.model.errors import StoreError
+from wheelyard.model.sizes import MB
+from wheelyard.store.headers import cache_control, content_type
+from wheelyard.store.interface import Entry, Stored
+from wheelyard.store.layout import FILES
+from wheelyard.store.s3_client import RefusedError, S3Client
+
+PART_SIZE = 16 * MB
+_PARTS_AT_ONCE = 4
+_MAX_PARTS = 10_000
+_PROBE = "snapshots/probe"
+
+
+class BucketStore:
+    is_bucket = True
+
+    def __init__(self, bucket: str, prefix: str, single_writer: bool) -> None:
+        self._s3, self._prefix, self._single_writer = S3Client(bucket), prefix, single_writer
+
+    @property
+    def url(self) -> str:
+        return f"{self._s3.endpoint}/{self._s3.bucket}/{quote(self._prefix)}".rstrip("/")
+
+    def read(self, key: str) -> Stored | None:
+        try:
+            return self._get(key, lambda response: Stored(response["Body"].read(), response["ETag"]))  # type: ignore[no-any-return]
+        except RefusedError as refusal:
+            if refusal.code == "NoSuchKey":
+                return None
+            raise
+
+    def sha256(self, key: str) -> str:
+        def digest(response: Any) -> str:
+            hashed = hashlib.sha256()
+            for chunk in response["Body"].iter_chunks(MB):
+                hashed.update(chunk)
+            return hashed.hexdigest()
+
+        return str(self._get(key, digest))
+
+    def keys(self, prefix: str) -> list[str]:
+        return [entry.key for entry in self.entries(prefix)]
+
+    def entries(self, prefix: str) -> list[Entry]:
+        markers = {"ContinuationToken": "NextContinuationToken"}
+        items = self._s3.pages("list_objects_v2", "Contents", markers, Prefix=self._prefix + prefix)
+        entries = (Entry(item["Key"].removeprefix(self._prefix), item["Size"], item["LastModified"]) for item in items)
+        return sorted(entries, key=lambda entry: entry.key)
+
+    def unfinished_uploads(self) -> list[Entry]:
+        # With no Prefix, which MinIO takes for a whole key.
+        markers = {"KeyMarker": "NextKeyMarker", "UploadIdMarker": "NextUploadIdMarker"}
+        return [
+            Entry(item["Key"].removeprefix(self._prefix), 0, item["Initiated"], item["UploadId"])
+            for item in self._s3.pages("list_multipart_uploads", "Uploads", markers)
+            if item["Key"].startswith(self._prefix + FILES)
+        ]
+
+    def write_if(self, key: str, content: bytes, etag: str | None) -> bool:
+        if self._has_conditions:
+            return self._put_if(key, content, etag)
+        current = self.read(key)
+        if unchanged := (current.etag if current else None) == etag:
+            self._put(key, content)
+        return unchanged
+
+    def write(self, key: str, content: bytes) -> None:
+        self._require_safe()
+        self._put(key, content)
+
+    def upload(self, key: str, file: Path, sha256: str) -> None:
+        self._require_safe()
+        size = file.stat().st_size
+        parts = _parts_of(file, max(PART_SIZE, math.ceil(size / _MAX_PARTS)), sha256)
+        if size <= PART_SIZE:
+            self._put(key, b"".join(parts))
+            return
+        place = {"Key": self._prefix + key}
+        place["UploadId"] = self._s3.call("create_multipart_upload", **place, **_headers(key))["UploadId"]
+        try:
+            self._s3.call("complete_multipart_upload", **place, MultipartUpload={"Parts": self._send(parts, place)})
+        except BaseException as error:
+            with suppress(StoreError):  # `prune` will find it
+                self._s3.call("abort_multipart_upload", **place)
+            # A retry finds no upload if its first try completed it.
+            if not (isinstance(error, RefusedError) and error.code == "NoSuchUpload" and self.sha256(key) == sha256):
+                raise
+
+    def delete(self, entry: Entry) -> None:
+        if entry.upload_id:
+            self._s3.call("abort_multipart_upload", Key=self._prefix + entry.key, UploadId=entry.upload_id)
+        else:
+            self._s3.call("delete_object", Key=self._prefix + entry.key)
+
+    @cached_property
+    def _has_conditions(self) -> bool:
+        """Some services refuse conditional writes, and some ignore the condition."""
+        if self._single_writer:
+            return False
+        with suppress(_NotImplementedError):
+            creates_twice = self._put_if(_PROBE, b"", None) and self._put_if(_PROBE, b"", None)
+            if not creates_twice and not self._put_if(_PROBE, b"", f'"{"0" * 32}"'):
+                return True
+        raise StoreError(
+            f"s3://{self._s3.bucket} does not honour conditional writes, so publishers could undo each other's work. "
+            "If only one will ever run at a time, say so with --single-writer, or `single_writer: true` in the matrix"
+        )
+
+    def _require_safe(self) -> None:
+        """Before the first write, so that a refusal leaves the store as it was."""
+        _ = self._has_conditions
+
+    def _get(self, key: str, consume: Any) -> Any:
+        return self._s3.call("get_object", consume, Key=self._prefix + key)
+
+    def _put(self, key: str, content: bytes, **condition: str) -> None:
+        self._s3.call("put_object", Key=self._prefix + key, **_body(content), **_headers(key), **condition)
+
+    def _put_if(self, key: str, content: bytes, etag: str | None) -> bool:
+        try:
+            self._put(key, content, **({"IfMatch": etag} if etag else {"IfNoneMatch": "*"}))
+        except RefusedError as refusal:
+            if refusal.status == HTTPStatus.NOT_IMPLEMENTED:
+                raise _NotImplementedError(str(refusal)) from None
+            if refusal.status == HTTPStatus.PRECONDITION_FAILED or refusal.code == "NoSuchKey":
+                return False
+            raise
+        return True
+
+    def _send(self, parts: Iterator[bytes], place: dict[str, str]) -> list[dict[str, Any]]:
+        """Only a few parts are in memory at a time."""
+
+        def send(number: int, part: bytes) -> dict[str, Any]:
+            response = self._s3.call("upload_part", **place, PartNumber=number, **_body(part))
+            return {"PartNumber": number, "ETag": response["ETag"]}
+
+        sent = []
+        sending: deque[Future[dict[str, Any]]] = deque()
+        with ThreadPoolExecutor(_PARTS_AT_ONCE) as pool:
+            for number, part in enumerate(parts, start=1):
+                sending.append(pool.submit(send, number, part))
+                if len(sending) == _PARTS_AT_ONCE:
+                    sent.append(sending.popleft().result())
+            return sent + [future.result() for future in sending]
+
+
+class _NotImplementedError(StoreError):
+    pass
+
+
+def _parts_of(file: Path, size: int, sha256: str) -> Iterator[bytes]:
+    digest = hashlib.sha256()
+    with file.open("rb") as stream:
+        while part := stream.read(size):
+            digest.update(part)
+            yield part
+    if digest.hexdigest() != sha256:
+        raise StoreError(f"{file.name} changed while it was being published; publish again")
+
+
+def _body(content: bytes) -> dict[str, Any]:
+    return {"Body": content, "ContentMD5": b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()}
+
+
+def _headers(key: str) -> dict[str, str]:
+    return {"ContentType": content_type(key), "CacheControl": cache_control(key)}

@@ -1,0 +1,105 @@
+"""Requests to one S3 bucket: retried where that can help, and otherwise turned into one line with the cause."""
+
+import random
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    HTTPClientError,
+    IncompleteReadError,
+    NoCredentialsError,
+    PartialCredentialsError,
+)
+from botocore.exceptions import ConnectionError as UnreachableError
+
+from wheelyard.model.errors import StoreError
+from wheelyard.model.sources import without_credentials
+
+CONNECTIONS = 16
+_ATTEMPTS, _ATTEMPTS_TO_CONNECT = 9, 3
+_FIRST_PAUSE_SECONDS = 0.05
+_BAD_CREDENTIALS = "the credentials are wrong or have expired; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_CAUSES = {
+    "NoSuchBucket": "the bucket does not exist; create it, or check its name and AWS_ENDPOINT_URL",
+    "AccessDenied": "access is denied; the credentials need to list, get and put under this prefix",
+    "XMinioStorageFull": "the storage is full",
+} | dict.fromkeys(["InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"], _BAD_CREDENTIALS)
+
+
+class RefusedError(StoreError):
+    """The service answered no. For some requests that is an ordinary answer."""
+
+    def __init__(self, message: str, status: int, code: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+class S3Client:
+    def __init__(self, bucket: str) -> None:
+        self.bucket = bucket
+        config = Config(
+            # botocore would not retry a 409, nor a body that is cut short.
+            retries={"total_max_attempts": 1},
+            # We send Content-MD5, which every service checks. Several refuse boto3's own checksums.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+            max_pool_connections=CONNECTIONS,
+            connect_timeout=15,
+        )
+        try:
+            self._client = boto3.session.Session().client("s3", config=config)
+        except (BotoCoreError, ValueError) as error:
+            raise StoreError(without_credentials(f"cannot open s3://{bucket}: {error}")) from None
+
+    @property
+    def endpoint(self) -> str:
+        return without_credentials(str(self._client.meta.endpoint_url)).rstrip("/")
+
+    def call(self, operation: str, consume: Any = None, **parameters: Any) -> Any:
+        """`consume` reads the response's body, inside the retries."""
+        key = parameters.get("Key") or parameters.get("Prefix", "")
+        failed = f"cannot {operation.partition('_')[0]} s3://{self.bucket}/{key}"
+        attempt = 0
+        while True:
+            attempt += 1
+            try:
+                response = getattr(self._client, operation)(Bucket=self.bucket, **parameters)
+                return consume(response) if consume else response
+            except ClientError as error:
+                refusal = _refusal(failed, error)
+                if attempt == _ATTEMPTS or not _may_pass(refusal):
+                    raise refusal from None
+            except (UnreachableError, HTTPClientError, IncompleteReadError) as error:
+                if attempt >= (_ATTEMPTS_TO_CONNECT if isinstance(error, UnreachableError) else _ATTEMPTS):
+                    raise StoreError(f"{failed}: {self.endpoint} does not answer ({type(error).__name__})") from None
+            except (NoCredentialsError, PartialCredentialsError):
+                raise StoreError(f"{failed}: no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY") from None
+            except BotoCoreError as error:
+                raise StoreError(without_credentials(f"{failed}: {error}")) from None
+            time.sleep(_FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.5, 1))
+
+    def pages(self, operation: str, items: str, markers: dict[str, str], **parameters: Any) -> Iterator[Any]:
+        """The items of every page of a listing. `markers` maps each request's marker to its field in the last page."""
+        while True:
+            page = self.call(operation, **parameters)
+            yield from page.get(items, [])
+            if not page.get("IsTruncated"):
+                return
+            parameters |= {marker: page[field] for marker, field in markers.items()}
+
+
+def _refusal(failed: str, error: ClientError) -> RefusedError:
+    details = error.response.get("Error", {})
+    status, code = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), details.get("Code", "")
+    cause = _CAUSES.get(code) or f"the service answered {status} {code} ({details.get('Message', 'no reason')})"
+    return RefusedError(f"{failed}: {cause}", status, code)
+
+
+def _may_pass(refusal: RefusedError) -> bool:
+    spoilt_on_the_way = refusal.code in {"BadDigest", "RequestTimeout", "IncompleteBody"}
+    return spoilt_on_the_way or refusal.status in {408, 409, 429, 500, 502, 503, 504}
