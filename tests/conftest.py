@@ -1,13 +1,37 @@
 import pytest
+from support.minio import AWS_VARIABLES
+from support.servers import FakeIndex
+
+
+def pytest_addoption(parser):
+    parser.addoption("--rounds", type=int, default=2, help="rounds of 16 publishers at once")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _no_cloud_and_a_known_git_user():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_ACCESS_KEY_ID", "dummykey")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummysecret")
+        for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3"):
+            patch.delenv(name, raising=False)
+        for name, value in AWS_VARIABLES.items():
+            patch.setenv(name, value)
         for role in ("AUTHOR", "COMMITTER"):
             patch.setenv(f"GIT_{role}_NAME", "tests")
             patch.setenv(f"GIT_{role}_EMAIL", "tests@example.invalid")
         yield
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("WHEELYARD_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("WHEELYARD_COMPILER_CACHE", raising=False)
+
+
+@pytest.fixture
+def index():
+    with FakeIndex() as server:
+        yield server

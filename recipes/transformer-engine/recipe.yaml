@@ -19,6 +19,9 @@ rules:
   - when: {version: "<2.4"}
     # It looks for NVRTC only under CUDA_HOME.
     before_import: {env: {CUDA_HOME: "{site}/nvidia"}}
+  - when: {version: "<2.6"}
+    # It imports NumPy without declaring it. Later releases get it through ONNX.
+    requires: [numpy]
   - when: {version: ">=2.11", cuda: "<13"}
     # Unless NVRTC is found this way, it looks for the runtime in a folder that CUDA 12's wheels do not have.
     before_import: {env: {NVRTC_HOME: "{site}/nvidia"}}

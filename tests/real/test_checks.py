@@ -8,7 +8,7 @@ from support.commands import run
 from support.wheels import CELL, job_for, write_wheel
 
 from wheelyard.diagnose.errors import blame
-from wheelyard.environments.conda import conda_python, driver_stub
+from wheelyard.environments.conda import driver_stub
 from wheelyard.model.errors import CellError, ProgramError
 from wheelyard.model.recipes import Usage
 from wheelyard.wheels.archive import open_wheel
@@ -22,17 +22,6 @@ MODULE = """
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_C", 0, -1};
 PyMODINIT_FUNC PyInit__C(void) { %s; return PyModule_Create(&definition); }
 """
-
-
-@pytest.fixture
-def library(toolchain, context):
-    def library(code, *flags, name="lib.so", compiler="gcc"):
-        Path("code.c").write_text(code)
-        headers = conda_python("3.12", context).prefix / "include/python3.12"
-        run(toolchain.program(compiler), "-shared", "-fPIC", f"-I{headers}", "code.c", "-o", name, "-L.", *flags).ok()
-        return Path(name).read_bytes()
-
-    return library
 
 
 @pytest.fixture

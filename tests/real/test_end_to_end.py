@@ -10,9 +10,6 @@ from support.servers import serving
 from uv import find_uv_bin
 
 from wheelyard.binaries.elf import read_elf
-from wheelyard.environments.conda import conda_python
-from wheelyard.environments.venvs import Venv
-from wheelyard.upstream.indexes import pypi_url
 
 USE = "import torch, tiny_kernels; print(tiny_kernels.scale(torch.ones(2), 3.0).tolist(), tiny_kernels.waited())"
 GPUS = ["8.0", "9.0a", "10.0f", "12.0+PTX"]
@@ -33,15 +30,6 @@ def released(tmp_path_factory):
     record = summary["built"][1]
     wheel = store / "files" / record["sha256"] / record["filename"]
     return SimpleNamespace(matrix=matrix, summary=summary, store=store, record=record, wheel=wheel)
-
-
-@pytest.fixture
-def users_venv(context):
-    with context.cache.scratch() as scratch:
-        venv = Venv.create(scratch / "env", conda_python("3.12", context).prefix / "bin/python", context)
-        venv.install("installing torch", ["torch==2.11.0", "pip", "numpy"], [pypi_url(context.mirrors)], context)
-        venv.share_bytecode(context.cache)
-        yield venv
 
 
 def test_the_record_describes_the_wheel(released):

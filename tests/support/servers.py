@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from html import escape
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
@@ -34,6 +34,7 @@ class FakeIndex:
     def __init__(self):
         self.links, self.files, self.requests = {}, {}, []
         self.status = None  # answers every request with this
+        self.ranges = True
         self.cut_after = []  # the next downloads each stop after so many bytes
 
     def add(self, filename, content=b"", *, sha256=None, yanked=False, requires_python=None):
@@ -73,10 +74,16 @@ class FakeIndex:
         if self.status or name not in (self.files if is_file else self.links):
             request.send_error(self.status or 404)
             return
-        start = int(request.headers.get("Range", "bytes=0-")[6:].partition("-")[0])
-        body = self.files[name][start:] if is_file else "\n".join(self.links[name]).encode()
-        request.send_response(206 if start else 200)
+        body = whole = self.files[name] if is_file else "\n".join(self.links[name]).encode()
+        if self.ranges and "Range" in request.headers:
+            first, last = request.headers["Range"].removeprefix("bytes=").split("-")
+            body = whole[int(first) : int(last) + 1 if last else None]
+            request.send_response(206)
+            request.send_header("Content-Range", f"bytes {first}-{int(first) + len(body) - 1}/{len(whole)}")
+        else:
+            request.send_response(200)
         request.send_header("Content-Type", "application/octet-stream" if is_file else "text/html")
         request.send_header("Content-Length", str(len(body)))
         request.end_headers()
-        request.wfile.write(body[: self.cut_after.pop(0)] if is_file and self.cut_after else body)
+        with suppress(ConnectionError):  # a client may hang up once it has the headers
+            request.wfile.write(body[: self.cut_after.pop(0)] if is_file and self.cut_after else body)

@@ -29,7 +29,7 @@ def links(store, page=PAGE):
 
 
 def assert_links_hold(store, page=PAGE):
-    for link in links(store, page).values():
+    for link in (link for name, link in links(store, page).items() if name.endswith(".whl")):
         path, _, sha256 = link.url.partition("#sha256=")
         key = unquote(posixpath.normpath(posixpath.join(posixpath.dirname(page), path)))
         assert hashlib.sha256(store.read(key).content).hexdigest() == sha256
@@ -38,4 +38,5 @@ def assert_links_hold(store, page=PAGE):
 
 
 def contents(store):
-    return {key: store.read(key).content for key in store.keys("")}
+    """But for the probe, which a bucket gets before its first write."""
+    return {key: store.read(key).content for key in store.keys("") if key != "snapshots/probe"}

@@ -53,7 +53,7 @@ def test_every_recipe_has_a_smoke_test_that_compiles():
     book = RecipeBook()
     assert len(book.recipes) >= 4
     for package, file in book.recipes.items():
-        if not file.source:
+        if not file.source:  # we do not test a vendor's own wheels
             compile(book.rules_for(package).recipe_for(cell("2.0", "2.11", "13.0")).smoke, package, "exec")
 
 

@@ -21,13 +21,9 @@ JOB = job_for(pythons=("3.11", "3.12"))
 BUILT = Path("built")
 
 
-@pytest.fixture
-def store(tmp_path):
-    return FolderStore(tmp_path / "wheelhouse")
-
-
 @pytest.mark.parametrize("accept", [ACCEPT_HTML_ONLY, ACCEPT_JSON_ONLY])
-def test_a_page_has_all_that_an_installer_reads(store, accept):
+def test_a_page_has_all_that_an_installer_reads(accept, tmp_path):
+    store = FolderStore(tmp_path / "wheelhouse")
     record = add_built_wheel(BUILT, JOB, headers="Requires-Python: >=3.9,<4\n")
     publish(BUILT, [JOB], store)
     with serving(store.root) as url, PyPISimple(f"{url}/cu130/torch2.11/simple/", accept=accept) as client:
@@ -59,15 +55,16 @@ def test_a_file_name_keeps_its_hash_for_good(store):
     assert_links_hold(store)
 
 
-def test_every_page_can_be_rebuilt_from_the_records(store):
+def test_every_page_can_be_rebuilt_from_the_records(store, place):
     add_built_wheel(BUILT, JOB)
     add_failure(BUILT, JOB, JOB.cells[1])
     publish(BUILT, [JOB], store)
     before = contents(store)
-    for name in ("cu130", "catalog", "snapshots"):
-        shutil.rmtree(store.root / name)
-    (store.root / "index.html").write_text("defaced")
-    wheelyard("index").ok()
+    for entry in store.entries(""):
+        if not entry.key.startswith(("records/", "files/")):
+            store.delete(entry)
+    store.write("index.html", b"defaced")
+    wheelyard("index", "--store", place).ok()
     assert contents(store) == before
 
 

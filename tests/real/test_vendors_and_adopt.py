@@ -1,0 +1,108 @@
+"""Wheels that we did not build."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from support.commands import run, wheelyard
+from support.servers import FakeIndex, serving
+from support.vendors import REQUIRES, add_tensorrt_llm
+from support.wheels import sdist_bytes, write_wheel
+from uv import find_uv_bin
+
+from wheelyard.upstream.indexes import pypi_url
+
+NAME = "demo-1.0-cp312-cp312-linux_x86_64.whl"
+
+
+def release(packages, **axes):
+    Path("matrix.yaml").write_text(json.dumps({"python": "3.12", "packages": packages} | axes))
+    return wheelyard("release", "--json").ok().json
+
+
+@pytest.mark.parametrize("copy", [False, True])
+def test_real_torchvision_wheels(copy, context, users_venv, tmp_path):
+    source = {"wheels": pypi_url(context.mirrors), "copy": copy}
+    summary = release({"torchvision": {"versions": ["0.25.0", "0.26.0"], "source": source}}, torch=["2.10", "2.11"])
+    pages = sorted(str(page.relative_to("wheelhouse")) for page in Path("wheelhouse").glob("*/*/simple/torchvision"))
+    assert pages == ["cu128/torch2.10/simple/torchvision", "cu130/torch2.11/simple/torchvision"]
+    assert len(summary["published"]) == 2
+
+    uv = [find_uv_bin(), "pip", "install", "--no-config", "-p", users_venv.python]
+    run(*uv, "pillow").ok()
+    with serving(tmp_path / "wheelhouse") as url:
+        run(*uv, "--no-cache", "--default-index", f"{url}/cu130/torch2.11/simple/", "torchvision").ok()
+    code = "import torch, torchvision; print(torchvision.__version__, torch.ops.torchvision.nms)"
+    assert run(users_venv.python, "-c", code).ok().stdout.startswith("0.26.0")
+
+
+def version_for(requirement):
+    named = [one.version for one in requirement.specifier if one.operator in {"==", ">=", "~=", "<="}]
+    return next(one for one in [*named, "1.0"] if requirement.specifier.contains(one))
+
+
+def test_the_command_for_tensorrt_llm_resolves_and_never_takes_the_stub(users_venv, tmp_path):
+    with FakeIndex() as main, FakeIndex() as nvidia:
+        add_tensorrt_llm(nvidia)
+        main.add("tensorrt_llm-1.3.0.tar.gz", sdist_bytes("tensorrt_llm-1.3.0", {"setup.py": "raise SystemExit"}))
+        for requirement in map(Requirement, REQUIRES["1.2.1"]):
+            stem = f"{requirement.name.lower().replace('-', '_')}-{version_for(requirement)}"
+            if requirement.name == "tensorrt":  # an sdist, as on PyPI, whose libraries only NVIDIA's index has
+                backend = (
+                    f"import shutil\ndef build_wheel(to, *rest): return shutil.copy('{stem}-py3-none-any.whl', to)"
+                )
+                main.add(f"{stem}.tar.gz", tensorrt_sdist(stem, backend))
+            else:
+                main.add(f"{stem}-py3-none-any.whl", write_wheel("main", f"{stem}-py3-none-any.whl").read_bytes())
+        libraries = "tensorrt_cu13_libs-1.0-py3-none-any.whl"
+        nvidia.add(libraries, write_wheel("vendor", libraries).read_bytes())
+
+        recipe = Path(__file__).parents[2].joinpath("recipes/tensorrt-llm/recipe.yaml").read_text()
+        Path("recipes/tensorrt-llm").mkdir(parents=True)
+        Path("recipes/tensorrt-llm/recipe.yaml").write_text(recipe.replace("https://pypi.nvidia.com", nvidia.url))
+        (install,) = release({"tensorrt-llm": {"versions": "latest"}}, torch="2.9", cuda="13.0")["install"]
+
+        run(find_uv_bin(), "pip", "uninstall", "-p", users_venv.python, "torch").ok()
+        env = {
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_INDEX_URL": main.url,
+            "PIP_EXTRA_INDEX_URL": "",
+            "PIP_FIND_LINKS": "",
+        }
+        line = f'. "$0/bin/activate" && {install["command"]} --dry-run --ignore-installed --no-cache-dir'
+        would_install = run("sh", "-c", line, users_venv.root, env=env).ok().stdout.splitlines()[-1].split()
+    assert {"tensorrt_llm-1.2.1", "torch-2.9.1", "tensorrt_cu13_libs-1.0"} <= set(would_install)
+    assert not [path for path, _ in main.requests if "tensorrt_llm-" in path]
+
+
+def tensorrt_sdist(stem, backend):
+    wheel = write_wheel("main", f"{stem}-py3-none-any.whl", requires=["tensorrt-cu13-libs"])
+    project = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    return sdist_bytes(stem, {"pyproject.toml": project, "backend.py": backend, wheel.name: wheel.read_bytes()})
+
+
+def adopt(library, *options, cuda="13.0", torch="2.11"):
+    write_wheel("in", NAME, {"demo/__init__.py": "", "demo/ops.so": library})
+    return wheelyard("adopt", "in", "--cuda", cuda, "--torch", torch, "--json", *options)
+
+
+def test_adopt_imports_a_wheel_and_mends_its_rpath(library):
+    assert "undefined symbol: absent" in adopt(library("void absent(void); void f() { absent(); }")).json["refused"][0]
+    adopt(library("", "-Wl,-rpath,/opt/conda/lib")).ok()
+    (wheel,) = json.loads(Path("wheelhouse/catalog/demo.json").read_text())["wheels"]
+    assert {"rpath", "import"} <= set(wheel["checks"])
+
+
+def test_adopt_reads_the_cuda_and_the_abi_from_the_code(library):
+    library("void cuda(void) {}", "-Wl,-soname,libcudart.so.12", name="libcudart.so")
+    needs_12 = library("void cuda(void); void f() { cuda(); }", "-lcudart")
+    assert "needs libcudart.so.12" in adopt(needs_12, "--no-import").json["refused"][0]
+
+    code = "#include <string>\nnamespace c10 { void fail(const std::string&); }\nvoid f() { c10::fail({}); }"
+    old, new = (library(code, f"-D_GLIBCXX_USE_CXX11_ABI={abi}", compiler="g++") for abi in (0, 1))
+    assert "CXX11_ABI=0" in adopt(old, "--no-import").json["refused"][0]
+    assert "CXX11_ABI=1" in adopt(new, "--no-import", cuda="12.4", torch="2.6").json["refused"][0]
+    adopt(old, "--no-import", cuda="12.4", torch="2.6").ok()
+    adopt(new, "--no-import").ok()

@@ -1,0 +1,146 @@
+"""What only a bucket has, and through a proxy, what AWS and others do that MinIO does not."""
+
+import random
+from pathlib import Path
+
+import pytest
+import requests
+from support.commands import wheelyard
+from support.minio import s3_error
+from support.stores import PAGE, assert_links_hold, links, publish
+from support.wheels import add_built_wheel, job_for
+
+from wheelyard.model.errors import StoreError
+from wheelyard.model.sizes import MB
+from wheelyard.publish.wheels import Result
+from wheelyard.store import bucket as bucket_module
+from wheelyard.store import s3_client
+from wheelyard.store.places import open_store
+from wheelyard.system.files import sha256_of
+
+JOB, BUILT = job_for(), Path("built")
+
+
+@pytest.fixture(autouse=True)
+def _short_pauses(monkeypatch):
+    monkeypatch.setattr(s3_client, "_FIRST_PAUSE_SECONDS", 0.0001)
+
+
+def test_headers_and_both_keys_of_a_page(bucket):
+    store = open_store(f"s3://{bucket}")
+    record = add_built_wheel(BUILT, JOB)
+    publish(BUILT, [JOB], store)
+
+    def headers(key):
+        answer = requests.get(f"{store.url}/{key.replace('+', '%2B')}")
+        return answer.headers["Content-Type"], answer.headers["Cache-Control"]
+
+    folder = PAGE.removesuffix("index.html")
+    assert headers(PAGE) == headers(folder) == ("text/html; charset=utf-8", "no-cache")
+    assert store.read(PAGE).content == store.read(folder).content
+    assert headers(f"{folder}index.json") == ("application/vnd.pypi.simple.v1+json", "no-cache")
+    assert headers(f"files/{record.sha256}/{record.filename}") == (
+        "application/octet-stream",
+        "public, max-age=31536000, immutable",
+    )
+
+
+def test_listings_are_followed_to_their_last_page(proxy, bucket):
+    store = open_store(f"s3://{bucket}")
+    keys = [f"records/{number}" for number in range(7)]
+    for key in keys:
+        store.write(key, b"")
+    proxy.edit = lambda request: setattr(request, "path", f"{request.path}&max-keys=2")
+    proxy.requests.clear()
+    assert store.keys("records/") == keys
+    assert len(proxy.requests) == 4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_refusals_and_lost_answers_are_retried(proxy, bucket, seed, monkeypatch):
+    chance = random.Random(seed)
+    errors = [(409, "ConditionalRequestConflict"), (429, "TooManyRequests"), (500, "InternalError"), (503, "SlowDown")]
+    proxy.edit = lambda request: s3_error(*chance.choice(errors)) if chance.random() < 0.15 else None
+    proxy.amend = lambda request, answer: None if chance.random() < 0.1 else answer
+    store = open_store(f"s3://{bucket}")
+    add_built_wheel(BUILT, JOB)
+    assert [result for _, result in publish(BUILT, [JOB], store).wheels] == [Result.PUBLISHED]
+    assert len(links(store)) == 1
+    assert_links_hold(store)
+
+
+def test_a_part_spoilt_on_the_way_is_sent_again_and_a_lost_completion_is_recognised(proxy, bucket, monkeypatch):
+    monkeypatch.setattr(bucket_module, "PART_SIZE", 5 * MB)
+    faults = {"spoil", "lose"}
+
+    def spoil(request):
+        if "partNumber=2" in request.path and "spoil" in faults:
+            faults.remove("spoil")
+            request.body = b"!" + request.body[1:]
+
+    def lose(request, answer):
+        is_completion = request.command == "POST" and "uploadId" in request.path
+        return faults.remove("lose") if is_completion and "lose" in faults else answer
+
+    proxy.edit, proxy.amend = spoil, lose
+    Path("file").write_bytes(bytes(6 * MB))
+    store = open_store(f"s3://{bucket}")
+    store.upload("files/x", Path("file"), sha256_of(Path("file")))
+    assert (store.sha256("files/x"), faults) == (sha256_of(Path("file")), set())
+
+
+def test_if_match_on_a_missing_key_is_a_lost_race(proxy, bucket):
+    store = open_store(f"s3://{bucket}")
+    proxy.edit = lambda request: s3_error(404, "NoSuchKey") if request.path.endswith("/gone") else None
+    assert not store.write_if("gone", b"", '"etag"')
+
+
+@pytest.mark.parametrize("error", [(403, "AccessDenied"), (503, "SlowDown"), (404, "NoSuchBucket")])
+def test_an_error_is_never_taken_for_an_empty_store(proxy, bucket, error):
+    store = open_store(f"s3://{bucket}")
+    proxy.edit = lambda request: s3_error(*error)
+    for attempt in (lambda: store.read(PAGE), lambda: store.keys("records/")):
+        with pytest.raises(StoreError):
+            attempt()
+
+
+def ignore_conditions(request):
+    del request.headers["If-Match"], request.headers["If-None-Match"]
+
+
+def ignore_if_match(request):
+    del request.headers["If-Match"]
+
+
+def refuse_conditions(request):
+    return s3_error(501, "NotImplemented") if {"If-Match", "If-None-Match"} & set(request.headers) else None
+
+
+@pytest.mark.parametrize("service", [ignore_conditions, ignore_if_match, refuse_conditions])
+def test_without_conditional_writes_only_a_single_writer_publishes(proxy, bucket, service):
+    proxy.edit = service
+    add_built_wheel(BUILT, JOB)
+    with pytest.raises(StoreError, match="--single-writer"):
+        publish(BUILT, [JOB], open_store(f"s3://{bucket}"))
+    store = open_store(f"s3://{bucket}", single_writer=True)
+    assert store.keys("files/") == []
+    publish(BUILT, [JOB], store)
+    add_built_wheel("rival", JOB, marker="rival")
+    assert [result for _, result in publish(Path("rival"), [JOB], store).wheels] == [Result.LOST]
+    assert len(links(store)) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "variables", "cause"),
+    [
+        ("no-such-bucket", {}, "the bucket does not exist"),
+        (None, {"AWS_SECRET_ACCESS_KEY": "hunter2hunter2"}, "the credentials are wrong"),
+        (None, {"AWS_ENDPOINT_URL": "http://127.0.0.1:1"}, "does not answer"),
+    ],
+)
+def test_a_bad_set_up_is_one_line(bucket, monkeypatch, name, variables, cause):
+    for variable, value in variables.items():
+        monkeypatch.setenv(variable, value)
+    ran = wheelyard("index", "--store", f"s3://{name or bucket}")
+    (line,) = ran.text.splitlines()
+    assert (ran.status, cause in line, "hunter2" in line) == (1, True, False)

@@ -1,0 +1,46 @@
+"""Stores written by earlier releases must open whole. Never edit or regenerate a folder under released/."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from support.commands import wheelyard
+from support.stores import assert_links_hold, links, publish
+from support.wheels import CELL, add_built_wheel, job_for
+
+from wheelyard.model.recipes import Patch, Recipe, Usage
+from wheelyard.store.folder import FolderStore
+from wheelyard.store.ledger import Ledger
+
+RELEASED = Path(__file__).with_name("released")
+
+
+@pytest.mark.parametrize("folder", sorted(RELEASED.iterdir()), ids=lambda folder: folder.name)
+def test_it_opens_whole_and_takes_more(folder, tmp_path):
+    store = FolderStore(shutil.copytree(folder, tmp_path / "wheelhouse"))
+    pages = [key for key in store.keys("") if "/simple/" in key and key.endswith(".html")]
+    before = {page: links(store, page) for page in pages}
+    records = {key: store.read(key).content for key in store.keys("records/")}
+    assert {record.kind for record in Ledger(store).everything()} == {"wheel", "failure", "gpu-test", "status", "void"}
+    catalog = json.loads(store.read("catalog/demo.json").content)
+
+    wheelyard("index").ok()
+    assert {page: links(store, page) for page in pages} == before
+    assert wheelyard("audit", "--deep", "--json").ok().json["findings"] == []
+    for old, new in zip(catalog["wheels"], json.loads(store.read("catalog/demo.json").content)["wheels"], strict=True):
+        assert old.keys() <= new.keys()
+        assert (old["url"], old["yanked"], old["cell"]) == (new["url"], new["yanked"], new["cell"])
+
+    job = job_for(replace(CELL, version="9.0"))
+    assert add_built_wheel("built", job).filename not in links(store)
+    publish(Path("built"), [job], store)
+    assert len(links(store)) == len(before["cu130/torch2.11/simple/demo/index.html"]) + 1
+    assert_links_hold(store)
+    assert {key: store.read(key).content for key in records} == records
+
+
+def test_a_recipe_keeps_its_digest_so_that_an_upgrade_stales_no_wheel():
+    recipe = Recipe("demo", Usage("demo"), env={"A": "1"}, unity=1, patches=(Patch("a.patch", "text"),))
+    assert recipe.digest == "064ff492780a4a04"

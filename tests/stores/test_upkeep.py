@@ -1,0 +1,173 @@
+"""yank, prune and audit."""
+
+import errno
+import json
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from support.commands import wheelyard
+from support.stores import PAGE, assert_links_hold, contents, links, publish
+from support.wheels import CELL, add_built_wheel, job_for
+
+from wheelyard.model.plans import State
+from wheelyard.plan.states import History
+from wheelyard.publish.pruning import Ages, find_prunable, prune
+from wheelyard.publish.wheels import Result
+from wheelyard.store import folder as folder_module
+from wheelyard.store.layout import file_key
+from wheelyard.store.ledger import Ledger
+
+JOBS = [job_for(replace(CELL, version=version)) for version in ("1.0", "2.0", "3.0")]
+AT_ONCE = ("--yanked-days=0", "--orphan-days=0")
+
+
+@pytest.fixture
+def wheels(store):
+    records = [add_built_wheel("built", job) for job in JOBS[:2]]
+    publish(Path("built"), JOBS, store)
+    return records
+
+
+@pytest.fixture
+def on_store(place):
+    return lambda *arguments: wheelyard(*arguments, "--store", place)
+
+
+def key_of(record):
+    return file_key(record.sha256, record.filename)
+
+
+def half_published(store):
+    record = add_built_wheel("half", JOBS[2])
+    store.upload(key_of(record), Path("half", record.filename), record.sha256)
+    return record
+
+
+def test_a_yank_its_reason_and_its_undoing(store, wheels, on_store):
+    reason = '<script>"wrong" & bad</script>'
+    on_store("yank", wheels[0].filename, "--reason", reason).ok()
+    assert [link.attrs.get("data-yanked") for link in links(store).values()] == [reason, None]
+    assert json.loads(store.read(PAGE.replace("html", "json")).content)["files"][0]["yanked"] == reason
+    assert not any(b'<script>"' in page for key, page in contents(store).items() if key.endswith(".html"))
+    assert on_store("yank", wheels[0].filename, "--reason", reason, "--json").ok().json["yanked"] == []
+
+    on_store("yank", "--package=Demo", "--version=1.0", "--python=3.12", "--undo").ok()
+    assert not any("data-yanked" in link.attrs for link in links(store).values())
+    on_store("yank", "--package=demo", "--version=>=1", "--reason=again").ok()
+    assert [link.attrs.get("data-yanked") for link in links(store).values()] == ["again", "again"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["absent-1.0-py3-none-any.whl", "--undo"], ["--package=demo", "--reason=x"], ["--package=demo", "--version=1.0"]],
+)
+def test_a_vague_or_idle_yank_is_bad_input(wheels, on_store, arguments):
+    assert on_store("yank", *arguments).status == 2
+
+
+def test_prune_reports_until_told_to_delete_and_spares_what_is_young_or_live(store, wheels, on_store):
+    orphan = half_published(store)
+    on_store("yank", wheels[0].filename, "--reason=old").ok()
+    before = contents(store)
+    assert on_store("prune", "--delete", "--json").ok().json["files"] == []
+    reported = on_store("prune", *AT_ONCE, "--json").ok().json["files"]
+    assert [file["key"] for file in reported] == [key_of(wheels[0]), key_of(orphan)]
+    assert contents(store) == before
+
+    on_store("prune", *AT_ONCE, "--delete").ok()
+    assert store.keys("files/") == [key_of(wheels[1]), f"{key_of(wheels[1])}.metadata"]
+    assert list(links(store)) == [wheels[1].filename]
+    assert on_store("audit", "--deep", "--json").ok().json["findings"] == []
+
+    assert {result for _, result in publish(Path("built"), JOBS, store).wheels} == {Result.UNCHANGED}
+    assert len(store.keys("files/")) == 2
+    assert History(Ledger(store).of_project("demo")).state_of(JOBS[2].cells[0], JOBS[2]).state is State.STALE
+
+
+def test_prune_never_empties_a_page(store, wheels, on_store):
+    on_store("yank", *(wheel.filename for wheel in wheels), "--reason=all").ok()
+    assert "the last on its page" in on_store("prune", *AT_ONCE, "--delete").ok().stdout
+    assert len(links(store)) == 1
+    assert_links_hold(store)
+
+
+def test_what_is_published_or_restored_while_prune_looks_is_spared(store, wheels, on_store):
+    half_published(store)
+    on_store("yank", wheels[0].filename, "--reason=old").ok()
+    ledger = Ledger(store)
+    found, _ = find_prunable(Ages(timedelta(0), timedelta(0)), ledger)
+    publish(Path("half"), JOBS, store)
+    on_store("yank", wheels[0].filename, "--undo").ok()
+    assert (len(found), prune(found, ledger), len(links(store))) == (2, [], 3)
+    assert_links_hold(store)
+
+
+def test_a_publisher_whose_file_is_pruned_under_it_is_told(store, wheels, on_store):
+    class Overtaken:
+        def __getattr__(self, name):
+            return getattr(store, name)
+
+        def write_if(self, key, *rest):
+            if key.endswith(".whl.json"):
+                on_store("prune", *AT_ONCE, "--delete").ok()
+            return store.write_if(key, *rest)
+
+    add_built_wheel("late", JOBS[2])
+    assert [result for _, result in publish(Path("late"), JOBS, Overtaken()).wheels] == [Result.LOST]
+    assert len(links(store)) == 2
+
+
+def test_prune_ends_unfinished_uploads(store, wheels, on_store, place, s3):
+    if store.is_bucket:
+        for key in ("a/b/files/x/y.whl", "someone-elses/file"):
+            s3.create_multipart_upload(Bucket=place.split("/")[2], Key=key)
+    else:
+        (store.root / "files/.abc.partial").write_text("half")
+    assert [file["why"] for file in on_store("prune", *AT_ONCE, "--delete", "--json").json["files"]] == [
+        "an unfinished upload"
+    ]
+    assert store.unfinished_uploads() == []
+
+
+def test_audit_finds_each_kind_of_damage_and_its_mends_work(store, wheels, on_store):
+    def problems(*options):
+        ran = on_store("audit", "--json", *options)
+        found = {finding["subject"]: finding["problem"] for finding in ran.json["findings"] if not finding["harmless"]}
+        assert ran.status == bool(found)
+        return found
+
+    assert problems("--deep") == {}
+    store.delete(store.entries(f"files/{wheels[0].sha256}/")[1])
+    store.write(PAGE, b"defaced")
+    snapshot = "snapshots/projects/demo.json"
+    store.write(snapshot, store.read(snapshot).content.replace(wheels[0].sha256.encode(), b"0" * 64))
+    assert problems() == {
+        f"{key_of(wheels[0])}.metadata": "it is missing",
+        PAGE: "it differs from the records",
+        snapshot: "it differs from the records",
+    }
+    on_store("index").ok()
+    publish(Path("built"), JOBS, store)
+    assert problems() == {}
+
+    store.write(key_of(wheels[1]), bytes(wheels[1].size))
+    assert problems() == {}
+    assert problems("--deep") == {key_of(wheels[1]): "its sha256 differs from its record's"}
+
+
+def test_a_mistyped_store_is_not_a_healthy_one(on_store):
+    assert on_store("audit").status == 2
+
+
+def test_a_full_disk_is_one_line_and_leaves_the_store_as_it_was(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(folder_module.os, "fsync", full)
+    add_built_wheel("built", JOBS[0])
+    ran = wheelyard("adopt", "built", "--cuda=13.0", "--torch=2.11", "--no-import")
+    assert ran.status == 1
+    assert ran.stderr.splitlines()[-1].endswith("No space left on device")
+    assert [path for path in (tmp_path / "wheelhouse").rglob("*") if path.is_file()] == []

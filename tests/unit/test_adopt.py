@@ -1,0 +1,85 @@
+from pathlib import Path
+
+import pytest
+from support.commands import wheelyard
+from support.stores import assert_links_hold, links
+from support.wheels import empty_library, write_wheel
+
+from wheelyard.store.folder import FolderStore
+
+TAGS = "cp312-cp312-linux_x86_64"
+FILES = {"demo/lib.so": empty_library()}
+
+
+def adopt(*arguments, cuda="12.8", torch="2.8"):
+    return wheelyard("adopt", *arguments, "--cuda", cuda, "--torch", torch, "--no-import", "--json")
+
+
+def upstream_wheel(label, name="demo", **options):
+    """As upstream does it: built under its plain version, then renamed."""
+    path = write_wheel("in", f"{name}-2.8.3-{TAGS}.whl", **{"files": FILES, "requires": ["torch"]} | options)
+    return path.rename(path.with_name(f"{name}-2.8.3{label}-{TAGS}.whl"))
+
+
+@pytest.mark.parametrize(
+    "label",
+    ["", "+cu12torch2.8cxx11abiTRUE", "+pt28cu128", "+cu.12.8.torch.2.8", "+cu128torch2.8.0", "+torch280", "-1"],
+)
+def test_a_wheel_from_elsewhere_is_labelled_pinned_and_published(label, tmp_path):
+    (wheel,) = adopt(upstream_wheel(label)).ok().json["published"]
+    assert wheel["filename"] == f"demo-2.8.3+cu128torch2.8-{TAGS}.whl"
+    store = FolderStore(tmp_path / "wheelhouse")
+    metadata = store.read(f"files/{wheel['sha256']}/{wheel['filename']}.metadata").content.decode()
+    assert "Version: 2.8.3+cu128torch2.8\nRequires-Dist: torch==2.8.*\n" in metadata
+    assert_links_hold(store, "cu128/torch2.8/simple/demo/index.html")
+    assert adopt("in").ok().json["published"][0]["result"] == "unchanged"
+
+
+def test_a_packages_recipe_decides_its_label_and_a_build_number_replaces_it():
+    path = upstream_wheel("+cu12torch2.8cxx11abiTRUE", name="flash_attn")
+    assert (
+        adopt(path, "--build-number=2").ok().json["published"][0]["filename"]
+        == f"flash_attn-2.8.3-2_cu128torch2.8-{TAGS}.whl"
+    )
+
+
+@pytest.mark.parametrize(
+    ("label", "options", "message"),
+    [
+        ("+cu13torch2.8", {}, "its label says cu13"),
+        ("+cu126", {}, "its label says cu126"),
+        ("+cu128torch2.9", {}, "its label says torch2.9"),
+        ("+pt210cu128", {}, "its label says pt210"),
+        ("+cu12torch2.8cxx11abiFALSE", {}, "its label says cxx11abifalse"),
+        ("+cpu", {}, "its label says cpu"),
+        ("", {"version": "2.8.3+cu130"}, "its label says cu130"),
+        ("", {"requires": ["torch==2.9.0"]}, "leaves out torch 2.8"),
+        ("", {"name": "torch"}, "it is torch itself"),
+        ("", {"files": {"demo.py": ""}}, "no compiled code"),
+        ("", {"files": FILES | {"../escape": ""}}, "outside its folder"),
+        ("", {"edit": lambda members: members.update({"demo/lib.so": empty_library() + b"rot"})}, "does not match"),
+    ],
+)
+def test_a_wheel_that_contradicts_the_channel_or_is_damaged_is_refused(label, options, message):
+    ran = adopt(upstream_wheel(label, **options))
+    assert ran.status == 1
+    (refusal,) = ran.json["refused"]
+    assert message in refusal
+    assert not Path("wheelhouse").exists()
+
+
+def test_one_refusal_does_not_stop_the_folder(tmp_path):
+    upstream_wheel("")
+    Path(f"in/cut-1.0-{TAGS}.whl").write_bytes(b"PK\x03\x04")
+    write_wheel("in", "demo-1.0-cp312-cp312-win_amd64.whl", FILES)
+    ran = adopt("in")
+    assert ["truncated or corrupt" in ran.json["refused"][0], "no Linux build" in ran.json["refused"][1]] == [
+        True,
+        True,
+    ]
+    assert len(links(FolderStore(tmp_path / "wheelhouse"), "cu128/torch2.8/simple/demo/index.html")) == 1
+
+
+def test_a_channel_that_does_not_exist_is_bad_input():
+    ran = adopt(upstream_wheel(""), cuda="13.0")
+    assert (ran.status, ran.stderr) == (2, "error: there is no torch 2.8 for CUDA 13.0, only for 12.6, 12.8, 12.9\n")
