@@ -3,12 +3,14 @@
 import json
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 from threading import Thread
 
 import nox
 
-from wheelyard.environments.conda import conda_python
+from wheelyard.ci import add_sessions
+from wheelyard.environments.conda import conda_environment, conda_python
 from wheelyard.environments.venvs import Venv
 from wheelyard.model.sources import Mirrors
 from wheelyard.store.server import folder_server
@@ -18,6 +20,7 @@ from wheelyard.upstream.indexes import pypi_url
 
 nox.options.default_venv_backend = "none"
 WHEELYARD = (sys.executable, "-m", "wheelyard")
+CONTEXT = Context(Cache.from_environment(), Mirrors())
 
 
 @nox.session
@@ -27,25 +30,46 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def workflows(session: nox.Session) -> None:
+    """Run the real workflow files under act, against MinIO."""
+    session.run(sys.executable, "-m", "pytest", "tests/workflows", *session.posargs)
+
+
+@nox.session
+def containers(session: nox.Session) -> None:
+    """Test the cibuildwheel builder. Needs podman."""
+    session.run(sys.executable, "-m", "pytest", "tests/containers", *session.posargs)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
-    """Check style, types and the one-way flow of imports."""
+    """Check style, types, the one-way flow of imports, and our workflows and those that `init` writes."""
     session.run("ruff", "check", ".", "scripts/nox")
     session.run("ruff", "format", "--check", ".", "scripts/nox")
     session.run("mypy")
     session.run("lint-imports", "--no-logo")
+    linters = conda_environment("actionlint", ["actionlint", "shellcheck"], CONTEXT).prefix / "bin"
+    with tempfile.TemporaryDirectory() as starter:
+        session.run(*WHEELYARD, "init", "--github", "--matrix", Path(starter, "matrix.yaml"), silent=True)
+        session.run("git", "init", "--quiet", starter, external=True)  # actionlint looks for the repository's top
+        for root in (Path(), Path(starter)):
+            files = sorted(root.glob(".github/workflows/*.yml"))
+            session.run(linters / "actionlint", "-shellcheck", linters / "shellcheck", *files, external=True)
+            session.run("zizmor", "--offline", "--quiet", *files)
+            session.run("check-jsonschema", "--builtin-schema=vendor.github-workflows", *files)
 
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
     """Run benchmarks by name; `-- --help` lists them."""
-    session.run(sys.executable, "-m", "benchmarks", *session.posargs)
+    session.run(sys.executable, "-m", "benchmarks", *session.posargs, env={"PYTHONPATH": "tests"})
 
 
 @nox.session(default=False)
 def pins(session: nox.Session) -> None:
     """Move constraints.txt to the newest releases."""
     options = ["--upgrade", "--universal", "--python-version=3.11", "--no-annotate", "--no-header", "--quiet"]
-    session.run("uv", "pip", "compile", *options, "--group=dev", "pyproject.toml", "--output-file=constraints.txt")
+    session.run("uv", "pip", "compile", *options, "--extra=dev", "pyproject.toml", "--output-file=constraints.txt")
 
 
 @nox.session(default=False)
@@ -60,10 +84,9 @@ def quickstart(session: nox.Session) -> None:
     (install,) = json.loads(str(summary))["install"]
 
     session.log("Making a new environment with torch, as a user would have")
-    context = Context(Cache.from_environment(), Mirrors())
     shutil.rmtree(folder / "env", ignore_errors=True)
-    venv = Venv.create(folder / "env", conda_python("3.12", context).prefix / "bin" / "python", context)
-    venv.install("installing torch", ["pip", "torch==2.11.*"], [pypi_url(context.mirrors)], context)
+    venv = Venv.create(folder / "env", conda_python("3.12", CONTEXT).prefix / "bin" / "python", CONTEXT)
+    venv.install("installing torch", ["pip", "torch==2.11.*"], [pypi_url(CONTEXT.mirrors)], CONTEXT)
 
     store = folder / "wheelhouse"
     with folder_server(store, port=0) as server:
@@ -73,3 +96,6 @@ def quickstart(session: nox.Session) -> None:
         server.shutdown()
     greeting = "import torch, transformer_engine.pytorch as te; print('Imported', te.Linear, 'with', torch.__version__)"
     session.run(venv.python, "-c", greeting, external=True)
+
+
+add_sessions("matrix.yaml")

@@ -11,7 +11,7 @@ _RUNS = 5
 def ten_thousand_cells(scratch: Path) -> dict[str, bool]:
     versions = ", ".join(f"2.{minor}.0" for minor in range(8, 17))
     packages = ("transformer-engine", "flash-attn", "causal-conv1d", "mamba-ssm")
-    axes = 'torch: ">=2.4"\npython: ">=3.10"\narch: [x86_64, aarch64]\n'
+    axes = 'torch: ">=2.4,<=2.16"\npython: ">=3.10"\narch: [x86_64, aarch64]\n'
     (scratch / "large.yaml").write_text(
         axes + "packages:\n" + "".join(f"  {p}: {{versions: [{versions}]}}\n" for p in packages)
     )

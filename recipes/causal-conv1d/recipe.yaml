@@ -1,6 +1,7 @@
 env:
   CAUSAL_CONV1D_FORCE_BUILD: "TRUE"
 memory: 3.5GB
+cpu_hours: 0.25
 imports: [causal_conv1d]
 
 rules:

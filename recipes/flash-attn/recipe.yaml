@@ -5,6 +5,7 @@ env:
 build_requires: [psutil]
 supported_gpus: ">=8.0"
 memory: 6.5GB
+cpu_hours: 10
 imports: [flash_attn]
 
 rules:

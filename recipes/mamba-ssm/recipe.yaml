@@ -3,6 +3,7 @@ env:
   # Without it, releases after 2.3.2.post1 build no extension.
   MAMBA_KEEP_CUDA_BUILD: "TRUE"
 memory: 3.5GB
+cpu_hours: 0.4
 imports: [mamba_ssm]
 
 rules:

@@ -9,6 +9,7 @@ env:
 # Nearly all of each file's cost is torch's and pybind11's headers.
 unity: true
 memory: 3.5GB
+cpu_hours: 0.05
 imports: [transformer_engine.pytorch]
 
 rules:
@@ -17,6 +18,7 @@ rules:
 
   # What it takes to import with no CUDA on the machine.
   - when: {version: "<2.4"}
+    cpu_hours: 0.15
     # It looks for NVRTC only under CUDA_HOME.
     before_import: {env: {CUDA_HOME: "{site}/nvidia"}}
   - when: {version: "<2.6"}

@@ -10,13 +10,12 @@ from support.wheels import job_for
 
 from wheelyard.build.sources import prepare_source
 from wheelyard.build.variables import build_variables
-from wheelyard.build.workspace import Workspace
+from wheelyard.build.workspace import Launch, Workspace
 from wheelyard.environments.conda import conda_python
 from wheelyard.environments.venvs import Venv
 from wheelyard.launcher.journal import Journal
 from wheelyard.model.sizes import GB
 from wheelyard.model.sources import FolderSource
-from wheelyard.platforms.table import known_platforms
 from wheelyard.system.resources import Limits
 from wheelyard.upstream.folders import folder_digest
 from wheelyard.upstream.indexes import pypi_url
@@ -56,8 +55,7 @@ class Compiler:
             venv.share_bytecode(context.cache)
             tree = prepare_source(job, root / "src", context)
             workspace = Workspace(root, job, toolchain or self.toolchain, prefix, venv, tree)
-            build = known_platforms().builds["2.11", "13.0", "x86_64"]
-            workspace.lay_out(build, torch, Limits(2, 16 * GB), 0, context.cache)
+            workspace.lay_out(torch, Launch(Limits(2, 16 * GB)), context.cache)
             command = [venv.python, "setup.py", "build_ext", "--inplace"]
             context.run("compiling", command, env=build_variables(workspace, 2), cwd=tree.root)
             self.library = next(tree.root.glob("*.so")).read_bytes()

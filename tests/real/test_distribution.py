@@ -23,13 +23,17 @@ def from_git(checkout):
 def test_init_and_release_work(tmp_path, package):
     checkout, venv = tmp_path / "checkout", tmp_path / "venv"
     shutil.copytree(
-        REPOSITORY, checkout, symlinks=True, ignore=shutil.ignore_patterns(".*", "wheelhouse", "built", "dist")
+        REPOSITORY,
+        checkout,
+        symlinks=True,
+        ignore=shutil.ignore_patterns(".git", ".venv", ".nox", ".*_cache", "wheelhouse", "built", "dist"),
     )
     run(find_uv_bin(), "venv", "--python", sys.executable, venv).ok()
     run(find_uv_bin(), "pip", "install", "-p", venv, "-c", checkout / "constraints.txt", package(checkout)).ok()
     shutil.rmtree(checkout)
 
-    run(venv / "bin/wheelyard", "init").ok()
+    run(venv / "bin/wheelyard", "init", "--github").ok()
+    assert "file://" in (tmp_path / "scripts/requirements.txt").read_text()
     assert (
         run(venv / "bin/wheelyard", "plan", "--json")
         .ok()

@@ -35,15 +35,19 @@ class FakeIndex:
         self.links, self.files, self.requests = {}, {}, []
         self.status = None  # answers every request with this
         self.ranges = True
+        self.missing = 404
+        self.fallback = None  # the index to which unknown projects are sent
         self.cut_after = []  # the next downloads each stop after so many bytes
 
-    def add(self, filename, content=b"", *, sha256=None, yanked=False, requires_python=None):
+    def add(self, filename, content=b"", *, sha256=None, yanked=False, requires_python=None, folder="simple"):
         project = filename.split("-")[0] if filename.endswith(".whl") else filename.rpartition("-")[0]
         attributes = " data-yanked" * yanked + f' data-requires-python="{escape(requires_python or "")}"' * bool(
             requires_python
         )
         href = f"/files/{quote(filename)}#sha256={sha256 or hashlib.sha256(content).hexdigest()}"
-        self.links.setdefault(canonicalize_name(project), []).append(f'<a href="{href}"{attributes}>{filename}</a>')
+        self.links.setdefault(f"/{folder}/{canonicalize_name(project)}/", []).append(
+            f'<a href="{href}"{attributes}>{filename}</a>'
+        )
         self.files[filename] = content
 
     def __enter__(self):
@@ -71,10 +75,16 @@ class FakeIndex:
         self.requests.append((request.path, request.headers.get("Range")))
         name = unquote(request.path.rstrip("/").rpartition("/")[2])
         is_file = request.path.startswith("/files/")
-        if self.status or name not in (self.files if is_file else self.links):
-            request.send_error(self.status or 404)
+        is_known = name in self.files if is_file else request.path in self.links
+        if self.fallback and not is_known:
+            request.send_response(302)
+            request.send_header("Location", f"{self.fallback}{name}/")
+            request.end_headers()
             return
-        body = whole = self.files[name] if is_file else "\n".join(self.links[name]).encode()
+        if self.status or not is_known:
+            request.send_error(self.status or self.missing)
+            return
+        body = whole = self.files[name] if is_file else "\n".join(self.links[request.path]).encode()
         if self.ranges and "Range" in request.headers:
             first, last = request.headers["Range"].removeprefix("bytes=").split("-")
             body = whole[int(first) : int(last) + 1 if last else None]

@@ -69,7 +69,7 @@ def test_ordinary_spellings_mean_the_same(content):
 
 def test_all_problems_come_at_once_each_with_its_line():
     assert errors_of(
-        "torch: [2.11,\n  2.99]\n"
+        "torch: [2.11,\n  2.3]\n"
         "pyton: 3.12\n"
         "cuda: {a: b}\n"
         "packages:\n"
@@ -79,7 +79,7 @@ def test_all_problems_come_at_once_each_with_its_line():
         "    source: {gti: x}\n"
         "torch: 2.10\n"
     ) == [
-        "error: matrix.yaml:2: there is no torch 2.99; choose from 2.4, 2.5, 2.6, 2.7, 2.8, 2.9, 2.10, 2.11, 2.12, "
+        "error: matrix.yaml:2: there is no torch 2.3; choose from 2.4, 2.5, 2.6, 2.7, 2.8, 2.9, 2.10, 2.11, 2.12, "
         "2.13, 2.14, 2.15, 2.16",
         "error: matrix.yaml:3: unknown key 'pyton'; did you mean 'python'?",
         "error: matrix.yaml:4: cuda: expected a list, but found keys and values",
@@ -95,7 +95,7 @@ def test_all_problems_come_at_once_each_with_its_line():
     [
         ('["2.10"]', "2.1", ":1: there is no torch 2.1"),
         ('["2.10"]', ">=2.9", 'a range needs quotes, as in ">=2.9"'),
-        ('["2.10"]', '">=3"', ":1: there is no torch >=3"),
+        ('["2.10"]', '"<2"', ":1: there is no torch <2"),
         ('["2.10"]', "[]", ":1: torch: the list is empty"),
         ('"12.8"', "12.7", ":2: there is no cuda 12.7"),
         ('"12.8"', "13", ":2: cuda: '13' is not a CUDA version"),

@@ -8,7 +8,7 @@ from support.commands import git_repository, run, wheelyard, write_files
 from support.wheels import add_built_wheel, add_failure
 
 from wheelyard.model.records import now
-from wheelyard.plan.documents import read_jobs
+from wheelyard.plan.documents import read_plan
 
 
 def write_matrix(packages=None, **keys):
@@ -27,7 +27,7 @@ def values(entries, *axes):
 
 def saved_jobs():
     Path("plan.json").write_text(json.dumps(plan()))
-    return read_jobs(Path("plan.json"), ())[0]
+    return read_plan(Path("plan.json")).jobs
 
 
 def test_the_default_is_every_cuda_build_of_each_torch():
@@ -141,7 +141,9 @@ def test_a_version_that_does_not_exist_is_said_before_any_download(index):
 
 
 def test_a_matrix_of_a_million_cells_is_refused():
-    write_matrix({"demo": {"versions": [f"1.{n}" for n in range(5000)]}}, torch=">=2.4", python=">=3.8", cuda=None)
+    write_matrix(
+        {"demo": {"versions": [f"1.{n}" for n in range(5000)]}}, torch=">=2.4,<2.17", python=">=3.8", cuda=None
+    )
     ran = wheelyard("plan")
     assert ran.status == 2
     assert "over 200,000 cells" in ran.stderr

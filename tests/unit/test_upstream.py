@@ -73,7 +73,7 @@ def test_an_sdist_is_patched_and_its_hash_recorded(index, context, tmp_path):
     patch = Patch("one.patch", "--- a/setup.py\n+++ b/setup.py\n@@ -1 +1 @@\n-old\n+new\n")
     source = prepare_source(job_for(recipe={"patches": (patch,)}), tmp_path / "tree", context)
     assert (source.root / "setup.py").read_text() == "new\n"
-    assert source.provenance["sha256"] in index.links["demo"][0]
+    assert source.provenance["sha256"] in index.links["/simple/demo/"][0]
     with pytest.raises(ProgramError, match=r"applying one\.patch"):
         prepare_source(job_for(recipe={"patches": (patch, patch)}), tmp_path / "again", context)
 
@@ -115,18 +115,19 @@ def test_a_folder_that_changed_since_the_plan_is_not_built(context, tmp_path):
 def test_torch_comes_from_pypi_or_from_its_own_index(index, context):
     for version in ("2.11.1", "2.11.0", "2.12.0", "2.11.2rc1", "2.11.0+cu128", "2.11.3+cpu"):
         index.add(f"torch-{version}-cp312-cp312-manylinux_2_28_x86_64.whl")
+        index.add(f"torch-{version}-cp312-cp312-manylinux_2_28_x86_64.whl", folder="whl/cu128")
     index.add("torch-2.11.4-cp311-cp311-manylinux_2_28_x86_64.whl")
-    assert [one.requirement for one in torch_releases(CELL, context.mirrors)] == [
+    assert [one.requirement for one in torch_releases(CELL, context)] == [
         "torch==2.11.0",
         "torch==2.11.1",
     ]
 
-    own = torch_releases(replace(CELL, cuda="12.8"), context.mirrors)[1]
+    own = torch_releases(replace(CELL, cuda="12.8"), context)[1]
     assert own.requirement.startswith(f"torch @ {index.root}/files/torch-2.11.0%2Bcu128-cp312")
     assert own.indexes == (index.url, f"{index.root}/whl/cu128")
     assert index.requests[-1][0] == "/whl/cu128/torch/"
     with pytest.raises(CellError, match=r"no torch 2\.11 for Python 3\.13"):
-        torch_releases(replace(CELL, python="3.13"), context.mirrors)
+        torch_releases(replace(CELL, python="3.13"), context)
 
 
 @pytest.mark.parametrize(("line", "found"), [("cuda: Optional[str] = '12.8'", "CUDA 12.8"), ("cuda = None", "no CUDA")])

@@ -39,9 +39,9 @@ def cells():
 @pytest.mark.parametrize("ranges", [True, False])
 def test_each_release_goes_to_the_channels_that_its_requirements_fit(nvidia, ranges):
     nvidia.ranges = ranges
-    write_matrix(nvidia, ">=1", torch=">=2.6", cuda=None)
+    write_matrix(nvidia, ">=1", torch=">=2.6,<2.12", cuda=None)
     assert cells() == ["1.0.0 2.7 12.6", "1.0.0 2.7 12.8", "1.1.0 2.9 13.0", "1.2.1 2.9 13.0"]
-    write_matrix(nvidia, torch=">=2.6", cuda=None)
+    write_matrix(nvidia, torch=">=2.6,<2.12", cuda=None)
     nvidia.requests.clear()
     assert cells() == ["1.0.0 2.7 12.6", "1.0.0 2.7 12.8", "1.2.1 2.9 13.0"]
     assert not [path for path, _ in nvidia.requests if path.startswith("/files")]

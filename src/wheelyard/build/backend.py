@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelyard.build.sources import SourceTree
-from wheelyard.environments.venvs import Venv
+from wheelyard.build.workspace import Workspace
 from wheelyard.model.errors import CellError, WheelyardError
 from wheelyard.model.recipes import Recipe
 from wheelyard.system.context import Context
@@ -24,25 +24,25 @@ def declared_requirements(source: SourceTree, recipe: Recipe) -> list[str]:
     except build.BuildException as error:
         raise CellError(f"the source cannot be built: {error}") from None
     cmake = ["cmake"] if (source.project / "CMakeLists.txt").exists() else []
-    return [*_TAKEN_FOR_GRANTED, *cmake, *_without_torch(declared), *recipe.build_requires]
+    return [*_TAKEN_FOR_GRANTED, *cmake, *without_torch(declared), *recipe.build_requires]
 
 
 def build_wheel(
-    source: SourceTree,
-    recipe: Recipe,
-    venv: Venv,
+    workspace: Workspace,
     env: Mapping[str, str],
     install: Callable[[list[str]], None],
     watch: Callable[[int], None],
     context: Context,
 ) -> Path:
+    source, recipe, venv = workspace.source, workspace.job.recipe, workspace.venv
+
     def runner(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
         context.run("the build", cmd, cwd=source.project, env={**env, **(extra_environ or {})}, watch=watch)
 
     builder = build.ProjectBuilder(source.project, python_executable=str(venv.python), runner=runner)
     try:
         with warnings.catch_warnings(action="ignore"):  # the backend's own, passed on by `build`
-            if further := _without_torch(builder.get_requires_for_build("wheel", recipe.config_settings)):
+            if further := without_torch(builder.get_requires_for_build("wheel", recipe.config_settings)):
                 install(further)
             return Path(builder.build("wheel", source.root.with_name("raw"), recipe.config_settings))
     except build.BuildBackendException as error:
@@ -51,7 +51,7 @@ def build_wheel(
         raise CellError(f"the build backend failed: {error}. A missing backend goes under `build_requires:`") from None
 
 
-def _without_torch(requirements: Iterable[str]) -> list[str]:
+def without_torch(requirements: Iterable[str]) -> list[str]:
     """The cell decides which torch."""
     try:
         return sorted(text for text in requirements if canonicalize_name(Requirement(text).name) != "torch")

@@ -3,14 +3,16 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from wheelyard import __version__
 from wheelyard.build.backend import build_wheel, declared_requirements
+from wheelyard.build.container import build_in_container
 from wheelyard.build.sources import prepare_source
 from wheelyard.build.tally import Tally
 from wheelyard.build.variables import build_variables
-from wheelyard.build.workspace import Workspace
+from wheelyard.build.workspace import Launch, Workspace
 from wheelyard.environments.conda import conda_python
 from wheelyard.environments.toolchains import has_toolchain, toolchain_for
 from wheelyard.environments.venvs import Venv
@@ -33,6 +35,7 @@ from wheelyard.wheels.checks import CONTENT_CHECKS, check_contents, require_gpu_
 from wheelyard.wheels.imports import IMPORT_CHECKS, check_import
 from wheelyard.wheels.repair import repair
 
+_LAUNCHER_PYTHON = "3.12"
 _WORK_DISK, _TOOLCHAIN_DISK, _TORCH_DISK = 2 * GB, 2 * GB, 7 * GB
 
 
@@ -51,10 +54,9 @@ class CellBuild:
     def __init__(self, job: Job, cell: Cell, options: BuildOptions, context: Context, report: Reporter) -> None:
         self.phase = "starting"
         self._job, self._cell, self._options, self._context, self._report = job, cell, options, context, report
-        self._build = known_platforms().builds[job.torch, job.cuda, job.arch]
-        self._toolkit = known_platforms().toolkits[job.cuda]
+        self._toolkit = known_platforms().toolkit(job.cuda)
         self._started = time.monotonic(), cpu_seconds()
-        self._tally: Tally | None = None
+        self._compiling = Cost()
         self._notes: list[str] = []
 
     def run(self) -> WheelRecord:
@@ -65,16 +67,25 @@ class CellBuild:
             self._note("the build does not link its objects directly, so it was built file by file, not as one unit")
             return self._attempt(unity=0)
 
+    def run_shard(self, shard: tuple[int, int]) -> Cost:
+        """Leaves its slice of the objects in the compiler cache, and nothing else."""
+        self._require_disk()
+        with self._context.cache.scratch() as root:
+            workspace, torch = self._prepare(root, self._job.recipe.unity, shard)
+            tally = Tally(workspace.state, self._report)
+            try:
+                self._call_backend(workspace, torch, tally)
+            except ProgramError:
+                # A build may stumble over our empty objects, once it is past the compiles.
+                if tally.of_kind("failed") or not tally.of_kind("started"):
+                    raise
+        return self.cost()
+
     def cost(self) -> Cost:
-        cost = Cost(round(cpu_seconds() - self._started[1], 1), round(time.monotonic() - self._started[0], 1))
-        if not (tally := self._tally):
-            return cost
         return replace(
-            cost,
-            peak_memory=tally.peak_memory,
-            cuda_files_compiled=tally.files("compiled", cuda=True),
-            host_files_compiled=tally.files("compiled", cuda=False),
-            files_from_cache=tally.files("cached"),
+            self._compiling,
+            cpu_seconds=round(cpu_seconds() - self._started[1], 1),
+            wall_seconds=round(time.monotonic() - self._started[0], 1),
         )
 
     def _attempt(self, unity: int) -> WheelRecord:
@@ -104,13 +115,13 @@ class CellBuild:
         """Inside uv's cache, so that it goes when the downloads go."""
         return self._context.cache.root / "uv" / "wheelyard" / self._cell.channel.label
 
-    def _prepare(self, root: Path, unity: int) -> tuple[Workspace, TorchRelease]:
+    def _prepare(self, root: Path, unity: int, shard: tuple[int, int] | None = None) -> tuple[Workspace, TorchRelease]:
         job, context = self._job, self._context
         self._enter("fetching the source")
         source = prepare_source(job, root / "src", context)
         self._notes += source.notes
         # Built against the oldest patch release and imported against the newest, a wheel is safe for all between.
-        torch = torch_releases(self._cell, context.mirrors)[0]
+        torch = torch_releases(self._cell, context)[0]
         self._enter("installing the toolchain")
         toolchain = toolchain_for(self._toolkit, job.arch, job.recipe.conda_requires, context)
         python = conda_python(self._cell.python, context).prefix
@@ -122,7 +133,10 @@ class CellBuild:
         workspace.venv.require_torch_cuda(job.cuda)
         workspace.venv.share_bytecode(context.cache)
         write_whole(self._torch_marker(), b"")
-        workspace.lay_out(self._build, torch.version, self._options.limits, unity, context.cache)
+        launch = Launch(self._options.limits, unity, shard)
+        if job.builder == "cibuildwheel":  # our own Python is not in the container
+            launch = replace(launch, interpreter=str(conda_python(_LAUNCHER_PYTHON, context).prefix / "bin/python"))
+        workspace.lay_out(torch.version, launch, context.cache)
         return workspace, torch
 
     def _install(self, venv: Venv, torch: TorchRelease, requirements: list[str]) -> None:
@@ -130,25 +144,27 @@ class CellBuild:
             "installing the build's requirements", [torch.requirement, *requirements], torch.indexes, self._context
         )
 
-    def _compile(self, workspace: Workspace, torch: TorchRelease) -> Path:
+    def _call_backend(self, workspace: Workspace, torch: TorchRelease, tally: Tally) -> Path:
         self._enter("compiling")
-        tally = self._tally = Tally(workspace.state, self._report)
+        env = build_variables(workspace, self._options.limits.cores)
+        install = partial(self._install, workspace.venv, torch)
         try:
-            raw = build_wheel(
-                workspace.source,
-                self._job.recipe,
-                workspace.venv,
-                build_variables(workspace, self._options.limits.cores),
-                install=lambda requirements: self._install(workspace.venv, torch, requirements),
-                watch=tally.update,
-                context=self._context,
-            )
+            if self._job.builder == "cibuildwheel":
+                return build_in_container(workspace, self._cell, env, install, tally.update, self._context)
+            return build_wheel(workspace, env, install, tally.update, self._context)
+        finally:
+            tally.update()
+            self._compiling = tally.cost()
+
+    def _compile(self, workspace: Workspace, torch: TorchRelease) -> Path:
+        tally = Tally(workspace.state, self._report)
+        try:
+            raw = self._call_backend(workspace, torch, tally)
         except ProgramError:
             if not tally.placeholders_strayed():
                 raise
         if tally.placeholders_strayed():
             raise _PlaceholdersStrayedError
-        tally.update()
         self._notes += [entry.text for entry in tally.of_kind("note")]
         if note := tally.bypass_note(workspace.source.root, workspace.source.files):
             self._note(note)

@@ -11,7 +11,7 @@ from wheelyard.model.cells import Cell
 from wheelyard.model.errors import CellError, InputError, MachineError, ProgramError
 from wheelyard.model.events import Reporter
 from wheelyard.model.plans import Job
-from wheelyard.model.records import FailureRecord, WheelRecord
+from wheelyard.model.records import Cost, FailureRecord, WheelRecord
 from wheelyard.model.sources import Mirrors, SdistSource, WheelsSource
 from wheelyard.model.wheel_names import tags_of, tags_serve
 from wheelyard.system.context import Context
@@ -41,7 +41,7 @@ def require_sources(jobs: list[Job], mirrors: Mirrors) -> None:
             except LookupError as error:
                 problems.append(f"{job.origin}: {error}")
     if problems:
-        raise InputError(*problems)
+        raise InputError(*sorted(problems))
 
 
 def build_job(job: Job, options: BuildOptions, context: Context, report: Reporter) -> list[Outcome]:
@@ -60,6 +60,12 @@ def build_job(job: Job, options: BuildOptions, context: Context, report: Reporte
         else:
             outcomes.append(_build_cell(job, cell, options, context, report))
     return outcomes
+
+
+def build_shard(job: Job, shard: tuple[int, int], options: BuildOptions, context: Context, report: Reporter) -> Cost:
+    """Kernels are the same for every Python, so the first will do."""
+    log = Log(options.out.log_of(job.cells[0]), context.mirrors)
+    return CellBuild(job, job.cells[0], options, replace(context, log=log), report).run_shard(shard)
 
 
 def _build_cell(job: Job, cell: Cell, options: BuildOptions, context: Context, report: Reporter) -> Outcome:

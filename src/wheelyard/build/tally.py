@@ -3,25 +3,29 @@
 import re
 from pathlib import Path
 
+from wheelyard.launcher.estimates import recall
 from wheelyard.launcher.journal import Entry, Journal
+from wheelyard.launcher.settings import Settings
 from wheelyard.model.errors import CellError
 from wheelyard.model.events import Notice, Progress, Reporter
+from wheelyard.model.records import Cost
 
 _NINJA_OBJECT = re.compile(r"^build ((?:\$.|[^\s:$])+\.o):", re.MULTILINE)
 
 
 class Tally:
     def __init__(self, state: Path, report: Reporter) -> None:
+        self._state = state
         self._journal = Journal(state)
         self._report = report
         self._read = 0
         self._expected: set[Path] = set()
         self._done: set[Path] = set()
-        self.peak_memory = 0
+        self._peak_memory = 0
 
     def update(self, memory: int = 0) -> None:
         """Report the progress since the last call."""
-        self.peak_memory = max(self.peak_memory, memory)
+        self._peak_memory = max(self._peak_memory, memory)
         entries = self._journal.entries()[self._read :]
         self._read += len(entries)
         for folder in {entry.text for entry in entries if entry.kind == "started"}:
@@ -36,8 +40,16 @@ class Tally:
     def of_kind(self, *kinds: str) -> list[Entry]:
         return [entry for entry in self._journal.entries() if entry.kind in kinds]
 
-    def files(self, kind: str, cuda: bool | None = None) -> int:
-        return sum(len(entry.objects) for entry in self.of_kind(kind) if cuda in {None, entry.cuda})
+    def cost(self) -> Cost:
+        history = Settings.load(self._state / "settings.json").history
+        compiled, cached = self.of_kind("compiled"), self.of_kind("cached")
+        return Cost(
+            peak_memory=max([self._peak_memory, *(entry.peak_memory for entry in compiled)]),
+            cuda_files_compiled=sum(len(entry.objects) for entry in compiled if entry.cuda),
+            host_files_compiled=sum(len(entry.objects) for entry in compiled if not entry.cuda),
+            files_from_cache=sum(len(entry.objects) for entry in cached),
+            cold_cpu_seconds=round(sum(recall(entry.text, history)[1] for entry in compiled + cached), 1),
+        )
 
     def placeholders_strayed(self) -> bool:
         """Whether a unity build's placeholders went somewhere other than a link, such as into a static library."""

@@ -30,7 +30,7 @@ from wheelyard.model.digests import digest_of
 from wheelyard.model.gpus import parse_gpu
 from wheelyard.model.plans import Job
 from wheelyard.model.sizes import MB
-from wheelyard.platforms.table import TorchBuild
+from wheelyard.platforms.table import known_platforms
 from wheelyard.system.cache import OWNER_LOCK, Cache
 from wheelyard.system.resources import Limits
 
@@ -52,6 +52,16 @@ sys.exit(main(sys.argv[1:]))
 
 
 @dataclass(frozen=True)
+class Launch:
+    """How the launcher is to work in one build."""
+
+    limits: Limits
+    unity: int = 0
+    shard: tuple[int, int] | None = None
+    interpreter: str = sys.executable  # that runs it
+
+
+@dataclass(frozen=True)
 class Workspace:
     root: Path
     job: Job
@@ -64,7 +74,7 @@ class Workspace:
     def state(self) -> Path:
         return self.root / "state"
 
-    def lay_out(self, build: TorchBuild, torch_version: str, limits: Limits, unity: int, cache: Cache) -> None:
+    def lay_out(self, torch_version: str, launch: Launch, cache: Cache) -> None:
         for name in ("bin", "home", "tmp", "state"):
             (self.root / name).mkdir()
         for target, name in self._links():
@@ -72,9 +82,9 @@ class Workspace:
         make_cuda_home(self.root / "cuda", self.toolchain, self.venv.site_packages)
         for name in _BINUTILS:
             (self.root / "bin" / name).symlink_to(self.toolchain.program(name))
-        self._install_launcher()
+        self._install_launcher(launch.interpreter)
         (self.state / "sources.json").write_text(json.dumps(self.source.files))
-        self._settings(build, torch_version, limits, unity, cache).save(self.state / "settings.json")
+        self._settings(torch_version, launch, cache).save(self.state / "settings.json")
 
     def _links(self) -> list[tuple[Path, str]]:
         (headers,) = self.python.glob("include/python3*")
@@ -85,14 +95,14 @@ class Workspace:
             (self.toolchain.prefix, "toolchain"),
         ]
 
-    def _install_launcher(self) -> None:
+    def _install_launcher(self, interpreter: str) -> None:
         shutil.copytree(Path(launcher.__file__).parent, self.root / "launcher")
         (self.root / "launch.py").write_text(_ENTRY_POINT)
         shims = {f"bin/{name}": tool for name, tool in _COMPILER_NAMES.items()}
         shims |= {f"bin/{self.toolchain.program(name).name}": tool for name, tool in _COMPILER_NAMES.items()}
         shims |= {"cuda/bin/nvcc": "nvcc", f"bin/{ON_CACHE_MISS}": ON_CACHE_MISS}
         start = [
-            sys.executable,
+            interpreter,
             "-I",
             "-S",
             "-X",
@@ -105,7 +115,7 @@ class Workspace:
             (self.root / name).write_text(f"#!/bin/sh\n{script}\n", encoding="utf-8")
             (self.root / name).chmod(0o755)
 
-    def _settings(self, build: TorchBuild, torch_version: str, limits: Limits, unity: int, cache: Cache) -> Settings:
+    def _settings(self, torch_version: str, launch: Launch, cache: Cache) -> Settings:
         recipe = self.job.recipe
         compilers = {tool: f"toolchain/bin/{self.toolchain.program(tool).name}" for tool in ("gcc", "g++")}
         return Settings(
@@ -121,16 +131,17 @@ class Workspace:
                 *(["toolchain/include"] if recipe.conda_requires else []),
             ],
             gpus=[target.nvcc_name + "+PTX" * target.ptx for target in map(parse_gpu, self.job.gpus)],
-            cxx_standard=build.cxx_standard,
+            cxx_standard=known_platforms().build(self.job.torch, self.job.cuda, self.job.arch).cxx_standard,
             seeded_nvcc=Version(self.job.cuda) >= _FIRST_SEEDED_NVCC,
             cxx_flags=list(recipe.cxx_flags),
             nvcc_flags=list(recipe.nvcc_flags),
             debug=recipe.debug,
-            unity=unity,
-            cores=limits.cores,
-            memory=max(limits.memory - _BUILD_OVERHEAD, 1),
+            unity=launch.unity,
+            shard=list(launch.shard) if launch.shard else None,
+            cores=launch.limits.cores,
+            memory=max(launch.limits.memory - _BUILD_OVERHEAD, 1),
             estimate=recipe.memory,
-            history=str(cache.objects / "memory" / digest_of([self.job.id, recipe.digest])),
+            history=str(cache.objects / "memory" / digest_of([self.job.id, self.job.gpus, recipe.digest])),
             owner_lock=str(self.root / OWNER_LOCK),
         )
 

@@ -1,1 +1,12 @@
-"""What a project that uses wheelyard is set up with."""
+"""Nox sessions, the parts of the workflows that need logic, and what `init` writes."""
+
+from pathlib import Path
+
+__all__ = ["add_sessions"]
+
+
+def add_sessions(matrix: str | Path = "matrix.yaml") -> None:
+    """For a noxfile: adds a session for each of the matrix's jobs, and one for each of wheelyard's errands."""
+    from wheelyard.ci.sessions import register  # nox is slow to import
+
+    register(Path(matrix))

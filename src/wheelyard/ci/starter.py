@@ -1,15 +1,44 @@
 """`wheelyard init`."""
 
-from importlib import resources
+import json
+from importlib import metadata, resources
 from pathlib import Path
 
 from wheelyard.model.errors import InputError
+from wheelyard.model.sources import without_credentials
+
+_WORKFLOWS = ("release.yml", "batch.yml", "job.yml", "build.yml", "pull-request.yml")
 
 
-def write_starter_matrix(path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with path.open("xb") as file:
-            file.write(resources.files(__package__).joinpath("templates/matrix.yaml").read_bytes())
-    except FileExistsError:
-        raise InputError(f"{path} exists already; edit it, or name another file with --matrix") from None
+def write_starter(matrix: Path, github: bool, source: str | None) -> list[Path]:
+    """Returns the files written. No file is ever overwritten; with `github`, an existing matrix is kept."""
+    files = {} if github and matrix.exists() else {matrix: _template("matrix.yaml")}
+    if github:
+        if matrix.name != "matrix.yaml":
+            raise InputError("the workflows read matrix.yaml at the top of the repository; leave --matrix out")
+        root = matrix.parent
+        files |= {root / ".github/workflows" / name: _template(name) for name in _WORKFLOWS}
+        files |= {root / "noxfile.py": _template("noxfile.txt"), root / "scripts/nox": _template("nox")}
+        requirement = f"# What scripts/nox installs.\nwheelyard @ {source or _own_source()}\n"
+        files[root / "scripts/requirements.txt"] = requirement.encode()
+    if existing := [path for path in files if path.exists()]:
+        raise InputError(*(f"{path} exists already; edit it, or move it away to get a new one" for path in existing))
+    for path, content in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        if content.startswith(b"#!"):
+            path.chmod(0o755)
+    return list(files)
+
+
+def _template(name: str) -> bytes:
+    return resources.files(__package__).joinpath("templates", name).read_bytes()
+
+
+def _own_source() -> str:
+    """Where this wheelyard was installed from. Its bare name would fetch whatever an index has under it."""
+    origin = json.loads(metadata.distribution("wheelyard").read_text("direct_url.json") or "{}")
+    if "url" not in origin:
+        raise InputError("say where the runners get wheelyard, with --source git+URL@COMMIT or a wheel's URL")
+    url = without_credentials(origin["url"])
+    return f"git+{url}@{origin['vcs_info']['commit_id']}" if "vcs_info" in origin else url

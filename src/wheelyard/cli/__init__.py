@@ -7,7 +7,7 @@ from types import FrameType
 import click
 
 from wheelyard import __version__
-from wheelyard.cli import building, maintaining, storing
+from wheelyard.cli import building, maintaining, storing, workflows
 from wheelyard.model.errors import InputError, ProgramError, WheelyardError
 
 
@@ -17,7 +17,7 @@ def wheelyard() -> None:
     """Build CUDA wheels for every torch, and serve them from a static index."""
 
 
-for _command in (*building.COMMANDS, *storing.COMMANDS, *maintaining.COMMANDS):
+for _command in (*building.COMMANDS, *storing.COMMANDS, *maintaining.COMMANDS, *workflows.COMMANDS):
     wheelyard.add_command(_command)
 
 

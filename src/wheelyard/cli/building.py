@@ -8,9 +8,11 @@ import click
 
 from wheelyard.cli.options import (
     DEFAULT_MATRIX,
+    Parsed,
     Project,
     json_option,
     limit_options,
+    parse_shard,
     plan_options,
     project_options,
     saved_plan_options,
@@ -20,6 +22,7 @@ from wheelyard.cli.progress import showing_progress
 from wheelyard.cli.text import printable
 from wheelyard.model.errors import InputError
 from wheelyard.model.events import Notice
+from wheelyard.model.sources import WheelsSource
 
 if TYPE_CHECKING:
     from wheelyard.model.cells import Cell
@@ -32,12 +35,21 @@ if TYPE_CHECKING:
 @click.option(
     "--matrix", type=click.Path(path_type=Path), default=DEFAULT_MATRIX, metavar="FILE", help="Default: matrix.yaml."
 )
-def init(matrix: Path) -> None:
-    """Write a starter matrix."""
-    from wheelyard.ci.starter import write_starter_matrix
+@click.option("--github", is_flag=True, help="Also write the workflows, the noxfile and scripts/nox.")
+@click.option("--source", metavar="URL", help="Where runners get wheelyard. Default: where this one came from.")
+def init(matrix: Path, github: bool, source: str | None) -> None:
+    """Write a starter matrix, and with --github all that builds it on GitHub Actions."""
+    from wheelyard.ci.starter import write_starter
 
-    write_starter_matrix(matrix)
-    click.echo(f"Wrote {matrix}. Next: `wheelyard plan`, then `wheelyard release`.")
+    for path in write_starter(matrix, github, source):
+        click.echo(f"Wrote {path}")
+        if path.name == "requirements.txt" and "file://" in path.read_text():
+            click.echo("  It names a file of this machine. Change that to a URL that GitHub's runners can reach.")
+    click.echo(
+        "Next: name a bucket, as docs/github.md shows."
+        if github
+        else "Next: `wheelyard plan`, then `wheelyard release`."
+    )
 
 
 @click.command()
@@ -57,6 +69,14 @@ def plan(project: Project, options: "PlanOptions", as_json: bool) -> None:
 @plan_options
 @saved_plan_options
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="built", help="Default: built.")
+@click.option("--shard", type=Parsed("I/N", parse_shard), help="Only compile this slice into the compiler cache.")
+@click.option(
+    "--merge-cache",
+    "shard_caches",
+    multiple=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="A shard's cache, or a folder of them, to take objects from; repeatable.",
+)
 @limit_options
 @json_option
 def build(
@@ -65,14 +85,17 @@ def build(
     plan_file: Path | None,
     job_ids: tuple[str, ...],
     out: Path,
+    shard: tuple[int, int] | None,
+    shard_caches: tuple[Path, ...],
     limits: "Limits",
     as_json: bool,
 ) -> None:
     """Build, repair and check the missing cells into a folder."""
     from wheelyard.build.cells import BuildOptions
-    from wheelyard.build.jobs import build_job
+    from wheelyard.build.jobs import build_job, build_shard
+    from wheelyard.build.shard_caches import merge_caches
     from wheelyard.cli.summaries import Summary
-    from wheelyard.plan.documents import read_jobs
+    from wheelyard.plan.documents import read_plan
     from wheelyard.plan.planner import selected_jobs
     from wheelyard.release.releasing import buildable_jobs
     from wheelyard.release.siblings import sibling_pages
@@ -81,19 +104,26 @@ def build(
     summary, context, folder = Summary(), project.context(), BuiltFolder(out.resolve())
     with showing_progress() as report:
         if plan_file:
-            saved, mirrors = read_jobs(plan_file, job_ids)
-            jobs = selected_jobs(saved, options)
-            context = replace(context, mirrors=mirrors.with_credentials_of(context.mirrors))
+            saved = read_plan(plan_file, job_ids)
+            jobs = selected_jobs(saved.jobs, options)
+            context = replace(context, mirrors=saved.mirrors.with_credentials_of(context.mirrors))
         else:
             planned = project.plan(options)
             jobs = list(planned.jobs)
             summary.add_left_alone(planned, jobs)
             for note in planned.notes:
                 report(Notice(note))
+        if shard_caches:
+            report(Notice(f"{merge_caches(shard_caches, context.cache)} shard cache(s) were merged"))
         outcomes = []
         for job in buildable_jobs(jobs, context, report):
-            siblings = [] if plan_file else sibling_pages(job.channel, project.ledger)
-            outcomes += build_job(job, BuildOptions(folder, limits, siblings), context, report)
+            build_options = BuildOptions(
+                folder, limits, [] if plan_file else sibling_pages(job.channel, project.ledger)
+            )
+            if shard and not isinstance(job.source, WheelsSource):
+                summary.add_shard(job, shard, build_shard(job, shard, build_options, context, report))
+            else:
+                outcomes += build_job(job, build_options, context, report)
     folder.create()
     summary.add_outcomes(outcomes)
     summary.finish(as_json)

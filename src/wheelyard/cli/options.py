@@ -1,5 +1,6 @@
 """Options that several commands share, and the values made from them."""
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial, wraps
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from wheelyard.model.axes import AXIS_PARSERS
-from wheelyard.model.choices import Selection, parse_choice
+from wheelyard.model.choices import Selection, is_range, parse_choice
 from wheelyard.model.errors import InputError
 from wheelyard.model.gpus import parse_gpus
 from wheelyard.model.sizes import parse_size
@@ -17,7 +18,7 @@ from wheelyard.model.sizes import parse_size
 if TYPE_CHECKING:
     from wheelyard.config.matrix import Matrix
     from wheelyard.config.recipes import RecipeRules
-    from wheelyard.model.plans import Job, Plan
+    from wheelyard.model.plans import Plan
     from wheelyard.plan.planner import PlanOptions
     from wheelyard.store.ledger import Ledger
     from wheelyard.system.context import Context
@@ -81,7 +82,8 @@ class Project:
     def store_url(self) -> str:
         """The matrix's `url` is that of the matrix's store, and of no other."""
         own_store = self.has_matrix and (not self.store_place or self.store_place == self.matrix.store)
-        return (self.matrix.url if own_store else None) or self.ledger.store.url
+        stated = os.environ.get("WHEELYARD_URL", "").rstrip("/") or (self.matrix.url if own_store else None)
+        return stated or self.ledger.store.url
 
     def context(self) -> "Context":
         from wheelyard.model.sources import Mirrors
@@ -93,18 +95,23 @@ class Project:
     def plan(self, options: "PlanOptions") -> "Plan":
         from wheelyard.plan.planner import make_plan
 
-        return make_plan(self.matrix, self.ledger.of_project, options, self.context())
+        plan = make_plan(self.matrix, self.ledger.of_project, options, self.context())
+        for problem in plan.unreachable:
+            click.echo(f"warning: {problem}", err=True)
+        return plan
 
-    def all_jobs(self, options: "PlanOptions") -> "list[Job]":
-        """With every cell, whatever the store holds."""
-        from wheelyard.plan.planner import make_plan
+    def plan_of_everything(self) -> "Plan":
+        """As if the store were empty."""
+        from wheelyard.plan.planner import PlanOptions, make_plan
 
-        return list(make_plan(self.matrix, lambda project: (), options, self.context()).jobs)
+        return make_plan(self.matrix, lambda project: (), PlanOptions(), self.context())
 
 
 def project_options(command: Function) -> Function:
     @click.option("--matrix", type=click.Path(path_type=Path), metavar="FILE", help="Default: matrix.yaml.")
-    @click.option("--store", metavar="PLACE", help="Default: the matrix's store, or wheelhouse.")
+    @click.option(
+        "--store", envvar="WHEELYARD_STORE", metavar="PLACE", help="Default: the matrix's store, or wheelhouse."
+    )
     @click.option("--single-writer", is_flag=True, help="Allow a bucket with no conditional writes.")
     @wraps(command)
     def with_project(matrix: Path | None, store: str | None, single_writer: bool, **others: Any) -> Any:
@@ -129,11 +136,14 @@ def selector_options(command: Function) -> Function:
 def plan_options(command: Function) -> Function:
     @click.option("--gpus", type=Parsed("targets", parse_gpus), help="GPU targets in place of the matrix's: 9.0,12.0.")
     @click.option("--retry-failed", is_flag=True, help="Also build the cells that failed before.")
+    @click.option("--builder", type=click.Choice(["native", "cibuildwheel"]), help="In place of the matrix's.")
+    @click.option("--max-jobs", type=click.IntRange(min=1), help="Only so many jobs, newest first.")
     @wraps(command)
-    def with_options(selection: Selection, gpus: tuple[str, ...] | None, retry_failed: bool, **others: Any) -> Any:
+    def with_options(**others: Any) -> Any:
         from wheelyard.plan.planner import PlanOptions
 
-        return command(options=PlanOptions(selection, gpus, retry_failed), **others)
+        options = PlanOptions(**{name: others.pop(name) for name in PlanOptions.__dataclass_fields__})
+        return command(options=options, **others)
 
     return selector_options(with_options)
 
@@ -176,7 +186,15 @@ def wheels_in(places: Iterable[Path]) -> list[Path]:
     return wheels
 
 
+def parse_shard(text: str) -> tuple[int, int]:
+    number, _, count = text.partition("/")
+    if not (number.isdecimal() and count.isdecimal() and 1 <= int(number) <= int(count)):
+        raise ValueError(f"{text!r} is not a shard; write it like 1/3, counting from 1")
+    return int(number), int(count)
+
+
 def _selector(axis: str, text: str) -> tuple[str, ...]:
-    if axis in {"package", "arch"} or text[:1].isalnum():
-        return tuple(AXIS_PARSERS[axis](part) for part in text.split(","))
-    return (parse_choice(text, AXIS_PARSERS[axis]),)
+    """An empty one, as from a workflow's blank input, selects everything."""
+    if axis not in {"package", "arch"} and is_range(text.strip()):
+        return (parse_choice(text, AXIS_PARSERS[axis]),)
+    return tuple(map(AXIS_PARSERS[axis], text.replace(",", " ").split()))

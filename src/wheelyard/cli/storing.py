@@ -1,7 +1,6 @@
 """The commands that start from the store."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -12,9 +11,6 @@ from wheelyard.model.axes import parse_cuda, parse_torch
 from wheelyard.model.cells import Channel
 from wheelyard.model.errors import InputError
 
-if TYPE_CHECKING:
-    from wheelyard.publish.folders import Publication
-
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
@@ -23,15 +19,15 @@ if TYPE_CHECKING:
 @json_option
 def publish(folder: Path, project: Project, plan_file: Path | None, job_ids: tuple[str, ...], as_json: bool) -> None:
     """Upload what `build` left in a folder, and update the pages."""
-    from wheelyard.plan.documents import read_jobs
-    from wheelyard.plan.planner import PlanOptions
+    from wheelyard.cli.summaries import print_publication
+    from wheelyard.plan.documents import read_plan
     from wheelyard.publish.folders import publish_folder
     from wheelyard.wheels.built import BuiltFolder
 
-    jobs = read_jobs(plan_file, job_ids)[0] if plan_file else project.all_jobs(PlanOptions())
+    jobs = (read_plan(plan_file, job_ids) if plan_file else project.plan_of_everything()).jobs
     with showing_progress() as report:
         publication = publish_folder(BuiltFolder(folder), jobs, project.ledger, project.context(), report)
-    _sum_up(publication, project, as_json)
+    print_publication(publication, project.store_url, as_json)
 
 
 @click.command()
@@ -46,6 +42,7 @@ def adopt(
     places: tuple[Path, ...], cuda: str, torch: str, no_import: bool, build_number: int, project: Project, as_json: bool
 ) -> None:
     """Label, check and publish wheels that were built elsewhere. A folder stands for the wheels in it."""
+    from wheelyard.cli.summaries import print_publication
     from wheelyard.platforms.table import ARCHS, known_platforms
     from wheelyard.release.adopting import Adoption
 
@@ -63,7 +60,7 @@ def adopt(
             report,
         )
         publication = adoption.adopt(wheels_in(places))
-    _sum_up(publication, project, as_json)
+    print_publication(publication, project.store_url, as_json)
 
 
 @click.command()
@@ -91,18 +88,6 @@ def serve(project: Project, port: int) -> None:
     with folder_server(store.root, port) as server:
         click.echo(f"Serving {store.root} at http://127.0.0.1:{server.server_port}/")
         server.serve_forever()
-
-
-def _sum_up(publication: "Publication", project: Project, as_json: bool) -> None:
-    from wheelyard.cli.summaries import Summary
-    from wheelyard.publish.wheels import Result
-
-    summary = Summary()
-    summary.add_publication(publication)
-    summary.add_instructions(
-        [one for one, result in publication.wheels if result is not Result.LOST], project.store_url
-    )
-    summary.finish(as_json)
 
 
 COMMANDS = (publish, adopt, index, serve)

@@ -9,7 +9,7 @@ import click
 from wheelyard.cli.text import counted, duration, printable
 from wheelyard.model.documents import SCHEMA, record_to_data
 from wheelyard.model.plans import Job, Plan, State
-from wheelyard.model.records import WheelRecord
+from wheelyard.model.records import Cost, WheelRecord
 from wheelyard.model.sizes import format_size
 from wheelyard.pages.instructions import before_import, pip_command
 from wheelyard.publish.folders import Publication
@@ -59,6 +59,11 @@ class Summary:
             self._lines += [f"FAILED  {one.cell.id}: {one.error}", f"        log: {one.log}"]
         self._failed |= bool(failed)
 
+    def add_shard(self, job: Job, shard: tuple[int, int], cost: Cost) -> None:
+        self._data.setdefault("shards", []).append({"job": job.id, "shard": shard, "cost": vars(cost)})
+        files = counted(cost.cuda_files_compiled + cost.host_files_compiled, "file")
+        self._lines.append(f"shard {shard[0]}/{shard[1]} of {job.id}: {files} compiled into the cache")
+
     def add_publication(self, publication: Publication) -> None:
         self._data["published"] = [
             {"filename": wheel.filename, "sha256": wheel.sha256, "result": result.name.lower()}
@@ -86,3 +91,10 @@ class Summary:
         click.echo(json.dumps(self._data) if as_json else "\n".join(map(printable, self._lines)))
         if self._failed:
             raise SystemExit(1)
+
+
+def print_publication(publication: Publication, store_url: str, as_json: bool) -> None:
+    summary = Summary()
+    summary.add_publication(publication)
+    summary.add_instructions(publication.in_store, store_url)
+    summary.finish(as_json)

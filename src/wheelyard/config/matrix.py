@@ -1,22 +1,26 @@
 """matrix.yaml, read and checked."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from wheelyard.config.known_values import unknown_values
 from wheelyard.config.recipes import RecipeBook, RecipeRules
-from wheelyard.config.schema import Exclusion, MatrixFile, PackageKeys
+from wheelyard.config.schema import Exclusion, MatrixFile, PackageKeys, RunnerKeys
 from wheelyard.config.validation import validated
-from wheelyard.config.yaml_files import Place, YamlFile
-from wheelyard.model.axes import parse_cuda, parse_package, parse_python, parse_torch, python_order
-from wheelyard.model.choices import LATEST, Selection, fits, is_exact, parse_choice
+from wheelyard.config.yaml_files import YamlFile
+from wheelyard.model.axes import parse_package
+from wheelyard.model.choices import Selection, is_exact
 from wheelyard.model.errors import InputError
-from wheelyard.model.gpus import parse_gpu
+from wheelyard.model.plans import Builder, Container
 from wheelyard.model.sources import Mirrors
 from wheelyard.platforms.table import known_platforms
+
+_FREE_RUNNERS: dict[str, tuple[str, ...]] = {"x86_64": ("ubuntu-24.04",), "aarch64": ("ubuntu-24.04-arm",)}
+# A free runner has memory for two large compiles at a time, and six hours.
+_SHARD_HOURS = 8.0
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,11 @@ class Package:
     gpus: tuple[str, ...]
     build_number: int
     require_gpu_test: bool
+    builder: Builder
+    container: Container
+    runners: Mapping[str, tuple[str, ...]]  # by arch
+    gpu_runners: Mapping[str, tuple[str, ...]]
+    shard_hours: float
 
     @property
     def name(self) -> str:
@@ -42,6 +51,7 @@ class Matrix:
     store: str
     url: str | None
     single_writer: bool
+    max_jobs: int
     mirrors: Mirrors
     packages: tuple[Package, ...]
     exclusions: tuple[tuple[Selection, str], ...]  # each with its reason
@@ -49,14 +59,20 @@ class Matrix:
     def package_named(self, name: str) -> Package | None:
         return next((one for one in self.packages if name in {one.name, one.rules.distribution}), None)
 
+    def reason_to_skip(self, package: Package, cell: Mapping[str, str]) -> str | None:
+        for when, reason in self.exclusions:
+            if when.matches(cell):
+                return reason
+        return package.rules.skip_reason(cell)
 
-def read_matrix(path: Path) -> Matrix:
-    """Raises InputError with every problem in the file."""
+
+def read_matrix(path: Path, offline: bool = False) -> Matrix:
+    """Raises InputError with every problem in the file. Only a version newer than our table is looked up."""
     if not path.exists():
         raise InputError(f"{path}: no such file; run `wheelyard init` to start one, or give --matrix")
     file = YamlFile.read(path)
     keys = validated(file, MatrixFile)
-    file.problems += _unknown_platforms(file)
+    file.problems += unknown_values(file, offline)
     matrix = _matrix(file, keys) if keys else None
     if file.problems or not matrix:
         raise InputError(*sorted(file.problems, key=_line_number))
@@ -83,6 +99,7 @@ def _matrix(file: YamlFile, keys: MatrixFile) -> Matrix:
         store,
         keys.url,
         keys.single_writer,
+        keys.max_jobs,
         Mirrors(**dict(keys.mirrors)),
         tuple(packages.values()),
         exclusions,
@@ -110,7 +127,16 @@ def _package(file: YamlFile, top: MatrixFile, spelling: str, entry: PackageKeys,
         gpus=axis("gpus") or known_platforms().default_gpus,
         build_number=entry.build_number,
         require_gpu_test=bool(axis("require_gpu_test")),
+        builder=axis("builder") or "native",
+        container=Container(**dict(axis("container") or {})),
+        runners=_FREE_RUNNERS | _labels(top.runners) | _labels(entry.runners),
+        gpu_runners=_labels(top.gpu_runners) | _labels(entry.gpu_runners),
+        shard_hours=axis("shard_hours") or _SHARD_HOURS,
     )
+
+
+def _labels(runners: RunnerKeys | None) -> dict[str, tuple[str, ...]]:
+    return {arch: labels for arch, labels in runners or () if labels}
 
 
 def _exclusion(file: YamlFile, number: int, entry: Exclusion, names: Mapping[str, str]) -> tuple[Selection, str]:
@@ -121,39 +147,6 @@ def _exclusion(file: YamlFile, number: int, entry: Exclusion, names: Mapping[str
     if "package" in choices:
         choices["package"] = tuple(names.get(name, name) for name in choices["package"])
     return Selection(choices), entry.reason
-
-
-def _unknown_platforms(file: YamlFile) -> Iterator[str]:
-    """Works on the raw data, so that these are reported together with any other problem."""
-    table = known_platforms()
-    capabilities = sorted({gpu for toolkit in table.toolkits.values() for gpu in toolkit.gpus}, key=parse_gpu)
-    axes: dict[str, tuple[Callable[[str], str], list[str]]] = {
-        "torch": (parse_torch, table.torches),
-        "cuda": (parse_cuda, list(table.toolkits)),
-        "python": (parse_python, sorted(table.pythons, key=python_order)),
-        "gpus": (lambda text: parse_gpu(text).capability, capabilities),
-    }
-    for place, text in _axis_values(file.data):
-        axis = next(part for part in reversed(place) if isinstance(part, str))
-        parse, known = axes[axis]
-        with suppress(ValueError):
-            if text != LATEST and not any(fits(value, parse_choice(text, parse)) for value in known):
-                yield f"{file.where(*place)}: there is no {axis} {text}; choose from {', '.join(known)}"
-
-
-def _axis_values(data: Any) -> Iterator[tuple[Place, str]]:
-    if not isinstance(data, dict):
-        return
-    packages = data["packages"] if isinstance(data.get("packages"), dict) else {}
-    scopes: list[tuple[Place, Any]] = [((), data), *((("packages", name), entry) for name, entry in packages.items())]
-    for scope, keys in scopes:
-        for axis in ("torch", "cuda", "python", "gpus"):
-            value = keys.get(axis) if isinstance(keys, dict) else None
-            if isinstance(value, str) and value[:1].isalnum():
-                value = re.split(r"\s*[,;]\s*", value)
-            for index, text in enumerate(value if isinstance(value, list) else [value]):
-                if isinstance(text, str):
-                    yield (*scope, axis, index), text
 
 
 def _line_number(problem: str) -> int:

@@ -1,12 +1,13 @@
 """The keys of recipe.yaml and matrix.yaml."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from wheelyard.config import fields
 from wheelyard.config.fields import Keys
 from wheelyard.model.choices import Selection
+from wheelyard.model.plans import Builder
 from wheelyard.model.sources import FolderSource, GitSource, Source, without_credentials
 
 _NO = {"false", "no", "off"}
@@ -77,6 +78,7 @@ class RecipeKeys(Keys):
     )
     supported_gpus: fields.GpuRange | None = Field(None, description="The GPU targets that it can build, as a range.")
     memory: fields.Size | None = Field(None, description="What the compiler needs for the heaviest file.")
+    cpu_hours: float | None = Field(None, gt=0, le=1000, description="What compiling takes, for one GPU target.")
     requires: fields.Requirements = Field((), description="Run-time requirements to add to the wheel.")
     pure_sdists: fields.Words = Field((), description="Requirements that have no wheel and need no compiler.")
     indexes: fields.Urls = Field((), description="More indexes that users need for the requirements.")
@@ -115,6 +117,17 @@ class RecipeFile(RecipeKeys):
     rules: tuple[Rule, ...] = Field((), description="Keys that hold only for some cells, applied in order.")
 
 
+class RunnerKeys(Keys):
+    x86_64: fields.Words = ()
+    aarch64: fields.Words = ()
+
+
+class ContainerKeys(Keys):
+    engine: Literal["docker", "podman"] | None = Field(None, description="Default: whichever works.")
+    image: str | None = Field(None, description="Default: manylinux_2_28. `{arch}` stands for the CPU arch.")
+    arguments: fields.Words = Field((), description="More arguments for creating the container.")
+
+
 class Axes(Keys):
     torch: fields.TorchesOrLatest | None = Field(None, description="Minor versions, a range, or `latest`.")
     cuda: fields.Cudas | None = Field(None, description="Default: every CUDA build that each torch has.")
@@ -122,6 +135,11 @@ class Axes(Keys):
     arch: fields.Archs | None = Field(None, description="`x86_64` (the default) and `aarch64`.")
     gpus: fields.Gpus | None = Field(None, description="GPU targets. Default: 7.5, 8.0, 9.0, 10.0 and 12.0.")
     require_gpu_test: bool | None = Field(None, description="Publish only wheels that have passed `gpu-test`.")
+    builder: Builder | None = Field(None, description="`native` (the default) or `cibuildwheel`.")
+    container: ContainerKeys | None = Field(None, description="For the cibuildwheel builder.")
+    runners: RunnerKeys | None = Field(None, description="GitHub's labels for each arch. Default: its free runners.")
+    gpu_runners: RunnerKeys | None = Field(None, description="The same, for `gpu-test`. Default: no GPU test.")
+    shard_hours: float | None = Field(None, gt=0, description="The CPU-hours that one runner is given. Default: 8.")
 
 
 class PackageKeys(Axes, RecipeFile):
@@ -152,6 +170,7 @@ class MatrixFile(Axes):
     store: str = Field("wheelhouse", description="A folder, or s3://bucket/prefix.")
     url: fields.Url | None = Field(None, description="Where users reach the store.")
     single_writer: bool = Field(False, description="Allows a bucket that has no conditional writes.")
+    max_jobs: int = Field(64, ge=1, le=1024, description="The most jobs in one workflow run.")
     mirrors: MirrorKeys = Field(MirrorKeys.model_construct(), description="Where to download from.")
     recipes: fields.Folder | None = Field(None, description="Your own recipes. Default: recipes/, if it exists.")
     packages: dict[str, PackageKeys] = Field(min_length=1, description="Each package's versions, axes and recipe keys.")

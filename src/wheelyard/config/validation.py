@@ -17,6 +17,8 @@ _EXPECTED = {
     "model_type": "keys and values",
     "bool_type": "true or false",
     "bool_parsing": "true or false",
+    "float_type": "a number",
+    "float_parsing": "a number",
     "int_type": "a whole number",
     "int_parsing": "a whole number",
 }

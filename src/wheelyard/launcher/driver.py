@@ -12,6 +12,7 @@ from .flags import for_linking, rewrite
 from .journal import Entry, Journal
 from .objects import compile_object, label_of, on_cache_miss
 from .settings import Settings
+from .shards import is_in_slice, pretend
 from .supervisor import compiler_words, supervise
 
 ON_CACHE_MISS = "wheelyard-compile"
@@ -49,18 +50,24 @@ def _become_compiler(command: Command, settings: Settings) -> None:
 
 
 def _compile(command: Command, settings: Settings) -> int:
-    objects = [os.path.realpath(command.output or "")]
+    objects, label = [os.path.realpath(command.output or "")], label_of(command.sources[0], settings)
+    if settings.shard and not is_in_slice(label, settings):
+        pretend(command)
+        return 0
     Journal(settings.state).add(Entry("started", str(Path.cwd()), objects))
     if unity.may_defer(command, settings):
         unity.defer(command, settings)
         return 0
-    status, messages = compile_object(command, label_of(command.sources[0], settings), objects, settings)
+    status, messages = compile_object(command, label, objects, settings)
     sys.stderr.buffer.write(messages)
     return status
 
 
 def _link(command: Command, settings: Settings) -> int:
     """Also compiles, uncached, whatever does not have the form of one source to one object."""
+    if settings.shard and not command.sources:
+        pretend(command)
+        return 0
     objects = [os.path.realpath(name) for name in command.inputs if name.endswith(".o")]
     try:
         command = for_linking(unity.with_real_objects(command, settings), settings)

@@ -1,4 +1,4 @@
-"""How much memory a file will need."""
+"""What each file took to compile, and so how much memory it will need."""
 
 import hashlib
 from pathlib import Path
@@ -12,20 +12,28 @@ _SAMPLE = 3
 
 def estimate(label: str, cuda: bool, settings: Settings) -> int:
     """What this file used before; else the most that the recipe, or its fellows in this build, suggest."""
-    remembered = _history_file(label, settings)
-    if remembered.exists() and (text := remembered.read_text()).isdigit():
-        return int(text) * 11 // 10 + 1
+    if peak := recall(label, settings.history)[0]:
+        return peak * 11 // 10
     entries = Journal(settings.state).entries()
     peaks = [entry.peak_memory for entry in entries if entry.kind == "compiled" and entry.cuda == cuda]
     prior = settings.estimate or (_UNKNOWN_FILE if len(peaks) < _SAMPLE else 1)
     return max(prior, max(peaks, default=0) * 11 // 10)
 
 
-def remember(label: str, peak: int, settings: Settings) -> None:
-    path = _history_file(label, settings)
+def remember(label: str, peak: int, cpu_seconds: float, settings: Settings) -> None:
+    path = _history_file(label, settings.history)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(str(peak))
+    path.write_text(f"{peak} {cpu_seconds}")
 
 
-def _history_file(label: str, settings: Settings) -> Path:
-    return Path(settings.history, hashlib.sha256(label.encode(errors="replace")).hexdigest()[:16])
+def recall(label: str, history: str) -> tuple[int, float]:
+    """Its peak memory and CPU seconds, or zeros."""
+    try:
+        peak, cpu_seconds = _history_file(label, history).read_text().split()
+        return int(peak), float(cpu_seconds)
+    except (OSError, ValueError):
+        return 0, 0
+
+
+def _history_file(label: str, history: str) -> Path:
+    return Path(history, hashlib.sha256(label.encode(errors="replace")).hexdigest()[:16])

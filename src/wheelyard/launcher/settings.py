@@ -21,6 +21,7 @@ class Settings:
     nvcc_flags: list[str]
     debug: bool
     unity: int
+    shard: list[int] | None = None  # its number, from 1, and how many there are
     cores: int
     memory: int  # for all compilers together
     estimate: int | None  # for one compiler
@@ -34,6 +35,10 @@ class Settings:
     @property
     def source_tree(self) -> Path:
         return Path(self.workspace, "src")
+
+    def original_files(self) -> list[str]:
+        """The source's files, in order, from before the build added any."""
+        return list(json.loads((self.state / "sources.json").read_bytes()))
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)), encoding="utf-8")

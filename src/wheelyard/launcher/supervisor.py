@@ -53,7 +53,8 @@ def supervise(command: Command, label: str, settings: Settings) -> Outcome:
         else:
             break
     if outcome.status == 0:
-        remember(label, outcome.peak_memory, settings)
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        remember(label, outcome.peak_memory, usage.ru_utime + usage.ru_stime, settings)
     sys.stderr.buffer.write(outcome.output)
     if outcome.out_of_memory:
         sys.stderr.buffer.write(f"error: the compiler ran out of memory on {label}, even alone\n".encode())

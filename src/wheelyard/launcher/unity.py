@@ -17,8 +17,9 @@ from pathlib import Path
 from .arguments import CXX_SUFFIXES, Argument, Command
 from .flags import stable_path
 from .journal import Entry, Journal
-from .objects import DEPENDENCY_FLAGS, compile_object, dependency_file, label_of
+from .objects import DEPENDENCY_FLAGS, compile_object, label_of
 from .settings import Settings
+from .shards import pretend
 
 _MAGIC = b"!wheelyard placeholder\n"
 
@@ -40,7 +41,7 @@ def may_defer(command: Command, settings: Settings) -> bool:
     source = command.sources[0]
     if not settings.unity or command.is_cuda or not source.endswith(CXX_SUFFIXES):
         return False
-    return label_of(source, settings) in json.loads((settings.state / "sources.json").read_bytes())
+    return label_of(source, settings) in settings.original_files()
 
 
 def defer(command: Command, settings: Settings) -> None:
@@ -48,9 +49,7 @@ def defer(command: Command, settings: Settings) -> None:
     flags = command.without("", "-o", "-MF", "-MT", *DEPENDENCY_FLAGS)
     source = os.path.abspath(command.sources[0])  # noqa: PTH100 (links must stay unresolved)
     fields = {"source": source, "folder": str(Path.cwd()), "tool": flags.tool, "words": flags.words()}
-    Path(command.output).write_bytes(_MAGIC + json.dumps(fields).encode())
-    if depfile := dependency_file(command):
-        Path(depfile).write_text(f"{command.output}:\n".replace(" ", "\\ "))
+    pretend(command, _MAGIC + json.dumps(fields).encode())
     Journal(settings.state).add(Entry("deferred", label_of(source, settings), [os.path.realpath(command.output)]))
 
 

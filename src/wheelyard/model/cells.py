@@ -52,5 +52,9 @@ class Cell:
         return Channel(self.cuda, self.torch)
 
     @property
+    def job_id(self) -> str:
+        return f"{self.package}-{self.version}-{self.channel.label}-{self.arch}"
+
+    @property
     def id(self) -> str:
         return f"{self.package}-{self.version}-{self.channel.label}-{python_tag(self.python)}-{self.arch}"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import Literal
 
 from wheelyard import __version__
 from wheelyard.model.cells import Cell, Channel
@@ -20,6 +21,18 @@ class State(StrEnum):
     STALE = "stale"
 
 
+Builder = Literal["native", "cibuildwheel"]
+
+
+@dataclass(frozen=True)
+class Container:
+    """For the cibuildwheel builder."""
+
+    engine: str | None = None
+    image: str | None = None
+    arguments: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """Cells that differ only in Python. One runner builds them, and compiles their kernels once."""
@@ -35,11 +48,17 @@ class Job:
     source: Source
     recipe: Recipe
     require_gpu_test: bool = False
+    builder: Builder = "native"
+    container: Container = Container()
+    runner: tuple[str, ...] = ()  # GitHub's labels
+    gpu_runner: tuple[str, ...] = ()
+    cpu_hours: float = 0  # an estimate
+    shards: int = 1
     origin: str = ""  # the file and line that asked for this version
 
     @property
     def id(self) -> str:
-        return f"{self.package}-{self.version}-{self.channel.label}-{self.arch}"
+        return self.cells[0].job_id
 
     @property
     def channel(self) -> Channel:
@@ -87,3 +106,4 @@ class Plan:
     jobs: tuple[Job, ...]  # each with only the Pythons that are still to build
     notes: tuple[str, ...]
     mirrors: Mirrors
+    unreachable: tuple[str, ...] = ()  # indexes that could not be asked for new torch builds

@@ -47,11 +47,14 @@ class Recipe:
     kernels: bool | None = None  # None: the wheel has GPU code if the source has CUDA files
     supported_gpus: str | None = None
     memory: int | None = None
+    cpu_hours: float | None = None
     smoke: str | None = None
 
     @cached_property
     def digest(self) -> str:
         """Changes when the wheel would. Fields at their defaults are left out, so a new field stales nothing."""
         blank = vars(Recipe("", Usage("")))
-        shaping = replace(self, usage=Usage(""), supported_gpus=None, kernels=None, memory=None, smoke=None)
+        shaping = replace(
+            self, usage=Usage(""), supported_gpus=None, kernels=None, memory=None, cpu_hours=None, smoke=None
+        )
         return digest_of({name: value for name, value in vars(shaping).items() if value != blank[name]})

@@ -8,6 +8,8 @@ from wheelyard.model.cells import Cell, Channel
 from wheelyard.model.gpus import GpuCode
 from wheelyard.model.recipes import Usage
 
+UNFINISHED = "unfinished"  # the phase of a failure that says nothing about its cell
+
 
 def now() -> datetime:
     return datetime.now(UTC)
@@ -31,6 +33,7 @@ class Cost:
     cuda_files_compiled: int = 0
     host_files_compiled: int = 0
     files_from_cache: int = 0
+    cold_cpu_seconds: float = 0  # what all its files took to compile, here or wherever the cache got them
 
 
 @dataclass(frozen=True, kw_only=True)

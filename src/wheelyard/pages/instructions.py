@@ -22,7 +22,7 @@ def pip_command(cell: Cell, usage: Usage, store_url: str) -> str:
     if address.scheme == "http" and address.hostname not in {"localhost", "127.0.0.1", "::1"}:
         words += ["--trusted-host", str(address.hostname)]
     table = known_platforms()
-    if not table.builds[cell.torch, cell.cuda, cell.arch].on_pypi:
+    if not table.build(cell.torch, cell.cuda, cell.arch).on_pypi:
         words += ["--extra-index-url", f"{table.torch_index}/{cell.channel.cuda_tag}"]
     words += [word for index in usage.indexes for word in ("--extra-index-url", index)]
     return f"{shlex.join(words)} {_KEEP_TORCH}"

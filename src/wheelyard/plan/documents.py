@@ -13,7 +13,6 @@ from wheelyard.model.documents import SCHEMA, describe_invalid
 from wheelyard.model.errors import InputError
 from wheelyard.model.plans import Job, Plan
 from wheelyard.model.sources import Mirrors, without_credentials
-from wheelyard.platforms.table import known_platforms
 
 
 def plan_to_json(plan: Plan) -> str:
@@ -27,14 +26,16 @@ def plan_to_json(plan: Plan) -> str:
         "skipped": [vars(skip.cell) | {"reason": skip.reason} for skip in plan.skipped],
         "jobs": [_job_to_data(job, names[id(job.recipe)]) for job in plan.jobs],
         "recipes": {names[key]: recipe for key, recipe in plain.items()},
+        "cpu_hours": round(sum(job.cpu_hours for job in plan.jobs), 2),
         "notes": plan.notes,
+        "unreachable": plan.unreachable,
         "mirrors": {name: url and without_credentials(url) for name, url in vars(plan.mirrors).items()},
     }
     return json.dumps(document, default=vars)
 
 
-def read_jobs(path: Path, job_ids: tuple[str, ...]) -> tuple[list[Job], Mirrors]:
-    """The jobs with these ids in a saved plan, or all of them."""
+def read_plan(path: Path, job_ids: tuple[str, ...] = ()) -> Plan:
+    """What a builder or publisher needs of a saved plan: the jobs with these ids, or all of them, and no cells."""
     try:
         document = json.loads(path.read_bytes())
         if document["schema"] != SCHEMA:
@@ -47,8 +48,9 @@ def read_jobs(path: Path, job_ids: tuple[str, ...]) -> tuple[list[Job], Mirrors]
         ]
         jobs = TypeAdapter(list[Job]).validate_python(chosen)
         for job in jobs:
-            _require_known(job)
-        return jobs, TypeAdapter(Mirrors).validate_python(document["mirrors"])
+            _require_plain(job)
+        mirrors = TypeAdapter(Mirrors).validate_python(document["mirrors"])
+        return Plan((), (), tuple(jobs), (), mirrors, tuple(map(str, document["unreachable"])))
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     except ValidationError as error:
@@ -63,9 +65,10 @@ def _job_to_data(job: Job, recipe_name: str) -> dict[str, Any]:
     return {"id": job.id} | fields | {"source": source, "recipe": recipe_name}
 
 
-def _require_known(job: Job) -> None:
+def _require_plain(job: Job) -> None:
     """These values become file names and keys."""
-    known_platforms().builds[job.torch, job.cuda, job.arch]
+    if not job.pythons:
+        raise ValueError(job)
     for cell in job.cells:
         if any(AXIS_PARSERS[axis](value) != value for axis, value in vars(cell).items()):
             raise ValueError(cell)

@@ -8,13 +8,13 @@ from wheelyard.config.matrix import Matrix, Package
 from wheelyard.model.cells import Cell
 from wheelyard.model.choices import Selection, fits
 from wheelyard.model.errors import InputError
-from wheelyard.model.plans import Job, Plan, PlannedCell, Skip, State
+from wheelyard.model.plans import Builder, Job, Plan, PlannedCell, Skip, State
 from wheelyard.model.records import Record
 from wheelyard.model.sources import WheelsSource
+from wheelyard.plan.scheduling import estimated_hours, in_order_of_need, shards_for
 from wheelyard.plan.states import History
-from wheelyard.plan.targets import Target, buildable_gpus, targets_of
+from wheelyard.plan.targets import Target, buildable_gpus, platforms_for, targets_of
 from wheelyard.plan.versions import Release, Releases
-from wheelyard.platforms.table import known_platforms
 from wheelyard.system.context import Context
 
 MAX_CELLS = 200_000
@@ -25,6 +25,8 @@ class PlanOptions:
     selection: Selection = field(default_factory=Selection)
     gpus: tuple[str, ...] | None = None
     retry_failed: bool = False
+    builder: Builder | None = None
+    max_jobs: int | None = None
 
 
 def make_plan(
@@ -35,11 +37,11 @@ def make_plan(
 
 def selected_jobs(jobs: Iterable[Job], options: PlanOptions) -> list[Job]:
     """Narrow the jobs of a saved plan."""
-    if options.gpus or options.retry_failed:
-        raise InputError("a saved plan has its GPU targets and cells already; give --gpus or --retry-failed to `plan`")
+    if options.gpus or options.retry_failed or options.max_jobs:
+        raise InputError("a saved plan is fixed; give --gpus, --retry-failed and --max-jobs to `plan`")
     selection = options.selection
     narrowed = [
-        replace(job, pythons=pythons)
+        replace(job, pythons=pythons, builder=options.builder or job.builder)
         for job in jobs
         if (pythons := tuple(cell.python for cell in job.cells if selection.admits(vars(cell))))
     ]
@@ -52,6 +54,7 @@ class _Planner:
     def __init__(self, matrix: Matrix, options: PlanOptions, context: Context) -> None:
         self._matrix, self._options, self._context = matrix, options, context
         self._selection = _with_package_names(options.selection, matrix)
+        self._table, self._unreachable = platforms_for(self._packages(), context)
         self._skipped: list[Skip] = []
         self._notes: dict[str, None] = {}
 
@@ -65,23 +68,30 @@ class _Planner:
                 planned = [history.state_of(cell, job) for cell in job.cells]
                 cells += planned
                 if pythons := tuple(one.cell.python for one in planned if one.state in to_build):
-                    jobs.append(job if pythons == job.pythons else replace(job, pythons=pythons))
+                    unfinished = history.times_unfinished(job)
+                    jobs.append((_costed(job, pythons, package, history.hours_for_a_target, unfinished), unfinished))
         self._require_selectors_match([one.cell for one in cells] + [skip.cell for skip in self._skipped])
-        return Plan(tuple(cells), tuple(self._skipped), tuple(jobs), tuple(self._notes), self._matrix.mirrors)
+        chosen = in_order_of_need(jobs)[: self._options.max_jobs]
+        if len(chosen) < len(jobs):
+            self._notes[f"{len(jobs) - len(chosen):,} more job(s) are left for later runs, by the limit on jobs"] = None
+        notes, mirrors = tuple(self._notes), self._matrix.mirrors
+        return Plan(tuple(cells), tuple(self._skipped), tuple(chosen), notes, mirrors, self._unreachable)
+
+    def _packages(self) -> list[Package]:
+        return [package for package in self._matrix.packages if self._selection.admits({"package": package.name})]
 
     def _resolved_packages(self) -> list[tuple[Package, Releases, list[Target]]]:
         resolved, problems, size = [], list[str](), 0
-        for package in self._matrix.packages:
-            if self._selection.admits({"package": package.name}):
-                targets = list(targets_of(package, self._selection, known_platforms()))
-                try:
-                    releases = _releases_of(package, self._context)
-                except InputError as error:
-                    problems += error.problems
-                    continue
-                resolved.append((package, releases, targets))
-                if (size := size + len(releases) * sum(len(target.pythons) for target in targets)) > MAX_CELLS:
-                    raise InputError(f"{self._matrix.path}: has over {MAX_CELLS:,} cells; narrow its axes, or split it")
+        for package in self._packages():
+            targets = list(targets_of(package, self._selection, self._table))
+            try:
+                releases = _releases_of(package, self._context)
+            except InputError as error:
+                problems += error.problems
+                continue
+            resolved.append((package, releases, targets))
+            if (size := size + len(releases) * sum(len(target.pythons) for target in targets)) > MAX_CELLS:
+                raise InputError(f"{self._matrix.path}: has over {MAX_CELLS:,} cells; narrow its axes, or split it")
         if problems:
             raise InputError(*problems)
         return resolved
@@ -101,7 +111,7 @@ class _Planner:
         axes = {"package": package.name, "version": release.version, **target.axes}
         recipe = package.rules.recipe_for(axes)
         wanted_gpus = self._options.gpus or package.gpus
-        gpus, dropped = buildable_gpus(wanted_gpus, known_platforms().toolkits[target.cuda], recipe.supported_gpus)
+        gpus, dropped = buildable_gpus(wanted_gpus, self._table.toolkit(target.cuda), recipe.supported_gpus)
         cells = []
         for cell, reason in self._cells(package, releases, release, target):
             if self._selection.choices and not self._selection.admits(vars(cell)):
@@ -115,13 +125,21 @@ class _Planner:
         if recipe.kernels is not False:
             self._notes |= dict.fromkeys(f"{package.name}: {why}, so it is left out" for why in dropped)
         yield Job(
-            **axes,
+            package=package.name,
+            version=release.version,
+            cuda=target.cuda,
+            torch=target.torch,
+            arch=target.arch,
             pythons=tuple(cell.python for cell in cells),
             gpus=gpus,
             build_number=package.build_number,
             source=releases.source_of(release, cells),
             recipe=recipe,
             require_gpu_test=package.require_gpu_test,
+            builder=self._options.builder or package.builder,
+            container=package.container,
+            runner=package.runners[target.arch],
+            gpu_runner=package.gpu_runners.get(target.arch, ()),
             origin=release.origin,
         )
 
@@ -131,14 +149,8 @@ class _Planner:
         """Each with the reason to skip it, if there is one."""
         for python, gap in target.pythons.items():
             cell = Cell(package.name, release.version, target.cuda, target.torch, python, target.arch)
-            reason = gap or self._exclusion(vars(cell)) or package.rules.skip_reason(vars(cell))
+            reason = gap or self._matrix.reason_to_skip(package, vars(cell))
             yield cell, reason or releases.reason_against(release, cell)
-
-    def _exclusion(self, cell: dict[str, str]) -> str | None:
-        for when, reason in self._matrix.exclusions:
-            if when.matches(cell):
-                return reason
-        return None
 
     def _require_selectors_match(self, cells: list[Cell]) -> None:
         choices = self._selection.choices
@@ -149,6 +161,13 @@ class _Planner:
         idle = [(a, one) for a in choices for one in choices[a] if not any(fits(value, one) for value in present[a])]
         if idle:
             raise InputError(*(f"{self._matrix.path}: --{axis} {choice} matches no cell" for axis, choice in idle))
+
+
+def _costed(job: Job, pythons: tuple[str, ...], package: Package, recorded: float | None, unfinished: int) -> Job:
+    if isinstance(job.source, WheelsSource):
+        return replace(job, pythons=pythons, runner=package.runners["x86_64"])
+    hours = estimated_hours(job.recipe, len(job.gpus), len(pythons), recorded)
+    return replace(job, pythons=pythons, cpu_hours=hours, shards=shards_for(hours, package.shard_hours, unfinished))
 
 
 def _releases_of(package: Package, context: Context) -> Releases:

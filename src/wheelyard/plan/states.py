@@ -7,7 +7,7 @@ from datetime import timedelta
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Cell
 from wheelyard.model.plans import Job, PlannedCell, State
-from wheelyard.model.records import FailureRecord, Record, VoidRecord, now
+from wheelyard.model.records import UNFINISHED, FailureRecord, Record, VoidRecord, WheelRecord, now
 from wheelyard.model.wheel_names import tags_of, tags_serve
 from wheelyard.pages.listings import Listing, listings_of
 
@@ -28,6 +28,14 @@ class History:
         for record in records:
             if isinstance(record, FailureRecord) and now() - record.time < FAILURE_LIFE:
                 self._failures[record.cell].append(record)
+
+        timed = [one for one in records if isinstance(one, WheelRecord) and one.cost.cold_cpu_seconds]
+        last = max(timed, key=lambda wheel: wheel.time, default=None)
+        self.hours_for_a_target = last.cost.cold_cpu_seconds / 3600 / max(1, len(last.inputs.gpus)) if last else None
+
+    def times_unfinished(self, job: Job) -> int:
+        failures = (self._failures.get(cell, ()) for cell in job.cells) if self._failures else ()
+        return max((sum(one.phase == UNFINISHED for one in group) for group in failures), default=0)
 
     def state_of(self, cell: Cell, job: Job) -> PlannedCell:
         listings = [

@@ -8,7 +8,8 @@ from wheelyard.config.matrix import Package
 from wheelyard.model.axes import as_version, python_order
 from wheelyard.model.choices import LATEST, Selection, fits, is_exact
 from wheelyard.model.gpus import parse_gpu
-from wheelyard.platforms.table import Table, Toolkit, TorchBuild
+from wheelyard.platforms.table import Table, Toolkit, TorchBuild, known_platforms
+from wheelyard.system.context import Context
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,25 @@ class Target:
         return {"torch": self.torch, "cuda": self.cuda, "arch": self.arch}
 
 
+def platforms_for(packages: Sequence[Package], context: Context) -> tuple[Table, tuple[str, ...]]:
+    """Our table; and if an axis reaches past it, what the indexes add, and which of them could not be asked."""
+    table = known_platforms()
+    newest = as_version(table.torches[-1])
+    later_torches = [f"{newest.major}.{newest.minor + 1}", f"{newest.major + 1}.0"]
+
+    def reaches_past(package: Package) -> bool:
+        axes = [(package.torch, table.torches), (package.cuda or (), table.cudas), (package.python, table.pythons)]
+        unknown = any(not any(fits(one, choice) for one in known) for choices, known in axes for choice in choices)
+        return unknown or any(fits(one, choice) for choice in package.torch for one in later_torches)
+
+    if not any(map(reaches_past, packages)):
+        return table, ()
+    from wheelyard.upstream.discovery import discover  # slow to import
+
+    found = discover(context)
+    return found.table, found.unreachable
+
+
 def targets_of(package: Package, selection: Selection, table: Table) -> Iterator[Target]:
     """A value that is named gives a target even if it cannot exist; a range gives only those that do."""
     torches = [table.torches[-1] if choice == LATEST else choice for choice in package.torch]
@@ -34,9 +54,11 @@ def targets_of(package: Package, selection: Selection, table: Table) -> Iterator
             for cuda in sorted(_expand(package.cuda or existing, existing), key=as_version):
                 if selection.admits({"torch": torch, "cuda": cuda, "arch": arch}):
                     build = table.builds.get((torch, cuda, arch))
-                    reason = table.toolkits[cuda].unavailable
+                    reason = table.toolkit(cuda).unavailable
                     if not build:
-                        reason = f"torch {torch} has no CUDA {cuda} build for {arch}, only {', '.join(existing)}"
+                        reason = (
+                            f"torch {torch} has no CUDA {cuda} build for {arch}, only {', '.join(existing) or 'none'}"
+                        )
                     pythons = _expand(package.python, build.pythons if build else table.pythons)
                     gaps = {one: reason or _python_gap(one, build) for one in sorted(pythons, key=python_order)}
                     yield Target(torch, cuda, arch, gaps)

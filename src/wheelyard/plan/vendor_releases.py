@@ -3,10 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelyard.config.matrix import Package
@@ -17,10 +16,10 @@ from wheelyard.model.errors import InputError
 from wheelyard.model.sources import VendorFile, WheelsSource, without_credentials
 from wheelyard.model.wheel_names import project_of, python_allowed, tags_of, tags_serve
 from wheelyard.plan.versions import Release, Releases
-from wheelyard.platforms.table import known_platforms
 from wheelyard.system.context import Context
 from wheelyard.upstream.indexes import IndexFile, files_of, pypi_url
-from wheelyard.upstream.vendors import metadata_of
+from wheelyard.upstream.torches import is_on_pypi
+from wheelyard.upstream.vendors import metadata_of, requirements_for
 
 # Their major version is CUDA's.
 _VERSIONED_AS_CUDA = {"cuda-python", "cuda-bindings", "cuda-toolkit", "nvidia-cuda-runtime", "nvidia-cuda-nvrtc"}
@@ -68,7 +67,7 @@ class VendorReleases(Releases):
         metadata = metadata_of(file, self._context)
         if not python_allowed(metadata.get("requires_python"), cell.python):
             return f"it requires Python {metadata['requires_python']}"
-        requirements = _requirements_on(cell, metadata.get("requires_dist", []))
+        requirements = requirements_for(metadata, cell.python, cell.arch)
         for requirement in requirements:
             if canonicalize_name(requirement.name) == "torch" and not cell.channel.fits(requirement.specifier):
                 return f"it requires {requirement}"
@@ -78,7 +77,7 @@ class VendorReleases(Releases):
             f"it requires {one}": fit for one in requirements if (fit := _fits_cuda(one, cell.cuda)) is not None
         }
         if not evidence and self._source.url.rstrip("/") == pypi_url(self._context.mirrors).rstrip("/"):
-            on_pypi = known_platforms().builds[cell.torch, cell.cuda, cell.arch].on_pypi
+            on_pypi = is_on_pypi(cell, self._context)
             evidence = {"a wheel on PyPI is built for the CUDA of PyPI's torch": on_pypi}
         return next((why for why, fit in evidence.items() if not fit), None)
 
@@ -86,22 +85,6 @@ class VendorReleases(Releases):
         requires_python = metadata_of(file, self._context).get("requires_python")
         url = without_credentials(file.url)
         return VendorFile(file.filename, url, file.sha256, file.size, file.metadata_sha256, requires_python)
-
-
-def _requirements_on(cell: Cell, texts: Sequence[str]) -> list[Requirement]:
-    python = cell.python.removesuffix("t")
-    machine = {
-        "platform_machine": cell.arch,
-        "python_version": python,
-        "python_full_version": f"{python}.99",
-        "extra": "",
-    }
-    machine |= {"sys_platform": "linux", "platform_system": "Linux"}
-    requirements = []
-    for text in texts:
-        with suppress(InvalidRequirement):  # it says nothing of torch or CUDA that we could read
-            requirements.append(Requirement(text))
-    return [one for one in requirements if not one.marker or one.marker.evaluate(machine)]
 
 
 def _fits_cuda(requirement: Requirement, cuda: str) -> bool | None:

@@ -2,11 +2,12 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from importlib import resources
 from typing import Any
 
+from wheelyard.model.axes import as_version, python_order
 from wheelyard.model.gpus import GpuTarget
 
 ARCHS = ("x86_64", "aarch64")
@@ -59,16 +60,35 @@ class Table:
     default_gpus: tuple[str, ...]
     torch_index: str
 
-    @property
+    @cached_property
     def torches(self) -> list[str]:
-        return list(dict.fromkeys(build.torch for build in self.builds.values()))
+        return sorted({build.torch for build in self.builds.values()}, key=as_version)
 
-    @property
+    @cached_property
+    def cudas(self) -> list[str]:
+        return sorted({build.cuda for build in self.builds.values()}, key=as_version)
+
+    @cached_property
     def pythons(self) -> list[str]:
-        return list(dict.fromkeys(python for build in self.builds.values() for python in build.pythons))
+        return sorted({python for build in self.builds.values() for python in build.pythons}, key=python_order)
 
     def cudas_of(self, torch: str, arch: str) -> list[str]:
-        return [cuda for cuda in self.toolkits if (torch, cuda, arch) in self.builds]
+        return [cuda for cuda in self.cudas if (torch, cuda, arch) in self.builds]
+
+    def build(self, torch: str, cuda: str, arch: str) -> TorchBuild:
+        """One that the table lacks is taken to be like the nearest older one, and to be on PyTorch's index."""
+        if known := self.builds.get((torch, cuda, arch)):
+            return known
+        older = [one for one in self.builds.values() if as_version(one.torch) <= as_version(torch)]
+        like = max(older or self.builds.values(), key=lambda one: (as_version(one.torch), as_version(one.cuda)))
+        return replace(like, torch=torch, cuda=cuda, arch=arch, on_pypi=False)
+
+    def toolkit(self, cuda: str) -> Toolkit:
+        """One that the table lacks is taken to be like the nearest older one."""
+        if known := self.toolkits.get(cuda):
+            return known
+        older = [version for version in self.toolkits if as_version(version) <= as_version(cuda)]
+        return replace(self.toolkits[max(older or self.toolkits, key=as_version)], version=cuda)
 
 
 @cache

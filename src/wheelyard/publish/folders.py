@@ -31,6 +31,10 @@ class Publication:
     failures: list[FailureRecord] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
 
+    @property
+    def in_store(self) -> list[WheelRecord]:
+        return [wheel for wheel, result in self.wheels if result is not Result.LOST]
+
 
 def publish_folder(
     folder: BuiltFolder, jobs: Sequence[Job], ledger: Ledger, context: Context, report: Reporter

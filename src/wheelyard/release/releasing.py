@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelyard.build.cells import BuildOptions
+from wheelyard.build.container import find_engine
 from wheelyard.build.jobs import Outcome, build_job, can_build_here, require_sources
 from wheelyard.config.matrix import Matrix
 from wheelyard.model.errors import InputError, MachineError, StoreError
@@ -41,6 +42,8 @@ def buildable_jobs(jobs: Sequence[Job], context: Context, report: Reporter) -> l
         if not here:
             raise MachineError(f"{message}; run this there")
         report(Notice(f"{message}, and are left out"))
+    for container in {job.container for job in here if job.builder == "cibuildwheel"}:
+        find_engine(container)
     require_sources(here, context.mirrors)
     return here
 

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import boto3
+from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import (
     BotoCoreError,
     ClientError,
     HTTPClientError,
     IncompleteReadError,
-    NoCredentialsError,
-    PartialCredentialsError,
 )
 from botocore.exceptions import ConnectionError as UnreachableError
 
@@ -52,7 +51,11 @@ class S3Client:
             connect_timeout=15,
         )
         try:
-            self._client = boto3.session.Session().client("s3", config=config)
+            session = boto3.session.Session()
+            # A public bucket can be planned against with no credentials at all.
+            self._anonymous = session.get_credentials() is None
+            unsigned = Config(signature_version=UNSIGNED)
+            self._client = session.client("s3", config=config.merge(unsigned) if self._anonymous else config)
         except (BotoCoreError, ValueError) as error:
             raise StoreError(without_credentials(f"cannot open s3://{bucket}: {error}")) from None
 
@@ -71,14 +74,12 @@ class S3Client:
                 response = getattr(self._client, operation)(Bucket=self.bucket, **parameters)
                 return consume(response) if consume else response
             except ClientError as error:
-                refusal = _refusal(failed, error)
+                refusal = _refusal(failed, error, self._anonymous)
                 if attempt == _ATTEMPTS or not _may_pass(refusal):
                     raise refusal from None
             except (UnreachableError, HTTPClientError, IncompleteReadError) as error:
                 if attempt >= (_ATTEMPTS_TO_CONNECT if isinstance(error, UnreachableError) else _ATTEMPTS):
                     raise StoreError(f"{failed}: {self.endpoint} does not answer ({type(error).__name__})") from None
-            except (NoCredentialsError, PartialCredentialsError):
-                raise StoreError(f"{failed}: no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY") from None
             except BotoCoreError as error:
                 raise StoreError(without_credentials(f"{failed}: {error}")) from None
             time.sleep(_FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.5, 1))
@@ -93,10 +94,12 @@ class S3Client:
             parameters |= {marker: page[field] for marker, field in markers.items()}
 
 
-def _refusal(failed: str, error: ClientError) -> RefusedError:
+def _refusal(failed: str, error: ClientError, anonymous: bool) -> RefusedError:
     details = error.response.get("Error", {})
     status, code = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), details.get("Code", "")
     cause = _CAUSES.get(code) or f"the service answered {status} {code} ({details.get('Message', 'no reason')})"
+    if anonymous and code == "AccessDenied":
+        cause = "there are no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
     return RefusedError(f"{failed}: {cause}", status, code)
 
 

@@ -20,7 +20,7 @@ def new_session() -> requests.Session:
     session = requests.Session()
     session.headers["User-Agent"] = f"wheelyard/{__version__}"
     session.verify = ca_bundle() or True
-    retry = Retry(total=3, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
+    retry = Retry(total=3, connect=1, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(max_retries=retry))
     return session

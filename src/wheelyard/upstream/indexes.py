@@ -4,8 +4,10 @@ import re
 import warnings
 from dataclasses import dataclass
 from functools import cache
+from http import HTTPStatus
 
 import pypi_simple
+import requests
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
@@ -40,8 +42,11 @@ def torch_index_url(cuda_tag: str, mirrors: Mirrors) -> str:
 
 
 @cache
-def files_of(project: str, index: str, mirrors: Mirrors) -> tuple[IndexFile, ...]:
-    """The project's wheels and sdists; none if the index has no such project. An index that fails raises."""
+def files_of(project: str, index: str, mirrors: Mirrors, probing: bool = False) -> tuple[IndexFile, ...]:
+    """The project's wheels and sdists; none if the index has no such project. An index that fails raises.
+
+    When `probing` for a page that may not exist, 403 means the same as 404, as it does on PyTorch's index.
+    """
     with (
         pypi_simple.PyPISimple(index, session=new_session()) as client,
         reaching(f"list the releases of {project}", mirrors),
@@ -51,6 +56,10 @@ def files_of(project: str, index: str, mirrors: Mirrors) -> tuple[IndexFile, ...
             page = client.get_project_page(project, timeout=TIMEOUT)
         except pypi_simple.NoSuchProjectError:
             return ()
+        except requests.HTTPError as error:
+            if probing and error.response is not None and error.response.status_code == HTTPStatus.FORBIDDEN:
+                return ()
+            raise
         except (pypi_simple.UnsupportedContentTypeError, pypi_simple.UnsupportedRepoVersionError, ValueError):
             raise MachineError(
                 f"cannot list the releases of {project}: the answer is not a simple index. "

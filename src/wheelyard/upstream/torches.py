@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
+from packaging.version import Version
+
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import CellError
-from wheelyard.model.sources import Mirrors
 from wheelyard.model.wheel_names import tags_of, tags_serve
 from wheelyard.platforms.table import known_platforms
-from wheelyard.upstream.indexes import files_of, pypi_url, torch_index_url
+from wheelyard.system.context import Context
+from wheelyard.upstream.discovery import cuda_of
+from wheelyard.upstream.indexes import IndexFile, files_of, pypi_url, torch_index_url
 
 
 @dataclass(frozen=True)
@@ -17,20 +20,20 @@ class TorchRelease:
     indexes: tuple[str, ...]  # in order of preference
 
 
-def torch_releases(cell: Cell, mirrors: Mirrors) -> list[TorchRelease]:
+def is_on_pypi(cell: Cell, context: Context) -> bool:
+    """Whether PyPI's torch of this minor has the cell's CUDA. For a torch that our table lacks, PyPI is asked."""
+    table = known_platforms()
+    if cell.torch in table.torches:
+        return table.build(cell.torch, cell.cuda, cell.arch).on_pypi
+    files = list(_wheels_for(cell, pypi_url(context.mirrors), context).values())
+    return bool(files) and cuda_of(files[0], cell.arch, context) == cell.cuda
+
+
+def torch_releases(cell: Cell, context: Context) -> list[TorchRelease]:
     """Oldest first, and never empty."""
-    on_pypi = known_platforms().builds[cell.torch, cell.cuda, cell.arch].on_pypi
-    pypi = pypi_url(mirrors)
-    index = pypi if on_pypi else torch_index_url(cell.channel.cuda_tag, mirrors)
-    files = {
-        file.version: file
-        for file in files_of("torch", index, mirrors)
-        if file.is_wheel
-        and not (file.yanked or file.version.is_prerelease)
-        and f"{file.version.major}.{file.version.minor}" == cell.torch
-        and file.version.local in {None, cell.channel.cuda_tag}
-        and tags_serve(tags_of(file.filename), cell.python, cell.arch)
-    }
+    on_pypi, pypi = is_on_pypi(cell, context), pypi_url(context.mirrors)
+    index = pypi if on_pypi else torch_index_url(cell.channel.cuda_tag, context.mirrors)
+    files = _wheels_for(cell, index, context)
     if not files:
         name = "PyPI" if on_pypi else f"PyTorch's {cell.channel.cuda_tag} index"
         raise CellError(f"{name} has no torch {cell.torch} for Python {cell.python} on {cell.arch}")
@@ -44,3 +47,15 @@ def torch_releases(cell: Cell, mirrors: Mirrors) -> list[TorchRelease]:
         )
         for version, file in sorted(files.items())
     ]
+
+
+def _wheels_for(cell: Cell, index: str, context: Context) -> dict[Version, IndexFile]:
+    return {
+        file.version: file
+        for file in files_of("torch", index, context.mirrors)
+        if file.is_wheel
+        and not (file.yanked or file.version.is_prerelease)
+        and f"{file.version.major}.{file.version.minor}" == cell.torch
+        and file.version.local in {None, cell.channel.cuda_tag}
+        and tags_serve(tags_of(file.filename), cell.python, cell.arch)
+    }

@@ -4,6 +4,7 @@ import hashlib
 import io
 import re
 import zipfile
+from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from urllib.parse import urlsplit
 
 import requests
 from packaging.metadata import RawMetadata, parse_email
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
 
 from wheelyard.model.digests import digest_of
@@ -33,6 +35,18 @@ def metadata_of(file: IndexFile, context: Context) -> RawMetadata:
         with new_session() as session, reaching(f"read the requirements of {file.filename}", context.mirrors):
             write_whole(cached, _beside(file, session) if file.metadata_sha256 else _inside(file, session, context))
     return parse_email(cached.read_bytes())[0]
+
+
+def requirements_for(metadata: RawMetadata, python: str, arch: str) -> list[Requirement]:
+    """Those that hold on Linux with this Python and CPU, and no extras."""
+    minor = python.removesuffix("t")
+    machine = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": arch, "extra": ""}
+    machine |= {"python_version": minor, "python_full_version": f"{minor}.99"}
+    requirements = []
+    for text in metadata.get("requires_dist", []):
+        with suppress(InvalidRequirement):  # it says nothing of torch or CUDA that we could read
+            requirements.append(Requirement(text))
+    return [one for one in requirements if not one.marker or one.marker.evaluate(machine)]
 
 
 def size_of(file: VendorFile, context: Context) -> int | None:

@@ -29,7 +29,7 @@ def install_cleanly(
 
     `siblings` are --find-links pages with the channel's other wheels.
     """
-    torch = torch_releases(cell, context.mirrors)[-1]
+    torch = torch_releases(cell, context)[-1]
     venv = Venv.create(root, conda_python(cell.python, context).prefix / "bin" / "python", context)
     options = ["--only-binary=:all:", *(f"--no-binary={name}" for name in usage.pure_sdists)]
     options += [f"--find-links={place}" for place in siblings]

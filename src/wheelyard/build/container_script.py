@@ -1,0 +1,46 @@
+"""The build backend of the stand-in project that cibuildwheel is given. Runs in the container.
+
+cibuildwheel would copy the real project to /project and build it with the image's Python. This builds it where it
+lies, in the mounted workspace, so that paths, cache keys and bytes are those of the native builder.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def build_wheel(wheel_directory: str, config_settings: Any = None, metadata_directory: Any = None) -> str:
+    errand = json.loads(Path(__file__).with_name("errand.json").read_bytes())
+    try:
+        subprocess.run([errand["python"], __file__], env=errand["env"], cwd=errand["project"], check=True)
+    finally:
+        # Under docker, what is written here belongs to root.
+        owner = Path(errand["project"]).stat()
+        subprocess.run(["chown", "-hR", f"{owner.st_uid}:{owner.st_gid}", *errand["writable"]], check=False)
+    (wheel,) = Path(errand["out"]).glob("*.whl")
+    shutil.move(os.fspath(wheel), wheel_directory)
+    return wheel.name
+
+
+def _build_real_project() -> None:
+    """Under the workspace's Python. Requirements are installed outside, where the mirrors' credentials stay."""
+    errand = json.loads(Path(__file__).with_name("errand.json").read_bytes())
+    builder = importlib.import_module("build").ProjectBuilder(errand["project"])
+    wanted = Path(errand["wanted"])
+    if not wanted.exists():
+        further = sorted(builder.get_requires_for_build("wheel", errand["config_settings"]))
+        wanted.write_text(json.dumps(further))
+        if further:
+            sys.exit("more build requirements are needed")
+    builder.build("wheel", errand["out"], errand["config_settings"])
+
+
+if __name__ == "__main__":
+    _build_real_project()

@@ -1,0 +1,55 @@
+"""A plan's jobs in the form that the workflows take."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from wheelyard.model.axes import as_version
+from wheelyard.model.plans import Job, Plan, PlannedCell, State
+from wheelyard.platforms.table import known_platforms
+
+# GitHub's limit for one matrix.
+BATCH_SIZE = 256
+
+
+def workflow_job(job: Job) -> dict[str, Any]:
+    axes = [f"--{axis}={getattr(job, axis)}" for axis in ("package", "version", "cuda", "torch", "arch")]
+    return {
+        "id": job.id,
+        "runner": job.runner,
+        "gpu_runner": job.gpu_runner or job.runner,
+        "gpu_test": bool(job.gpu_runner and job.recipe.smoke),
+        "shard_count": job.shards,
+        "shards": list(range(1, job.shards + 1)),
+        "by_hand": shlex.join(["scripts/nox", "-s", "build", "--", *axes, "--retry-failed"]),
+    }
+
+
+def batches(jobs: Sequence[Job]) -> list[dict[str, str]]:
+    groups = [jobs[start : start + BATCH_SIZE] for start in range(0, len(jobs), BATCH_SIZE)]
+    return [
+        {"name": f"batch {number}", "jobs": json.dumps(list(map(workflow_job, group)))}
+        for number, group in enumerate(groups, start=1)
+    ]
+
+
+def preview(changed: Plan, base: Sequence[Job]) -> Plan:
+    """What `changed` has that `base` has not, with one job of one cell for each package among that.
+
+    Both were planned against an empty store. A sample never runs on a GPU runner, which is usually self-hosted.
+    """
+    attempts = {cell: job.attempt for job in base for cell in job.cells}
+    added = [(job, cell) for job in changed.jobs for cell in job.cells if attempts.get(cell) != job.attempt]
+    samples = {
+        job.package: replace(job, pythons=(cell.python,), gpu_runner=())
+        for job, cell in sorted(added, key=lambda pair: _fitness_as_sample(pair[0]))
+    }
+    cells = tuple(PlannedCell(cell, State.MISSING, "changed" if cell in attempts else "new") for _, cell in added)
+    return replace(changed, cells=cells, skipped=(), jobs=tuple(samples.values()))
+
+
+def _fitness_as_sample(job: Job) -> tuple[Any, ...]:
+    on_pypi = known_platforms().build(job.torch, job.cuda, job.arch).on_pypi
+    return job.arch == "x86_64", on_pypi, as_version(job.version), as_version(job.torch)

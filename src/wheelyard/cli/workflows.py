@@ -1,0 +1,110 @@
+"""`wheelyard ci`: the steps of the GitHub workflows. They pass plan.json between them."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from wheelyard.cli.options import Project, plan_options, project_options
+from wheelyard.cli.progress import showing_progress
+from wheelyard.model.errors import InputError, MachineError
+
+if TYPE_CHECKING:
+    from wheelyard.model.plans import Plan
+    from wheelyard.plan.planner import PlanOptions
+
+_PLAN = Path("plan.json")
+
+
+@click.group()
+def ci() -> None:
+    """The steps of the GitHub workflows."""
+
+
+@ci.command()
+@project_options
+@plan_options
+@click.option("--dry-run", is_flag=True, help="Show the plan, and start no job.")
+def plan(project: Project, options: "PlanOptions", dry_run: bool) -> None:
+    """Save the plan for this run, and give its jobs to the workflow."""
+    from wheelyard.ci.fan_out import batches
+
+    if os.environ.get("GITHUB_ACTIONS") and not (dry_run or project.ledger.store.is_bucket):
+        raise InputError("a folder store would go with its runner; set the variable WHEELYARD_STORE to s3://BUCKET")
+    planned = project.plan(replace(options, max_jobs=options.max_jobs or project.matrix.max_jobs))
+    _save(planned, "Plan (dry run)" if dry_run else "Plan")
+    _append("GITHUB_OUTPUT", f"batches={json.dumps([] if dry_run else batches(planned.jobs))}\n")
+
+
+@ci.command()
+@click.argument("base", type=click.Path(path_type=Path))
+@project_options
+def preview(base: Path, project: Project) -> None:
+    """Show what the matrix adds to the one at BASE, and pick one cell of each such package. Reads no store."""
+    from wheelyard.ci import fan_out
+
+    try:
+        before = Project(base, None).plan_of_everything().jobs
+    except InputError:
+        before = ()  # the change may be the very one that adds or mends it
+    planned = fan_out.preview(project.plan_of_everything(), before)
+    _save(planned, "What this change would add")
+    _append("GITHUB_OUTPUT", f"jobs={json.dumps(list(map(fan_out.workflow_job, planned.jobs)))}\n")
+
+
+@ci.command()
+@click.option("--job", "job_id", required=True, metavar="ID")
+@project_options
+def publish(job_id: str, project: Project) -> None:
+    """Publish built/ for one job, and record the cells that it left unfinished."""
+    from wheelyard.cli.summaries import print_publication
+    from wheelyard.plan.documents import read_plan
+    from wheelyard.publish.folders import publish_folder
+    from wheelyard.publish.unfinished import record_unfinished
+    from wheelyard.wheels.built import BuiltFolder
+
+    (job,) = read_plan(_PLAN, (job_id,)).jobs
+    with showing_progress() as report:
+        publication = publish_folder(BuiltFolder(Path("built")), [job], project.ledger, project.context(), report)
+    publication.failures += record_unfinished(job, publication, project.ledger)
+    if ours := [wheel for wheel in publication.in_store if not wheel.is_vendors]:
+        Path("SHA256SUMS").write_text("".join(f"{wheel.sha256}  {wheel.filename}\n" for wheel in ours))
+        _append("GITHUB_OUTPUT", "checksums=SHA256SUMS\n")
+    print_publication(publication, project.store_url, as_json=False)
+
+
+@ci.command()
+@project_options
+def summary(project: Project) -> None:
+    """Sum up how the plan's jobs ended. Fails if an index could not be asked for new releases."""
+    from wheelyard.ci.summaries import run_summary
+    from wheelyard.plan.documents import read_plan
+
+    planned = read_plan(_PLAN)
+    projects = {job.recipe.distribution for job in planned.jobs}
+    records = [record for name in projects for record in project.ledger.of_project(name)]
+    _append("GITHUB_STEP_SUMMARY", run_summary(planned.jobs, records, project.store_url))
+    if planned.unreachable:
+        raise MachineError("; ".join(planned.unreachable))
+
+
+def _save(planned: "Plan", heading: str) -> None:
+    from wheelyard.ci.summaries import plan_summary
+    from wheelyard.plan.documents import plan_to_json
+
+    _PLAN.write_text(plan_to_json(planned))
+    _append("GITHUB_STEP_SUMMARY", plan_summary(planned, heading))
+
+
+def _append(variable: str, text: str) -> None:
+    """To the file that GitHub names, and to the log."""
+    click.echo(text, nl=False)
+    if path := os.environ.get(variable):
+        with Path(path).open("a", encoding="utf-8") as file:
+            file.write(text)
+
+
+COMMANDS = (ci,)

@@ -1,0 +1,89 @@
+"""cibuildwheel under podman, in an image made here from conda-forge's glibc 2.28, shell and Python."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.builds import KERNEL, MODULE, build, built, torch_setup
+from support.commands import run, write_files
+
+from wheelyard.environments.conda import conda_environment, conda_python
+from wheelyard.environments.venvs import Venv
+from wheelyard.model.sources import Mirrors
+from wheelyard.system.cache import Cache
+from wheelyard.system.context import Context
+from wheelyard.upstream.indexes import pypi_url
+
+IMAGE = "localhost/wheelyard-test:1"
+CONTAINER = {"engine": "podman", "image": IMAGE, "arguments": ["--pull=never", "--network=none"]}
+CONTEXT = Context(Cache.from_environment(), Mirrors())
+PACKAGES = ["bash", "coreutils", "tar", "which", "python 3.12.*", "pip", "python-build", "sysroot_linux-64 2.28.*"]
+
+
+def make_image(root):
+    """The programs stay in the cache's environments, which the builder mounts; the image holds glibc and links."""
+    prefix = conda_environment("test-image", PACKAGES, CONTEXT).prefix
+    shutil.copytree(
+        prefix / "x86_64-conda-linux-gnu/sysroot/lib64",
+        root / "lib64",
+        symlinks=True,
+        ignore=shutil.ignore_patterns("*.a", "locale", "gconv"),
+    )
+    for name in ("etc", "tmp", "usr", "opt/python"):
+        (root / name).mkdir(parents=True)
+    links = {"bin": prefix / "bin", "usr/bin": prefix / "bin", "usr/lib64": "/lib64"}
+    for name, target in (links | dict.fromkeys(["opt/python/cp39-cp39", "opt/python/cp312-cp312"], prefix)).items():
+        (root / name).symlink_to(target)
+    run("tar", "-C", root, "-cf", root.with_suffix(".tar"), ".").ok()
+    run("podman", "import", "--change", "ENV PATH=/usr/bin", root.with_suffix(".tar"), IMAGE).ok()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _podman(tmp_path_factory):
+    assert shutil.which("podman"), "these tests need podman and runc"
+    folder = tmp_path_factory.mktemp("podman")
+    settings = {
+        "storage.conf": f'[storage]\ndriver = "vfs"\ngraphroot = "{folder}/graph"\nrunroot = "{folder}/run"',
+        "containers.conf": '[containers]\ndefault_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]\n[engine]\nruntime = "runc"',
+    }
+    write_files(folder, settings)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONTAINERS_CONF", str(folder / "containers.conf"))
+        patch.setenv("CONTAINERS_STORAGE_CONF", str(folder / "storage.conf"))
+        make_image(folder / "rootfs")
+        yield
+        subprocess.run(["podman", "rmi", "--force", IMAGE], check=True)
+
+
+def test_the_container_builds_the_same_bytes_without_seeing_the_host(tmp_path, monkeypatch):
+    before = f"""import os
+        if os.path.exists("/opt/python/cp39-cp39"):
+            assert not os.path.exists("/host") and not os.path.exists({str(tmp_path)!r})
+            assert os.confstr("CS_GNU_LIBC_VERSION") == "glibc 2.28"
+            print("inside the container")"""
+    setup = torch_setup(["module.cpp", "kernel.cu"], before=before).replace(
+        'name="demo",', 'name="demo", setup_requires=["six"],'
+    )
+    files = {"setup.py": setup, "module.cpp": MODULE, "kernel.cu": KERNEL}
+    monkeypatch.setenv("WHEELYARD_COMPILER_CACHE", str(tmp_path.with_name("objects")))
+    record = built(tmp_path, files, builder="cibuildwheel", container=CONTAINER)
+    assert "inside the container" in next(tmp_path.glob("built/logs/*")).read_text()
+    assert (record["gpu_code"]["cubins"], record["cost"]["cuda_files_compiled"]) == (["9.0"], 1)
+    assert run("podman", "ps", "--all", "--quiet").ok().stdout == ""
+
+    with CONTEXT.cache.scratch() as scratch:
+        venv = Venv.create(scratch / "env", conda_python("3.12", CONTEXT).prefix / "bin/python", CONTEXT)
+        venv.install("installing", [(tmp_path / "built" / record["filename"]).as_uri()], [pypi_url(Mirrors())], CONTEXT)
+        run(venv.python, "-c", "import demo").ok()
+
+    native = built(tmp_path, files, "--builder=native", builder="cibuildwheel", container=CONTAINER)
+    assert (native["sha256"], native["cost"]["files_from_cache"]) == (record["sha256"], 2)
+
+
+def test_a_missing_image_is_the_machines_fault(tmp_path):
+    ran = build(
+        tmp_path, {"setup.py": ""}, "--builder=cibuildwheel", container=CONTAINER | {"image": "localhost/absent:1"}
+    )
+    assert (ran.status, "the container did not start" in ran.stdout) == (1, True)
+    assert not list(Path("built").glob("*.json"))

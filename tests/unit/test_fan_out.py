@@ -1,0 +1,192 @@
+"""Discovery, scheduling, sessions, and the workflows' steps."""
+
+import json
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+from support.builds import write_matrix
+from support.commands import REPOSITORY, run, wheelyard
+from support.wheels import add_built_wheel, add_failure, write_wheel
+
+from wheelyard.model.records import Cost
+from wheelyard.plan.documents import read_plan
+from wheelyard.wheels.built import BuiltFolder
+
+DEMO = {"demo": {"versions": "1.0"}}
+
+
+def plan(*options):
+    return wheelyard("plan", "--json", *options).ok().json
+
+
+@pytest.fixture
+def outputs(tmp_path, monkeypatch):
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
+    monkeypatch.setenv("GITHUB_OUTPUT", str(tmp_path / "output"))
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary"))
+    return lambda: dict(line.split("=", 1) for line in Path("output").read_text().splitlines())
+
+
+@pytest.fixture
+def torches(index):
+    """PyPI has a torch 2.17 for CUDA 13.4. PyTorch's index has it for CUDA 14.0 too, and answers 403 for the rest."""
+
+    def add(version, python, folder="simple", **options):
+        name = f"torch-{version}-{python}-{python}-manylinux_2_28_x86_64.whl"
+        index.add(
+            name,
+            write_wheel("wheels", name, requires=["cuda-toolkit[cudart]==13.4.1"]).read_bytes(),
+            folder=folder,
+            **options,
+        )
+
+    add("2.17.0", "cp312")
+    add("2.17.0", "cp316")
+    add("2.18.0rc1", "cp312")
+    add("2.19.0", "cp312", yanked=True)
+    add("2.17.0+cu140", "cp312", folder="whl/cu140")
+    index.missing = 403
+    return {"pypi": index.url, "torch": f"{index.root}/whl"}
+
+
+def test_a_new_torch_and_a_new_cuda_are_found_and_planned_first(torches, tmp_path):
+    write_matrix(tmp_path, DEMO, torch=">=2.16", cuda=None, python=["3.12", ">=3.16"], mirrors=torches)
+    planned = plan()
+    assert [(job["torch"], job["cuda"], job["pythons"]) for job in planned["jobs"]] == [
+        ("2.17", "14.0", ["3.12"]),
+        ("2.17", "13.4", ["3.12", "3.16"]),
+        ("2.16", "13.2", ["3.12"]),
+    ]
+    assert planned["unreachable"] == []
+    write_matrix(tmp_path, DEMO, torch="latest", cuda="14.0", mirrors=torches)
+    assert [job["torch"] for job in plan()["jobs"]] == ["2.17"]
+
+
+def test_a_torch_that_no_index_has_is_bad_input(torches, tmp_path):
+    write_matrix(tmp_path, DEMO, torch="2.19", mirrors=torches, unknown="key")
+    ran = wheelyard("plan")
+    assert (ran.status, "there is no torch 2.19" in ran.stderr, "unknown key" in ran.stderr) == (2, True, True)
+
+
+def test_an_index_that_cannot_be_reached_is_reported_and_fails_the_run(torches, tmp_path, outputs):
+    write_matrix(tmp_path, DEMO, torch=">=2.16", cuda=None, mirrors=torches | {"torch": "http://127.0.0.1:1"})
+    ran = wheelyard("ci", "plan").ok()
+    assert "warning: PyTorch's index may have torch builds that are not planned" in ran.stderr
+    assert "Not reached" in Path("summary").read_text()
+    assert len(read_plan(Path("plan.json")).jobs) == 2
+    assert wheelyard("ci", "summary").status == 1
+
+
+def test_shards_follow_the_recipes_estimate_and_then_the_recorded_cost(tmp_path):
+    write_matrix(tmp_path, {"flash-attn": {"versions": ["2.8.2", "2.8.3"]}}, gpus=["8.0", "9.0"])
+    Path("plan.json").write_text(json.dumps(plan()))
+    job = read_plan(Path("plan.json")).jobs[0]
+    assert (job.cpu_hours, job.shards) == (20.04, 3)
+    record = add_built_wheel("built", job)
+    BuiltFolder(Path("built")).add(type(record)(**vars(record) | {"cost": Cost(cold_cpu_seconds=12 * 3600)}))
+    wheelyard("publish", "built").ok()
+    assert [(job["cpu_hours"], job["shards"]) for job in plan()["jobs"]] == [(12.04, 2)]
+    assert "about 12.0 CPU-hours" in wheelyard("plan").stdout
+
+
+def test_a_job_that_keeps_timing_out_goes_behind_the_rest_with_more_shards(tmp_path, outputs):
+    write_matrix(tmp_path, {"demo": {"versions": ["1.0", "2.0", "3.0"]}}, max_jobs=1)
+    Path("built").mkdir()
+    turns = []
+    for _ in range(4):
+        wheelyard("ci", "plan").ok()
+        (job,) = read_plan(Path("plan.json")).jobs
+        turns.append((job.version, job.shards))
+        wheelyard("ci", "publish", "--job", job.id).ok()
+    assert turns == [("3.0", 1), ("2.0", 1), ("1.0", 1), ("3.0", 2)]
+    assert {cell["state"] for cell in plan()["cells"]} == {"missing"}
+
+
+def test_more_than_256_jobs_are_split_and_each_has_its_runner(tmp_path, outputs):
+    packages = {
+        "demo": {"versions": [f"1.{minor}" for minor in range(150)]},
+        "causal-conv1d": {"versions": "9", "runners": {"x86_64": ["self-hosted", "big"]}},
+    }
+    write_matrix(tmp_path, packages, arch=["x86_64", "aarch64"], max_jobs=1000, gpu_runners={"x86_64": "gpu"})
+    wheelyard("ci", "plan", "--package=", "--torch= ").ok()
+    batches = [json.loads(batch["jobs"]) for batch in json.loads(outputs()["batches"])]
+    assert list(map(len, batches)) == [256, 46]
+    assert [(job["runner"], job["gpu_test"]) for job in batches[0][:4]] == [
+        (["self-hosted", "big"], True),
+        (["ubuntu-24.04-arm"], False),
+        (["ubuntu-24.04"], False),
+        (["ubuntu-24.04-arm"], False),
+    ]
+    wheelyard("ci", "plan", "--dry-run").ok()
+    assert outputs()["batches"] == "[]"
+
+
+def test_a_folder_store_on_github_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    write_matrix(tmp_path, DEMO)
+    assert "WHEELYARD_STORE" in wheelyard("ci", "plan").stderr
+
+
+def test_a_preview_has_what_is_new_or_changed_and_one_cell_of_each(tmp_path, outputs):
+    same = {"same": {"versions": "1"}}
+    write_matrix(tmp_path / "base", same | DEMO, python=["3.11", "3.12"])
+    write_matrix(
+        tmp_path,
+        same | {"demo": {"versions": "1.0", "unity": True}, "new": {"versions": ["1", "2"]}},
+        python=["3.11", "3.12"],
+    )
+    wheelyard("ci", "preview", "base/matrix.yaml").ok()
+    assert [(job.package, job.version, len(job.pythons)) for job in read_plan(Path("plan.json")).jobs] == [
+        ("demo", "1.0", 1),
+        ("new", "2", 1),
+    ]
+    assert "| same |" not in Path("summary").read_text()
+
+
+def test_the_summary_has_causes_and_commands_and_keeps_a_packages_text_as_text(tmp_path, outputs):
+    write_matrix(tmp_path, DEMO, python=["3.11", "3.12"], url="https://wheels.example.com")
+    wheelyard("ci", "plan").ok()
+    (job,) = read_plan(Path("plan.json")).jobs
+    wheel = add_built_wheel("built", job)
+    add_failure("built", job, job.cells[1], error="![x](y) | <img>\n# big")
+    wheelyard("ci", "publish", "--job", job.id).ok()
+    assert Path(outputs()["checksums"]).read_text() == f"{wheel.sha256}  {wheel.filename}\n"
+    wheelyard("ci", "summary").ok()
+    summary = Path("summary").read_text()
+    assert r"| !\[x\](y) \| \<img\> \# big |" in summary
+    assert "--extra-index-url https://wheels.example.com/cu130/torch2.11/simple/" in summary
+
+
+def test_sessions_are_listed_offline_and_run_the_command(tmp_path):
+    packages = {"transformer-engine": {"versions": ["2.12.0", "2.21.0", "latest"]}}
+    with socket.create_server(("127.0.0.1", 0)) as silent:  # asking it would hang
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        write_matrix(tmp_path, packages, torch=["2.11", ">=2.40"], mirrors={"pypi": address, "torch": address})
+        assert (
+            len(wheelyard("init", "--github", "--source=git+https://example.invalid/w@abc").ok().stdout.splitlines())
+            == 9
+        )
+        env = {"WHEELYARD_PYTHON": sys.executable}
+        sessions = run("scripts/nox", "--list", "--json", "-t", "cu130", env=env).ok().json
+    assert {session["session"]: session["tags"] for session in sessions} == {
+        f"wheel(transformer-engine-{version}cu130torch2.11-x86_64)": [
+            "transformer-engine",
+            "cu130",
+            "torch2.11",
+            "x86_64",
+        ]
+        for version in ("2.12.0-", "")
+    }
+    write_matrix(tmp_path, DEMO)
+    assert run("scripts/nox", "-s", "plan", "--", "--json", env=env).ok().json["cells"][0]["package"] == "demo"
+    assert Path(".github/workflows/job.yml").read_text() == (REPOSITORY / ".github/workflows/job.yml").read_text()
+    assert wheelyard("init", "--github").status == 2
+
+
+def test_a_missing_container_engine_is_said_at_once(tmp_path, monkeypatch):
+    write_matrix(tmp_path, DEMO, builder="cibuildwheel")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    ran = wheelyard("build")
+    assert (ran.status, "docker or podman is not installed" in ran.stderr) == (1, True)

@@ -1,0 +1,182 @@
+"""The real workflow files under act, against MinIO. The tests tell one story, in order."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+from support.builds import KERNEL, MODULE, torch_setup, write_matrix
+from support.commands import git_repository, run, wheelyard, write_files
+from support.minio import KEY, SECRET, client_for, minio_server, new_public_bucket
+from support.servers import FakeIndex
+from support.wheels import sdist_bytes
+
+from wheelyard.environments.conda import conda_environment, conda_python
+from wheelyard.environments.venvs import Venv
+from wheelyard.model.sources import Mirrors
+from wheelyard.system.cache import Cache
+from wheelyard.system.context import Context
+from wheelyard.upstream.indexes import pypi_url
+
+CONTEXT = Context(Cache.from_environment(), Mirrors())
+INPUTS = ("name", "path", "pattern", "merge-multiple", "ref", "subject-checksums")
+
+
+def add_sdist(index, name, version, kernels):
+    sources = {f"{number}.cu": text for number, text in enumerate(kernels)} | {"module.cpp": MODULE}
+    setup = dedent(torch_setup(sorted(sources))).replace('name="demo"', f"name={name!r}, version={version!r}")
+    index.add(f"{name}-{version}.tar.gz", sdist_bytes(f"{name}-{version}", sources | {"setup.py": setup}))
+
+
+class GitHub:
+    """A repository set up by `wheelyard init --github`, with a bucket, and act to run its workflows."""
+
+    def __init__(self, folder, minio, index):
+        self.folder, self.minio, self.index = folder, minio, index
+        self.repository = folder / "repository"
+        self.bucket = new_public_bucket(client_for(minio))
+        self.act = conda_environment("act", ["act"], CONTEXT).prefix / "bin/act"
+        wheelyard("init", "--github", "--matrix", self.repository / "matrix.yaml").ok()
+
+    def commit(self, packages):
+        write_matrix(self.repository, packages, python=["3.11", "3.12"], mirrors={"pypi": self.index.url})
+        return git_repository(self.repository)
+
+    def run(self, event, workflow, payload=None):
+        artifacts = self.folder / "artifacts"
+        shutil.rmtree(artifacts, ignore_errors=True)
+        artifacts.mkdir()
+        (self.folder / "event.json").write_text(json.dumps(payload or {}))
+        variables = {"WHEELYARD_STORE": f"s3://{self.bucket}", "AWS_ENDPOINT_URL": self.minio}
+        secrets = {f"AWS_{kind}ACCESS_KEY_ID": KEY for kind in ("", "READ_")}
+        secrets |= {f"AWS_{kind}SECRET_ACCESS_KEY": SECRET for kind in ("", "READ_")}
+        command = [self.act, event, "-W", f".github/workflows/{workflow}", "-e", self.folder / "event.json"]
+        command += [
+            "-P",
+            "ubuntu-24.04=-self-hosted",
+            "--action-offline-mode",
+            "--no-cache-server",
+            "--use-new-action-cache",
+        ]
+        command += ["--container-daemon-socket=-", "--artifact-server-addr=127.0.0.1", "--cache-server-addr=127.0.0.1"]
+        command += [f"--var={name}={value}" for name, value in variables.items()]
+        command += [f"--secret={name}={value}" for name, value in secrets.items() if event != "pull_request"]
+        env = {
+            name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "GITHUB_", "XDG_"))
+        } | {
+            "HOME": str(self.folder / "home"),
+            "ACT_DISABLE_VERSION_CHECK": "1",
+            "DOCKER_HOST": f"unix://{self.folder}/no.sock",
+            "WHEELYARD_PYTHON": sys.executable,
+            "WHEELYARD_CACHE": str(CONTEXT.cache.root),
+            # Inside each runner's own folder, so that objects arrive only as artifacts.
+            "WHEELYARD_COMPILER_CACHE": "objects",
+            "ARTIFACTS": str(artifacts),
+            "REPOSITORY": str(self.repository),
+        }
+        done = subprocess.run(
+            [*command, *self._stand_ins()],
+            cwd=self.repository,
+            env=env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        print(done.stdout)
+        self.artifacts = sorted(path.name for path in artifacts.iterdir())
+        return done
+
+    def catalog(self, project):
+        answer = client_for(self.minio).get_object(Bucket=self.bucket, Key=f"catalog/{project}.json")
+        return json.load(answer["Body"])
+
+    def _stand_ins(self):
+        text = "".join(path.read_text() for path in self.repository.glob(".github/workflows/*.yml"))
+        for action in set(re.findall(r"uses: ([\w-]+/[\w-]+@\w+)", text)):
+            name = action.partition("/")[2].partition("@")[0]
+            script = f'"$WHEELYARD_PYTHON" "{Path(__file__).with_name("stand_in.py")}" {name}'
+            step = {"shell": "bash", "run": script, "env": {"WITH": "${{ toJSON(inputs) }}"}}
+            definition = {
+                "name": name,
+                "inputs": {one: {} for one in INPUTS},
+                "runs": {"using": "composite", "steps": [step]},
+            }
+            yield f"--local-repository={action}={write_files(self.folder / name, {'action.yml': json.dumps(definition)})}"
+
+
+PACKAGES = {
+    "good": {"versions": "latest", "cpu_hours": 12, "imports": "demo"},
+    "broken": {"versions": "1.0", "python": "3.12"},
+}
+
+
+@pytest.fixture(scope="module")
+def github(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("github")
+    with minio_server(folder) as minio, FakeIndex() as index:
+        index.fallback = pypi_url(Mirrors())
+        add_sdist(index, "good", "1.0", [KERNEL, "__global__ void other() {}"])
+        add_sdist(index, "broken", "1.0", ["#include <absent.h>"])
+        github = GitHub(folder, minio, index)
+        github.base = github.commit(PACKAGES)
+        yield github
+
+
+def test_a_dry_run_by_hand_only_plans(github):
+    done = github.run(
+        "workflow_dispatch", "release.yml", {"inputs": {"package": "good", "python": "3.12", "dry_run": "true"}}
+    )
+    assert (done.returncode, github.artifacts) == (0, ["plan"])
+    assert "1 job(s) to run" in done.stdout
+
+
+def test_the_first_run_publishes_the_good_wheels_and_the_failure(github):
+    done = github.run("workflow_dispatch", "release.yml")
+    assert done.returncode == 1
+    assert [name for name in github.artifacts if name.startswith("objects")] == [
+        f"objects-good-1.0-cu130torch2.11-x86_64-{shard}" for shard in (1, 2)
+    ]
+    wheels = github.catalog("good")["wheels"]
+    assert [(wheel["cell"]["python"], wheel["cost"]["cuda_files_compiled"]) for wheel in wheels] == [
+        ("3.11", 0),
+        ("3.12", 0),
+    ]
+    assert "absent.h: No such file" in github.catalog("broken")["failures"][0]["error"]
+    assert "2 wheel(s) published and 1 cell(s) failed" in done.stdout
+    assert (github.folder / "attested").read_text() == "".join(
+        f"{one['sha256']}  {one['filename']}\n" for one in wheels
+    )
+
+    with CONTEXT.cache.scratch() as scratch:
+        venv = Venv.create(scratch / "env", conda_python("3.12", CONTEXT).prefix / "bin/python", CONTEXT)
+        venv.install("installing torch", ["torch==2.11.0", "pip"], [pypi_url(Mirrors())], CONTEXT)
+        index = f"{github.minio}/{github.bucket}/cu130/torch2.11/simple/"
+        run(venv.python, "-m", "pip", "install", "good", "--only-binary=:all:", "--index-url", index).ok()
+        run(venv.python, "-c", "import demo").ok()
+
+
+def test_a_second_run_builds_nothing(github):
+    assert (github.run("schedule", "release.yml").returncode, github.artifacts) == (0, ["plan"])
+
+
+def test_a_new_version_on_the_index_is_all_that_the_schedule_builds(github):
+    add_sdist(github.index, "good", "1.1", [KERNEL])
+    assert github.run("schedule", "release.yml").returncode == 0
+    assert github.artifacts == ["built-good-1.1-cu130torch2.11-x86_64-wheels", "plan"]
+    assert [wheel["cell"]["version"] for wheel in github.catalog("good")["wheels"]] == ["1.0", "1.0", "1.1", "1.1"]
+
+
+def test_a_pull_request_builds_one_cell_of_what_it_touches_and_publishes_nothing(github):
+    add_sdist(github.index, "fresh", "2.0", [KERNEL])
+    github.commit(PACKAGES | {"fresh": {"versions": "2.0"}})
+    done = github.run("pull_request", "pull-request.yml", {"pull_request": {"base": {"sha": github.base}}})
+    assert done.returncode == 0
+    assert github.artifacts == ["built-fresh-2.0-cu130torch2.11-x86_64-wheels", "plan"]
+    assert len(list(github.folder.glob("artifacts/*/*.whl"))) == 1
+    assert "| 3.11 3.12 |" in done.stdout
+    assert "Contents" not in client_for(github.minio).list_objects_v2(Bucket=github.bucket, Prefix="records/fresh")
