@@ -42,6 +42,12 @@ def containers(session: nox.Session) -> None:
 
 
 @nox.session
+def site(session: nox.Session) -> None:
+    """Drive the site in a browser, and run the commands that it gives. Needs Chromium."""
+    session.run(sys.executable, "-m", "pytest", "tests/site", *session.posargs)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Check style, types, the one-way flow of imports, and our workflows and those that `init` writes."""
     session.run("ruff", "check", ".", "scripts/nox")

@@ -3,13 +3,17 @@ from pathlib import Path
 
 import click
 
-from benchmarks import builds, planning
+from benchmarks import builds, logs, planning, stores
 from wheelyard.system.resources import machine_limits
 
 BENCHMARKS = {
     "plan": planning.ten_thousand_cells,
     "transformer-engine": builds.transformer_engine,
     "five-pythons": builds.five_pythons,
+    "index": stores.index_on_a_folder,
+    "requests": stores.requests_for_one_wheel,
+    "large-wheel": stores.large_wheel,
+    "explain": logs.long_log,
 }
 DEFAULT = ("plan", "transformer-engine")
 

@@ -27,7 +27,6 @@ jobs:
       contents: read
       id-token: write # to assume the AWS role, and to sign attestations
       attestations: write # to store them
-      artifact-metadata: write # to link them to the wheels
     uses: ./.github/workflows/job.yml
     with:
       job: ${{ toJSON(matrix.job) }}

@@ -41,7 +41,6 @@ jobs:
       contents: read
       id-token: write # to assume the AWS role, and to sign attestations
       attestations: write # to store them
-      artifact-metadata: write # to link them to the wheels
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:

@@ -88,7 +88,6 @@ jobs:
       contents: read
       id-token: write # to assume the AWS role, and to sign attestations
       attestations: write # to store them
-      artifact-metadata: write # to link them to the wheels
     uses: ./.github/workflows/batch.yml
     with:
       jobs: ${{ matrix.batch.jobs }}

@@ -45,7 +45,8 @@ def _podman(tmp_path_factory):
     folder = tmp_path_factory.mktemp("podman")
     settings = {
         "storage.conf": f'[storage]\ndriver = "vfs"\ngraphroot = "{folder}/graph"\nrunroot = "{folder}/run"',
-        "containers.conf": '[containers]\ndefault_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]\n[engine]\nruntime = "runc"',
+        "containers.conf": '[containers]\ndefault_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]\n'
+        '[engine]\nruntime = "runc"',
     }
     write_files(folder, settings)
     with pytest.MonkeyPatch.context() as patch:

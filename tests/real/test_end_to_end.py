@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 from support.builds import TINY_KERNELS, extracted_library, write_matrix
 from support.commands import run, wheelyard, write_files
+from support.environments import fake_gpu
 from support.servers import serving
 from uv import find_uv_bin
 
@@ -67,6 +68,25 @@ def test_uv_installs_it(released, users_venv):
         index = f"{url}/cu130/torch2.11/simple/"
         run(find_uv_bin(), "pip", "install", "-p", users_venv.python, "tiny-kernels", "--index", index).ok()
     assert run(users_venv.python, "-c", USE).ok().stdout == "[3.0, 3.0] 9\n"
+
+
+def test_install_and_doctor(released, users_venv, monkeypatch, tmp_path):
+    environment = ["--python", users_venv.python]
+    fake_gpu(monkeypatch, tmp_path, "580.65.06, 8.6, NVIDIA A10")
+    with serving(released.store) as url:
+        assert (
+            "Installed and imported" in wheelyard("install", "tiny_kernels", "--index", url, *environment).ok().stdout
+        )
+    assert not [one for one in wheelyard("doctor", *environment, "--json").json["findings"] if "tiny" in one["subject"]]
+
+    fake_gpu(monkeypatch, tmp_path, "580.65.06, 7.5, Tesla T4")
+    library = next(users_venv.site_packages.glob("tiny_kernels/*.so"))
+    of_another_torch = library.read_bytes().replace(b"_ZN5torch7LibraryC1", b"_ZN5torch7LibrarxC1")
+    library.unlink()
+    library.write_bytes(of_another_torch)
+    report = wheelyard("doctor", *environment).stdout
+    assert "it needs _ZN5torch7LibrarxC1" in report
+    assert "it has no code for the Tesla T4 (7.5)" in report
 
 
 def test_a_second_release_builds_nothing_and_still_gives_the_command(released):

@@ -1,11 +1,11 @@
 """The command that we print, against a main index that tempts pip to compile or to replace torch."""
 
-import os
 import sys
 from pathlib import Path
 
 import pytest
 from support.commands import run
+from support.environments import main_index_variables
 from support.servers import FakeIndex, serving
 from support.stores import publish
 from support.wheels import CELL, add_built_wheel, job_for, sdist_bytes, write_wheel
@@ -31,16 +31,11 @@ def install(venv, tmp_path):
             main.add(f"{name}-py3-none-any.whl", write_wheel("main", f"{name}-py3-none-any.whl").read_bytes())
         for name in ("demo-1.0", "demo-2.0", "helper-2.0"):
             main.add(f"{name}.tar.gz", sdist_bytes(name, {"setup.py": "raise SystemExit('compiling')"}))
-        env = {
-            "PIP_CONFIG_FILE": os.devnull,
-            "PIP_INDEX_URL": main.url,
-            "PIP_EXTRA_INDEX_URL": "",
-            "PIP_FIND_LINKS": "",
-        }
+        env = main_index_variables(main.url)
 
         def install(torch):
             def shell(line):
-                return run("sh", "-c", f'. "$0/bin/activate" && {line}', venv, env=env | {"PIP_NO_CACHE_DIR": "1"})
+                return run("sh", "-c", f'. "$0/bin/activate" && {line}', venv, env=env)
 
             shell("pip uninstall -y demo helper torch" + f" && pip install torch=={torch}" * bool(torch)).ok()
             status = shell(pip_command(CELL, job.recipe.usage, url)).status

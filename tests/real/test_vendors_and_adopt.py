@@ -1,12 +1,12 @@
 """Wheels that we did not build."""
 
 import json
-import os
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 from support.commands import run, wheelyard
+from support.environments import main_index_variables
 from support.servers import FakeIndex, serving
 from support.vendors import REQUIRES, add_tensorrt_llm
 from support.wheels import sdist_bytes, write_wheel
@@ -65,12 +65,7 @@ def test_the_command_for_tensorrt_llm_resolves_and_never_takes_the_stub(users_ve
         (install,) = release({"tensorrt-llm": {"versions": "latest"}}, torch="2.9", cuda="13.0")["install"]
 
         run(find_uv_bin(), "pip", "uninstall", "-p", users_venv.python, "torch").ok()
-        env = {
-            "PIP_CONFIG_FILE": os.devnull,
-            "PIP_INDEX_URL": main.url,
-            "PIP_EXTRA_INDEX_URL": "",
-            "PIP_FIND_LINKS": "",
-        }
+        env = main_index_variables(main.url)
         line = f'. "$0/bin/activate" && {install["command"]} --dry-run --ignore-installed --no-cache-dir'
         would_install = run("sh", "-c", line, users_venv.root, env=env).ok().stdout.splitlines()[-1].split()
     assert {"tensorrt_llm-1.2.1", "torch-2.9.1", "tensorrt_cu13_libs-1.0"} <= set(would_install)

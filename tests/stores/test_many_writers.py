@@ -78,7 +78,9 @@ def test_sixteen_publishers_lose_nothing(place, store, with_yank, pytestconfig):
             assert set(found) == expected
             assert {name for name, link in found.items() if "data-yanked" in link.attrs} == yanked
     assert_links_hold(store)
-    assert [finding for finding in audit_store(store, deep=False) if finding.subject != "index.html"] == []
+    assert [
+        finding for finding in audit_store(store, deep=False) if finding.subject not in {"index.html", "catalog.json"}
+    ] == []
 
 
 def test_of_many_builds_with_one_name_one_wins_and_the_others_are_told(place, store):

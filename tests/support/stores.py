@@ -1,14 +1,25 @@
 """Publishing, and reading a store as an installer would."""
 
 import hashlib
+import itertools
 import posixpath
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from urllib.parse import unquote
 
 from pypi_simple import RepositoryPage
 
+from support.wheels import add_built_wheel, job_for
+from wheelyard.model.axes import python_tag
+from wheelyard.model.cells import Cell
+from wheelyard.model.documents import record_to_json
 from wheelyard.model.events import ignore
+from wheelyard.model.recipes import Usage
 from wheelyard.model.sources import Mirrors
+from wheelyard.platforms.table import known_platforms
 from wheelyard.publish.folders import publish_folder
+from wheelyard.store.layout import record_key
 from wheelyard.store.ledger import Ledger
 from wheelyard.system.cache import Cache
 from wheelyard.system.context import Context
@@ -40,3 +51,34 @@ def assert_links_hold(store, page=PAGE):
 def contents(store):
     """But for the probe, which a bucket gets before its first write."""
     return {key: store.read(key).content for key in store.keys("") if key != "snapshots/probe"}
+
+
+def fill_with_records(store, count, projects=20):
+    """Records like real ones, without their files, spread over the real channels. Returns them."""
+    with tempfile.TemporaryDirectory() as scratch:
+        model = add_built_wheel(scratch, job_for())
+    builds = [build for build in known_platforms().builds.values() if build.arch == "x86_64" and build.on_pypi]
+    cells = (
+        Cell(f"project{project}", f"1.{version}", build.cuda, build.torch, python, "x86_64")
+        for version in itertools.count()
+        for build in builds
+        for python in build.pythons[:5]
+        for project in range(projects)
+    )
+    records = [
+        replace(
+            model,
+            project=cell.package,
+            cell=cell,
+            filename=job_for(cell).identity.filename(
+                f"{python_tag(cell.python).rstrip('t')}-{python_tag(cell.python)}-manylinux_2_28_x86_64"
+            ),
+            sha256=hashlib.sha256(cell.id.encode()).hexdigest(),
+            usage=Usage(cell.package),
+            requires_python=">=3.9",
+        )
+        for cell in itertools.islice(cells, count)
+    ]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda record: store.write(record_key(record), record_to_json(record)), records))
+    return records

@@ -33,13 +33,14 @@ def empty_library(arch="x86_64"):
 
 def write_wheel(folder, filename, files=None, *, requires=(), headers="", name=None, version=None, tag=None, edit=None):
     """`name`, `version` and `tag` replace what the file name says. `edit` changes the members after RECORD is made."""
-    distribution, own_version, *_ = filename.split("-")
+    distribution, own_version, *rest = filename.split("-")
+    build = f"Build: {rest[0]}\n" if len(rest) == 4 else ""
     dist_info = f"{distribution}-{own_version}.dist-info"
     tags = tag or "-".join(filename.removesuffix(".whl").split("-")[-3:])
     fields = f"Metadata-Version: 2.1\nName: {name or distribution}\nVersion: {version or own_version}\n"
     members = {path: one.encode() if isinstance(one, str) else one for path, one in (files or {}).items()} | {
         f"{dist_info}/METADATA": (fields + "".join(f"Requires-Dist: {one}\n" for one in requires) + headers).encode(),
-        f"{dist_info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tags}\n".encode(),
+        f"{dist_info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tags}\n{build}".encode(),
     }
     rows = [f"{path},{record_hash(hashlib.sha256(one).digest())},{len(one)}\n" for path, one in members.items()]
     members[f"{dist_info}/RECORD"] = ("".join(rows) + f"{dist_info}/RECORD,,\n").encode()

@@ -101,12 +101,9 @@ class GitHub:
             name = action.partition("/")[2].partition("@")[0]
             script = f'"$WHEELYARD_PYTHON" "{Path(__file__).with_name("stand_in.py")}" {name}'
             step = {"shell": "bash", "run": script, "env": {"WITH": "${{ toJSON(inputs) }}"}}
-            definition = {
-                "name": name,
-                "inputs": {one: {} for one in INPUTS},
-                "runs": {"using": "composite", "steps": [step]},
-            }
-            yield f"--local-repository={action}={write_files(self.folder / name, {'action.yml': json.dumps(definition)})}"
+            runs = {"using": "composite", "steps": [step]}
+            definition = json.dumps({"name": name, "inputs": {one: {} for one in INPUTS}, "runs": runs})
+            yield f"--local-repository={action}={write_files(self.folder / name, {'action.yml': definition})}"
 
 
 PACKAGES = {

@@ -1,5 +1,7 @@
 """What an ELF file needs and offers."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,12 +30,14 @@ class Elf:
     gpu_code: GpuCode
 
 
-def read_elf(path: Path) -> Elf | None:
-    """None for what the loader never sees: object files and cubins. Raises ValueError for a damaged file."""
+def read_elf(path: Path, only_if_needs: re.Pattern[str] | None = None) -> Elf | None:
+    """None for object files and cubins, which the loader never sees. Raises ValueError for a damaged file."""
     try:
         with path.open("rb") as file:
             elf = ELFFile(file)
             if elf["e_type"] not in {"ET_DYN", "ET_EXEC"} or elf["e_machine"] == "EM_CUDA":
+                return None
+            if only_if_needs and not any(only_if_needs.match(getattr(tag, "needed", "")) for tag in _tags(elf)):
                 return None
             return _describe(elf)
     except (ELFError, OverflowError, UnicodeError) as error:
@@ -53,8 +57,20 @@ def versions_of(library: Path, symbol: str) -> list[str]:
         return [names[index & 0x7FFF] for index in indexes if index & 0x7FFF in names]
 
 
+def undefined_in(libraries: Iterable[Path], symbols: set[str]) -> set[str]:
+    """The symbols that none of the libraries defines. By their hash tables, as torch's have a hundred thousand."""
+    for library in libraries:
+        with library.open("rb") as file:
+            elf = ELFFile(file)
+            for table in _sections(elf, "SHT_GNU_HASH") or _sections(elf, "SHT_HASH"):
+                symbols = {
+                    name for name in symbols if not (one := table.get_symbol(name)) or one["st_shndx"] == "SHN_UNDEF"
+                }
+    return symbols
+
+
 def _describe(elf: ELFFile) -> Elf:
-    tags = [tag for section in _sections(elf, "SHT_DYNAMIC") for tag in section.iter_tags()]
+    tags = _tags(elf)
     paths = [getattr(tag, "rpath", None) or getattr(tag, "runpath", None) for tag in tags]
     needs, inits = [], set()
     for symbol, version in _symbols(elf):
@@ -79,6 +95,10 @@ def _describe(elf: ELFFile) -> Elf:
         module_inits=frozenset(inits),
         gpu_code=gpu_code_in(elf.stream, fatbins["sh_offset"], fatbins["sh_size"]) if fatbins else GpuCode(),
     )
+
+
+def _tags(elf: ELFFile) -> list[Any]:
+    return [tag for section in _sections(elf, "SHT_DYNAMIC") for tag in section.iter_tags()]
 
 
 def _sections(elf: ELFFile, kind: str) -> list[Any]:

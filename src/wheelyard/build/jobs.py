@@ -89,6 +89,7 @@ def _build_cell(job: Job, cell: Cell, options: BuildOptions, context: Context, r
             attempt=job.attempt,
             phase=build.phase,
             error=message.replace(str(context.cache.root), "<cache>"),
+            cause=failure.cause,
             cost=build.cost(),
         )
         options.out.add(record)

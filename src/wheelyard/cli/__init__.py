@@ -7,7 +7,7 @@ from types import FrameType
 import click
 
 from wheelyard import __version__
-from wheelyard.cli import building, maintaining, storing, workflows
+from wheelyard.cli import building, installing, maintaining, storing, workflows
 from wheelyard.model.errors import InputError, ProgramError, WheelyardError
 
 
@@ -17,13 +17,19 @@ def wheelyard() -> None:
     """Build CUDA wheels for every torch, and serve them from a static index."""
 
 
-for _command in (*building.COMMANDS, *storing.COMMANDS, *maintaining.COMMANDS, *workflows.COMMANDS):
+for _command in (
+    *installing.COMMANDS,
+    *building.COMMANDS,
+    *storing.COMMANDS,
+    *maintaining.COMMANDS,
+    *workflows.COMMANDS,
+):
     wheelyard.add_command(_command)
 
 
 def main() -> None:
     """The one place where errors become messages and exit statuses."""
-    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for stop in (one for one in signal.Signals if one.name in {"SIGINT", "SIGTERM", "SIGHUP"}):
         if signal.getsignal(stop) is not signal.SIG_IGN:
             signal.signal(stop, _stop)
     try:

@@ -19,7 +19,7 @@ from wheelyard.cli.options import (
     wheels_in,
 )
 from wheelyard.cli.progress import showing_progress
-from wheelyard.cli.text import printable
+from wheelyard.cli.text import print_result
 from wheelyard.model.errors import InputError
 from wheelyard.model.events import Notice
 from wheelyard.model.sources import WheelsSource
@@ -161,10 +161,9 @@ def release(project: Project, options: "PlanOptions", limits: "Limits", as_json:
 @json_option
 def gpu_test(places: tuple[Path, ...], python: str | None, project: Project, as_json: bool) -> None:
     """Run each built wheel's smoke test on this machine's GPU, and note the result for `publish`."""
-    import json
     import shutil
 
-    from wheelyard.model.documents import SCHEMA, record_to_data
+    from wheelyard.model.documents import record_to_data
     from wheelyard.release.gpu_tests import run_gpu_test
 
     def recipe_for(cell: "Cell") -> "Recipe":
@@ -177,8 +176,7 @@ def gpu_test(places: tuple[Path, ...], python: str | None, project: Project, as_
     with showing_progress() as report:
         tests = [run_gpu_test(wheel, recipe_for, interpreter, project.context(), report) for wheel in wheels]
     lines = [f"{one.filename} on {one.gpu}, driver {one.driver}: {one.error or 'passed'}" for one in tests]
-    document = {"schema": SCHEMA, "tests": [record_to_data(test) for test in tests]}
-    click.echo(json.dumps(document) if as_json else "\n".join(map(printable, lines)))
+    print_result(as_json, lines, tests=[record_to_data(test) for test in tests])
     if not all(test.passed for test in tests):
         raise SystemExit(1)
 

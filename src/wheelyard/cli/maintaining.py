@@ -1,17 +1,17 @@
 """The commands that look after what is published."""
 
-import json
 from datetime import timedelta
 from pathlib import Path
 
 import click
 
 from wheelyard.cli.options import Parsed, Project, json_option, project_options, selector_options
-from wheelyard.cli.text import counted, printable
+from wheelyard.cli.text import print_findings, print_result
 from wheelyard.model.choices import Selection
 from wheelyard.model.errors import InputError
 from wheelyard.model.sizes import format_size
 from wheelyard.model.sources import parse_url
+from wheelyard.model.words import counted
 
 _DAYS = click.FloatRange(0, 36500)
 
@@ -37,7 +37,7 @@ def yank(
     changed = [listing.wheel for listing in set_yanked(listings, reason, project.ledger)]
     verb = "restored" if undo else "yanked"
     lines = [f"{verb} {wheel.filename} in {wheel.channel.path}" for wheel in changed] or [f"Already {verb}."]
-    _print(as_json, lines, **{verb: [{"filename": one.filename, "channel": one.channel.path} for one in changed]})
+    print_result(as_json, lines, **{verb: [{"filename": one.filename, "channel": one.channel.path} for one in changed]})
 
 
 @click.command()
@@ -59,7 +59,7 @@ def prune(delete: bool, yanked_days: float, orphan_days: float, project: Project
     lines.append(f"{verb.capitalize()} {counted(len(found), 'file')}, {format_size(sum(one.size for one in found))}.")
     lines += ["Run it again with --delete to do so."] * bool(found and not delete)
     files = [{"key": one.key, "size": one.size, "why": one.why} for one in found]
-    _print(as_json, lines, deleted=delete, files=files, kept=kept)
+    print_result(as_json, lines, deleted=delete, files=files, kept=kept)
 
 
 @click.command()
@@ -79,15 +79,7 @@ def audit(deep: bool, url: str | None, project: Project, as_json: bool) -> None:
         findings = audit_site(url, project.existing_ledger().store if is_its_site else None)
     else:
         findings = audit_store(project.existing_ledger().store, deep)
-    problems = [finding for finding in findings if not finding.harmless]
-    lines = [f"{'note' if one.harmless else 'PROBLEM'}: {one.subject}: {one.problem}; {one.mend}" for one in findings]
-    _print(as_json, [*lines, f"{counted(len(problems), 'problem')}."], findings=list(map(vars, findings)))
-    if problems:
-        raise SystemExit(1)
-
-
-def _print(as_json: bool, lines: list[str], **data: object) -> None:
-    click.echo(json.dumps({"schema": 1} | data) if as_json else "\n".join(map(printable, lines)))
+    print_findings(as_json, findings)
 
 
 COMMANDS = (yank, prune, audit)

@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 
-from wheelyard.cli.text import counted, printable, table
+from wheelyard.cli.text import printable, table
 from wheelyard.model.plans import Plan, State
+from wheelyard.model.words import counted
 
 _HEADINGS = ("package", "version", "torch", "cuda", "arch", "python", "state")
 

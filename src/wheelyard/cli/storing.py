@@ -6,10 +6,10 @@ import click
 
 from wheelyard.cli.options import Parsed, Project, json_option, project_options, saved_plan_options, wheels_in
 from wheelyard.cli.progress import showing_progress
-from wheelyard.cli.text import counted
 from wheelyard.model.axes import parse_cuda, parse_torch
 from wheelyard.model.cells import Channel
 from wheelyard.model.errors import InputError
+from wheelyard.model.words import counted
 
 
 @click.command()

@@ -1,16 +1,14 @@
 """How a build or a publish ended, for people and for programs."""
 
-import json
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import click
-
-from wheelyard.cli.text import counted, duration, printable
-from wheelyard.model.documents import SCHEMA, record_to_data
+from wheelyard.cli.text import duration, print_result
+from wheelyard.model.documents import record_to_data
 from wheelyard.model.plans import Job, Plan, State
 from wheelyard.model.records import Cost, WheelRecord
 from wheelyard.model.sizes import format_size
+from wheelyard.model.words import counted
 from wheelyard.pages.instructions import before_import, pip_command
 from wheelyard.publish.folders import Publication
 from wheelyard.publish.wheels import Result
@@ -26,7 +24,7 @@ class Summary:
 
     def __init__(self) -> None:
         self._lines: list[str] = []
-        self._data: dict[str, Any] = {"schema": SCHEMA}
+        self._data: dict[str, Any] = {}
         self._failed = False
 
     def add_left_alone(self, plan: Plan, jobs: Sequence[Job]) -> None:
@@ -88,7 +86,7 @@ class Summary:
             self._lines += ["", f"--json gives the other {counted(len(recipes) - _MOST_COMMANDS, 'command')}."]
 
     def finish(self, as_json: bool) -> None:
-        click.echo(json.dumps(self._data) if as_json else "\n".join(map(printable, self._lines)))
+        print_result(as_json, self._lines, **self._data)
         if self._failed:
             raise SystemExit(1)
 

@@ -1,8 +1,7 @@
 """The kinds of value that the matrix and recipes share."""
 
-import difflib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,14 +30,6 @@ class Keys(BaseModel):
         if isinstance(data, dict):
             return {key: value for key, value in data.items() if value is not None or key not in cls.names()}
         return {} if data is None else data
-
-
-def nearest(word: str, words: Iterable[str]) -> str:
-    """The tail of a message about an unknown word."""
-    words = list(words)
-    if close := difflib.get_close_matches(word.lower(), words, n=1):
-        return f"; did you mean {close[0]!r}?"
-    return f"; choose from {', '.join(words)}"
 
 
 def _as_list(value: Any) -> Any:

@@ -5,8 +5,9 @@ from typing import Any, TypeVar, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from wheelyard.config.fields import Keys, nearest
+from wheelyard.config.fields import Keys
 from wheelyard.config.yaml_files import Place, YamlFile
+from wheelyard.model.words import nearest
 
 Model = TypeVar("Model", bound=Keys)
 

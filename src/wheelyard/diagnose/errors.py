@@ -2,6 +2,7 @@
 
 import re
 
+from wheelyard.diagnose.explaining import explain
 from wheelyard.model.errors import CellError, MachineError, ProgramError
 
 _MAX_LINE = 600
@@ -10,6 +11,8 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # A failure is echoed by every layer above it: ninja, setuptools, pip. These lines say nothing of their own.
 _ECHO = re.compile(
     r"Error compiling objects for extension|returned non-zero exit status|failed with exit (code|status)"
+    r"|Failed (building wheel|to build)|Could not build wheels|metadata-generation-failed|legacy-install-failure"
+    r"|failed to solve|did not complete successfully|Command errored out|Error building extension"
     r"|subprocess-exited-with-error|ld returned \d+ exit status|^warning|\bwarning( #[\w-]+)?: |Warning: ",
 )
 _COMPILER = re.compile(
@@ -32,31 +35,28 @@ _NETWORK = re.compile(
     r"|could not read Username|Permission denied \(publickey",
     re.IGNORECASE,
 )
-_MACHINE_FAULTS = [
-    (
-        re.compile(r"No space left on device|Disk quota exceeded"),
-        "Free some space, or set WHEELYARD_CACHE to a folder on a larger disk",
-    ),
-    (
-        re.compile(r"ran out of memory on|ended by signal (9|15|2)$|Cannot allocate memory"),
-        "Build on a machine with more free memory",
-    ),
-]
+_STOPPED = re.compile(r"ended by signal (9|15|2)$|Cannot allocate memory")
 
 
 def blame(error: ProgramError) -> CellError | MachineError:
+    explanation = explain([error.output])
     lines = [_ESCAPES.sub("", line[: 4 * _MAX_LINE]).rstrip() for line in error.output.splitlines()]
-    for pattern, mend in _MACHINE_FAULTS:
-        if line := next(filter(pattern.search, lines), None):
-            return MachineError(f"{error.task} failed: {line.strip()[:_MAX_LINE]}. {mend}")
-    first = first_error(lines)
+    cause = explanation.cause
+    if cause and cause.machine:
+        return MachineError(f"{error.task} failed: {explanation.line}. {cause.meaning} Mend that, and run again")
+    if stopped := next(filter(_STOPPED.search, lines), None):
+        return MachineError(f"{error.task} failed: {stopped.strip()[:_MAX_LINE]}. The machine may be out of memory")
+    first = own_error(lines) or next(
+        (line.strip()[:_MAX_LINE] for line in reversed(lines) if line.strip()), "no output"
+    )
     if _NETWORK.search(first):
         return MachineError(f"{error.task} failed: {first}. Check the network, proxy and mirrors, and run again")
-    return CellError(f"{error.task} failed: {first}")
+    return CellError(f"{error.task} failed: {first}", cause.id if cause else None)
 
 
-def first_error(lines: list[str]) -> str:
+def own_error(lines: list[str]) -> str | None:
     """The compiler's word outranks a traceback, whose last exception is the one that escaped."""
+    lines = [line[: 4 * _MAX_LINE] for line in lines]
     own = [index for index, line in enumerate(lines) if not _ECHO.search(line)]
     searches = [(_COMPILER, own), (_CMAKE, own), (_RESOLVER, own), (_EXCEPTION, own[::-1]), (_GENERIC, own)]
     for pattern, indexes in searches:
@@ -64,7 +64,7 @@ def first_error(lines: list[str]) -> str:
         if found is not None:
             text = lines[found] if pattern is _COMPILER else _with_continuation(lines, found)
             return " ".join(text.split())[:_MAX_LINE]
-    return next((line.strip()[:_MAX_LINE] for line in reversed(lines) if line.strip()), "it printed nothing")
+    return None
 
 
 def _with_continuation(lines: list[str], start: int) -> str:

@@ -20,6 +20,11 @@ def _record_adapter() -> TypeAdapter[Record]:
 
 
 @cache
+def _list_adapter() -> TypeAdapter[list[Record]]:
+    return TypeAdapter(list[_AnyRecord])
+
+
+@cache
 def _snapshot_adapter() -> TypeAdapter[dict[str, Record]]:
     return TypeAdapter(dict[str, _AnyRecord])
 
@@ -30,6 +35,10 @@ def record_to_json(record: Record) -> bytes:
 
 def record_to_data(record: Record) -> dict[str, Any]:
     return dict(_record_adapter().dump_python(record, mode="json"))
+
+
+def records_to_data(records: list[Record]) -> list[dict[str, Any]]:
+    return list(_list_adapter().dump_python(records, mode="json"))
 
 
 def record_from_json(document: bytes | str) -> Record:

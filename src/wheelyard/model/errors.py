@@ -20,6 +20,10 @@ class InputError(WheelyardError):
 class CellError(WheelyardError):
     """A cell cannot be built or its wheel is refused, and would be again on any machine."""
 
+    def __init__(self, message: str, cause: str | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause  # as `explain` names it
+
 
 class MachineError(WheelyardError):
     """The machine or the network failed. No cell is blamed, so the next run tries again."""

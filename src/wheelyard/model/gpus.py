@@ -49,6 +49,19 @@ class GpuCode:
     def __bool__(self) -> bool:
         return bool(self.cubins or self.ptx)
 
+    def runs_on(self, capability: str) -> bool:
+        """A cubin runs on later cards of its major version, and plain PTX on any later card. No code runs anywhere."""
+        gpu = parse_gpu(capability)
+
+        def serves(target: GpuTarget, is_ptx: bool) -> bool:
+            if target.suffix == "a":
+                return target.capability == gpu.capability
+            in_family = target.major == gpu.major and target.minor <= gpu.minor
+            return in_family or (is_ptx and not target.suffix and target.major < gpu.major)
+
+        cubins, ptx = map(parse_gpu, self.cubins), map(parse_gpu, self.ptx)
+        return not self or any(serves(one, False) for one in cubins) or any(serves(one, True) for one in ptx)
+
     def has(self, target: GpuTarget) -> bool:
         # A source that needs 9.0a gets it in place of 9.0, and it runs on the same cards.
         names = {target.capability + suffix for suffix in ([target.suffix] if target.suffix else ["", "a", "f"])}

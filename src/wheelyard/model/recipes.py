@@ -20,6 +20,9 @@ class Usage:
     pure_sdists: tuple[str, ...] = ()  # requirements that have no wheel, and need no compiler
     indexes: tuple[str, ...] = ()  # more indexes, for requirements that PyPI lacks
 
+    def variables(self, site_packages: object) -> dict[str, str]:
+        return {name: value.replace(SITE_PACKAGES, str(site_packages)) for name, value in self.env.items()}
+
 
 @dataclass(frozen=True)
 class Patch:

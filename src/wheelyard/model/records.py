@@ -82,6 +82,7 @@ class FailureRecord(_CellRecord):
     attempt: str  # a digest of all that went into the attempt; see Job.attempt
     phase: str
     error: str
+    cause: str | None = None  # as `explain` names it
     cost: Cost
 
 

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Channel
 from wheelyard.model.records import FailureRecord, GpuTestRecord, Record, StatusRecord, WheelRecord
+from wheelyard.model.sizes import format_size
 from wheelyard.model.wheel_names import tags_of, tags_serve
 from wheelyard.store.layout import file_key
 
@@ -34,6 +35,32 @@ class Listing:
     def url(self, root: str) -> str:
         """`root` leads from the page to the top of the store. `+` is escaped, as S3 reads it as a space."""
         return self.wheel.link or root + quote(self.key)
+
+    @property
+    def anchor(self) -> str:
+        return f"{self.wheel.channel.label}-{self.wheel.sha256[:12]}"
+
+    def facts(self) -> list[tuple[str, str]]:
+        """For people. Those that are not known are left out."""
+        wheel, cost = self.wheel, self.wheel.cost
+        tests = [f"{'passed' if one.passed else 'failed'} on {one.gpu}, driver {one.driver}" for one in self.gpu_tests]
+        facts = {
+            "Yanked": self.yanked,
+            "Channel": wheel.channel.path,
+            "Size": format_size(wheel.size),
+            "sha256": wheel.sha256,
+            "GPU targets": ", ".join([*wheel.gpu_code.cubins, *(f"{one} as PTX" for one in wheel.gpu_code.ptx)]),
+            "Source": ", ".join(f"{name} {value}" for name, value in wheel.source.items()),
+            "Toolchain": ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in wheel.toolchain.items()),
+            "Checks": ", ".join(wheel.checks),
+            "GPU test": "; ".join(tests) or "not run",
+            "Cost": f"{cost.cpu_seconds / 60:.1f} CPU-minutes, {format_size(cost.peak_memory)}"
+            if cost.cpu_seconds
+            else None,
+            "Notes": "; ".join(wheel.notes),
+            "Published": str(wheel.time.date()),
+        }
+        return [(name, value) for name, value in facts.items() if value]
 
     @property
     def upload_time(self) -> str:

@@ -5,6 +5,7 @@ from functools import cache
 import jinja2
 
 from wheelyard.model.sizes import format_size
+from wheelyard.model.words import counted
 
 
 @cache
@@ -19,6 +20,7 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.filters["size"] = format_size
+    environment.filters["counted"] = counted
     return environment
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from wheelyard.config.fields import nearest
 from wheelyard.config.matrix import Matrix, Package
 from wheelyard.model.cells import Cell
 from wheelyard.model.choices import Selection, fits
@@ -11,6 +10,7 @@ from wheelyard.model.errors import InputError
 from wheelyard.model.plans import Builder, Job, Plan, PlannedCell, Skip, State
 from wheelyard.model.records import Record
 from wheelyard.model.sources import WheelsSource
+from wheelyard.model.words import nearest
 from wheelyard.plan.scheduling import estimated_hours, in_order_of_need, shards_for
 from wheelyard.plan.states import History
 from wheelyard.plan.targets import Target, buildable_gpus, platforms_for, targets_of

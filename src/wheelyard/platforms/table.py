@@ -1,5 +1,6 @@
 """platforms.toml as typed values."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from importlib import resources
 from typing import Any
 
 from wheelyard.model.axes import as_version, python_order
-from wheelyard.model.gpus import GpuTarget
+from wheelyard.model.gpus import GpuCode, GpuTarget, parse_gpu
 
 ARCHS = ("x86_64", "aarch64")
 _FIRST_MAJOR_WITH_SUFFIX = {"a": 9, "f": 10}
@@ -21,6 +22,13 @@ class Toolkit:
     gpus: tuple[str, ...]
     suffixes: str
     unavailable: str | None
+    driver: str  # the oldest that runs it
+
+    def runs_with(self, driver: str) -> bool:
+        return as_version(driver) >= as_version(self.driver)
+
+    def runs_on(self, capability: str) -> bool:
+        return GpuCode(self.gpus).runs_on(capability)
 
     def builds(self, target: GpuTarget) -> bool:
         if target.suffix and (
@@ -59,6 +67,7 @@ class Table:
     manylinux: Manylinux
     default_gpus: tuple[str, ...]
     torch_index: str
+    gpu_names: Mapping[str, list[str]]  # by compute capability
 
     @cached_property
     def torches(self) -> list[str]:
@@ -71,6 +80,14 @@ class Table:
     @cached_property
     def pythons(self) -> list[str]:
         return sorted({python for build in self.builds.values() for python in build.pythons}, key=python_order)
+
+    def capability_of(self, gpu: str) -> str:
+        """From `9.0`, `sm_90`, `H100` or `RTX 4090`. Raises ValueError."""
+        wanted = re.sub(r"^(rtx|gtx)(\d0)\d0.*", r"\1\2series", re.sub(r"nvidia|geforce|tesla|[\s-]", "", gpu.lower()))
+        for capability, names in self.gpu_names.items():
+            if wanted in [name.lower().replace(" ", "") for name in names]:
+                return capability
+        return parse_gpu(gpu).capability
 
     def cudas_of(self, torch: str, arch: str) -> list[str]:
         return [cuda for cuda in self.cudas if (torch, cuda, arch) in self.builds]
@@ -98,9 +115,17 @@ def known_platforms() -> Table:
     return Table(
         builds={(build.torch, build.cuda, build.arch): build for build in builds},
         toolkits={
-            cuda: Toolkit(cuda, row["gcc"], tuple(row["gpus"].split()), row["suffixes"], row.get("unavailable"))
+            cuda: Toolkit(
+                version=cuda,
+                gcc=row["gcc"],
+                gpus=tuple(row["gpus"].split()),
+                suffixes=row["suffixes"],
+                unavailable=row.get("unavailable"),
+                driver=data["drivers"][cuda.partition(".")[0]],
+            )
             for cuda, row in data["cuda"].items()
         },
+        gpu_names=data["gpu_names"],
         manylinux=Manylinux(**data["manylinux"] | {"libraries": frozenset(data["manylinux"]["libraries"])}),
         default_gpus=tuple(data["default_gpus"]),
         torch_index=data["torch_index"],

@@ -1,8 +1,8 @@
 """Compares a store's records, files and pages."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from wheelyard.model.findings import Finding
 from wheelyard.pages.listings import Listing, listings_of
 from wheelyard.publish.page_set import View, pages_of
 from wheelyard.store.interface import Entry, Store
@@ -11,14 +11,6 @@ from wheelyard.store.ledger import Ledger
 
 _REINDEX = "run `wheelyard index`"
 _RESTORE = "publish that wheel again or restore it from a backup; failing that, yank it and raise build_number"
-
-
-@dataclass(frozen=True)
-class Finding:
-    subject: str
-    problem: str
-    mend: str
-    harmless: bool = False
 
 
 def audit_store(store: Store, deep: bool) -> list[Finding]:

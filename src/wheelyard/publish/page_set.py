@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 from wheelyard.model.cells import Channel
 from wheelyard.model.digests import digest_of
+from wheelyard.model.records import Record, WheelRecord
 from wheelyard.pages import simple, site
 from wheelyard.pages.listings import Listing, listings_of
+from wheelyard.pages.picker import picker_json
+from wheelyard.pages.site import Overview
 from wheelyard.store.layout import Shelf
 from wheelyard.store.ledger import Ledger
 
@@ -38,13 +41,28 @@ class View:
         listings = [listing for listings in self._listed_in(channel).values() for listing in listings]
         return site.channel_html(channel, listings, digest_of(self._by_channel[channel]))
 
-    def catalog(self, project: str) -> bytes:
+    def package_page(self, render: Callable[[str, list[Record], str], bytes], project: str) -> bytes:
         keys = self._by_project[project]
-        return site.catalog_json(project, self._ledger.read(keys, f"projects/{project}"), digest_of(keys))
+        return render(project, self._ledger.read(keys, f"projects/{project}"), digest_of(keys))
 
-    def home_page(self) -> bytes:
-        with_wheels = [shelf for shelf, keys in self.shelves.items() if any(key.endswith(".whl.json") for key in keys)]
-        return site.home_html(with_wheels, digest_of(list(self.shelves.values())))
+    def overview_page(self, render: Callable[[list[Overview], str], bytes]) -> bytes:
+        return render(self._overviews, digest_of(list(self.shelves.values())))
+
+    @cached_property
+    def _overviews(self) -> list[Overview]:
+        """From the keys, and one record of each project, so that the cost does not grow with the wheels."""
+        wheels: dict[str, dict[Channel, list[str]]] = defaultdict(dict)
+        for shelf, keys in self.shelves.items():
+            removed_or_not = [key for key in keys if key.endswith(".whl.json")]
+            wheels[shelf.project] |= {shelf.channel: removed_or_not} if removed_or_not else {}
+        keys_of = {project: [key for keys in channels.values() for key in keys] for project, channels in wheels.items()}
+        self._ledger.read([keys[-1] for keys in keys_of.values() if keys], "samples")
+        overviews = []
+        for project, keys in keys_of.items():
+            records = (self._ledger.read([key])[0] for key in reversed(keys))
+            if sample := next((record for record in records if isinstance(record, WheelRecord)), None):
+                overviews.append(Overview(project, Listing(sample), len(keys), list(wheels[project])))
+        return overviews
 
     def _listed_in(self, channel: Channel) -> dict[str, list[Listing]]:
         if channel not in self._listings:
@@ -81,5 +99,14 @@ def _pages_of(shelves: list[Shelf]) -> Iterator[Page]:
         yield Page(f"{folder}/index.json", partial(View.projects_page, render=simple.projects_json, channel=channel))
         yield Page(f"{channel.path}/index.html", partial(View.channel_page, channel=channel))
     for project in dict.fromkeys(shelf.project for shelf in shelves):
-        yield Page(f"catalog/{project}.json", partial(View.catalog, project=project))
-    yield Page("index.html", View.home_page, shared=True)
+        yield Page(f"catalog/{project}.json", partial(View.package_page, render=site.catalog_json, project=project))
+        yield Page(f"packages/{project}.html", partial(View.package_page, render=site.package_html, project=project))
+        yield Page(f"picker/{project}.json", partial(View.package_page, render=picker_json, project=project))
+    yield Page("catalog.json", partial(View.overview_page, render=site.projects_json), shared=True)
+    for name in site.ASSETS:
+        yield Page(f"assets/{name}", partial(_asset, name=name), shared=True)
+    yield Page("index.html", partial(View.overview_page, render=site.home_html), shared=True)
+
+
+def _asset(view: View, name: str) -> bytes:
+    return site.asset(name)

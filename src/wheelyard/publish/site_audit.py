@@ -9,8 +9,8 @@ from urllib.parse import urldefrag
 import requests
 from pypi_simple import Link, RepositoryPage
 
+from wheelyard.model.findings import Finding
 from wheelyard.model.sources import Mirrors
-from wheelyard.publish.audit import Finding
 from wheelyard.store.interface import Store
 from wheelyard.upstream.http import TIMEOUT, new_session, reaching
 

@@ -25,7 +25,7 @@ from wheelyard.system.context import Context
 from wheelyard.system.files import require_disk, sha256_of
 from wheelyard.wheels.archive import Wheel, open_wheel
 from wheelyard.wheels.checks import CONTENT_CHECKS, check_contents, require_compiled_code, require_gpu_code
-from wheelyard.wheels.claims import require_fits, require_known_libraries
+from wheelyard.wheels.foreign import require_fits, require_known_libraries
 from wheelyard.wheels.imports import IMPORT_CHECKS, check_import
 from wheelyard.wheels.relabel import relabel
 from wheelyard.wheels.repair import with_rpaths

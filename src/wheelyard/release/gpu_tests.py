@@ -19,7 +19,7 @@ from wheelyard.system.files import sha256_of
 from wheelyard.system.logs import Log
 from wheelyard.system.network import inherited
 from wheelyard.wheels.built import BuiltFolder
-from wheelyard.wheels.imports import install_cleanly, usage_variables
+from wheelyard.wheels.imports import install_cleanly
 
 _SMOKE_SECONDS = 1800
 _NO_GPU = "no NVIDIA GPU was found, so nothing was tested; run `wheelyard gpu-test` on a machine that has one"
@@ -45,7 +45,7 @@ def run_gpu_test(
         env = inherited("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES") | {"HOME": str(scratch), "LANG": "C.UTF-8"}
         found = _inspect(python, wheel, env, scratch, context)
         (scratch / "smoke.py").write_text(recipe.smoke, encoding="utf-8")
-        env |= usage_variables(built.usage, Path(found["site_packages"]))
+        env |= built.usage.variables(found["site_packages"])
         error = None
         try:
             context.run("the smoke test", [python, "-I", "smoke.py"], env=env, cwd=scratch, timeout=_SMOKE_SECONDS)

@@ -45,9 +45,11 @@ class Ledger:
             self._wanted_snapshots[snapshot] = keys
             self._load_snapshot(snapshot)
         missing = [key for key in keys if key not in self._known]
-        with ThreadPoolExecutor(_READERS) as pool:
-            fetch_each = pool.map if self.store.is_bucket else map
-            self._known.update(zip(missing, fetch_each(self._fetch, missing), strict=True))
+        if self.store.is_bucket and len(missing) > 1:
+            with ThreadPoolExecutor(_READERS) as pool:
+                self._known.update(zip(missing, pool.map(self._fetch, missing), strict=True))
+        else:
+            self._known.update((key, self._fetch(key)) for key in missing)
         return [self._known[key] for key in keys]
 
     def add(self, record: Record) -> Record:

@@ -12,7 +12,7 @@ from wheelyard.environments.conda import conda_python, driver_stub
 from wheelyard.environments.venvs import Venv
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import ProgramError
-from wheelyard.model.recipes import SITE_PACKAGES, Usage
+from wheelyard.model.recipes import Usage
 from wheelyard.platforms.libraries import DRIVER_LIBRARIES, NVIDIA_LIBRARY, is_manylinux_library, is_too_new
 from wheelyard.system.context import Context
 from wheelyard.upstream.torches import torch_releases
@@ -50,10 +50,6 @@ def check_import(
         venv = install_cleanly(wheel.path, cell, usage, siblings, scratch / "env", context)
         _ImportCheck(wheel, binaries, usage, venv, context).run()
         return venv.torch_version
-
-
-def usage_variables(usage: Usage, site_packages: Path) -> dict[str, str]:
-    return {name: value.replace(SITE_PACKAGES, str(site_packages)) for name, value in usage.env.items()}
 
 
 @dataclass(frozen=True)
@@ -132,7 +128,7 @@ class _ImportCheck:
         if not driver.exists():
             driver.mkdir()
             (driver / "libcuda.so.1").symlink_to(driver_stub(self.context))
-        stated = usage_variables(self.usage, self.venv.site_packages)
+        stated = self.usage.variables(self.venv.site_packages)
         folders = [stated.get("LD_LIBRARY_PATH"), str(driver)]
         return stated | {
             "PATH": f"{self.venv.python.parent}{os.pathsep}{os.defpath}",

@@ -1,0 +1,100 @@
+"""What publishing costs as a store, or a wheel, grows."""
+
+import hashlib
+import json
+import os
+import random
+import sys
+import zipfile
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from support.minio import AWS_VARIABLES, Proxy, client_for, minio_server, new_public_bucket
+from support.stores import fill_with_records, publish
+from support.wheels import CELL, add_built_wheel, empty_library, job_for, write_wheel
+
+from benchmarks.measuring import WHEELYARD, measure
+from wheelyard.model.sizes import GB, MB, format_size
+from wheelyard.publish.pages import update_pages
+from wheelyard.store.folder import FolderStore
+from wheelyard.store.ledger import Ledger
+from wheelyard.store.places import open_store
+from wheelyard.wheels.archive import record_hash
+
+SIZES = (1_000, 10_000)
+
+
+def index_on_a_folder(scratch: Path) -> dict[str, bool]:
+    ours, theirs = {}, {}
+    for count in SIZES:
+        records = fill_with_records(FolderStore(scratch / f"{count}"), count)
+        fields = [
+            {"filename": one.filename, "hash": f"sha256={one.sha256}", "requires_python": ">=3.9"} for one in records
+        ]
+        (scratch / "list").write_text("".join(f"{json.dumps(one)}\n" for one in fields))
+        ours[count] = measure(*WHEELYARD, "index", "--store", scratch / f"{count}", poll=0.05)
+        options = ["--package-list-json", scratch / "list", "--packages-url=../files", "--no-per-release-json"]
+        theirs[count] = measure(
+            sys.executable, "-m", "dumb_pypi.main", *options, "--output-dir", scratch / f"dumb{count}", poll=0.05
+        )
+        print(f"  {count:,} wheels: wheelyard index {ours[count]}; dumb-pypi {theirs[count]}")
+    growth = ours[SIZES[1]].cpu / ours[SIZES[0]].cpu
+    return {f"less CPU than dumb-pypi at {count:,}": ours[count].cpu < theirs[count].cpu for count in SIZES} | {
+        f"ten times the wheels cost at most ten times the CPU: {growth:.1f}": growth <= 10
+    }
+
+
+def requests_for_one_wheel(scratch: Path) -> dict[str, bool]:
+    os.environ.update(AWS_VARIABLES)
+    counts = []
+    with minio_server(scratch) as minio, Proxy(minio).serving() as proxy:
+        for count in SIZES:
+            os.environ["AWS_ENDPOINT_URL"] = minio
+            place = f"s3://{new_public_bucket(client_for(minio))}"
+            fill_with_records(open_store(place), count)
+            update_pages(Ledger(open_store(place)))
+            job = job_for(replace(CELL, package="project0", version="99", torch="2.4", cuda="12.1"))
+            add_built_wheel(scratch / "built", job)
+            os.environ["AWS_ENDPOINT_URL"] = proxy.url
+            proxy.requests.clear()
+            publish(scratch / "built", [job], open_store(place))
+            kinds = Counter("LIST" if "list-type" in urlsplit(path).query else verb for verb, path in proxy.requests)
+            print(f"  adding one wheel to {count:,}: {dict(kinds)}")
+            counts.append(kinds.total() - kinds["LIST"])
+    return {f"the same requests at both sizes, listings aside: {counts}": counts[0] == counts[1]}
+
+
+def large_wheel(scratch: Path) -> dict[str, bool]:
+    os.environ.update(AWS_VARIABLES)
+    runs = {}
+    with minio_server(scratch) as minio:
+        os.environ["AWS_ENDPOINT_URL"] = minio
+        place = f"s3://{new_public_bucket(client_for(minio))}"
+        for size in (MB, 3 * GB):
+            wheel = _wheel_of(size, scratch)
+            runs[size] = measure(
+                *WHEELYARD, "adopt", wheel, "--cuda=13.0", "--torch=2.11", "--no-import", "--store", place
+            )
+            print(f"  adopting {format_size(wheel.stat().st_size)} into MinIO: {runs[size]}")
+    return {f"a 3 GB wheel in under 300 MB: {format_size(runs[3 * GB].memory)}": runs[3 * GB].memory < 300 * MB}
+
+
+def _wheel_of(size: int, folder: Path) -> Path:
+    """Its one library is that large, and does not compress."""
+    noise = random.Random(0).randbytes(MB)
+    digest = hashlib.sha256(empty_library())
+    for _ in range(size // MB):
+        digest.update(noise)
+    row = f"demo/lib.so,{record_hash(digest.digest())},{size + len(empty_library())}\n".encode()
+
+    def list_library(members: dict[str, bytes]) -> None:
+        members[f"demo-{size}.dist-info/RECORD"] += row
+
+    path = write_wheel(folder, f"demo-{size}-cp312-cp312-linux_x86_64.whl", edit=list_library)
+    with zipfile.ZipFile(path, "a") as archive, archive.open("demo/lib.so", "w", force_zip64=True) as member:
+        member.write(empty_library())
+        for _ in range(size // MB):
+            member.write(noise)
+    return path

@@ -1,0 +1,45 @@
+"""What a build says, by its label and its code, of the torch and CUDA that it is for."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from wheelyard.binaries.elf import Elf
+from wheelyard.platforms.table import TorchBuild
+
+# The number in these names is CUDA's major version.
+_CUDA_LIBRARY = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink|cupti)\.so\.(\d+)")
+_TORCH_SYMBOL = re.compile(r"_ZNK?(3c10|2at|5torch|6caffe2)")
+# How std::string is spelt in a symbol under each ABI. The old spelling is short, so it counts only as an argument.
+_NEW_STRING, _OLD_STRING = re.compile(r"__cxx11|B5cxx11"), re.compile(r"E\w*?(RKSs|OSs|Ss$)")
+
+
+def torch_symbols(elf: Elf) -> list[str]:
+    return list(filter(_TORCH_SYMBOL.match, elf.unversioned_needs))
+
+
+def label_contradictions(label: str, build: TorchBuild) -> Iterator[str]:
+    """Labels in the wild: cu12torch2.8cxx11abiTRUE, pt28cu128, cu.12.8.torch.2.8, cpu."""
+    label = label.lower()
+    for match in re.finditer(r"cu(?:da)?[._]?(\d\d)[._]?(\d)?", label):
+        if not build.cuda.startswith(f"{match[1]}.{match[2] or ''}"):
+            yield f"its label says {match[0]}"
+    for match in re.finditer(r"(?:torch|pt)[._]?(\d)(?:[._](\d+)|(\d+))", label):
+        minors = {match[2] or match[3]}
+        if match[3] and (len(match[3]) > 2 or match[3][0] != "1"):
+            minors.add(match[3][:-1])  # with no dots, 280 is 2.8.0; but 210 is 2.10
+        if build.torch not in {f"{match[1]}.{minor}" for minor in minors}:
+            yield f"its label says {match[0]}"
+    for match in re.finditer(r"cxx11[._]?abi[._]?(true|false)|(?<![a-z])(cpu|rocm|hip)", label):
+        if match[2] or (match[1] == "true") != build.cxx11_abi:
+            yield f"its label says {match[0]}"
+
+
+def code_contradictions(binaries: Mapping[str, Elf], build: TorchBuild) -> Iterator[str]:
+    for name, elf in binaries.items():
+        for library in elf.needed:
+            if (match := _CUDA_LIBRARY.match(library)) and not build.cuda.startswith(f"{match[1]}."):
+                yield f"{name} needs {library}"
+        is_new = any(map(_NEW_STRING.search, torch_symbols(elf)))
+        is_old = not is_new and any(map(_OLD_STRING.search, torch_symbols(elf)))
+        if is_old if build.cxx11_abi else is_new:
+            yield f"{name} is compiled with _GLIBCXX_USE_CXX11_ABI={int(is_new)}"

@@ -1,0 +1,92 @@
+"""What a store offers, read from its catalog over HTTP or from a folder."""
+
+import json
+import re
+from dataclasses import dataclass
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+from urllib.request import url2pathname
+
+from wheelyard.model.cells import Cell
+from wheelyard.model.errors import InputError, StoreError
+from wheelyard.model.gpus import GpuCode
+from wheelyard.model.recipes import Usage
+from wheelyard.model.sources import Mirrors, without_credentials
+from wheelyard.upstream.http import TIMEOUT, new_session, reaching
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One wheel that is not yanked."""
+
+    project: str
+    cell: Cell
+    filename: str
+    build_number: int
+    gpu_code: GpuCode
+    usage: Usage
+
+    @property
+    def version(self) -> str:
+        """With its label."""
+        return self.filename.split("-")[1]
+
+    @property
+    def build_tag(self) -> str | None:
+        parts = self.filename.split("-")
+        return parts[2] if len(parts) == 6 else None
+
+
+class Catalog:
+    def __init__(self, place: str) -> None:
+        """A channel's URL is taken for its store's."""
+        url = place if "://" in place else Path(place).resolve().as_uri()
+        if not url.startswith(("http://", "https://", "file://")):
+            raise InputError(f"--index {without_credentials(place)} is not where pip can reach the store; give its URL")
+        self.url = re.sub(r"(/cu\d+/torch[\d.]+(/simple)?)?(/index\.html)?/*$", "", url.partition("?")[0], count=1)
+        self.projects: dict[str, str] = dict(self._read("catalog.json")["projects"])  # by each name that one answers to
+
+    def offers(self, project: str) -> list[Offer]:
+        try:
+            return [
+                _offer(wheel) for wheel in self._read(f"catalog/{project}.json")["wheels"] if wheel["yanked"] is None
+            ]
+        except (LookupError, TypeError, ValueError):
+            raise StoreError(f"the catalog of {project} is damaged; its owner should run `wheelyard index`") from None
+
+    def _read(self, key: str) -> Any:
+        url = f"{self.url}/{key}"
+        try:
+            document = json.loads(_fetch(url) or b"")
+            if document["schema"] == 1:
+                return document
+        except (LookupError, TypeError, ValueError):
+            raise InputError(
+                f"{without_credentials(url)} is not a wheelyard catalog; --index is the store's top"
+            ) from None
+        raise StoreError(f"{without_credentials(url)} was written by a newer wheelyard; upgrade this one")
+
+
+def _fetch(url: str) -> bytes | None:
+    if url.startswith("file://"):
+        path = Path(url2pathname(url.removeprefix("file://")))
+        return path.read_bytes() if path.is_file() else None
+    with new_session() as session, reaching(f"read {url}", Mirrors()):
+        answer = session.get(url, timeout=TIMEOUT)
+        if answer.status_code == HTTPStatus.NOT_FOUND:
+            return None
+        answer.raise_for_status()
+        return answer.content
+
+
+def _offer(wheel: dict[str, Any]) -> Offer:
+    usage = {name: wheel["usage"][name] for name in Usage.__dataclass_fields__ if name in wheel["usage"]}
+    return Offer(
+        project=wheel["project"],
+        cell=Cell(**{axis: wheel["cell"][axis] for axis in Cell.__dataclass_fields__}),
+        filename=wheel["filename"],
+        build_number=wheel["inputs"]["build_number"],
+        gpu_code=GpuCode(tuple(wheel["gpu_code"]["cubins"]), tuple(wheel["gpu_code"]["ptx"])),
+        usage=Usage(**usage),
+    )

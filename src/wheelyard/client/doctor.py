@@ -1,0 +1,147 @@
+"""Finds what does not fit in an environment, whoever built it. It reads files, and imports nothing but torch."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from wheelyard.binaries.claims import code_contradictions, label_contradictions, torch_symbols
+from wheelyard.binaries.elf import ELF_MAGIC, Elf, read_elf, undefined_in
+from wheelyard.binaries.fatbins import merged
+from wheelyard.client.environment import Distribution, Environment
+from wheelyard.client.targets import obstacle_in
+from wheelyard.model.findings import Finding
+from wheelyard.platforms.libraries import TORCH_LIBRARY
+from wheelyard.platforms.table import TorchBuild, known_platforms
+
+_SYSTEM_FOLDERS = ("/usr/local/cuda/lib64", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64")
+
+
+def examine(environment: Environment) -> list[Finding]:
+    findings = list(_split_sets(environment))
+    torch = environment.torch
+    if obstacle := obstacle_in(environment):
+        problem, _, mend = obstacle.rpartition(". ")
+        findings.append(Finding("environment", problem, mend, harmless=bool(torch and torch.cuda)))
+    if torch and torch.cuda:
+        build = TorchBuild(torch.minor, torch.cuda, environment.arch, (), False, 0, torch.cxx11_abi)
+        findings += [*_driver(environment, torch.cuda), *_shadowed_cudnn(environment)]
+        for name, distribution in sorted(environment.distributions.items()):
+            if name != "torch" and not name.startswith("nvidia-"):
+                findings += _extension(distribution, build, environment)
+    return findings
+
+
+def _driver(environment: Environment, cuda: str) -> Iterator[Finding]:
+    toolkit = known_platforms().toolkit(cuda)
+    if environment.driver and not toolkit.runs_with(environment.driver):
+        problem = f"driver {environment.driver} is too old for torch's CUDA {cuda}"
+        yield Finding(
+            "driver", problem, f"upgrade it to {toolkit.driver} or later, or install a torch for an older CUDA"
+        )
+    for gpu in environment.gpus:
+        if not toolkit.runs_on(gpu.capability):
+            problem = f"CUDA {cuda} has no code for the {gpu.name} ({gpu.capability})"
+            yield Finding("torch", problem, "install a torch for a CUDA that has")
+
+
+def _extension(distribution: Distribution, build: TorchBuild, environment: Environment) -> Iterator[Finding]:
+    binaries = _binaries_of(distribution)
+    if not any(TORCH_LIBRARY.match(library) for elf in binaries.values() for library in elf.needed):
+        return
+    subject = f"{distribution.name} {distribution.version}"
+    mend = f"install its build for this environment: `wheelyard install {distribution.name} --index URL`"
+    if evidence := next(_contradictions(distribution, binaries, build, environment), None):
+        yield Finding(subject, f"it was built for another torch, CUDA or C++ ABI: {evidence}", mend)
+    code = merged(elf.gpu_code for elf in binaries.values())
+    for gpu in environment.gpus:
+        if not code.runs_on(gpu.capability):
+            yield Finding(
+                subject, f"it has no code for the {gpu.name} ({gpu.capability}), only {', '.join(code.cubins)}", mend
+            )
+
+
+def _contradictions(
+    distribution: Distribution, binaries: dict[str, Elf], build: TorchBuild, environment: Environment
+) -> Iterator[str]:
+    torch = environment.distributions["torch"]
+    for requirement in _requirements(distribution):
+        if (
+            requirement.name == "torch"
+            and not requirement.marker
+            and not requirement.specifier.contains(torch.version, True)
+        ):
+            yield f"it requires {requirement}"
+    yield from label_contradictions(f"{distribution.version.partition('+')[2]} {distribution.build_tag or ''}", build)
+    yield from code_contradictions(binaries, build)
+    needed = {symbol for elf in binaries.values() for symbol in torch_symbols(elf)}
+    libraries = [path for path in torch.libraries if TORCH_LIBRARY.match(Path(path).name)] + distribution.libraries
+    if absent := undefined_in(
+        [Path(path) for path in libraries if Path(path).name in binaries or path in torch.libraries], needed
+    ):
+        yield f"it needs {min(absent)}, which this torch lacks"
+
+
+def _binaries_of(distribution: Distribution) -> dict[str, Elf]:
+    found = {}
+    for path in map(Path, distribution.libraries):
+        with suppress(OSError, ValueError), path.open("rb") as file:
+            if file.read(len(ELF_MAGIC)) == ELF_MAGIC and (elf := read_elf(path, only_if_needs=TORCH_LIBRARY)):
+                found[path.name] = elf
+    return found
+
+
+def _split_sets(environment: Environment) -> Iterator[Finding]:
+    """Packages that are released as a set, as TransformerEngine's are, pin each other to their own version."""
+    for distribution in environment.distributions.values():
+        own = distribution.version.partition("+")[0]
+        pinned = {
+            canonicalize_name(one.name) for one in _requirements(distribution) if str(one.specifier) == f"=={own}"
+        }
+        others = [environment.distributions[name] for name in sorted(pinned) if name in environment.distributions]
+        family = distribution.name.replace("_", "-").split("-")[0].lower()
+        if odd := [
+            one for one in others if one.version != distribution.version and one.name.lower().startswith(family)
+        ]:
+            versions = ", ".join(f"{one.name} {one.version}" for one in odd)
+            problem = f"it belongs to a set whose versions must be equal, but there is {versions}"
+            yield Finding(
+                f"{distribution.name} {distribution.version}", problem, "uninstall them all, and install one version"
+            )
+
+
+def _shadowed_cudnn(environment: Environment) -> Iterator[Finding]:
+    own = next(
+        (one for name, one in environment.distributions.items() if re.fullmatch(r"nvidia-cudnn-cu\d+", name)), None
+    )
+    if not own or not own.libraries:
+        return
+    own_folder, major = Path(own.libraries[0]).parent, own.version.partition(".")[0]
+    homes = [
+        Path(home, lib)
+        for name in ("CUDNN_HOME", "CUDA_HOME")
+        if (home := os.environ.get(name))
+        for lib in ("lib", "lib64")
+    ]
+    for folder in [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")), *map(str, homes), *_SYSTEM_FOLDERS]:
+        library = Path(folder, f"libcudnn.so.{major}")
+        if library.exists():
+            version = library.resolve().name.partition(".so.")[2]
+            if library.resolve().parent != own_folder.resolve() and (
+                version == major or not f"{own.version}.".startswith(f"{version}.")
+            ):
+                problem = (
+                    f"cuDNN {version} in {folder} can be loaded in place of torch's {own.version}, or mixed with it"
+                )
+                yield Finding("cuDNN", problem, f"put {own_folder} first on LD_LIBRARY_PATH")
+            return
+
+
+def _requirements(distribution: Distribution) -> Iterator[Requirement]:
+    for text in distribution.requires:
+        with suppress(InvalidRequirement):
+            yield Requirement(text)

@@ -1,0 +1,109 @@
+"""A user's environment: its Python, torch, system and GPUs."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from wheelyard.model.errors import InputError
+
+_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Torch:
+    version: str = ""
+    cuda: str | None = None
+    rocm: str | None = None
+    cxx11_abi: bool = True
+    error: str | None = None  # why it cannot be imported
+
+    @property
+    def minor(self) -> str:
+        return ".".join(self.version.split(".")[:2])
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    capability: str
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str
+    version: str
+    requires: list[str]
+    build_tag: str | None
+    libraries: list[str]
+
+
+@dataclass(frozen=True)
+class Environment:
+    interpreter: str
+    python: str
+    system: str
+    arch: str
+    glibc: str | None
+    site_packages: str
+    has_pip: bool
+    is_ngc: bool
+    torch: Torch | None
+    distributions: dict[str, Distribution]  # by normalised name
+    gpus: tuple[Gpu, ...]
+    driver: str | None
+
+
+def read_environment(python: str | None) -> Environment:
+    """By default, that of the `python` which the user's shell would run."""
+    interpreter = _find_interpreter(python)
+    with tempfile.TemporaryDirectory() as scratch:
+        answer = Path(scratch, "answer.json")
+        output = _output_of([interpreter, str(resources.files(__package__) / "environment_script.py"), str(answer)])
+        if not answer.exists():
+            last = next(reversed(output.splitlines()), "it gave no answer")
+            raise InputError(f"{interpreter} is not a working Python 3.8 or later ({last}); name one with --python")
+        facts = json.loads(answer.read_bytes())
+    # Of two with one name, the earlier on the path is the one that is imported.
+    installed = {str(canonicalize_name(one["name"])): Distribution(**one) for one in reversed(facts["distributions"])}
+    gpus, driver = _read_gpus()
+    parsed = {"torch": facts["torch"] and Torch(**facts["torch"]), "distributions": installed}
+    return Environment(interpreter=interpreter, gpus=gpus, driver=driver, **facts | parsed)
+
+
+def _find_interpreter(python: str | None) -> str:
+    if python is None:
+        return shutil.which("python") or shutil.which("python3") or sys.executable
+    found = shutil.which(os.fspath(Path(python, "bin", "python")) if Path(python).is_dir() else python)
+    if not found:
+        raise InputError(f"--python {python} is neither a program nor an environment's folder")
+    return str(Path(found).absolute())
+
+
+def _read_gpus() -> tuple[tuple[Gpu, ...], str | None]:
+    """From nvidia-smi, which answers even when torch and the driver do not fit each other."""
+    program = shutil.which("nvidia-smi") or shutil.which("/usr/lib/wsl/lib/nvidia-smi")
+    query = ["--query-gpu=driver_version,compute_cap,name", "--format=csv,noheader"]
+    rows = (
+        [[part.strip() for part in line.split(",", 2)] for line in _output_of([program, *query]).splitlines()]
+        if program
+        else []
+    )
+    rows = [row for row in rows if len(row) == 3 and all(part.replace(".", "").isdigit() for part in row[:2])]
+    return tuple(dict.fromkeys(Gpu(name, capability) for _, capability, name in rows)), rows[0][0] if rows else None
+
+
+def _output_of(command: list[str]) -> str:
+    """Not through system.processes, which needs Linux: other systems must get as far as their message."""
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SECONDS, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    return done.stdout + done.stderr

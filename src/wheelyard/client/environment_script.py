@@ -1,0 +1,65 @@
+"""Describes the Python that runs it. Runs there, on 3.8 or later: `python environment_script.py ANSWER`."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import json
+import os
+import platform
+import sys
+import sysconfig
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+
+def distributions() -> list[dict[str, Any]]:
+    found = []
+    for one in metadata.distributions():
+        files = [file for file in one.files or [] if ".so" in file.suffixes]
+        build = [line[6:].strip() for line in (one.read_text("WHEEL") or "").splitlines() if line.startswith("Build:")]
+        if one.metadata and one.metadata["Name"]:
+            libraries = [str(one.locate_file(file)) for file in files]
+            described = {"name": one.metadata["Name"], "version": one.version, "requires": one.requires or []}
+            found.append({**described, "build_tag": next(iter(build), None), "libraries": libraries})
+    return found
+
+
+def torch() -> dict[str, Any]:
+    try:
+        module = importlib.import_module("torch")
+        abi = bool(module._C._GLIBCXX_USE_CXX11_ABI)
+        return {
+            "version": str(module.__version__),
+            "cuda": module.version.cuda,
+            "rocm": module.version.hip,
+            "cxx11_abi": abi,
+        }
+    except BaseException as error:
+        return {"error": f"{type(error).__name__}: {error}"}
+
+
+def main(answer: Path) -> None:
+    del sys.path[0]  # this file's folder
+    facts = {
+        "python": f"{sys.version_info[0]}.{sys.version_info[1]}"
+        + "t" * bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+        "system": platform.system(),
+        "arch": platform.machine(),
+        "glibc": platform.libc_ver()[1] if platform.libc_ver()[0] == "glibc" else None,
+        "site_packages": sysconfig.get_path("platlib"),
+        "has_pip": importlib.util.find_spec("pip") is not None,
+        "is_ngc": "NVIDIA_PYTORCH_VERSION" in os.environ,
+        "distributions": distributions(),
+    }
+    if not any(one["name"] == "torch" for one in distributions()):
+        answer.write_text(json.dumps({**facts, "torch": None}))
+        return
+    # Written first, since a broken torch can take the process with it.
+    answer.write_text(json.dumps({**facts, "torch": {"error": "importing it crashes Python"}}))
+    answer.write_text(json.dumps({**facts, "torch": torch()}))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

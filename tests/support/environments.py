@@ -1,0 +1,52 @@
+"""Small environments with a stand-in for torch."""
+
+import os
+import sys
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from support.commands import run, write_files
+from support.wheels import write_wheel
+
+PYTHON = f"3.{sys.version_info.minor}"
+
+
+def torch_wheel(version, cuda, *, shown=None, hip=None, abi=True, code=""):
+    """`shown` is torch.__version__, which on PyPI has a label that the distribution lacks."""
+    module = f"""from types import SimpleNamespace as _N
+__version__, version, _C = {shown or version!r}, _N(cuda={cuda!r}, hip={hip!r}), _N(_GLIBCXX_USE_CXX11_ABI={abi})
+{code}"""
+    return write_wheel("torches", f"torch-{version}-py3-none-any.whl", {"torch/__init__.py": module})
+
+
+def make_environment(root, *wheels, pip=False):
+    run(find_uv_bin(), "venv", "--python", sys.executable, root).ok()
+    if wheels:
+        run(find_uv_bin(), "pip", "install", "--python", root, "--no-deps", "--no-cache", "--no-index", *wheels).ok()
+    if pip:
+        import pip as own_pip
+
+        Path(root, f"lib/python{PYTHON}/site-packages/pip").symlink_to(Path(own_pip.__file__).parent)
+    return Path(root).absolute()
+
+
+def versions_in(root):
+    return sorted(path.stem for path in Path(root).glob("lib/*/site-packages/*.dist-info"))
+
+
+def main_index_variables(url):
+    return {
+        "PIP_CONFIG_FILE": os.devnull,
+        "PIP_INDEX_URL": url,
+        "PIP_EXTRA_INDEX_URL": "",
+        "PIP_FIND_LINKS": "",
+        "PIP_NO_CACHE_DIR": "1",
+        "UV_DEFAULT_INDEX": url,
+        "UV_NO_CACHE": "1",
+    }
+
+
+def fake_gpu(monkeypatch, folder, line):
+    write_files(folder, {"nvidia-smi": f"#!/bin/sh\necho '{line}'"}).joinpath("nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path(folder).absolute()), prepend=":")

@@ -1,0 +1,109 @@
+import csv
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from support.commands import run, wheelyard
+from support.stores import publish
+from support.wheels import add_built_wheel, job_for
+
+from wheelyard.diagnose.causes import causes, signs
+from wheelyard.diagnose.explaining import explain
+from wheelyard.model.cells import Cell
+from wheelyard.store.folder import FolderStore
+
+LOGS = Path(__file__).with_name("logs")
+EXPECTED = dict(list(csv.reader((LOGS / "expected.tsv").read_text().splitlines(), delimiter="\t"))[1:])
+FORMS = {
+    "as it is": lambda text: text,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "docker": lambda text: re.sub(r"(?m)^", "#9 12.34 ", text),
+    "timestamps": lambda text: re.sub(r"(?m)^", "2026-01-02T03:04:05.1234567Z ", text),
+    "colour": lambda text: re.sub(r"(?i)error|\S+\.h\b", "\x1b[01;31m\x1b[K\\g<0>\x1b[m", text),
+    "no line breaks": lambda text: text.replace("\n", " "),
+    "after a harmless warning": lambda text: (
+        "UserWarning: Failed to load image: undefined symbol: _ZN3c104impl\n" + text
+    ),
+}
+
+
+def cause_of(text, size=1 << 20):
+    cause = explain(text[start : start + size] for start in range(0, len(text), size)).cause
+    return cause.id if cause else "none"
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_case_in_every_form(form):
+    assert {name: cause_of(FORMS[form]((LOGS / name).read_text())) for name in EXPECTED} == EXPECTED
+
+
+def test_where_a_log_is_cut_into_pieces_does_not_matter():
+    assert {name: cause_of((LOGS / name).read_text(), size=397) for name in EXPECTED} == EXPECTED
+
+
+def test_each_cause_has_a_case_and_each_phrase_a_word_to_look_for():
+    assert set(causes()) == set(EXPECTED.values()) - {"none"}
+    assert min(len(sign.phrase.word) for sign in signs()) >= 3
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("c++: fatal error: Killed signal terminated program cc1plus", "compiler-out-of-memory"),
+        ("Loading checkpoint shards: 40%\nKilled\n", "none"),
+        ("torch.OutOfMemoryError: CUDA out of memory", "none"),
+        ("$ python train.py\nModuleNotFoundError: No module named 'torch'", "none"),
+        ("setup.py\nModuleNotFoundError: No module named 'torchvision'", "none"),
+        ("FileNotFoundError: [Errno 2] No such file or directory: ':/usr/local/cuda/bin/nvcc'", "nvcc-missing"),
+        ("/bin/sh: 1: /usr/local/cuda/bin/nvcc: not found", "nvcc-missing"),
+        ("ImportError: a.so: undefined\n      symbol: _ZN2at4_ops5zeros4callE", "torch-version-mismatch"),
+        (
+            "torch==2.9.1\nImportError: a.so: undefined symbol: _ZN3c105ErrorC2ENSt7__cxx1112basic",
+            "torch-version-mismatch",
+        ),
+        ("ImportError: a.so: undefined symbol: PyUnicode_Foo", "none"),
+        ("ImportError: libGL.so.1: cannot open shared object file", "none"),
+        ("ImportError: libstdc++.so.6: version `CXXABI_1.3.15' not found", "libstdcxx-too-old"),
+        ("-- Could NOT find NCCL (missing: NCCL_LIBRARY)\n-- Configuring done", "none"),
+        ("CMake Error at F.cmake:230 (message):\n  Could NOT find MPI (missing: MPI_C_FOUND)", "mpi-missing"),
+        ("setup.py\nurllib.error.HTTPError: HTTP Error 404: Not Found", "none"),
+        ("a.h:1: fatal error: cudnn.h: No such file or directory\n$ pip ...\nSuccessfully installed a-1", "none"),
+        ("Building wheel for flash-attn (setup.py) ... /", "build-stalled"),
+        ("Building wheel for flash-attn (setup.py): still running...\n" * 3, "build-stalled"),
+        ("[2/2] Building CXX object a.o\nBuilding wheel for a (setup.py) ... done", "none"),
+        ("", "none"),
+    ],
+)
+def test_other_forms_and_near_misses(text, expected):
+    assert cause_of(text) == expected
+
+
+def test_a_log_that_lacks_the_real_error_says_how_to_get_it():
+    Path("log").write_text("RuntimeError: Error compiling objects for extension\nERROR: Failed building wheel for a\n")
+    found = wheelyard("explain", "log", "--json").ok().json
+    assert (found["cause"], found["line"], found["incomplete"]) == (None, None, True)
+    assert "pip install -v" in wheelyard("explain", "log").stdout
+
+
+def test_with_an_index_it_names_the_wheel(tmp_path):
+    jobs = [job_for(Cell("flash-attn", "2.8.3", "12.8", torch, "3.12", "x86_64")) for torch in ("2.7", "2.8")]
+    for job in jobs:
+        add_built_wheel("built", job)
+    publish(Path("built"), jobs, FolderStore(tmp_path / "store"))
+    found = wheelyard("explain", LOGS / "log-011.txt", "--index=store", "--json").ok().json
+    assert found["line"].startswith("OSError: CUDA_HOME environment variable is not set")
+    assert found["wheel"]["filename"].startswith("flash_attn-2.8.3+cu128torch2.7-cp312")
+    assert wheelyard("explain", LOGS / "log-013.txt", "--index=store", "--json").json["wheel"] is None
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["doctor"], ["explain"], ["install", "demo", "--index=.", "--dry-run"]]
+)
+def test_the_installers_commands_load_nothing_of_the_builder(arguments):
+    ran = run("sh", "-c", '"$@" </dev/null', "sh", sys.executable, "-X", "importtime", "-m", "wheelyard", *arguments)
+    loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in ran.stderr.splitlines()}
+    assert "click" in loaded
+    assert loaded.isdisjoint(
+        {"auditwheel", "boto3", "build", "cibuildwheel", "jinja2", "nox", "pydantic", "rattler", "ruamel"}
+    )

@@ -1,0 +1,151 @@
+"""`install` and `doctor`, on small environments with a stand-in for torch."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from support.commands import run, wheelyard, write_files
+from support.environments import PYTHON, fake_gpu, main_index_variables, make_environment, torch_wheel, versions_in
+from support.wheels import CELL, add_built_wheel, job_for, sdist_bytes, write_wheel
+
+from wheelyard.client.environment import read_environment
+from wheelyard.client.targets import obstacle_in
+from wheelyard.model.gpus import GpuCode
+from wheelyard.publish.pages import update_pages
+from wheelyard.publish.wheels import publish_wheel
+from wheelyard.store.folder import FolderStore
+from wheelyard.store.ledger import Ledger
+
+
+@pytest.fixture(autouse=True)
+def _store(tmp_path, index, monkeypatch):
+    ledger = Ledger(FolderStore(tmp_path / "store"))
+    for torch, cuda, gpus in [("2.11", "13.0", ("9.0",)), ("2.10", "12.8", ("8.0", "9.0"))]:
+        job = job_for(replace(CELL, python=PYTHON, torch=torch, cuda=cuda), recipe={"label": False})
+        record = replace(add_built_wheel("built", job, marker=torch), gpu_code=GpuCode(gpus))
+        publish_wheel(Path("built", record.filename), record, ledger)
+    update_pages(ledger)
+    for version in ("2.11.0", "2.11.1"):
+        index.add(f"torch-{version}-py3-none-any.whl", torch_wheel(version, "13.0").read_bytes())
+    index.add("demo-2.0.tar.gz", sdist_bytes("demo-2.0", {"setup.py": "raise SystemExit"}))
+    for name, value in main_index_variables(index.url).items():
+        monkeypatch.setenv(name, value)
+    fake_gpu(monkeypatch, "bin", "No devices were found")
+
+
+def install(*options):
+    return wheelyard("install", "Demo", "--index", "store", "--python", "env", *options)
+
+
+@pytest.mark.parametrize("pip", [True, False], ids=["pip", "uv"])
+def test_a_stale_build_of_the_same_version_is_replaced_and_torch_is_kept(pip):
+    stale = next(Path("built").glob("*torch2.10*.whl"))
+    make_environment("env", torch_wheel("2.11.0", "13.0", shown="2.11.0+cu130"), stale, pip=pip)
+    assert "Installed and imported demo-1.0-1_cu130torch2.11" in install().ok().stdout
+    assert versions_in("env") == ["demo-1.0", "torch-2.11.0"]
+    assert run("env/bin/python", "-c", "import demo; print(demo.MARKER)").stdout == "2.11\n"
+    assert len(install("--dry-run", "--json").ok().json["commands"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("torch", "options", "message"),
+    [
+        (("2.12.0", "13.0"), [], "fits torch 2.12, so nothing was changed. The nearest needs torch 2.11"),
+        (("2.11.0", "12.8"), [], "fits CUDA 12.8, so nothing was changed. The nearest needs CUDA 13.0"),
+        (("2.11.0", "13.0"), ["--gpu=A100"], "The nearest needs torch 2.10 and CUDA 12.8"),
+        (("2.11.0", "13.0"), ["--gpu=RTX 5090"], "fits GPU 12.0"),
+        (("2.11.0", "13.0"), ["--dry-run", "--python-version=3.9"], "fits Python 3.9"),
+    ],
+)
+def test_where_nothing_fits_it_names_the_fact_and_the_nearest(torch, options, message):
+    make_environment("env", torch_wheel(*torch))
+    ran = install(*options)
+    assert (ran.status, versions_in("env")) == (1, [f"torch-{torch[0]}"])
+    assert message in ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("version", "cuda", "options", "message"),
+    [
+        ("2.11.0+cpu", None, {}, "CPU-only"),
+        ("2.11.0+rocm7.1", None, {"hip": "7.1"}, "ROCm build"),
+        ("2.11.0.dev20260101+cu130", "13.0", {}, "nightly"),
+        ("2.11.0a0+eb65b36.nv26.02", "13.1", {}, "NGC container"),
+        ("2.11.0", "13.0", {"code": "raise OSError('libcudnn.so.9')"}, "cannot be imported (OSError: libcudnn.so.9)"),
+        ("2.11.0", "13.0", {"code": "import os; os.abort()"}, "crashes Python"),
+        ("2.6.0", "12.4", {"abi": True}, "_GLIBCXX_USE_CXX11_ABI=1"),
+    ],
+)
+def test_each_odd_torch_has_its_own_message(version, cuda, options, message):
+    make_environment("env", torch_wheel(version, cuda, **options))
+    ran = install()
+    assert (ran.status, message in ran.stderr) == (1, True)
+    assert message in wheelyard("doctor", "--python=env").stdout
+
+
+@pytest.mark.parametrize(
+    ("facts", "message"),
+    [({"system": "Windows"}, "WSL2"), ({"system": "Darwin"}, "macOS"), ({"glibc": "2.17"}, "glibc 2.28")],
+)
+def test_each_other_system_has_its_own_message(facts, message):
+    assert message in obstacle_in(replace(read_environment(str(make_environment("env"))), **facts))
+
+
+def test_with_no_torch_it_proposes_what_the_driver_can_run_and_flags_install_both(monkeypatch):
+    make_environment("env")
+    fake_gpu(monkeypatch, "bin", "550.54.14, 9.0, NVIDIA H100")
+    assert "add: --torch 2.10 --cuda 12.8" in install().stderr
+    fake_gpu(monkeypatch, "bin", "580.65.06, 9.0, NVIDIA H100")
+    assert "add: --torch 2.11 --cuda 13.0" in install().stderr
+    assert versions_in("env") == []
+    install("--torch=2.11", "--cuda=13.0").ok()
+    assert versions_in("env") == ["demo-1.0", "torch-2.11.1"]
+    assert install("--torch=2.10").status == 2
+
+
+def test_a_misspelt_package_or_index_is_bad_input():
+    make_environment("env", torch_wheel("2.11.0", "13.0"))
+    assert (
+        "did you mean 'demo'?"
+        in wheelyard("install", "dmeo", "--index=store/cu130/torch2.11/simple/", "--python=env").stderr
+    )
+    assert wheelyard("install", "demo", "--index=built", "--python=env").status == 2
+
+
+def findings():
+    return {one["subject"]: one["problem"] for one in wheelyard("doctor", "--python=env", "--json").json["findings"]}
+
+
+def test_doctor_finds_an_old_driver_a_split_set_and_a_shadowing_cudnn(monkeypatch):
+    pins = ['transformer_engine_torch==2.12.0; extra == "pytorch"']
+    make_environment(
+        "env",
+        torch_wheel("2.11.0", "13.0"),
+        write_wheel("w", "transformer_engine-2.12.0-py3-none-any.whl", requires=pins),
+        write_wheel("w", "transformer_engine_torch-2.11.0-py3-none-any.whl"),
+        write_wheel("w", "nvidia_cudnn_cu13-9.19.0.56-py3-none-any.whl", {"nvidia/cudnn/lib/libcudnn.so.9": ""}),
+    )
+    fake_gpu(monkeypatch, "bin", "550.54.14, 7.0, Tesla V100")
+    (write_files("system", {"libcudnn.so.9.1.0": ""}) / "libcudnn.so.9").symlink_to("libcudnn.so.9.1.0")
+    monkeypatch.setenv("LD_LIBRARY_PATH", "system")
+    assert findings() == {
+        "transformer_engine 2.12.0": "it belongs to a set whose versions must be equal, but there is "
+        "transformer_engine_torch 2.11.0",
+        "driver": "driver 550.54.14 is too old for torch's CUDA 13.0",
+        "torch": "CUDA 13.0 has no code for the Tesla V100 (7.0)",
+        "cuDNN": "cuDNN 9.1.0 in system can be loaded in place of torch's 9.19.0.56, or mixed with it",
+    }
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"env/lib/python{PYTHON}/site-packages/nvidia/cudnn/lib:system")
+    assert "cuDNN" not in findings()
+
+
+@pytest.mark.parametrize(
+    ("code", "runs", "does_not"),
+    [
+        (GpuCode(("8.0",)), ["8.0", "8.9"], ["7.5", "9.0"]),
+        (GpuCode(("8.6",), ("8.6",)), ["8.9", "12.0"], ["8.0"]),
+        (GpuCode(("9.0a", "10.0f"), ("9.0a",)), ["9.0", "10.3"], ["12.0"]),
+    ],
+)
+def test_which_code_runs_where(code, runs, does_not):
+    assert [gpu for gpu in runs + does_not if code.runs_on(gpu)] == runs
