@@ -99,9 +99,9 @@ async function copy(button) {
   setTimeout(() => { button.textContent = "Copy"; }, 2000);
 }
 
-form.addEventListener("change", ({ target }) => {
-  // What was shown stays, so that picking another package does not move the visitor's torch.
-  wanted = { ...Object.fromEntries(new FormData(form)), ...wanted, [target.name]: target.value };
+form.addEventListener("change", () => {
+  // What is shown stays, so that picking another package does not move the visitor's torch.
+  wanted = { ...wanted, ...Object.fromEntries(new FormData(form)) };
   update();
 });
 for (const button of picker.querySelectorAll("[data-copies]")) button.addEventListener("click", () => copy(button));

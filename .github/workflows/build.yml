@@ -9,6 +9,9 @@ on:
         description: One job as JSON, from `wheelyard ci plan`
         required: true
         type: string
+      keep_going:
+        description: A failure is passed on to be published, and fails the run only at its end
+        type: boolean
 
 permissions:
   contents: read
@@ -38,6 +41,7 @@ jobs:
         with:
           name: plan
       - name: Compile
+        continue-on-error: ${{ inputs.keep_going }}
         timeout-minutes: 330 # leaves time to hand on what is done
         run: scripts/nox -s build -- --plan plan.json --job "$JOB" --shard "$SHARD"
         env:
@@ -74,6 +78,7 @@ jobs:
           pattern: objects-${{ env.JOB }}-*
           path: shards
       - name: Build
+        continue-on-error: ${{ inputs.keep_going }}
         timeout-minutes: 330
         run: |
           printf 'To repeat this on your own machine:\n  %s\n' "$BY_HAND"
@@ -106,6 +111,7 @@ jobs:
           name: built-${{ env.JOB }}-wheels
           path: built
       - name: Test
+        continue-on-error: ${{ inputs.keep_going }}
         run: scripts/nox -s gpu-test -- built
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2

@@ -31,6 +31,7 @@ jobs:
     uses: ./.github/workflows/build.yml
     with:
       job: ${{ inputs.job }}
+      keep_going: true
 
   publish:
     needs: make

@@ -30,13 +30,14 @@ def make_image(root):
         symlinks=True,
         ignore=shutil.ignore_patterns("*.a", "locale", "gconv"),
     )
-    for name in ("etc", "tmp", "usr", "opt/python"):
+    for name in ("bin", "etc", "tmp", "usr", "opt/python"):
         (root / name).mkdir(parents=True)
-    links = {"bin": prefix / "bin", "usr/bin": prefix / "bin", "usr/lib64": "/lib64"}
+    links = {"usr/bin": prefix / "bin", "usr/lib64": "/lib64"}
+    links |= {"bin/sh": prefix / "bin/bash", "bin/bash": prefix / "bin/bash", "bin/true": prefix / "bin/true"}
     for name, target in (links | dict.fromkeys(["opt/python/cp39-cp39", "opt/python/cp312-cp312"], prefix)).items():
         (root / name).symlink_to(target)
     run("tar", "-C", root, "-cf", root.with_suffix(".tar"), ".").ok()
-    run("podman", "import", "--change", "ENV PATH=/usr/bin", root.with_suffix(".tar"), IMAGE).ok()
+    run("podman", "import", "--change", "ENV PATH=/usr/bin:/bin", root.with_suffix(".tar"), IMAGE).ok()
 
 
 @pytest.fixture(scope="module", autouse=True)

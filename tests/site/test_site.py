@@ -85,7 +85,7 @@ def test_it_works_by_keyboard(page, site):
     for key in ["Tab"] * 4 + ["ArrowDown"] + ["Tab"] * 5 + ["ArrowRight"] + ["Tab"] * 3 + ["Enter"]:
         page.keyboard.press(key)
     expect(page.locator("[data-copies=command]")).to_have_text("Copied")
-    assert page.evaluate("navigator.clipboard.readText()").startswith("uv pip install 'demo==1.0'")
+    assert page.evaluate("navigator.clipboard.readText()").startswith("uv pip install demo==1.0 ")
     assert "torch=2.9" in page.url
 
 

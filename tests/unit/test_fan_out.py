@@ -153,7 +153,7 @@ def test_the_summary_has_causes_and_commands_and_keeps_a_packages_text_as_text(t
     add_failure("built", job, job.cells[1], error="![x](y) | <img>\n# big")
     wheelyard("ci", "publish", "--job", job.id).ok()
     assert Path(outputs()["checksums"]).read_text() == f"{wheel.sha256}  {wheel.filename}\n"
-    wheelyard("ci", "summary").ok()
+    assert wheelyard("ci", "summary").status == 1
     summary = Path("summary").read_text()
     assert r"| !\[x\](y) \| \<img\> \# big |" in summary
     assert "--extra-index-url https://wheels.example.com/cu130/torch2.11/simple/" in summary

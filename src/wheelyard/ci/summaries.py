@@ -3,7 +3,7 @@
 import html
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from wheelyard.model.cells import Cell
 from wheelyard.model.plans import Job, Plan, State
@@ -38,12 +38,15 @@ def plan_summary(plan: Plan, heading: str) -> str:
     )
 
 
-def run_summary(jobs: Sequence[Job], records: Iterable[Record], store_url: str) -> str:
+def ends_of(jobs: Sequence[Job], records: Iterable[Record]) -> dict[Cell, WheelRecord | FailureRecord | None]:
     by_job: dict[str, list[WheelRecord | FailureRecord]] = defaultdict(list)
     for record in sorted(records, key=lambda record: record.time):
         if isinstance(record, WheelRecord | FailureRecord):
             by_job[record.cell.job_id].append(record)
-    ends = {cell: _end_of(cell, job, by_job[job.id]) for job in jobs for cell in job.cells}
+    return {cell: _end_of(cell, job, by_job[job.id]) for job in jobs for cell in job.cells}
+
+
+def run_summary(ends: Mapping[Cell, WheelRecord | FailureRecord | None], store_url: str) -> str:
     wheels = list({(one.channel, one.filename): one for one in ends.values() if isinstance(one, WheelRecord)}.values())
     failures = {cell: end for cell, end in ends.items() if not isinstance(end, WheelRecord)}
     hours = sum(one.cost.cpu_seconds for one in [*wheels, *failures.values()] if one) / 3600

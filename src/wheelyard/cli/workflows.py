@@ -10,7 +10,9 @@ import click
 
 from wheelyard.cli.options import Project, plan_options, project_options
 from wheelyard.cli.progress import showing_progress
-from wheelyard.model.errors import InputError, MachineError
+from wheelyard.model.errors import InputError, WheelyardError
+from wheelyard.model.records import WheelRecord
+from wheelyard.model.words import counted
 
 if TYPE_CHECKING:
     from wheelyard.model.plans import Plan
@@ -79,16 +81,18 @@ def publish(job_id: str, project: Project) -> None:
 @ci.command()
 @project_options
 def summary(project: Project) -> None:
-    """Sum up how the plan's jobs ended. Fails if an index could not be asked for new releases."""
-    from wheelyard.ci.summaries import run_summary
+    """Sum up how the plan's jobs ended. Fails if a cell has no wheel, or an index could not be reached."""
+    from wheelyard.ci.summaries import ends_of, run_summary
     from wheelyard.plan.documents import read_plan
 
     planned = read_plan(_PLAN)
     projects = {job.recipe.distribution for job in planned.jobs}
     records = [record for name in projects for record in project.ledger.of_project(name)]
-    _append("GITHUB_STEP_SUMMARY", run_summary(planned.jobs, records, project.store_url))
-    if planned.unreachable:
-        raise MachineError("; ".join(planned.unreachable))
+    ends = ends_of(planned.jobs, records)
+    _append("GITHUB_STEP_SUMMARY", run_summary(ends, project.store_url))
+    failed = [f"{cell.id} has no wheel" for cell, end in ends.items() if not isinstance(end, WheelRecord)]
+    if problems := [*planned.unreachable, *failed]:
+        raise WheelyardError(f"{counted(len(problems), 'problem')}, which the summary lists. The first: {problems[0]}")
 
 
 def _save(planned: "Plan", heading: str) -> None:

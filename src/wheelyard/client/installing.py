@@ -35,7 +35,15 @@ def install_commands(offers: Sequence[Offer], environment: Environment, store_ur
     else:
         torch_pin = cell.channel.torch_pin
         on_pypi = known_platforms().build(cell.torch, cell.cuda, cell.arch).on_pypi
-        commands.append([*pip, torch_pin, "--only-binary", ":all:", *([] if on_pypi else torch_options(cell.channel))])
+        commands.append(
+            [
+                *pip,
+                torch_pin,
+                "--only-binary",
+                ":all:",
+                *([] if on_pypi else torch_options(cell.channel, uv=not environment.has_pip)),
+            ]
+        )
     # An installer takes another build of the same version for the one that we want, and then obeys its torch pin.
     if stale := [f"{offer.project}=={offer.version}" for offer in offers if _is_stale(offer, environment)]:
         commands.append([*pip, "--force-reinstall", "--no-deps", *stale, *options])

@@ -12,10 +12,10 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,24}[A-Za-z]")
 # The same, after pasting has dropped the escape character.
 _PASTED_COLOUR = re.compile(r"\[(?:[0-9][0-9;]{0,12}m|\?25[lh])")
 # Docker's and CI's prefixes also show where the line breaks were, in a log that has lost them.
-_STAMP = re.compile(r"#\d{1,4}+ \d{1,6}+\.\d++ |2\d{3}-\d\d-\d\dT[\d:.]{8,20}+Z")
+_STAMP = re.compile(r"#\d{1,4}+ \d{1,6}+\.\d++|2\d{3}-\d\d-\d\dT[\d:.]{8,20}+Z")
 # Other timestamps, ranks and workers, and the frames that pip and uv draw.
 _PREFIX = re.compile(
-    r"\n(?:[ \t│├╰─▶>\u00d7]++|#\d++ |\d++\.\d++ |\[?\d{4}-\d\d-\d\d[T ][\d:.,]++Z?\]?"
+    r"\n(?:[ \t│├╰─▶>\u00d7]++|#\d++ |\d++\.\d++(?=\s)|\[?\d{4}-\d\d-\d\d[T ][\d:.,]++Z?\]?"
     r"|\[\d\d:\d\d:\d\d\]|\[rank\d++\]:|\(\w++ pid=\d++\)){1,12}+"
 )
 _SEVERITY = re.compile(r"(?P<warning>[Ww]arning\b|\bWARN(?:ING)?\b|\[W\])|[Ee]rror: |ERROR\b|FAILED|Traceback")

@@ -23,8 +23,9 @@ def torch_index(channel: Channel) -> str:
     return f"{known_platforms().torch_index}/{channel.cuda_tag}"
 
 
-def torch_options(channel: Channel) -> list[str]:
-    return ["--index-url", torch_index(channel)]
+def torch_options(channel: Channel, uv: bool = False) -> list[str]:
+    """uv lets a UV_DEFAULT_INDEX in the environment outrank --index-url."""
+    return ["--default-index" if uv else "--index-url", torch_index(channel)]
 
 
 def binary_options(usages: Sequence[Usage]) -> list[str]:

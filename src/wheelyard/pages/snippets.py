@@ -18,7 +18,7 @@ from wheelyard.pages.instructions import (
 _ROOT = "@root@"
 _CHANNEL = Channel("@cuda@", "@torch@")  # @cuda@ is filled with digits alone
 _PIP = ["python", "-m", "pip", "install"]
-_UV_KEEP_TORCH = "$(uv pip freeze --quiet | grep '^torch==')"
+_UV_KEEP_TORCH = "$(uv pip list --quiet --format=freeze | grep '^torch==')"
 _FIND_CHANNEL = (
     """python -c 'import torch; print("cu%s/torch%s" % """
     """(torch.version.cuda.replace(".", ""), ".".join(torch.__version__.split(".")[:2])))'"""
@@ -31,7 +31,7 @@ def snippets(project: str, usage: Usage) -> dict[str, str]:
     options = index_options([usage], _CHANNEL, _ROOT)
     torch = [_CHANNEL.torch_pin, "--only-binary", ":all:"]
     pip_torch = f"{shlex.join([*_PIP, *torch, *torch_options(_CHANNEL)])} {KEEP_TORCH}"
-    uv_torch = f"{shlex.join(['uv', 'pip', 'install', *torch, *torch_options(_CHANNEL)])} {_UV_KEEP_TORCH}"
+    uv_torch = f"{shlex.join(['uv', 'pip', 'install', *torch, *torch_options(_CHANNEL, uv=True)])} {_UV_KEEP_TORCH}"
     pip = f"{shlex.join([*_PIP, wanted, *options])} {KEEP_TORCH}"
     uv = f"{shlex.join(['uv', 'pip', 'install', wanted, *options])} {_UV_KEEP_TORCH}"
     after = before_import(usage)
