@@ -18,7 +18,17 @@ from wheelyard.upstream.indexes import pypi_url
 IMAGE = "localhost/wheelyard-test:1"
 CONTAINER = {"engine": "podman", "image": IMAGE, "arguments": ["--pull=never", "--network=none"]}
 CONTEXT = Context(Cache.from_environment(), Mirrors())
-PACKAGES = ["bash", "coreutils", "tar", "which", "python 3.12.*", "pip", "python-build", "sysroot_linux-64 2.28.*"]
+PACKAGES = [
+    "bash",
+    "coreutils",
+    "tar",
+    "which",
+    "libstdcxx",
+    "python 3.12.*",
+    "pip",
+    "python-build",
+    "sysroot_linux-64 2.28.*",
+]
 
 
 def make_image(root):
@@ -30,6 +40,8 @@ def make_image(root):
         symlinks=True,
         ignore=shutil.ignore_patterns("*.a", "locale", "gconv"),
     )
+    for name in ("libstdc++.so.6", "libgcc_s.so.1", "libz.so.1"):
+        shutil.copy(prefix / "lib" / name, root / "lib64")
     for name in ("bin", "etc", "tmp", "usr", "opt/python"):
         (root / name).mkdir(parents=True)
     links = {"usr/bin": prefix / "bin", "usr/lib64": "/lib64"}

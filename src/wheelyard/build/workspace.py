@@ -151,6 +151,7 @@ class Workspace:
         world = digest_of([self.toolchain.digest, torch_version, self.job.cuda, headers])
         return {
             "CCACHE_DIR": str(cache.objects / "ccache"),
+            "HOME": str(self.root / "home"),  # ccache stops without one, where the user has no passwd entry
             "CCACHE_CONFIGPATH": os.devnull,
             "CCACHE_TEMPDIR": str(self.root / "tmp"),
             "CCACHE_MAXSIZE": f"{cache.objects_limit // 1024}KiB",
