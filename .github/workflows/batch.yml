@@ -27,7 +27,7 @@ jobs:
       contents: read
       id-token: write # to assume the AWS role, and to sign attestations
       attestations: write # to store them
-    uses: ./.github/workflows/job.yml
+    uses: ./.github/workflows/job.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"
     with:
       job: ${{ toJSON(matrix.job) }}
     secrets:

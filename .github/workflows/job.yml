@@ -28,7 +28,7 @@ jobs:
   make:
     permissions:
       contents: read
-    uses: ./.github/workflows/build.yml
+    uses: ./.github/workflows/build.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"
     with:
       job: ${{ inputs.job }}
       keep_going: true

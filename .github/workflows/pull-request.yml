@@ -46,6 +46,6 @@ jobs:
       fail-fast: false
       matrix:
         job: ${{ fromJSON(needs.plan.outputs.jobs) }}
-    uses: ./.github/workflows/build.yml
+    uses: ./.github/workflows/build.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"
     with:
       job: ${{ toJSON(matrix.job) }}

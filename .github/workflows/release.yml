@@ -88,7 +88,7 @@ jobs:
       contents: read
       id-token: write # to assume the AWS role, and to sign attestations
       attestations: write # to store them
-    uses: ./.github/workflows/batch.yml
+    uses: ./.github/workflows/batch.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"
     with:
       jobs: ${{ matrix.batch.jobs }}
     secrets:
