@@ -104,6 +104,7 @@ def test_all_problems_come_at_once_each_with_its_line():
         ('"9.0"', "9.9", ":5: there is no gpus 9.9"),
         ('"9.0"', "H100", ":5: gpus: 'H100' is not a GPU target"),
         ("  flash-attn", "\tflash-attn", "YAML takes spaces, not tabs"),
+        ("torch: ", "torch:\N{NO-BREAK SPACE}", "has a no-break space"),
         ("versions", "version", ":8: unknown key 'version'; did you mean 'versions'?"),
         ('    versions: ["2.8.3"]', "", ":7: packages.flash-attn.versions is missing"),
         ('python: ["3.12"]', "", ":7: flash-attn has no python"),

@@ -97,6 +97,8 @@ def _syntax_problem(path: Path, error: MarkedYAMLError, content: bytes) -> str:
     text = b"".join(content.splitlines()[line : line + 1])
     if b"\t" in text:
         mend = "; YAML takes spaces, not tabs"
+    elif "\N{NO-BREAK SPACE}".encode() in b"".join(content.splitlines()[max(line - 1, 0) : line + 1]):
+        mend = "; this line or the one above has a no-break space, so type its spaces again"
     elif b">" in text:
         mend = '; a range needs quotes, as in ">=2.9"'
     else:
