@@ -31,7 +31,8 @@ def serving(folder):
 class FakeIndex:
     """A simple index whose files, and faults, a test sets."""
 
-    def __init__(self):
+    def __init__(self, port=0):
+        self.port = port
         self.links, self.files, self.requests = {}, {}, []
         self.status = None  # answers every request with this
         self.ranges = True
@@ -63,7 +64,7 @@ class FakeIndex:
             def log_message(self, *arguments):
                 pass
 
-        self._running = running(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        self._running = running(ThreadingHTTPServer(("127.0.0.1", self.port), Handler))
         self.root = self._running.__enter__()
         self.url = f"{self.root}/simple"
         return self

@@ -25,6 +25,8 @@ from wheelyard.upstream.indexes import pypi_url
 
 CONTEXT = Context(Cache.from_environment(), Mirrors())
 INPUTS = ("name", "path", "pattern", "merge-multiple", "ref", "subject-checksums")
+# uv's cache goes by the index's URL, so each new port would leave another 6 GB of torch in it.
+INDEX_PORT = 28913
 
 
 def add_sdist(index, name, version, kernels):
@@ -115,7 +117,7 @@ PACKAGES = {
 @pytest.fixture(scope="module")
 def github(tmp_path_factory):
     folder = tmp_path_factory.mktemp("github")
-    with minio_server(folder) as minio, FakeIndex() as index:
+    with minio_server(folder) as minio, FakeIndex(INDEX_PORT) as index:
         index.fallback = pypi_url(Mirrors())
         add_sdist(index, "good", "1.0", [KERNEL, "__global__ void other() {}"])
         add_sdist(index, "broken", "1.0", ["#include <absent.h>"])
