@@ -8,6 +8,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 import rattler
 from rattler.exceptions import GatewayError, InstallerError, SolverError
@@ -26,15 +27,23 @@ async def create(prefix: Path, cache: Path, channel: str, specs: list[str]) -> d
     return {record.name.normalized: f"{record.version} {record.build}" for record in records}
 
 
-def main(prefix: str, cache: str, result: str, *specs: str) -> None:
+async def main(prefix: str, cache: str, result: str, *specs: str) -> None:
     try:
-        packages = asyncio.run(create(Path(prefix), Path(cache), os.environ["WHEELYARD_CHANNEL"], list(specs)))
+        packages = await create(Path(prefix), Path(cache), os.environ["WHEELYARD_CHANNEL"], list(specs))
     except SolverError as error:
-        sys.exit(str(error))
+        _end(1, str(error))
     except (GatewayError, InstallerError) as error:
-        sys.exit(f"error: failed to fetch from conda-forge: {' '.join(str(error).split())}")
+        _end(1, f"error: failed to fetch from conda-forge: {' '.join(str(error).split())}")
     Path(result).write_text(json.dumps(packages), encoding="utf-8")
+    _end(0)
+
+
+def _end(status: int, message: str = "") -> NoReturn:
+    """Skips Python's shutdown, during which rattler's threads may still call into it, and then crash."""
+    if message:
+        print(message, file=sys.stderr, flush=True)
+    os._exit(status)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    asyncio.run(main(*sys.argv[1:]))
