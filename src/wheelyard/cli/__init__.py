@@ -1,5 +1,6 @@
 """The `wheelyard` command: arguments and display only. Each command imports what it needs when it runs."""
 
+import gc
 import signal
 import sys
 from types import FrameType
@@ -29,6 +30,7 @@ for _command in (
 
 def main() -> None:
     """The one place where errors become messages and exit statuses."""
+    gc.set_threshold(100_000)  # records and cells are many, long-lived and free of cycles
     for stop in (one for one in signal.Signals if one.name in {"SIGINT", "SIGTERM", "SIGHUP"}):
         if signal.getsignal(stop) is not signal.SIG_IGN:
             signal.signal(stop, _stop)

@@ -34,7 +34,8 @@ class Listing:
 
     def url(self, root: str) -> str:
         """`root` leads from the page to the top of the store. `+` is escaped, as S3 reads it as a space."""
-        return self.wheel.link or root + quote(self.key)
+        # In parts, since `quote` is far faster on text that it need not change.
+        return self.wheel.link or root + "%2B".join(map(quote, self.key.split("+")))
 
     @property
     def anchor(self) -> str:
