@@ -12,6 +12,7 @@ from support.vendors import REQUIRES, add_tensorrt_llm
 from support.wheels import sdist_bytes, write_wheel
 from uv import find_uv_bin
 
+from wheelyard.platforms.table import known_platforms
 from wheelyard.upstream.indexes import pypi_url
 
 NAME = "demo-1.0-cp312-cp312-linux_x86_64.whl"
@@ -66,7 +67,8 @@ def test_the_command_for_tensorrt_llm_resolves_and_never_takes_the_stub(users_ve
 
         run(find_uv_bin(), "pip", "uninstall", "-p", users_venv.python, "torch").ok()
         env = main_index_variables(main.url)
-        line = f'. "$0/bin/activate" && {install["command"]} --dry-run --ignore-installed --no-cache-dir'
+        command = install["command"].replace(known_platforms().torch_index, f"{main.root}/whl")
+        line = f'. "$0/bin/activate" && {command} --dry-run --ignore-installed --no-cache-dir'
         would_install = run("sh", "-c", line, users_venv.root, env=env).ok().stdout.splitlines()[-1].split()
     assert {"tensorrt_llm-1.2.1", "torch-2.9.1", "tensorrt_cu13_libs-1.0"} <= set(would_install)
     assert not [path for path, _ in main.requests if "tensorrt_llm-" in path]
