@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.version import Version
 from support.commands import run, wheelyard
 from support.environments import main_index_variables
 from support.servers import FakeIndex, serving
@@ -41,7 +42,7 @@ def test_real_torchvision_wheels(copy, context, users_venv, tmp_path):
 
 def version_for(requirement):
     named = [one.version for one in requirement.specifier if one.operator in {"==", ">=", "~=", "<="}]
-    return next(one for one in [*named, "1.0"] if requirement.specifier.contains(one))
+    return min(filter(requirement.specifier.contains, named), key=Version, default="1.0")
 
 
 def test_the_command_for_tensorrt_llm_resolves_and_never_takes_the_stub(users_venv, tmp_path):
