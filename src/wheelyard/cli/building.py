@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from wheelyard.cli.options import (
-    DEFAULT_MATRIX,
     Parsed,
-    Project,
     json_option,
     limit_options,
     parse_shard,
@@ -19,6 +17,7 @@ from wheelyard.cli.options import (
     wheels_in,
 )
 from wheelyard.cli.progress import showing_progress
+from wheelyard.cli.project import DEFAULT_MATRIX, Project
 from wheelyard.cli.text import print_result
 from wheelyard.model.errors import InputError
 from wheelyard.model.events import Notice

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from wheelyard.cli.options import Parsed, Project, json_option, project_options, selector_options
+from wheelyard.cli.options import Parsed, json_option, project_options, selector_options
+from wheelyard.cli.project import Project
 from wheelyard.cli.text import print_findings, print_result
 from wheelyard.model.choices import Selection
 from wheelyard.model.errors import InputError

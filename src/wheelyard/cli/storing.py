@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from wheelyard.cli.options import Parsed, Project, json_option, project_options, saved_plan_options, wheels_in
+from wheelyard.cli.options import Parsed, json_option, project_options, saved_plan_options, wheels_in
 from wheelyard.cli.progress import showing_progress
+from wheelyard.cli.project import Project
 from wheelyard.model.axes import parse_cuda, parse_torch
 from wheelyard.model.cells import Channel
 from wheelyard.model.errors import InputError

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from wheelyard.cli.options import Project, plan_options, project_options
+from wheelyard.cli.options import plan_options, project_options
 from wheelyard.cli.progress import showing_progress
+from wheelyard.cli.project import Project
 from wheelyard.model.errors import InputError, WheelyardError
 from wheelyard.model.records import WheelRecord
 from wheelyard.model.words import counted
