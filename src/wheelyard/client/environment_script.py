@@ -42,6 +42,7 @@ def torch() -> dict[str, Any]:
 
 def main(answer: Path) -> None:
     del sys.path[0]  # this file's folder
+    installed = distributions()
     facts = {
         "python": f"{sys.version_info[0]}.{sys.version_info[1]}"
         + "t" * bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
@@ -51,9 +52,9 @@ def main(answer: Path) -> None:
         "site_packages": sysconfig.get_path("platlib"),
         "has_pip": importlib.util.find_spec("pip") is not None,
         "is_ngc": "NVIDIA_PYTORCH_VERSION" in os.environ,
-        "distributions": distributions(),
+        "distributions": installed,
     }
-    if not any(one["name"] == "torch" for one in distributions()):
+    if not any(one["name"] == "torch" for one in installed):
         answer.write_text(json.dumps({**facts, "torch": None}))
         return
     # Written first, since a broken torch can take the process with it.
