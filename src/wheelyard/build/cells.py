@@ -23,7 +23,7 @@ from wheelyard.model.plans import Job
 from wheelyard.model.records import Cost, WheelRecord
 from wheelyard.model.sizes import GB
 from wheelyard.model.sources import SdistSource
-from wheelyard.model.wheel_names import tags_of, tags_serve
+from wheelyard.model.wheel_names import wheel_serves
 from wheelyard.platforms.table import known_platforms
 from wheelyard.system.context import Context
 from wheelyard.system.files import require_disk, write_whole
@@ -179,7 +179,7 @@ class CellBuild:
             expected = workspace.source.has_cuda_files if job.recipe.kernels is None else job.recipe.kernels
             gpu_code = require_gpu_code(wheel, binaries, job.gpus, expected)
             # An abi3 wheel is built once, and imported under every Python that it serves.
-            served = [cell for cell in job.cells if tags_serve(tags_of(path.name), cell.python, cell.arch)]
+            served = [cell for cell in job.cells if wheel_serves(path.name, cell)]
             for cell in served:
                 self._enter(f"importing on Python {cell.python}")
                 newest = check_import(wheel, binaries, cell, job.recipe.usage, self._options.siblings, context)

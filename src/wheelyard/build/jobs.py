@@ -13,7 +13,7 @@ from wheelyard.model.events import Reporter
 from wheelyard.model.plans import Job
 from wheelyard.model.records import Cost, FailureRecord, WheelRecord
 from wheelyard.model.sources import Mirrors, SdistSource, WheelsSource
-from wheelyard.model.wheel_names import tags_of, tags_serve
+from wheelyard.model.wheel_names import wheel_serves
 from wheelyard.system.context import Context
 from wheelyard.system.logs import Log, redact
 from wheelyard.upstream.sdists import find_sdist
@@ -51,9 +51,7 @@ def build_job(job: Job, options: BuildOptions, context: Context, report: Reporte
         return []
     outcomes: list[Outcome] = []
     for cell in job.cells:
-        built = (
-            one for one in outcomes if one.wheel and tags_serve(tags_of(one.wheel.filename), cell.python, cell.arch)
-        )
+        built = (one for one in outcomes if one.wheel and wheel_serves(one.wheel.filename, cell))
         options.out.forget_failure(cell)
         if earlier := next(built, None):
             outcomes.append(replace(earlier, cell=cell))

@@ -9,7 +9,7 @@ from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 
 from wheelyard.model.axes import as_version, python_tag
-from wheelyard.model.cells import Channel
+from wheelyard.model.cells import Cell, Channel
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,10 @@ def channel_in(filename: str) -> Channel | None:
 
 def project_of(filename: str) -> str:
     return str(canonicalize_name(filename.partition("-")[0]))
+
+
+def wheel_serves(filename: str, cell: Cell) -> bool:
+    return tags_serve(tags_of(filename), cell.python, cell.arch)
 
 
 def tags_of(filename: str) -> str:

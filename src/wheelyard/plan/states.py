@@ -8,7 +8,7 @@ from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Cell
 from wheelyard.model.plans import Job, PlannedCell, State
 from wheelyard.model.records import UNFINISHED, FailureRecord, Record, VoidRecord, WheelRecord, now
-from wheelyard.model.wheel_names import tags_of, tags_serve
+from wheelyard.model.wheel_names import tags_of, wheel_serves
 from wheelyard.pages.listings import Listing, listings_of
 
 FAILURE_LIFE = timedelta(days=30)
@@ -41,12 +41,12 @@ class History:
         listings = [
             listing
             for listing in self._wheels.get(_all_pythons(cell), ())
-            if listing.wheel.inputs.build_number >= job.build_number and _serves(listing.wheel.filename, cell)
+            if listing.wheel.inputs.build_number >= job.build_number and wheel_serves(listing.wheel.filename, cell)
         ]
         if listings:
             return _published(cell, job, max(listings, key=lambda listing: listing.wheel.inputs.build_number))
         for void in self._voids:
-            if void.filename == job.identity.filename(tags_of(void.filename)) and _serves(void.filename, cell):
+            if void.filename == job.identity.filename(tags_of(void.filename)) and wheel_serves(void.filename, cell):
                 mend = f"set build_number to {job.build_number + 1} to build it"
                 return PlannedCell(cell, State.STALE, f"prune deleted an unfinished publish under its name; {mend}")
         if failures := [failure for failure in self._failures.get(cell, ()) if failure.attempt == job.attempt]:
@@ -63,10 +63,6 @@ def _published(cell: Cell, job: Job, listing: Listing) -> PlannedCell:
     if changed:
         return PlannedCell(cell, State.STALE, f"published from another {' and '.join(changed)}; {mend}")
     return PlannedCell(cell, State.PUBLISHED, None if listing.yanked is None else f"yanked; {mend}")
-
-
-def _serves(filename: str, cell: Cell) -> bool:
-    return tags_serve(tags_of(filename), cell.python, cell.arch)
 
 
 def _all_pythons(cell: Cell) -> object:

@@ -14,7 +14,7 @@ from wheelyard.model.cells import Cell
 from wheelyard.model.choices import is_exact
 from wheelyard.model.errors import InputError
 from wheelyard.model.sources import VendorFile, WheelsSource, without_credentials
-from wheelyard.model.wheel_names import project_of, python_allowed, tags_of, tags_serve
+from wheelyard.model.wheel_names import project_of, python_allowed, wheel_serves
 from wheelyard.plan.versions import Release, Releases
 from wheelyard.system.context import Context
 from wheelyard.upstream.indexes import IndexFile, files_of, pypi_url
@@ -53,11 +53,7 @@ class VendorReleases(Releases):
     def _verdict(self, cell: Cell) -> IndexFile | str:
         """The cell's wheel, or why it has none."""
         if cell not in self._verdicts:
-            files = [
-                one
-                for one in self._files[as_version(cell.version)]
-                if tags_serve(tags_of(one.filename), cell.python, cell.arch)
-            ]
+            files = [one for one in self._files[as_version(cell.version)] if wheel_serves(one.filename, cell)]
             verdicts = [self._misfit(file, cell) or file for file in sorted(files, key=lambda one: one.filename)[::-1]]
             none = f"the vendor has no wheel of {cell.version} for Python {cell.python} on {cell.arch}"
             self._verdicts[cell] = min(verdicts, key=lambda verdict: isinstance(verdict, str), default=none)

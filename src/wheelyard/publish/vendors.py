@@ -5,7 +5,7 @@ from wheelyard.model.gpus import GpuCode
 from wheelyard.model.plans import Job
 from wheelyard.model.records import Cost, WheelRecord
 from wheelyard.model.sources import VendorFile, WheelsSource
-from wheelyard.model.wheel_names import tags_of, tags_serve
+from wheelyard.model.wheel_names import wheel_serves
 from wheelyard.publish.wheels import Result, publish_wheel
 from wheelyard.store.ledger import Ledger
 from wheelyard.system.context import Context
@@ -17,7 +17,7 @@ from wheelyard.wheels.archive import WheelFacts, open_wheel
 def list_vendors(job: Job, source: WheelsSource, ledger: Ledger, context: Context) -> list[tuple[WheelRecord, Result]]:
     results = []
     for file in source.files:
-        cell = next((one for one in job.cells if tags_serve(tags_of(file.filename), one.python, one.arch)), None)
+        cell = next((one for one in job.cells if wheel_serves(file.filename, one)), None)
         if not cell:
             continue
         if source.copy:

@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import CellError
-from wheelyard.model.wheel_names import tags_of, tags_serve
+from wheelyard.model.wheel_names import wheel_serves
 from wheelyard.platforms.table import known_platforms
 from wheelyard.system.context import Context
 from wheelyard.upstream.discovery import cuda_of
@@ -57,5 +57,5 @@ def _wheels_for(cell: Cell, index: str, context: Context) -> dict[Version, Index
         and not (file.yanked or file.version.is_prerelease)
         and f"{file.version.major}.{file.version.minor}" == cell.torch
         and file.version.local in {None, cell.channel.cuda_tag}
-        and tags_serve(tags_of(file.filename), cell.python, cell.arch)
+        and wheel_serves(file.filename, cell)
     }
