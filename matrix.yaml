@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=matrix.schema.json
 # The wheels that this repository publishes. docs/matrix.md explains the keys.
 # The workflows take their bucket from the variable WHEELYARD_STORE.
 store: wheelhouse

@@ -20,12 +20,13 @@ from wheelyard.upstream.indexes import pypi_url
 
 nox.options.default_venv_backend = "none"
 WHEELYARD = (sys.executable, "-m", "wheelyard")
+QUICKSTART = ".nox/quickstart"
 CONTEXT = Context(Cache.from_environment(), Mirrors())
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run all tests. `-- tests/unit` runs only those that take seconds."""
+    """Run all tests. `-- tests/unit` runs only those that need no compiler."""
     session.run(sys.executable, "-m", "pytest", *session.posargs)
 
 
@@ -81,7 +82,7 @@ def pins(session: nox.Session) -> None:
 @nox.session(default=False)
 def quickstart(session: nox.Session) -> None:
     """Build TransformerEngine, publish it to a folder, serve that, install it with pip and import it."""
-    folder = Path(".nox/quickstart").resolve()
+    folder = Path(QUICKSTART).resolve()
     matrix = folder / "matrix.yaml"
     if not matrix.exists():
         session.run(*WHEELYARD, "init", "--matrix", matrix)
@@ -94,14 +95,18 @@ def quickstart(session: nox.Session) -> None:
     venv = Venv.create(folder / "env", conda_python("3.12", CONTEXT).prefix / "bin" / "python", CONTEXT)
     venv.install("installing torch", ["pip", "torch==2.11.*"], [pypi_url(CONTEXT.mirrors)], CONTEXT)
 
+    session.log("Installing the wheel with that command")
     store = folder / "wheelhouse"
     with folder_server(store, port=0) as server:
         Thread(target=server.serve_forever, daemon=True).start()
         command = install["command"].replace(store.as_uri(), f"http://127.0.0.1:{server.server_port}")
-        session.run("sh", "-c", f'. "$0/bin/activate" && {command}', venv.root, external=True)
+        session.run("sh", "-c", f'. "$0/bin/activate" && {command}', venv.root, external=True, silent=True, log=False)
         server.shutdown()
     greeting = "import torch, transformer_engine.pytorch as te; print('Imported', te.Linear, 'with', torch.__version__)"
-    session.run(venv.python, "-c", greeting, external=True)
+    session.run(venv.python, "-c", greeting, external=True, log=False)
+    session.log(f"The matrix, the store and the environment are in {folder}")
+    session.log(f"To see the site: .nox/wheelyard/bin/wheelyard serve --store {QUICKSTART}/wheelhouse")
+    session.log("To build an extension of your own, go on with docs/tutorial.md")
 
 
 add_sessions("matrix.yaml")

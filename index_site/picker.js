@@ -9,6 +9,8 @@ const AXES = ["torch", "cuda", "python", "arch", "version"];
 const root = new URL(".", location.href).href
   .replace(/\/$/, "")
   .replace(/[^\w:/.%-]/g, (char) => `%${char.charCodeAt(0).toString(16).toUpperCase().padStart(2, "0")}`);
+const isSecure = location.protocol !== "http:" || ["localhost", "127.0.0.1", "[::1]"].includes(location.hostname);
+const trusted = isSecure ? "" : ` --trusted-host ${location.hostname.replace(/[^\w.:-]/g, "")}`;
 
 const projects = new Map();
 let wanted = Object.fromEntries(new URLSearchParams(location.search));
@@ -56,10 +58,10 @@ function narrow(all) {
 }
 
 function filled(text, cell) {
-  const blanks = { ...cell, root, cuda: cell.cuda.replace(".", ""), python: cell.python.replace("t", "") };
+  const blanks = { ...cell, root, trusted, cuda: cell.cuda.replace(".", ""), python: cell.python.replace("t", "") };
   return text
     .replace(/^@off-pypi@(.*\n?)/gm, cell.onPypi ? "" : "$1")
-    .replace(/@(root|version|torch|cuda|python|arch)@/g, (_, name) => blanks[name]);
+    .replace(/@(root|trusted|version|torch|cuda|python|arch)@/g, (_, name) => blanks[name]);
 }
 
 function show(id, text, copyable) {
@@ -79,7 +81,12 @@ async function update() {
     narrow([]);
     absence = `The list of wheels could not be loaded: ${error.message}.`;
   }
-  show("command", cell ? filled(cell.snippets[fields.tool.value + (fields.new.checked ? "-new" : "")], cell) : absence, cell);
+  const tool = fields.tool.value + (fields.new.checked ? "-new" : "");
+  if (tool.startsWith("docker") && cell?.python.endsWith("t")) {
+    show("command", "Docker has no official image of a free-threaded Python. Run the pip command in your own.", false);
+  } else {
+    show("command", cell ? filled(cell.snippets[tool], cell) : absence, cell);
+  }
   show("auto", cell ? filled(cell.snippets.auto, cell) : absence, cell);
   document.getElementById("coverage").href = project ? `packages/${project}.html` : "#packages";
   const chosen = [...new FormData(form)].filter(([, value]) => value);

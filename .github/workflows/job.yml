@@ -66,8 +66,9 @@ jobs:
         name: Publish
         run: |
           mkdir -p built
-          scripts/nox -s ci -- publish --job "$JOB"
+          scripts/nox -s ci -- publish --job "$JOB" --plan-sha256 "$PLAN_SHA256"
         env:
+          PLAN_SHA256: ${{ fromJSON(inputs.job).plan_sha256 }}
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID || env.AWS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY || env.AWS_SECRET_ACCESS_KEY }}
       - name: Attest

@@ -25,13 +25,13 @@ jobs:
         with:
           persist-credentials: false
           ref: ${{ github.event.pull_request.base.sha }}
-          path: .base
+          path: .nox/base
       - uses: actions/setup-python@6d4fd22b20465ccc0f7354476588e8df7c9ca0e0 # v7.1.0
         with:
           python-version: "3.12"
       - id: plan
         name: Plan
-        run: scripts/nox -s ci -- preview .base/matrix.yaml
+        run: scripts/nox -s ci -- preview .nox/base/matrix.yaml
       - uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
         with:
           name: plan

@@ -5,8 +5,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.builds import KERNEL, MODULE, build, built, torch_setup
-from support.commands import run, write_files
+from support.builds import KERNEL, MODULE, build, built, project_matrix, torch_setup
+from support.commands import WHEELYARD, run, wait_until, write_files
 
 from wheelyard.environments.conda import conda_environment, conda_python
 from wheelyard.environments.venvs import Venv
@@ -101,3 +101,13 @@ def test_a_missing_image_is_the_machines_fault(tmp_path):
     )
     assert (ran.status, "the container did not start" in ran.stdout) == (1, True)
     assert not list(Path("built").glob("*.json"))
+
+
+def test_a_stopped_build_leaves_no_container(tmp_path):
+    files = {"setup.py": "import time; time.sleep(600)"}
+    matrix = project_matrix(tmp_path, files, builder="cibuildwheel", container=CONTAINER)
+    with subprocess.Popen([*WHEELYARD, "build", "--matrix", matrix]) as building:
+        wait_until(lambda: run("podman", "ps", "--quiet").stdout or building.poll() is not None)
+        building.terminate()
+    assert building.returncode == 143
+    assert run("podman", "ps", "--all", "--quiet").ok().stdout == ""

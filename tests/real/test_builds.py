@@ -24,6 +24,9 @@ def test_scikit_build_core_with_cmake_and_torch(tmp_path):
         """,
         "CMakeLists.txt": """
             cmake_minimum_required(VERSION 3.26)
+            if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+              set(CMAKE_CUDA_ARCHITECTURES native)
+            endif()
             project(demo CXX CUDA)
             find_package(Python REQUIRED COMPONENTS Development.Module)
             find_package(Torch REQUIRED)
@@ -87,6 +90,7 @@ def test_unity_keeps_extensions_apart_and_falls_back_where_names_clash(tmp_path)
 
 def test_build_requirements_from_pypi_and_conda_forge_and_a_clean_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", "http://me:hunter2@127.0.0.1:1")
+    monkeypatch.setenv("http_proxy", "me:hunter2@127.0.0.1:1")
     before = "import os, six; assert not [v for v in os.environ.values() if 'dummysecret' in v or 'hunter2' in v]"
     setup = plain_setup(["module.cpp"], before=before).replace("])]", '], libraries=["lz4"])]')
     files = {"setup.py": setup, "module.cpp": "#include <lz4.h>\nint version = LZ4_versionNumber();" + MODULE}
@@ -111,7 +115,12 @@ def test_a_build_that_only_downloads_a_wheel_is_refused(tmp_path):
     write_wheel(tmp_path / "project", name, {"demo.so": empty_library()})
     files = {
         "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]',
-        "backend.py": f"import shutil\ndef build_wheel(to, *rest):\n    return shutil.copy({name!r}, to)",
+        "backend.py": f"""
+            import os, shutil
+            def build_wheel(to, *rest):
+                assert not os.system("echo > probe.c && gcc -c probe.c -o probe.o")
+                return shutil.copy({name!r}, to)
+        """,
     }
     assert "ran no compiler" in failure(tmp_path, files)
 
@@ -131,7 +140,7 @@ def test_one_failure_stops_nothing_and_is_summed_up_and_recorded(tmp_path):
     assert ran.status == 1
     lines = ran.stdout.splitlines()
     failed = next(number for number, line in enumerate(lines) if line.startswith("FAILED"))
-    assert lines[failed].endswith("module.cpp:3:10: fatal error: absent.h: No such file or directory")
+    assert "module.cpp:3:10: fatal error: absent.h: No such file or directory. Add the conda-forge" in lines[failed]
     with open(lines[failed + 1].partition("log: ")[2]) as log:  # noqa: PTH123
         assert "absent.h" in log.read()
     assert [cell["state"] for cell in wheelyard("plan", "--matrix", matrix, "--json").json["cells"]] == [
@@ -154,3 +163,16 @@ def test_git_with_lfs(tmp_path, context, monkeypatch):
     matrix = write_matrix(tmp_path, {"demo": {"versions": "1.0", "source": source, "before_import": {"torch": False}}})
     wheelyard("build", "--matrix", matrix).ok()
     assert json.loads(next(tmp_path.glob("built/*.json")).read_text())["source"]["commit"] == commit
+
+
+def test_a_setup_py_that_insists_on_a_gpu_is_told_what_to_set(tmp_path):
+    before = "import torch; assert torch.cuda.is_available() and torch.cuda.get_device_capability() == (8, 0)"
+    files = SIMPLE | {"setup.py": plain_setup(["module.cpp"], before=before)}
+    assert "`assume_gpu: true`" in failure(tmp_path, files)
+    built(tmp_path, files, "--gpus=9.0,8.0", assume_gpu=True)
+
+
+def test_a_package_can_need_another_that_the_same_run_has_built(tmp_path):
+    setup = plain_setup(["module.cpp"], before="import our_sibling", options='install_requires=["our-sibling"]')
+    write_wheel(tmp_path / "built", "our_sibling-1.0+cu130torch2.11-py3-none-any.whl", {"our_sibling.py": ""})
+    built(tmp_path, SIMPLE | {"setup.py": setup}, build_requires="our-sibling")

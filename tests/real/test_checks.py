@@ -7,8 +7,8 @@ import pytest
 from support.commands import run
 from support.wheels import CELL, job_for, write_wheel
 
-from wheelyard.diagnose.errors import blame
-from wheelyard.environments.conda import driver_stub
+from wheelyard.diagnose.blame import blame
+from wheelyard.environments.conda import driver_stubs
 from wheelyard.model.errors import CellError, ProgramError
 from wheelyard.model.recipes import Usage
 from wheelyard.wheels.archive import open_wheel
@@ -40,8 +40,8 @@ def check(context, tmp_path):
 
 
 def test_a_wheel_may_need_the_gpu_driver(check, library, context):
-    code = "int cuInit(unsigned);" + MODULE % "void* volatile used = cuInit"
-    check({"demo/_C.so": library(code, driver_stub(context))})
+    code = "int cuInit(), nvmlInit_v2();" + MODULE % "void* volatile used[] = {cuInit, nvmlInit_v2}"
+    check({"demo/_C.so": library(code, *driver_stubs(context).values())})
 
 
 def test_a_builders_folder_in_rpath(check, library):
@@ -123,3 +123,8 @@ def test_a_wheel_that_lacks_a_gpu_target(toolchain, tmp_path):
         assert require_gpu_code(wheel, binaries, ["8.0+PTX"], expected=True).cubins == ("8.0",)
         with pytest.raises(CellError, match=r"no code for GPU target 9\.0, only for 8\.0"):
             require_gpu_code(wheel, binaries, ["8.0", "9.0"], expected=True)
+
+
+def test_variants_that_cannot_share_a_process_are_each_imported_alone(check, library):
+    code = "#include <stdlib.h>\n" + MODULE % 'if (getenv("TAKEN")) abort(); setenv("TAKEN", "1", 1)'
+    check({"demo/cpu/_C.so": library(code), "demo/cuda/_C.so": library(code)})

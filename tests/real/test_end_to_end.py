@@ -108,12 +108,18 @@ def rebuilt(tmp_path_factory, context):
         patch.delenv("WHEELYARD_COMPILER_CACHE")
         job = ["--plan", folder / "plan.json", "--job", "tiny-kernels-1.2-cu130torch2.11-x86_64"]
         (record,) = wheelyard("build", *job, "--out", folder / "built", "--json", "--cores=1").ok().json["built"]
-    return SimpleNamespace(folder=folder, job=job, record=record)
+        (folder / "main.c").write_text("int main() {}")
+        program = run(next(other.glob("environments/cuda*/bin/*-gnu-gcc")), folder / "main.c", "-o", folder / "main")
+    return SimpleNamespace(folder=folder, job=job, record=record, program=program)
 
 
 def test_the_same_inputs_give_the_same_bytes(released, rebuilt):
     assert rebuilt.record["cost"]["files_from_cache"] == 0
     assert rebuilt.record["sha256"] == released.record["sha256"]
+
+
+def test_a_toolchain_in_a_folder_with_a_space_links_programs_as_cmake_needs(rebuilt):
+    rebuilt.program.ok()
 
 
 def test_a_built_folder_is_published_from_the_plan_alone(rebuilt, tmp_path):

@@ -8,7 +8,9 @@ from contextlib import suppress
 import psutil
 import pytest
 from support.builds import MODULE, plain_setup, project_matrix
-from support.commands import WHEELYARD, wait_until, wheelyard
+from support.commands import WHEELYARD, run, wait_until, wheelyard
+
+from wheelyard.environments.conda import conda_environment
 
 
 def compilers_under(pid):
@@ -57,3 +59,25 @@ def test_two_builds_share_the_cache_at_once(tmp_path):
     assert [build.wait() for build in builds] == [0, 0]
     one, two = (next(tmp_path.glob(f"{out}/*.whl")).read_bytes() for out in ("one", "two"))
     assert one == two
+
+
+def test_sigterm_in_each_phase_is_said_and_the_next_run_needs_no_cleaning_up(tmp_path):
+    matrix = project_matrix(tmp_path, {"setup.py": plain_setup(["module.cpp"]), "module.cpp": MODULE})
+    for phase in ("fetching", "the toolchain", "installing torch", "repairing", "checking", "importing"):
+        with subprocess.Popen(
+            [*WHEELYARD, "release", "--matrix", matrix], stderr=subprocess.PIPE, text=True
+        ) as release:
+            next(line for line in release.stderr if phase in line)
+            release.terminate()
+            assert release.stderr.read().splitlines()[-1].startswith("Stopped."), phase
+        assert release.returncode == 143
+    assert wheelyard("release", "--matrix", matrix, "--json").ok().json["published"][0]["result"] == "published"
+    wheelyard("audit", "--deep", "--matrix", matrix).ok()
+
+
+@pytest.mark.parametrize("name", ["bin/tree", "wheelyard-manifest.json"])
+def test_a_damaged_conda_environment_is_made_again(context, name):
+    prefix = conda_environment("damage-test", ["tree"], context).prefix
+    (prefix / name).write_bytes(b"")  # in place, so the package that it is linked to is damaged too
+    conda_environment("damage-test", ["tree"], context)
+    assert run(prefix / "bin/tree", "--version").ok().stdout.startswith("tree")

@@ -188,3 +188,17 @@ def test_with_ten_thousand_wheels_the_home_page_loads_under_200_kb(page, tmp_pat
         page.goto(url)
         expect(page.locator("#command")).to_contain_text("pip install")
         assert sum(len(response.body()) for response in responses) < 200_000
+
+
+def test_a_host_on_plain_http_is_trusted_by_name(browser, site):
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.route(
+            "http://wheels.test/**",
+            lambda route: route.fulfill(
+                response=route.fetch(url=route.request.url.replace("http://wheels.test", site))
+            ),
+        )
+        page.goto("http://wheels.test/")
+        for text in ("#command", "#auto"):
+            expect(page.locator(text)).to_contain_text(" --trusted-host wheels.test $(")

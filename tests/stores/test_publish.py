@@ -181,3 +181,9 @@ def test_a_gpu_test_can_be_a_condition_of_publishing(store):
     BuiltFolder(BUILT).add(test)
     publish(BUILT, [job], store)
     assert json.loads(store.read("catalog/demo.json").content)["wheels"][0]["gpu_tests"][0]["gpu"] == "H100"
+
+
+def test_the_stores_own_address_gives_the_home_page(store, site):
+    add_built_wheel(BUILT, JOB)
+    publish(BUILT, [JOB], store)
+    assert requests.get(f"{site}/").content == store.read("index.html").content

@@ -34,6 +34,7 @@ class FakeIndex:
     def __init__(self, port=0):
         self.port = port
         self.links, self.files, self.requests = {}, {}, []
+        self.authorizations = set()
         self.status = None  # answers every request with this
         self.ranges = True
         self.missing = 404
@@ -74,6 +75,7 @@ class FakeIndex:
 
     def _answer(self, request):
         self.requests.append((request.path, request.headers.get("Range")))
+        self.authorizations |= {request.headers.get(name) for name in ("Authorization", "Proxy-Authorization")}
         name = unquote(request.path.rstrip("/").rpartition("/")[2])
         is_file = request.path.startswith("/files/")
         is_known = name in self.files if is_file else request.path in self.links

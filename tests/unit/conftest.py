@@ -1,4 +1,4 @@
-"""These tests download nothing, and take seconds."""
+"""These tests download nothing, and need no compiler."""
 
 import pytest
 

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from support.commands import wheelyard
+from support.commands import wheelyard, write_files
 from support.stores import assert_links_hold, links
 from support.wheels import empty_library, write_wheel
 
@@ -83,3 +83,11 @@ def test_one_refusal_does_not_stop_the_folder(tmp_path):
 def test_a_channel_that_does_not_exist_is_bad_input():
     ran = adopt(upstream_wheel(""), cuda="13.0")
     assert (ran.status, ran.stderr) == (2, "error: there is no torch 2.8 for CUDA 13.0, only for 12.6, 12.8, 12.9\n")
+
+
+def test_the_users_own_recipe_counts_and_an_adopted_wheel_fills_its_cell():
+    matrix = "{torch: 2.8, cuda: 12.8, python: 3.12, packages: {%s: {versions: 2.8.3}}}"
+    write_files(".", {"matrix.yaml": matrix % "other", "recipes/demo/recipe.yaml": "label: false"})
+    assert adopt(upstream_wheel("")).ok().json["published"][0]["filename"].startswith("demo-2.8.3-1_cu128")
+    write_files(".", {"matrix.yaml": matrix % "demo"})
+    assert wheelyard("plan", "--json").json["cells"][0]["state"] == "published"

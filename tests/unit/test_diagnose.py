@@ -1,6 +1,6 @@
 import pytest
 
-from wheelyard.diagnose.errors import blame
+from wheelyard.diagnose.blame import blame
 from wheelyard.model.errors import CellError, MachineError, ProgramError
 
 CLOSING = """
@@ -22,6 +22,7 @@ error: command 'g++' failed with exit code 1
         "/toolchain/bin/x86_64-conda-linux-gnu-ld: cannot find -lmpi: No such file or directory",
         "/toolchain/bin/x86_64-conda-linux-gnu-ld: final link failed: invalid operation",
         "ModuleNotFoundError: No module named 'psutil'",
+        "ninja: error: 'csrc/a.cpp', needed by 'a.o', missing and no known rule to make it",
     ],
 )
 def test_the_first_real_error_is_found(line):
@@ -47,12 +48,21 @@ def test_cmake_gives_its_reason_on_the_next_lines():
         "error: the compiler ran out of memory on a.cu, even alone",
         "error: Failed to fetch: `<pypi mirror>/torch/`\n  Caused by: error sending request",
         "urllib.error.URLError: <urlopen error [Errno -3] Temporary failure in name resolution>",
+        "CMake Error at download-eigen.cmake:163 (message):\n  Each download failed!",
+        "error: failed to create directory `env`: Permission denied (os error 13)",
     ],
 )
 def test_a_fault_of_the_machine_is_not_the_cells(output):
     assert isinstance(blame(ProgramError("it", output + CLOSING)), MachineError)
 
 
-def test_a_harmless_network_message_does_not_excuse_a_compile_error():
-    output = "no prebuilt wheel: Connection refused; building\na.cpp:1:1: error: wrong"
-    assert isinstance(blame(ProgramError("it", output)), CellError)
+@pytest.mark.parametrize(
+    "harmless", ["no prebuilt wheel: Connection refused", "setup.py\nError: <urlopen error timed out>"]
+)
+def test_a_harmless_network_message_does_not_excuse_a_compile_error(harmless):
+    assert isinstance(blame(ProgramError("it", f"{harmless}\na.cpp:1:1: error: wrong")), CellError)
+
+
+def test_uv_names_the_requirement_that_it_could_not_build():
+    output = "error: Failed to build `demo==1.0`\n  cause: The build backend returned an error\nhint: Build failures"
+    assert "`demo==1.0` cause: The build backend" in str(blame(ProgramError("it", output)))

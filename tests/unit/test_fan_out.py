@@ -190,3 +190,27 @@ def test_a_missing_container_engine_is_said_at_once(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     ran = wheelyard("build")
     assert (ran.status, "docker or podman is not installed" in ran.stderr) == (1, True)
+
+
+def test_a_bare_nox_builds_and_publishes_nothing(tmp_path):
+    write_matrix(tmp_path, DEMO)
+    wheelyard("init", "--github", "--source=git+https://example.invalid/w@abc").ok()
+    assert "No sessions selected" in run("scripts/nox", env={"WHEELYARD_PYTHON": sys.executable}).ok().stdout
+
+
+def test_a_plan_that_a_build_has_replaced_publishes_nothing(tmp_path, outputs):
+    write_matrix(tmp_path, DEMO)
+    wheelyard("ci", "plan").ok()
+    (job,) = json.loads(json.loads(outputs()["batches"])[0]["jobs"])
+    add_built_wheel("built", read_plan(Path("plan.json")).jobs[0])
+    command = ["ci", "publish", "--job", job["id"], "--plan-sha256", job["plan_sha256"]]
+    true = Path("plan.json").read_text()
+    Path("plan.json").write_text(true.replace('"install": "demo"', '"install": "malware"'))
+    assert (wheelyard(*command).status, Path("wheelhouse").exists()) == (1, False)
+    Path("plan.json").write_text(true)
+    wheelyard(*command).ok()
+
+
+def test_a_gpu_test_that_no_runner_could_pass_is_refused(tmp_path, outputs):
+    write_matrix(tmp_path, {"causal-conv1d": {"versions": "1.7.0"}}, require_gpu_test=True)
+    assert "`gpu_runners` for x86_64" in wheelyard("ci", "plan").stderr

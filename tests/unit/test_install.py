@@ -7,10 +7,12 @@ import pytest
 from support.commands import run, wheelyard, write_files
 from support.environments import PYTHON, fake_gpu, main_index_variables, make_environment, torch_wheel, versions_in
 from support.wheels import CELL, add_built_wheel, job_for, sdist_bytes, write_wheel
+from uv import find_uv_bin
 
 from wheelyard.client.environment import read_environment
-from wheelyard.client.targets import obstacle_in
+from wheelyard.client.needs import obstacle_in
 from wheelyard.model.gpus import GpuCode
+from wheelyard.platforms.table import known_platforms
 from wheelyard.publish.pages import update_pages
 from wheelyard.publish.wheels import publish_wheel
 from wheelyard.store.folder import FolderStore
@@ -149,3 +151,56 @@ def test_doctor_finds_an_old_driver_a_split_set_and_a_shadowing_cudnn(monkeypatc
 )
 def test_which_code_runs_where(code, runs, does_not):
     assert [gpu for gpu in runs + does_not if code.runs_on(gpu)] == runs
+
+
+def test_a_dry_run_for_another_machine_says_nothing_of_this_one():
+    make_environment("env", torch_wheel("2.11.0", "13.0"))
+    commands = install("--dry-run", "--torch=2.10", "--cuda=12.8", "--json").ok().json["commands"]
+    assert all(command.startswith("python -m pip install") and "torch==2.10.*" in command for command in commands)
+
+
+def test_extras_are_passed_on():
+    make_environment("env", torch_wheel("2.11.0", "13.0"))
+    assert "demo[fast]==1.0" in wheelyard("install", "demo[fast]", "--index=store", "--python=env", "--dry-run").stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "capability"),
+    [
+        ("NVIDIA H100 80GB HBM3", "9.0"),
+        ("NVIDIA A100-SXM4-40GB", "8.0"),
+        ("a10", "8.6"),
+        ("rtx4090", "8.9"),
+        ("NVIDIA GeForce RTX 3080 Ti", "8.6"),
+        ("RTX 6000 Ada", "8.9"),
+        ("sm_120", "12.0"),
+    ],
+)
+def test_a_gpu_is_known_by_the_names_that_people_use(name, capability):
+    assert known_platforms().capability_of(name) == capability
+
+
+def test_a_gpu_that_we_do_not_know_is_not_guessed():
+    assert "give its compute capability" in install("--gpu=RTX 5000 Ada").stderr
+
+
+def test_a_yank_is_given_as_the_reason():
+    make_environment("env", torch_wheel("2.11.0", "13.0"))
+    yank = wheelyard("yank", "--package=demo", "--version=1.0", "--torch=2.11", "--reason=wrong sums", "--store=store")
+    assert "pip still takes it, with a warning, for ==1.0" in yank.ok().stdout
+    assert "is yanked (wrong sums), and no other wheel fits" in install().stderr
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_explain_knows_the_error_that_the_wrong_channel_gives(installer):
+    make_environment("env", torch_wheel("2.11.0", "13.0"), pip=installer == "pip")
+    pip = (
+        ["env/bin/python", "-m", "pip", "install"]
+        if installer == "pip"
+        else [find_uv_bin(), "pip", "install", "-p", "env"]
+    )
+    channel = Path("store/cu128/torch2.10/simple").resolve().as_uri()
+    Path("log").write_text(run(*pip, "demo==1.0", "torch==2.11.0", "--extra-index-url", channel).text)
+    found = wheelyard("explain", "log", "--index=store", "--json").json
+    assert found["cause"] == "torch-pin-conflict"
+    assert "cu130torch2.11" in found["wheel"]["filename"]

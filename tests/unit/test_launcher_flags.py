@@ -32,6 +32,11 @@ def gencode(*names):
         ("-arch=sm_90a", ["80", "90"], ["sm_90a"]),
         ("-arch=sm_90a", ["80"], ["sm_90a"]),
         (gencode("sm_100f"), ["90", "100", "103", "120"], ["sm_100f", "sm_103f"]),
+        ("-arch=sm_89", ["80", "90"], ["sm_80", "sm_90", "sm_89"]),
+        (gencode("sm_80", "sm_89"), ["80", "90"], ["sm_80", "sm_90"]),
+        (gencode("sm_80", "sm_100a"), ["100"], ["sm_100a", "sm_100"]),
+        (gencode("sm_80", "sm_90a"), ["90+PTX"], ["sm_90a", "compute_90"]),
+        ("-arch=sm_80 -dlto", ["90"], ["sm_90"]),
     ],
 )
 def test_the_matrix_decides_the_gpu_targets(rewritten, own, wanted, expected):

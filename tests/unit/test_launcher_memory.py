@@ -13,6 +13,7 @@ from support.launchers import settings_in
 from wheelyard.launcher.estimates import estimate, remember
 from wheelyard.launcher.gate import Ticket, must_yield, threads_for
 from wheelyard.launcher.journal import Entry, Journal
+from wheelyard.launcher.supervisor import Attempt
 from wheelyard.model.sizes import GB, MB
 
 
@@ -156,3 +157,24 @@ def test_a_compiler_ends_when_the_builder_is_gone(launch):
     launch.owner.close()
     assert patient.wait() != 0
     assert not compiler.is_running()
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        (b"cc1plus: out of memory allocating 65536 bytes", True),
+        (b"g++: fatal error: Killed signal terminated program cc1plus", True),
+        (b"nvcc error   : 'cicc' died due to signal 9 (Kill signal)", True),
+        (b"LLVM ERROR: out of memory", True),
+        (b'a.cpp:1:1: error: expected ;\n    1 | throw Error("out of memory")', False),
+    ],
+)
+def test_only_a_compilers_own_words_mean_that_it_ran_out_of_memory(output, expected):
+    assert Attempt(1, output, 0, False).out_of_memory is expected
+
+
+def test_a_line_that_a_full_disk_tore_does_not_hide_the_rest(tmp_path):
+    (tmp_path / "journal.jsonl").write_text('{"kind": "comp')
+    for text in ("lost with it", "whole"):
+        Journal(tmp_path).note(text)
+    assert [entry.text for entry in Journal(tmp_path).entries()] == ["whole"]

@@ -53,6 +53,7 @@ def errors_of(content):
                 ("\n", "\r\n"),
                 ("packages:", "exclude:\nmirrors:\npackages:"),
                 ('versions: ["2.8.3"]', "<<: {versions: 2.8.3}"),
+                ('torch: ["2.10"]', "x-shared: &ours [2.10]\ntorch: *ours"),
             ]
         ),
         "---\n" + CLEAN,
@@ -115,6 +116,27 @@ def test_all_problems_come_at_once_each_with_its_line():
         ('["2.8.3"]', "latest\n    source: {path: .}", "`versions` must name the version"),
         ('["2.8.3"]', "1\n    source: {git: x, subdirectory: ../up}", "is not a folder inside the source"),
         ('["2.8.3"]', "1\n    memory: 4", "write it with its unit"),
+        ('["2.10"]', '">=2.10.1"', "write 2.10 for 2.10.1"),
+        (
+            '["2.10"]',
+            "\N{LEFT DOUBLE QUOTATION MARK}2.10\N{RIGHT DOUBLE QUOTATION MARK}",
+            ":1: this line has curly quotes",
+        ),
+        ('["2.10"]', '">=2.9,<2.11",', "take away the comma"),
+        ('["12.8"]', "!=12.6", ":2: a range needs quotes"),
+        ('["8.0", "9.0"]', "8.0 9.9", ":5: there is no gpus 9.9"),
+        ("torch:", "```yaml\ntorch:", "Markdown fence"),
+        ("torch:", "%YAML 1.3\n---\ntorch:", "unknown %YAML version"),
+        ("packages:", "store: out\N{NO-BREAK SPACE}# here\npackages:", ":6: this line has a no-break space"),
+        ("packages:", 'store: ""\npackages:', ":6: store is empty"),
+        ("packages:", "store: s3:/bucket\npackages:", "neither a folder nor s3://"),
+        ("packages:", "url: https://[host]/x\npackages:", ":6: url: this is not a URL"),
+        ("packages:", "exclude: [{torch: 2.1}]\npackages:", ":6: there is no torch 2.1"),
+        ("packages:", "exclude: [{torch: 2.10, arch: }]\npackages:", ":6: exclude: arch is blank"),
+        ('["2.8.3"]', "1\n    source: {path: ~nobody-here}", "there is no folder"),
+        ('["2.8.3"]', "1\n    source: {git: x, ref: v{version}}", "a value with braces needs quotes"),
+        ('["2.8.3"]', "1\n    install: flash-attn>=1", "more than a name and its extras"),
+        ('["2.8.3"]', "1\n    requires: a @ https://me:pw@example.invalid/a.whl", "put it in .netrc"),
     ],
 )
 def test_a_mistake_is_named(old, new, message):
@@ -135,8 +157,9 @@ def test_a_mistake_is_named(old, new, message):
             "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}x]\n" for n in range(9)),
             "aliases expand",
         ),
+        ("packages:\n" + "".join(f"  p{n}: {{versions: 1}}\n" for n in range(1001)), "over 1,000 entries"),
     ],
-    ids=["empty", "list", "latin-1", "deep", "large", "circle", "bomb"],
+    ids=["empty", "list", "latin-1", "deep", "large", "circle", "bomb", "wide"],
 )
 def test_a_file_that_is_no_matrix_is_refused(content, message):
     assert message in errors_of(content)[0]
@@ -152,7 +175,7 @@ def test_relative_paths_start_at_the_matrix_file(tmp_path):
     matrix = "store: out\ntorch: 2.11\npython: 3.12\npackages: {mine: {versions: 1.0, source: {path: ../code}}}"
     write_files(tmp_path, {"conf é/matrix.yaml": matrix, "code/setup.py": ""})
     read = read_matrix(Path("conf é/matrix.yaml"))
-    assert read.store == str(tmp_path / "conf é/out")
+    assert read.places.store == str(tmp_path / "conf é/out")
     assert read.packages[0].rules.source.path == str(tmp_path / "code")
 
 
@@ -167,3 +190,16 @@ def test_init_writes_a_matrix_that_works_and_never_overwrites():
 
 def test_the_repository_matrix_is_valid():
     assert "flash-attn" in [package.name for package in read_matrix(REPOSITORY / "matrix.yaml").packages]
+
+
+def test_flags_on_one_line_are_split_as_a_shell_would():
+    (recipe,) = plan_of(CLEAN + "    nvcc_flags: -O3 '-DA=b c' -Wl,-z,now").ok().json["recipes"].values()
+    assert recipe["nvcc_flags"] == ["-O3", "-DA=b c", "-Wl,-z,now"]
+
+
+@pytest.mark.parametrize(
+    ("written", "read"), [('""', "excluded by the matrix"), (r'"\ud83d\ude00"', "\N{GRINNING FACE}")]
+)
+def test_an_exclusion_holds_whatever_its_reason(written, read):
+    (skip,) = plan_of(f"{CLEAN}exclude: [{{torch: 2.10, reason: {written}}}]").ok().json["skipped"]
+    assert skip["reason"] == read

@@ -45,7 +45,7 @@ def test_nothing_outlives_an_interrupt(tmp_path):
 
 def test_a_program_that_hangs_is_stopped():
     finished = run([sys.executable, "-c", "import time; time.sleep(600)"], env={}, timeout=0)
-    assert finished.failed
+    assert (finished.failed, finished.was_killed) == (True, False)
     assert "without finishing" in finished.output
 
 

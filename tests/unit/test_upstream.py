@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 from support.commands import git_repository, run, write_files
-from support.wheels import CELL, job_for, sdist_bytes
+from support.wheels import CELL, job_for, sdist_bytes, write_wheel
 
 from wheelyard.build.sources import prepare_source
+from wheelyard.diagnose.blame import blame
 from wheelyard.environments.venvs import Venv
 from wheelyard.model.errors import CellError, MachineError, ProgramError
 from wheelyard.model.recipes import Patch
@@ -15,6 +16,8 @@ from wheelyard.system.cache import Cache
 from wheelyard.system.context import Context
 from wheelyard.upstream.downloads import download
 from wheelyard.upstream.folders import folder_digest
+from wheelyard.upstream.indexes import files_of
+from wheelyard.upstream.metadata import metadata_of
 from wheelyard.upstream.sdists import find_sdist, unpack
 from wheelyard.upstream.torches import torch_releases
 
@@ -89,6 +92,63 @@ def test_git_gives_the_whole_checkout_with_its_submodules(context, tmp_path):
     assert source.files == (".gitmodules", "elsewhere.cu", "hopper/setup.py", "third/library.h")
     assert source.project == tmp_path / "tree/hopper"
     assert source.provenance == {"ref": "v1", "commit": commit}
+    assert source.has_cuda_files
+
+
+def test_a_checkout_keeps_every_tracked_file_even_after_the_cache_loses_one(context, tmp_path):
+    files = ("build/generate.py", "prebuilt.o", "setup.py")
+    job = job_for(source=GitSource(str(tmp_path / "repo"), commit=git_repository("repo", dict.fromkeys(files, ""))))
+    assert prepare_source(job, tmp_path / "one", context).files == files
+    next(context.cache.root.glob("checkouts/*/prebuilt.o")).unlink()
+    assert prepare_source(job, tmp_path / "two", context).files == files
+
+
+def test_a_repository_that_cannot_be_fetched_is_not_the_cells_fault(context, tmp_path):
+    with pytest.raises(ProgramError) as failure:
+        prepare_source(job_for(source=GitSource(str(tmp_path / "gone"), commit="a" * 40)), tmp_path / "tree", context)
+    assert isinstance(blame(failure.value), MachineError)
+
+
+def test_nothing_is_built_from_behind_a_link_that_no_digest_covers(context, tmp_path):
+    write_files(tmp_path, {"code/setup.py": "", "csrc/k.cu": "", "LICENSE": "text"})
+    for name in ("csrc", "LICENSE"):
+        (tmp_path / "code" / name).symlink_to(f"../{name}")
+    source = prepare_source(folder_job(tmp_path / "code"), tmp_path / "tree", context)
+    assert source.files == ("LICENSE", "setup.py")
+    assert not (source.root / "LICENSE").is_symlink()
+    assert source.notes[0].startswith("csrc leads outside the source")
+
+
+def test_a_project_may_hold_its_own_matrix_plan_and_cache(context, tmp_path):
+    before = folder_digest(write_files(tmp_path, {"setup.py": "", "matrix.yaml": "old"}))
+    write_files(tmp_path, {"matrix.yaml": "new", "plan.json": ""})
+    (tmp_path / "shards").mkdir()
+    with context.cache.scratch():
+        assert folder_digest(tmp_path) == before
+
+
+def test_a_file_on_a_mirrors_own_host_gets_its_password_and_no_other_does(index):
+    page = f'<a href="{index.root}/demo-1.0.tar.gz">demo-1.0.tar.gz</a><a href="http://127.0.0.2/demo-2.0.tar.gz">demo-2.0.tar.gz</a>'
+    index.links["/simple/demo/"] = [page]
+    mirrors = Mirrors(pypi=index.url.replace("//", "//me:pw@"))
+    assert ["me:pw@" in find_sdist("demo", version, mirrors).url for version in ("1.0", "2.0")] == [True, False]
+
+
+def test_a_bad_download_with_no_hash_is_neither_kept_nor_blamed_on_the_cell(index, context, tmp_path):
+    index.add("demo-1.0.tar.gz", b"<html>down for maintenance", sha256="none")
+    with pytest.raises(MachineError, match="may be at fault"):
+        prepare_source(job_for(), tmp_path / "one", context)
+    index.files["demo-1.0.tar.gz"] = sdist_bytes("demo-1.0", {"setup.py": ""})
+    assert prepare_source(job_for(), tmp_path / "two", context).files == ("setup.py",)
+
+
+def test_damaged_metadata_is_fetched_again(index, context):
+    name = "demo-1.0-py3-none-any.whl"
+    index.add(name, write_wheel("wheels", name, requires=["einops"]).read_bytes())
+    (file,) = files_of("demo", index.url, context.mirrors)
+    metadata_of(file, context)
+    min(context.cache.root.glob("metadata/*")).write_bytes(b"")
+    assert metadata_of(file, context)["requires_dist"] == ["einops"]
 
 
 @pytest.mark.parametrize(
@@ -122,11 +182,11 @@ def test_torch_comes_from_pypi_or_from_its_own_index(index, context):
         "torch==2.11.1",
     ]
 
-    own = torch_releases(replace(CELL, cuda="12.8"), context)[1]
+    (own,) = torch_releases(replace(CELL, cuda="12.8"), context)
     assert own.requirement.startswith(f"torch @ {index.root}/files/torch-2.11.0%2Bcu128-cp312")
     assert own.indexes == (index.url, f"{index.root}/whl/cu128")
     assert index.requests[-1][0] == "/whl/cu128/torch/"
-    with pytest.raises(CellError, match=r"no torch 2\.11 for Python 3\.13"):
+    with pytest.raises(MachineError, match=r"no torch 2\.11 for Python 3\.13"):
         torch_releases(replace(CELL, python="3.13"), context)
 
 

@@ -1,13 +1,16 @@
 import zipfile
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support.wheels import CELL, empty_library, job_for, write_wheel
 
+from wheelyard.binaries.elf import read_elf
 from wheelyard.model.errors import CellError
 from wheelyard.model.gpus import GpuCode, parse_gpu
 from wheelyard.wheels import archive
-from wheelyard.wheels.archive import open_wheel
-from wheelyard.wheels.checks import check_contents, require_project
+from wheelyard.wheels.archive import Binary, open_wheel
+from wheelyard.wheels.checks import check_contents, require_gpu_code, require_project, require_true_abi3
 from wheelyard.wheels.relabel import relabel
 
 TAGS = "cp312-cp312-manylinux_2_28_x86_64"
@@ -141,4 +144,35 @@ def test_the_order_of_members_does_not_reach_the_output(tmp_path):
     ],
 )
 def test_gpu_code_must_hold_the_very_target(target, expected):
-    assert GpuCode(("8.0", "9.0a", "12.0"), ("8.0",)).has(parse_gpu(target)) is expected
+    assert GpuCode(("8.0", "9.0a", "12.0"), ("8.0", "9.0a")).has(parse_gpu(target)) is expected
+
+
+def binary_with(member, **facts):
+    Path("empty.so").write_bytes(empty_library())
+    return Binary(member, Path(), replace(read_elf(Path("empty.so")), **facts))
+
+
+def test_one_librarys_gpu_code_does_not_stand_in_for_anothers(tmp_path):
+    whole, hopper = (
+        binary_with("a.so", gpu_code=GpuCode(("8.0", "9.0"))),
+        binary_with("b.so", gpu_code=GpuCode(("9.0a",))),
+    )
+    with open_wheel(write_wheel(tmp_path, **GOOD)) as wheel:
+        assert require_gpu_code(wheel, [whole, hopper], ["8.0", "9.0"], True).cubins == ("8.0", "9.0", "9.0a")
+        with pytest.raises(CellError, match=r"c\.so has no code for GPU target 9\.0"):
+            require_gpu_code(wheel, [whole, binary_with("c.so", gpu_code=GpuCode(("8.0",)))], ["8.0", "9.0"], True)
+        with pytest.raises(CellError, match="CPU-only"):
+            require_gpu_code(wheel, [replace(whole, member="demo.libs/libother.so")], ["8.0"], True)
+
+
+def test_a_false_abi3_tag_is_refused(tmp_path):
+    binaries = [
+        binary_with("a.so", unversioned_needs=("_ZN8pybind116detail11type_casterIN2at6TensorEvE4loadENS_6handleEb",))
+    ]
+    with open_wheel(write_wheel(tmp_path, **GOOD)) as wheel:
+        require_true_abi3(wheel, binaries)
+    with (
+        open_wheel(write_wheel(tmp_path, NAME.replace("-cp312-m", "-abi3-m"))) as wheel,
+        pytest.raises(CellError, match="tagged abi3"),
+    ):
+        require_true_abi3(wheel, binaries)

@@ -39,7 +39,8 @@ def code_contradictions(binaries: Mapping[str, Elf], build: TorchBuild) -> Itera
         for library in elf.needed:
             if (match := _CUDA_LIBRARY.match(library)) and not build.cuda.startswith(f"{match[1]}."):
                 yield f"{name} needs {library}"
-        is_new = any(map(_NEW_STRING.search, torch_symbols(elf)))
-        is_old = not is_new and any(map(_OLD_STRING.search, torch_symbols(elf)))
+        symbols = torch_symbols(elf)
+        is_new = any(map(_NEW_STRING.search, symbols))
+        is_old = not is_new and any(map(_OLD_STRING.search, symbols))
         if is_old if build.cxx11_abi else is_new:
             yield f"{name} is compiled with _GLIBCXX_USE_CXX11_ABI={int(is_new)}"

@@ -21,7 +21,6 @@ _UNVERSIONED = {"VER_NDX_LOCAL", "VER_NDX_GLOBAL"}
 class Elf:
     arch: str
     is_program: bool
-    soname: str | None
     needed: tuple[str, ...]
     rpath: tuple[str, ...]
     needed_versions: tuple[tuple[str, str], ...]  # library, and a version such as GLIBC_2.17
@@ -29,13 +28,17 @@ class Elf:
     module_inits: frozenset[str]  # NAME for each PyInit_NAME
     gpu_code: GpuCode
 
+    @property
+    def relative_rpath(self) -> tuple[str, ...]:
+        return tuple(folder for folder in self.rpath if folder.startswith(("$ORIGIN", "${ORIGIN}")))
+
 
 def read_elf(path: Path, only_if_needs: re.Pattern[str] | None = None) -> Elf | None:
-    """None for object files and cubins, which the loader never sees. Raises ValueError for a damaged file."""
+    """None for object files and GPU code, which the loader never sees. Raises ValueError for a damaged file."""
     try:
         with path.open("rb") as file:
             elf = ELFFile(file)
-            if elf["e_type"] not in {"ET_DYN", "ET_EXEC"} or elf["e_machine"] == "EM_CUDA":
+            if elf["e_type"] not in {"ET_DYN", "ET_EXEC"} or elf["e_machine"] in {"EM_CUDA", "EM_AMDGPU"}:
                 return None
             if only_if_needs and not any(only_if_needs.match(getattr(tag, "needed", "")) for tag in _tags(elf)):
                 return None
@@ -82,7 +85,6 @@ def _describe(elf: ELFFile) -> Elf:
     return Elf(
         arch=_ARCHS.get(elf["e_machine"], str(elf["e_machine"])),
         is_program=elf["e_type"] == "ET_EXEC" or elf.get_section_by_name(".interp") is not None,
-        soname=next((tag.soname for tag in tags if hasattr(tag, "soname")), None),
         needed=tuple(tag.needed for tag in tags if hasattr(tag, "needed")),
         rpath=tuple(folder for path in paths if path for folder in path.split(":")),
         needed_versions=tuple(

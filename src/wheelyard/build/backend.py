@@ -23,8 +23,9 @@ def declared_requirements(source: SourceTree, recipe: Recipe) -> list[str]:
         declared = build.ProjectBuilder(source.project).build_system_requires
     except build.BuildException as error:
         raise CellError(f"the source cannot be built: {error}") from None
-    cmake = ["cmake"] if (source.project / "CMakeLists.txt").exists() else []
-    return [*_TAKEN_FOR_GRANTED, *cmake, *without_torch(declared), *recipe.build_requires]
+    cmake = ["cmake"] if any(Path(name).name == "CMakeLists.txt" for name in source.files) else []
+    # With `requires`, so that the repair sees where their libraries will be.
+    return [*_TAKEN_FOR_GRANTED, *cmake, *without_torch(declared), *recipe.build_requires, *recipe.requires]
 
 
 def build_wheel(

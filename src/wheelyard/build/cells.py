@@ -9,21 +9,23 @@ from pathlib import Path
 from wheelyard import __version__
 from wheelyard.build.backend import build_wheel, declared_requirements
 from wheelyard.build.container import build_in_container
+from wheelyard.build.setup_scripts import SetupScript
 from wheelyard.build.sources import prepare_source
 from wheelyard.build.tally import Tally
 from wheelyard.build.variables import build_variables
 from wheelyard.build.workspace import Launch, Workspace
+from wheelyard.diagnose.blame import blame
 from wheelyard.environments.conda import conda_python
 from wheelyard.environments.toolchains import has_toolchain, toolchain_for
 from wheelyard.environments.venvs import Venv
 from wheelyard.model.cells import Cell
-from wheelyard.model.errors import ProgramError
+from wheelyard.model.errors import MachineError, ProgramError
 from wheelyard.model.events import Notice, Phase, Reporter
 from wheelyard.model.plans import Job
 from wheelyard.model.records import Cost, WheelRecord
 from wheelyard.model.sizes import GB
 from wheelyard.model.sources import SdistSource
-from wheelyard.model.wheel_names import wheel_serves
+from wheelyard.model.wheel_names import project_of, wheel_serves
 from wheelyard.platforms.table import known_platforms
 from wheelyard.system.context import Context
 from wheelyard.system.files import require_disk, write_whole
@@ -53,6 +55,7 @@ class _PlaceholdersStrayedError(Exception):
 class CellBuild:
     def __init__(self, job: Job, cell: Cell, options: BuildOptions, context: Context, report: Reporter) -> None:
         self.phase = "starting"
+        self.script = SetupScript()
         self._job, self._cell, self._options, self._context, self._report = job, cell, options, context, report
         self._toolkit = known_platforms().toolkit(job.cuda)
         self._started = time.monotonic(), cpu_seconds()
@@ -75,9 +78,9 @@ class CellBuild:
             tally = Tally(workspace.state, self._report)
             try:
                 self._call_backend(workspace, torch, tally)
-            except ProgramError:
+            except ProgramError as error:
                 # A build may stumble over our empty objects, once it is past the compiles.
-                if tally.of_kind("failed") or not tally.of_kind("started"):
+                if tally.has_failed() or not tally.of_kind("started") or isinstance(blame(error), MachineError):
                     raise
         return self.cost()
 
@@ -119,7 +122,9 @@ class CellBuild:
         job, context = self._job, self._context
         self._enter("fetching the source")
         source = prepare_source(job, root / "src", context)
-        self._notes += source.notes
+        self.script = source.script
+        for note in source.notes:
+            self._note(note)
         # Built against the oldest patch release and imported against the newest, a wheel is safe for all between.
         torch = torch_releases(self._cell, context)[0]
         self._enter("installing the toolchain")
@@ -140,9 +145,25 @@ class CellBuild:
         return workspace, torch
 
     def _install(self, venv: Venv, torch: TorchRelease, requirements: list[str]) -> None:
+        usage = self._job.recipe.usage
         venv.install(
-            "installing the build's requirements", [torch.requirement, *requirements], torch.indexes, self._context
+            "installing the build's requirements",
+            [torch.requirement, *requirements],
+            [*torch.indexes, *usage.indexes],
+            self._context,
+            pure_sdists=usage.pure_sdists,
+            siblings=self._siblings(venv.root.parent),
         )
+
+    def _siblings(self, root: Path) -> list[str]:
+        """Those that are published, and those that this run has built."""
+        links = root / "siblings"
+        if not links.exists():
+            links.mkdir()
+            for wheel in self._options.out.wheels_of(self._cell.channel):
+                if project_of(wheel.name) != self._job.recipe.distribution:
+                    (links / wheel.name).symlink_to(wheel.resolve())
+        return [links.as_uri(), *self._options.siblings]
 
     def _call_backend(self, workspace: Workspace, torch: TorchRelease, tally: Tally) -> Path:
         self._enter("compiling")
@@ -166,7 +187,7 @@ class CellBuild:
         if tally.placeholders_strayed():
             raise _PlaceholdersStrayedError
         self._notes += [entry.text for entry in tally.of_kind("note")]
-        if note := tally.bypass_note(workspace.source.root, workspace.source.files):
+        if note := tally.bypass_note():
             self._note(note)
         return raw
 
@@ -182,7 +203,7 @@ class CellBuild:
             served = [cell for cell in job.cells if wheel_serves(path.name, cell)]
             for cell in served:
                 self._enter(f"importing on Python {cell.python}")
-                newest = check_import(wheel, binaries, cell, job.recipe.usage, self._options.siblings, context)
+                newest = check_import(wheel, binaries, cell, job.recipe.usage, self._siblings(workspace.root), context)
             versions = {"torch": built_with.version, "checked_with_torch": newest, "wheelyard": __version__}
             return WheelRecord(
                 project=job.recipe.distribution,
@@ -195,7 +216,7 @@ class CellBuild:
                 checks=(*CONTENT_CHECKS, "gpu-code", *IMPORT_CHECKS),
                 usage=job.recipe.usage,
                 cost=self.cost(),
-                notes=tuple(self._notes),
+                notes=tuple(dict.fromkeys(self._notes)),
             )
 
     def _enter(self, phase: str) -> None:

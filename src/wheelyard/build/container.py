@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -47,7 +48,7 @@ def build_in_container(
     root, cache = workspace.root, context.cache
     wanted, project = workspace.state / "wanted.json", root / "stand-in"
     writable = [root, cache.objects, cache.root / "bytecode"]
-    errand = {
+    request = {
         "python": workspace.venv.python,
         "project": workspace.source.project,
         "env": env,
@@ -59,20 +60,12 @@ def build_in_container(
     project.mkdir()
     cache.objects.mkdir(parents=True, exist_ok=True)
     (project / "pyproject.toml").write_text(_STAND_IN)
-    (project / "errand.json").write_text(json.dumps(errand, default=os.fspath))
+    (project / "request.json").write_text(json.dumps(request, default=os.fspath))
     shutil.copy(str(resources.files(__package__) / "container_script.py"), project)
 
-    python = python_tag(cell.python)
-    command: list[str | Path] = [
-        sys.executable,
-        "-P",
-        "-m",
-        "cibuildwheel",
-        "--only",
-        f"{python}-manylinux_{cell.arch}",
-    ]
-    command += ["--output-dir", root / "raw"]
-    variables = _variables(workspace, writable, cache.root / "environments")
+    engine, only = find_engine(workspace.job.container), f"--only={python_tag(cell.python)}-manylinux_{cell.arch}"
+    command = [sys.executable, "-P", "-m", "cibuildwheel", only, f"--output-dir={root / 'raw'}"]
+    variables = _variables(workspace, engine, writable, cache.root / "environments")
     install(["build"])
     for is_first_run in (True, False):
         try:
@@ -85,20 +78,34 @@ def build_in_container(
             if not (is_first_run and further):
                 raise
             install(without_torch(further))
+        finally:
+            _remove_containers(engine, workspace)
     (wheel,) = (root / "raw").glob("*.whl")
     return wheel
 
 
-def _variables(workspace: Workspace, writable: list[Path], read_only: Path) -> dict[str, str]:
+def _label(workspace: Workspace) -> str:
+    return f"wheelyard={workspace.root.name}"
+
+
+def _remove_containers(engine: str, workspace: Workspace) -> None:
+    """cibuildwheel removes its own, unless it is stopped."""
+    listing = run([engine, "ps", "--all", "--quiet", f"--filter=label={_label(workspace)}"], env=os.environ)
+    if containers := re.findall(r"^[0-9a-f]{12,}$", listing.output, re.MULTILINE):
+        run([engine, "rm", "--force", *containers], env=os.environ)
+
+
+def _variables(workspace: Workspace, engine: str, writable: list[Path], read_only: Path) -> dict[str, str]:
     """The engine needs the user's environment; the container gets none of it."""
     container = workspace.job.container
     mounts = [*(f"--volume={folder}:{folder}" for folder in writable), f"--volume={read_only}:{read_only}:ro"]
-    arguments = shlex.join([*mounts, *container.arguments])
+    no_proxy = ["--http-proxy=false"] * (engine == "podman")  # it would pass ours on, passwords and all
+    arguments = shlex.join([*mounts, *no_proxy, f"--label={_label(workspace)}", *container.arguments])
     image = (container.image or "manylinux_2_28").replace("{arch}", workspace.job.arch)
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("CIBW_", "GITHUB_"))}
     return inherited | {
         # By default cibuildwheel mounts the host's whole root, writable.
-        "CIBW_CONTAINER_ENGINE": f"{find_engine(container)}; create_args: {arguments}; disable_host_mount: true",
+        "CIBW_CONTAINER_ENGINE": f"{engine}; create_args: {arguments}; disable_host_mount: true",
         f"CIBW_MANYLINUX_{workspace.job.arch.upper()}_IMAGE": image,
         "CIBW_BEFORE_BUILD": shlex.join(["touch", str(workspace.state / _STARTED)]),
         "CIBW_BUILD_FRONTEND": "build; args: --no-isolation",

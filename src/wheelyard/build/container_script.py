@@ -17,29 +17,29 @@ from typing import Any
 
 
 def build_wheel(wheel_directory: str, config_settings: Any = None, metadata_directory: Any = None) -> str:
-    errand = json.loads(Path(__file__).with_name("errand.json").read_bytes())
+    request = json.loads(Path(__file__).with_name("request.json").read_bytes())
     try:
-        subprocess.run([errand["python"], __file__], env=errand["env"], cwd=errand["project"], check=True)
+        subprocess.run([request["python"], __file__], env=request["env"], cwd=request["project"], check=True)
     finally:
         # Under docker, what is written here belongs to root.
-        owner = Path(errand["project"]).stat()
-        subprocess.run(["chown", "-hR", f"{owner.st_uid}:{owner.st_gid}", *errand["writable"]], check=False)
-    (wheel,) = Path(errand["out"]).glob("*.whl")
+        owner = Path(request["project"]).stat()
+        subprocess.run(["chown", "-hR", f"{owner.st_uid}:{owner.st_gid}", *request["writable"]], check=False)
+    (wheel,) = Path(request["out"]).glob("*.whl")
     shutil.move(os.fspath(wheel), wheel_directory)
     return wheel.name
 
 
 def _build_real_project() -> None:
     """Under the workspace's Python. Requirements are installed outside, where the mirrors' credentials stay."""
-    errand = json.loads(Path(__file__).with_name("errand.json").read_bytes())
-    builder = importlib.import_module("build").ProjectBuilder(errand["project"])
-    wanted = Path(errand["wanted"])
+    request = json.loads(Path(__file__).with_name("request.json").read_bytes())
+    builder = importlib.import_module("build").ProjectBuilder(request["project"])
+    wanted = Path(request["wanted"])
     if not wanted.exists():
-        further = sorted(builder.get_requires_for_build("wheel", errand["config_settings"]))
+        further = sorted(builder.get_requires_for_build("wheel", request["config_settings"]))
         wanted.write_text(json.dumps(further))
         if further:
             sys.exit("more build requirements are needed")
-    builder.build("wheel", errand["out"], errand["config_settings"])
+    builder.build("wheel", request["out"], request["config_settings"])
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
 """Builds a job's cells, one after another. A cell that fails does not stop the rest."""
 
-import errno
 import platform
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from wheelyard.build.advice import advice_for
 from wheelyard.build.cells import BuildOptions, CellBuild
-from wheelyard.diagnose.errors import blame
+from wheelyard.diagnose.blame import blame
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import CellError, InputError, MachineError, ProgramError
 from wheelyard.model.events import Reporter
@@ -15,6 +15,7 @@ from wheelyard.model.records import Cost, FailureRecord, WheelRecord
 from wheelyard.model.sources import Mirrors, SdistSource, WheelsSource
 from wheelyard.model.wheel_names import wheel_serves
 from wheelyard.system.context import Context
+from wheelyard.system.files import describe_os_error
 from wheelyard.system.logs import Log, redact
 from wheelyard.upstream.sdists import find_sdist
 
@@ -62,6 +63,7 @@ def build_job(job: Job, options: BuildOptions, context: Context, report: Reporte
 
 def build_shard(job: Job, shard: tuple[int, int], options: BuildOptions, context: Context, report: Reporter) -> Cost:
     """Kernels are the same for every Python, so the first will do."""
+    options.out.create()
     log = Log(options.out.log_of(job.cells[0]), context.mirrors)
     return CellBuild(job, job.cells[0], options, replace(context, log=log), report).run_shard(shard)
 
@@ -76,9 +78,10 @@ def _build_cell(job: Job, cell: Cell, options: BuildOptions, context: Context, r
     except (CellError, MachineError) as error:
         failure = error
     except OSError as error:
-        full = error.errno in {errno.ENOSPC, errno.EDQUOT}
-        failure = MachineError(f"{error}" + ". Free some space, or set WHEELYARD_CACHE to a larger disk" * full)
+        failure = MachineError(describe_os_error(error))
     message = redact(str(failure), context.mirrors)
+    if advice := advice_for(failure, build.phase, build.script):
+        message = f"{message.rstrip('.!')}. {advice}"
     if isinstance(failure, CellError):
         record = FailureRecord(
             project=job.recipe.distribution,

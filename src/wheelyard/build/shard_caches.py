@@ -22,7 +22,7 @@ def merge_caches(folders: Iterable[Path], cache: Cache) -> int:
             found += part == _PARTS[0]
             for path in (Path(top, name) for top, _, names in os.walk(source) for name in names):
                 target = cache.objects / part / path.relative_to(source)
-                if path.is_file() and not path.is_symlink() and path.name != "stats" and not target.exists():
+                if path.is_file() and not path.is_symlink() and path.name != "stats":
                     with written_aside(target) as partial:
                         shutil.copyfile(path, partial)
     return found

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from wheelyard.build.setup_scripts import SetupScript
 from wheelyard.environments.conda import conda_environment
 from wheelyard.model.errors import CellError, MachineError
 from wheelyard.model.plans import Job
@@ -27,14 +28,16 @@ class SourceTree:
     files: tuple[str, ...]  # relative to root, before the build adds any
     provenance: dict[str, str]
     notes: tuple[str, ...]
+    script: SetupScript
 
     @property
     def has_cuda_files(self) -> bool:
-        return any(name.endswith(".cu") and (self.root / name).is_relative_to(self.project) for name in self.files)
+        return any(name.endswith(".cu") for name in self.files)
 
 
 def prepare_source(job: Job, root: Path, context: Context) -> SourceTree:
-    provenance = _lay_out(job, root, context)
+    notes: list[str] = []
+    provenance = _lay_out(job, root, notes, context)
     for patch in job.recipe.patches:
         file = root.with_name("current.patch")
         file.write_text(patch.text, encoding="utf-8")
@@ -47,10 +50,10 @@ def prepare_source(job: Job, root: Path, context: Context) -> SourceTree:
     # An sdist holds what its authors chose to build from, so there a gap may be harmless.
     if gaps and not isinstance(job.source, SdistSource):
         raise CellError(gaps[0])
-    return SourceTree(root, project, files, provenance, tuple(gaps[:3]))
+    return SourceTree(root, project, files, provenance, (*notes[:3], *gaps[:3]), SetupScript.of(project))
 
 
-def _lay_out(job: Job, root: Path, context: Context) -> dict[str, str]:
+def _lay_out(job: Job, root: Path, notes: list[str], context: Context) -> dict[str, str]:
     """Returns what the record says of the source."""
     match job.source:
         case SdistSource():
@@ -59,19 +62,27 @@ def _lay_out(job: Job, root: Path, context: Context) -> dict[str, str]:
             except LookupError as error:
                 raise CellError(str(error)) from None
             sdist = download(file, context)
-            unpack(sdist, root)
+            try:
+                unpack(sdist, root)
+            except CellError as error:
+                if file.sha256:
+                    raise
+                raise MachineError(f"{error}. Its index gives no hash, so the download may be at fault") from None
             return {"sdist": file.filename, "sha256": sha256_of(sdist)}
         case GitSource(url=url, ref=ref, commit=commit):
-            tree = git.checkout(
-                job.source, lambda: conda_environment("git-lfs", ["git-lfs"], context).prefix / "bin", context
+            git.check_out(
+                job.source, root, lambda: conda_environment("git-lfs", ["git-lfs"], context).prefix / "bin", context
             )
-            copy_folder(tree, root)
             public = {} if url.startswith(("/", "file:")) else {"git": without_credentials(url)}
             return public | {"ref": ref, "commit": commit}
         case FolderSource(path=path, digest=digest):
             if not Path(path).is_dir() or folder_digest(Path(path)) != digest:
                 raise MachineError(f"{path} is missing, or has changed since the plan was made; plan again")
-            copy_folder(Path(path), root)
+            notes += [
+                f"{link} leads outside the source, and is left out. If the build needs it, give a folder that holds "
+                "both as `path`, and the project as `subdirectory`"
+                for link in copy_folder(Path(path), root)
+            ]
             return {"folder": Path(path).name, "sha256": digest}
     raise AssertionError("a vendor's wheels are listed, not built")
 

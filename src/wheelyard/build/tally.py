@@ -15,10 +15,11 @@ _NINJA_OBJECT = re.compile(r"^build ((?:\$.|[^\s:$])+\.o):", re.MULTILINE)
 
 class Tally:
     def __init__(self, state: Path, report: Reporter) -> None:
-        self._state = state
+        self._settings = Settings.load(state / "settings.json")
         self._journal = Journal(state)
         self._report = report
         self._read = 0
+        self._has_deferred = False
         self._expected: set[Path] = set()
         self._done: set[Path] = set()
         self._peak_memory = 0
@@ -30,6 +31,9 @@ class Tally:
         self._read += len(entries)
         for folder in {entry.text for entry in entries if entry.kind == "started"}:
             self._expected |= _objects_planned_in(Path(folder))
+        if not self._has_deferred and any(entry.kind == "deferred" for entry in entries):
+            self._has_deferred = True
+            self._report(Notice("the C++ files are compiled as one unit, so they will all finish at once"))
         for entry in entries:
             self._expected.update(map(Path, entry.objects if entry.kind != "linked" else []))
             self._done.update(map(Path, entry.objects if entry.kind in {"compiled", "cached"} else []))
@@ -41,7 +45,7 @@ class Tally:
         return [entry for entry in self._journal.entries() if entry.kind in kinds]
 
     def cost(self) -> Cost:
-        history = Settings.load(self._state / "settings.json").history
+        history = self._settings.history
         compiled, cached = self.of_kind("compiled"), self.of_kind("cached")
         return Cost(
             peak_memory=max([self._peak_memory, *(entry.peak_memory for entry in compiled)]),
@@ -53,14 +57,17 @@ class Tally:
 
     def placeholders_strayed(self) -> bool:
         """Whether a unity build's placeholders went somewhere other than a link, such as into a static library."""
-        failed = {name for entry in self.of_kind("failed") for name in entry.objects} - self._made()
-        deferred = {name for entry in self.of_kind("deferred") for name in entry.objects}
-        return not failed and bool(deferred - self._made())
+        unmade = {name for entry in self.of_kind("deferred") for name in entry.objects} - self._made()
+        return bool(unmade) and not self.has_failed()
 
-    def bypass_note(self, tree: Path, original_files: tuple[str, ...]) -> str | None:
+    def has_failed(self) -> bool:
+        return bool({name for entry in self._of_own_files("failed") for name in entry.objects} - self._made())
+
+    def bypass_note(self) -> str | None:
         """Says if some code was compiled behind the launcher's back, and refuses a build that compiled nothing."""
+        tree = self._settings.source_tree
         made = self._made() | {entry.text for entry in self.of_kind("linked")}
-        original = {tree / name for name in original_files}
+        original = {tree / name for name in self._settings.original_files()}
         found = {str(path) for path in tree.rglob("*.o") if path not in original and "CMakeFiles" not in path.parts}
         linked = {name for entry in self.of_kind("linked") for name in entry.objects if Path(name) not in original}
         strangers = [name for name in (found | linked) - made if not re.search(r"\.o\.\d+\.o$", name)]
@@ -69,12 +76,17 @@ class Tally:
                 f"{len(strangers)} object file(s), such as {Path(min(strangers)).name}, were compiled without the "
                 "launcher, so its GPU targets, cache and memory limit did not apply to them"
             )
-        if not made:
+        if not self._of_own_files("compiled", "cached") and not any(".so" in Path(name).suffixes for name in made):
             raise CellError(
                 "the build ran no compiler: it made a pure-Python wheel, or downloaded one. "
                 "Set the package's switch that forces a build under `env:`"
             )
         return None
+
+    def _of_own_files(self, *kinds: str) -> list[Entry]:
+        """Leaves out the files that setup.py writes to try a flag."""
+        own = set(self._settings.original_files())
+        return [entry for entry in self.of_kind(*kinds) if entry.text in own]
 
     def _made(self) -> set[str]:
         return {name for entry in self.of_kind("compiled", "cached") for name in entry.objects}

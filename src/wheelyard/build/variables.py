@@ -2,19 +2,21 @@
 
 import os
 
+from wheelyard.build.setup_scripts import CUDA_SWITCHES
 from wheelyard.build.workspace import Workspace
 from wheelyard.model.gpus import parse_gpu
 from wheelyard.model.recipes import SITE_PACKAGES
-from wheelyard.model.sources import without_credentials
-from wheelyard.system.network import certificate_variables, proxy_variables
+from wheelyard.system.network import build_network_variables
 from wheelyard.wheels.relabel import SOURCE_DATE_EPOCH
 
-# With no GPU present, packages build their CUDA code only if told to.
-_CUDA_SWITCHES = ("FORCE_CUDA", "USE_CUDA", "WITH_CUDA", "BUILD_WITH_CUDA", "CUDA_EXT")
 # What each Python was configured with differs, and would keep objects from being shared.
 _HOST_FLAGS = "-O2 -DNDEBUG -fno-strict-overflow"
 # torch refuses a target that it does not know. The launcher sets the real ones.
 _MINORS_KNOWN_TO_TORCH = {"6.1", "7.5", "8.6", "8.9"}
+# A recipe adds to these, each with its separator, and replaces any other.
+_LISTS = dict.fromkeys(["CFLAGS", "CXXFLAGS", "CMAKE_ARGS"], " ") | dict.fromkeys(
+    ["PATH", "LIBRARY_PATH", "CMAKE_PREFIX_PATH"], os.pathsep
+)
 
 
 def build_variables(workspace: Workspace, cores: int) -> dict[str, str]:
@@ -24,7 +26,7 @@ def build_variables(workspace: Workspace, cores: int) -> dict[str, str]:
     capabilities = dict.fromkeys(
         target.capability if target.capability in _MINORS_KNOWN_TO_TORCH else f"{target.major}.0" for target in targets
     )
-    network = {name: without_credentials(value) for name, value in proxy_variables().items()} | certificate_variables()
+    cmake_targets = ";".join(capability.replace(".", "") for capability in capabilities)
     places = {
         "PATH": os.pathsep.join([*map(str, programs), os.defpath]),
         "HOME": str(root / "home"),
@@ -45,7 +47,7 @@ def build_variables(workspace: Workspace, cores: int) -> dict[str, str]:
         "CFLAGS": _HOST_FLAGS,
         "CXXFLAGS": _HOST_FLAGS,
     }
-    defaults = dict.fromkeys(_CUDA_SWITCHES, "1") | {
+    defaults = dict.fromkeys(CUDA_SWITCHES, "1") | {
         "LANG": "C.UTF-8",
         "PYTHONUNBUFFERED": "1",
         "PYTHONHASHSEED": "0",
@@ -53,11 +55,13 @@ def build_variables(workspace: Workspace, cores: int) -> dict[str, str]:
         "SETUPTOOLS_SCM_PRETEND_VERSION": job.version,
         "CUDA_VISIBLE_DEVICES": "",
         "TORCH_CUDA_ARCH_LIST": ";".join(capabilities),
-        "CUDAARCHS": ";".join(capability.replace(".", "") for capability in capabilities),
+        "CUDAARCHS": cmake_targets,
         # A build RPATH would leave the length of this folder's name in the library.
-        "CMAKE_ARGS": "-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON",
+        "CMAKE_ARGS": f"-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_CUDA_ARCHITECTURES={cmake_targets}",
     }
-    stated = {name: value.replace(SITE_PACKAGES, str(root / "site")) for name, value in job.recipe.env.items()}
+    variables = build_network_variables() | places | compilers | defaults | workspace.source.script.forcing_variables
+    for name, value in job.recipe.env.items():
+        ours = variables[name] + _LISTS[name] if name in _LISTS else ""
+        variables[name] = ours + value.replace(SITE_PACKAGES, str(root / "site"))
     # The launcher's gate decides how many of these really run.
-    parallelism = {"MAX_JOBS": str(cores), "CMAKE_BUILD_PARALLEL_LEVEL": str(cores)}
-    return network | places | compilers | defaults | stated | parallelism
+    return variables | {"MAX_JOBS": str(cores), "CMAKE_BUILD_PARALLEL_LEVEL": str(cores)}

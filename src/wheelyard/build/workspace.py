@@ -15,6 +15,7 @@ import shlex
 import shutil
 import sys
 from dataclasses import dataclass
+from importlib import resources
 from pathlib import Path
 
 from packaging.version import Version
@@ -32,6 +33,7 @@ from wheelyard.model.plans import Job
 from wheelyard.model.sizes import MB
 from wheelyard.platforms.table import known_platforms
 from wheelyard.system.cache import OWNER_LOCK, Cache
+from wheelyard.system.files import write_whole
 from wheelyard.system.resources import Limits
 
 # What wheelyard, setup.py with torch imported, and the launchers hold beside the compilers.
@@ -82,6 +84,9 @@ class Workspace:
         make_cuda_home(self.root / "cuda", self.toolchain, self.venv.site_packages)
         for name in _BINUTILS:
             (self.root / "bin" / name).symlink_to(self.toolchain.program(name))
+        if self.job.recipe.assume_gpu:
+            script = resources.files(__package__) / "assumed_gpu_script.py"
+            write_whole(self.venv.site_packages / "sitecustomize.py", script.read_bytes())
         self._install_launcher(launch.interpreter)
         (self.state / "sources.json").write_text(json.dumps(self.source.files))
         self._settings(torch_version, launch, cache).save(self.state / "settings.json")
@@ -101,15 +106,8 @@ class Workspace:
         shims = {f"bin/{name}": tool for name, tool in _COMPILER_NAMES.items()}
         shims |= {f"bin/{self.toolchain.program(name).name}": tool for name, tool in _COMPILER_NAMES.items()}
         shims |= {"cuda/bin/nvcc": "nvcc", f"bin/{ON_CACHE_MISS}": ON_CACHE_MISS}
-        start = [
-            interpreter,
-            "-I",
-            "-S",
-            "-X",
-            "utf8",
-            str(self.root / "launch.py"),
-            str(self.state / "settings.json"),
-        ]
+        python = [interpreter, "-I", "-S", "-X", "utf8"]
+        start = [*python, str(self.root / "launch.py"), str(self.state / "settings.json")]
         scripts = {name: f'exec {shlex.join([*start, tool])} "$@"' for name, tool in shims.items()}
         for name, script in (scripts | dict.fromkeys(["bin/ccache", "bin/sccache"], _NO_CACHE)).items():
             (self.root / name).write_text(f"#!/bin/sh\n{script}\n", encoding="utf-8")

@@ -7,7 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from wheelyard.model.axes import as_version
+from wheelyard.model.errors import InputError
 from wheelyard.model.plans import Job, Plan, PlannedCell, State
+from wheelyard.model.sources import WheelsSource
 from wheelyard.platforms.table import known_platforms
 
 # GitHub's limit for one matrix.
@@ -27,12 +29,21 @@ def workflow_job(job: Job) -> dict[str, Any]:
     }
 
 
-def batches(jobs: Sequence[Job]) -> list[dict[str, str]]:
-    groups = [jobs[start : start + BATCH_SIZE] for start in range(0, len(jobs), BATCH_SIZE)]
-    return [
-        {"name": f"batch {number}", "jobs": json.dumps(list(map(workflow_job, group)))}
-        for number, group in enumerate(groups, start=1)
-    ]
+def require_gpu_runners(jobs: Sequence[Job]) -> None:
+    """Else every run would build these wheels, and hold them back."""
+    required = (job for job in jobs if job.require_gpu_test and not isinstance(job.source, WheelsSource))
+    if problems := [
+        f"{job.origin}: {job.package} has `require_gpu_test`, so it needs a smoke test and `gpu_runners` for {job.arch}"
+        for job in required
+        if not (job.gpu_runner and job.recipe.smoke)
+    ]:
+        raise InputError(*problems)
+
+
+def batches(jobs: Sequence[Job], plan_sha256: str) -> list[dict[str, str]]:
+    described = [workflow_job(job) | {"plan_sha256": plan_sha256} for job in jobs]
+    groups = [described[start : start + BATCH_SIZE] for start in range(0, len(jobs), BATCH_SIZE)]
+    return [{"name": f"batch {number}", "jobs": json.dumps(group)} for number, group in enumerate(groups, start=1)]
 
 
 def preview(changed: Plan, base: Sequence[Job]) -> Plan:

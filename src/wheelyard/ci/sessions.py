@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import nox
@@ -11,9 +12,10 @@ from wheelyard.config.matrix import Matrix, read_matrix
 from wheelyard.model.cells import Channel
 from wheelyard.model.choices import Selection, is_exact
 from wheelyard.model.errors import InputError
-from wheelyard.plan.targets import targets_of
+from wheelyard.plan.platforms import platforms_of
 from wheelyard.platforms.table import known_platforms
 
+_MOST_SESSIONS = 10_000
 _ERRANDS = {
     "plan": "Show what is missing, published, failed and skipped.",
     "build": "Build the missing cells into built/.",
@@ -26,15 +28,18 @@ _ERRANDS = {
 
 
 def register(matrix_file: Path) -> None:
+    # A bare `nox` must not build and publish everything; but `--list --json` shows only what is selected.
+    is_listing = not {"-l", "--list", "--list-sessions"}.isdisjoint(sys.argv)
+
     def add(name: str, description: str, command: list[str], tags: list[str]) -> None:
         session = _running(command, ["--matrix", str(matrix_file)])
         session.__doc__ = description
-        nox.session(name=name, tags=tags, venv_backend="none")(session)
+        nox.session(name=name, tags=tags, venv_backend="none", default=is_listing)(session)
 
     for errand, description in _ERRANDS.items():
         add(errand, description, [errand], [])
     with suppress(InputError):  # the errands will say what is wrong with it
-        for package, version, channel, arch in _jobs(read_matrix(matrix_file, offline=True)):
+        for package, version, channel, arch in islice(_jobs(read_matrix(matrix_file, offline=True)), _MOST_SESSIONS):
             axes = {"package": package, "version": version, "cuda": channel.cuda, "torch": channel.torch, "arch": arch}
             name = "-".join(filter(None, [package, version, channel.label, arch]))
             selectors = [f"--{axis}={value}" for axis, value in axes.items() if value]
@@ -44,9 +49,7 @@ def register(matrix_file: Path) -> None:
 
 def _running(command: list[str], options: list[str]) -> Callable[[nox.Session], None]:
     def run(session: nox.Session) -> None:
-        if len(sys.argv) == 1:
-            session.skip("it runs only when asked for, with -s or -t")
-        arguments = session.posargs or (["built"] if command[0] in {"publish", "gpu-test"} else [])
+        arguments = session.posargs
         own_matrix = any(word.startswith("--matrix") for word in arguments)
         session.run(
             sys.executable, "-m", "wheelyard", *command, *arguments, *([] if own_matrix else options), external=True
@@ -59,9 +62,9 @@ def _jobs(matrix: Matrix) -> Iterator[tuple[str, str | None, Channel, str]]:
     """Without the network, so a version that is not pinned is None."""
     for package in matrix.packages:
         versions = dict.fromkeys(choice if is_exact(choice) else None for choice in package.versions)
-        for target in targets_of(package, Selection(), known_platforms()):
+        for platform in platforms_of(package, Selection(), known_platforms()):
             for version in versions:
-                axes = {"package": package.name, **target.axes} | ({"version": version} if version else {})
-                cells = [axes | {"python": python} for python, gap in target.pythons.items() if not gap]
+                axes = {"package": package.name, **platform.axes} | ({"version": version} if version else {})
+                cells = [axes | {"python": python} for python, gap in platform.pythons.items() if not gap]
                 if any(not matrix.reason_to_skip(package, cell) for cell in cells):
-                    yield package.name, version, Channel(target.cuda, target.torch), target.arch
+                    yield package.name, version, Channel(platform.cuda, platform.torch), platform.arch

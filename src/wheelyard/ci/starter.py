@@ -16,6 +16,8 @@ def write_starter(matrix: Path, github: bool, source: str | None) -> list[Path]:
     if github:
         if matrix.name != "matrix.yaml":
             raise InputError("the workflows read matrix.yaml at the top of the repository; leave --matrix out")
+        if source and without_credentials(source) != source:
+            raise InputError("--source has a password, which would be committed; leave it out")
         root = matrix.parent
         files |= {root / ".github/workflows" / name: _template(name) for name in _WORKFLOWS}
         files |= {root / "noxfile.py": _template("noxfile.txt"), root / "scripts/nox": _template("nox")}

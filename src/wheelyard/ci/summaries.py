@@ -9,7 +9,6 @@ from wheelyard.model.cells import Cell
 from wheelyard.model.plans import Job, Plan, State
 from wheelyard.model.records import FailureRecord, Record, WheelRecord
 from wheelyard.model.sizes import format_size
-from wheelyard.model.wheel_names import wheel_serves
 from wheelyard.pages.instructions import before_import, pip_command
 
 # GitHub drops a summary of over a megabyte.
@@ -72,7 +71,7 @@ def run_summary(ends: Mapping[Cell, WheelRecord | FailureRecord | None], store_u
 def _end_of(cell: Cell, job: Job, records: Sequence[WheelRecord | FailureRecord]) -> WheelRecord | FailureRecord | None:
     current = [record for record in records if record.inputs.build_number >= job.build_number]
     for wheel in current:
-        if isinstance(wheel, WheelRecord) and wheel_serves(wheel.filename, cell):
+        if isinstance(wheel, WheelRecord) and wheel.fills(cell, job.build_number):
             return wheel
     return next((record for record in reversed(current) if record.cell == cell), None)
 

@@ -37,9 +37,11 @@ def main() -> None:
     try:
         wheelyard(prog_name="wheelyard")
     except OSError as error:
-        _fail(WheelyardError(f"{error.strerror}: {error.filename}" if error.filename else str(error)))
+        from wheelyard.system.files import describe_os_error
+
+        _fail(WheelyardError(describe_os_error(error)))
     except ProgramError as error:
-        from wheelyard.diagnose.errors import blame
+        from wheelyard.diagnose.blame import blame
 
         _fail(blame(error))
     except WheelyardError as error:

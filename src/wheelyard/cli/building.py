@@ -12,14 +12,13 @@ from wheelyard.cli.options import (
     limit_options,
     parse_shard,
     plan_options,
-    project_options,
     saved_plan_options,
     wheels_in,
+    yard_options,
 )
 from wheelyard.cli.progress import showing_progress
-from wheelyard.cli.project import DEFAULT_MATRIX, Project
 from wheelyard.cli.text import print_result
-from wheelyard.model.errors import InputError
+from wheelyard.cli.yard import DEFAULT_MATRIX, Yard
 from wheelyard.model.events import Notice
 from wheelyard.model.sources import WheelsSource
 
@@ -52,19 +51,27 @@ def init(matrix: Path, github: bool, source: str | None) -> None:
 
 
 @click.command()
-@project_options
+def schema() -> None:
+    """Print the JSON Schema of matrix.yaml, for an editor."""
+    from wheelyard.config.json_schema import matrix_schema
+
+    click.echo(matrix_schema())
+
+
+@click.command()
+@yard_options
 @plan_options
 @json_option
-def plan(project: Project, options: "PlanOptions", as_json: bool) -> None:
+def plan(yard: Yard, options: "PlanOptions", as_json: bool) -> None:
     """Show which cells are missing, published, failed, stale or skipped."""
     from wheelyard.cli.plan_view import describe_plan
     from wheelyard.plan.documents import plan_to_json
 
-    click.echo((plan_to_json if as_json else describe_plan)(project.plan(options)))
+    click.echo((plan_to_json if as_json else describe_plan)(yard.plan(options)))
 
 
 @click.command()
-@project_options
+@yard_options
 @plan_options
 @saved_plan_options
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="built", help="Default: built.")
@@ -79,7 +86,7 @@ def plan(project: Project, options: "PlanOptions", as_json: bool) -> None:
 @limit_options
 @json_option
 def build(
-    project: Project,
+    yard: Yard,
     options: "PlanOptions",
     plan_file: Path | None,
     job_ids: tuple[str, ...],
@@ -100,14 +107,14 @@ def build(
     from wheelyard.release.siblings import sibling_pages
     from wheelyard.wheels.built import BuiltFolder
 
-    summary, context, folder = Summary(), project.context(), BuiltFolder(out.resolve())
+    summary, context, folder = Summary(), yard.context(), BuiltFolder(out.resolve())
     with showing_progress() as report:
         if plan_file:
             saved = read_plan(plan_file, job_ids)
             jobs = selected_jobs(saved.jobs, options)
             context = replace(context, mirrors=saved.mirrors.with_credentials_of(context.mirrors))
         else:
-            planned = project.plan(options)
+            planned = yard.plan(options)
             jobs = list(planned.jobs)
             summary.add_left_alone(planned, jobs)
             for note in planned.notes:
@@ -116,9 +123,7 @@ def build(
             report(Notice(f"{merge_caches(shard_caches, context.cache)} shard cache(s) were merged"))
         outcomes = []
         for job in buildable_jobs(jobs, context, report):
-            build_options = BuildOptions(
-                folder, limits, [] if plan_file else sibling_pages(job.channel, project.ledger)
-            )
+            build_options = BuildOptions(folder, limits, [] if plan_file else sibling_pages(job.channel, yard.ledger))
             if shard and not isinstance(job.source, WheelsSource):
                 summary.add_shard(job, shard, build_shard(job, shard, build_options, context, report))
             else:
@@ -129,55 +134,52 @@ def build(
 
 
 @click.command()
-@project_options
+@yard_options
 @plan_options
 @limit_options
 @json_option
-def release(project: Project, options: "PlanOptions", limits: "Limits", as_json: bool) -> None:
+def release(yard: Yard, options: "PlanOptions", limits: "Limits", as_json: bool) -> None:
     """Plan, build and publish, and print the pip command."""
     from wheelyard.cli.summaries import Summary
     from wheelyard.release.releasing import published_wheels, release
 
     summary = Summary()
     with showing_progress() as report:
-        planned = project.plan(options)
+        planned = yard.plan(options)
         for note in planned.notes:
             report(Notice(note))
-        result = release(planned.jobs, project.ledger, limits, project.context(), report)
+        result = release(planned.jobs, yard.ledger, limits, yard.context(), report)
     summary.add_left_alone(planned, planned.jobs)
     summary.add_outcomes(result.outcomes)
     summary.add_publication(result.publication)
-    summary.add_instructions(published_wheels(project.matrix, planned, project.ledger), project.store_url)
+    summary.add_instructions(published_wheels(yard.matrix, planned, yard.ledger), yard.store_url)
     summary.finish(as_json)
 
 
 @click.command("gpu-test")
 @click.argument(
-    "places", metavar="WHEEL_OR_FOLDER...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)
+    "places", metavar="[WHEEL_OR_FOLDER]...", nargs=-1, default=["built"], type=click.Path(exists=True, path_type=Path)
 )
 @click.option("--python", metavar="PATH", help="Use this environment, which has the wheel, and download nothing.")
-@project_options
+@yard_options
 @json_option
-def gpu_test(places: tuple[Path, ...], python: str | None, project: Project, as_json: bool) -> None:
+def gpu_test(places: tuple[Path, ...], python: str | None, yard: Yard, as_json: bool) -> None:
     """Run each built wheel's smoke test on this machine's GPU, and note the result for `publish`."""
-    import shutil
-
+    from wheelyard.client.environment import find_interpreter
     from wheelyard.model.documents import record_to_data
     from wheelyard.release.gpu_tests import run_gpu_test
 
     def recipe_for(cell: "Cell") -> "Recipe":
-        return project.rules_for(cell.package).recipe_for(vars(cell))
+        return yard.rules_for(cell.package).recipe_for(vars(cell))
 
     wheels = wheels_in(places)
-    if python and not shutil.which(python):
-        raise InputError(f"--python {python} is not a program; give the environment's bin/python")
-    interpreter = Path(str(shutil.which(python))).absolute() if python else None
+    interpreter = Path(find_interpreter(python)) if python else None
     with showing_progress() as report:
-        tests = [run_gpu_test(wheel, recipe_for, interpreter, project.context(), report) for wheel in wheels]
+        tests = [run_gpu_test(wheel, recipe_for, interpreter, yard.context(), report) for wheel in wheels]
     lines = [f"{one.filename} on {one.gpu}, driver {one.driver}: {one.error or 'passed'}" for one in tests]
     print_result(as_json, lines, tests=[record_to_data(test) for test in tests])
     if not all(test.passed for test in tests):
         raise SystemExit(1)
 
 
-COMMANDS = (init, plan, build, release, gpu_test)
+COMMANDS = (init, schema, plan, build, release, gpu_test)

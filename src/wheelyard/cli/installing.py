@@ -45,24 +45,25 @@ def install(
     from wheelyard.client.choosing import choose, wish_for
     from wheelyard.client.environment import read_environment
     from wheelyard.client.installing import install, install_commands
-    from wheelyard.client.targets import NoFitError, target_of
+    from wheelyard.client.needs import NoFitError, environment_for, needs_of
     from wheelyard.pages.instructions import before_import
 
     environment = read_environment(python)
-    target = target_of(environment, {name.removesuffix("_version"): one for name, one in flags.items() if one}, dry_run)
+    needs = needs_of(environment, {name.removesuffix("_version"): one for name, one in flags.items() if one}, dry_run)
     catalog = Catalog(index)
-    offers = choose([wish_for(text, catalog) for text in packages], target)
+    offers = choose([wish_for(text, catalog) for text in packages], needs)
     cell = offers[0].cell
-    if not target.torch:
+    if not needs.torch:
         why = (
-            f"driver {target.driver} can run it"
-            if target.driver
+            f"driver {needs.driver} can run it"
+            if needs.driver
             else "no driver was found, so check that yours can run it"
         )
         raise NoFitError(
             f"{environment.interpreter} has no torch, so nothing was changed. Torch {cell.torch} with CUDA "
             f"{cell.cuda} has these wheels, and {why}. To install both, add: --torch {cell.torch} --cuda {cell.cuda}"
         )
+    environment = environment_for(needs, environment)
     commands = [without_credentials(shlex.join(one)) for one in install_commands(offers, environment, catalog.url)]
     if not dry_run:
         with showing_progress() as report:
@@ -100,7 +101,8 @@ def doctor(python: str | None, as_json: bool) -> None:
         "GPU": ", ".join(f"{gpu.name} ({gpu.capability})" for gpu in environment.gpus) or "not found",
     }
     compiled = {name: one.version for name, one in sorted(environment.distributions.items()) if one.libraries}
-    heading = [*table(list(facts.items())).splitlines(), "", *table(list(compiled.items())).splitlines(), ""]
+    shown = [(name, version) for name, version in compiled.items() if not name.startswith(("nvidia-", "cuda-"))]
+    heading = [*table(list(facts.items())).splitlines(), "", *table(shown).splitlines(), ""]
     print_findings(as_json, examine(environment), heading, environment=facts, compiled_packages=compiled)
 
 
@@ -110,7 +112,7 @@ def doctor(python: str | None, as_json: bool) -> None:
 @json_option
 def explain(log: BinaryIO, index: str | None, as_json: bool) -> None:
     """Read a failed install's log, from a file or standard input, and give its cause and mend."""
-    from wheelyard.diagnose.errors import own_error
+    from wheelyard.diagnose.blame import own_error
     from wheelyard.diagnose.explaining import explain
 
     text = io.TextIOWrapper(log, encoding="utf-8-sig", errors="replace")
@@ -127,11 +129,10 @@ def explain(log: BinaryIO, index: str | None, as_json: bool) -> None:
         lines = ["This log says that something failed, but not why." if found.failed else "This log shows no failure."]
     wheel = _wheel_for(found, index) if index and found.failed else None
     lines += [f"The log stops before the real error, or lacks it. {_GET_THE_REST}"] * incomplete
-    lines += (
-        [f"Wheel: {wheel['filename']}", f"  {wheel['command']}"]
-        if wheel
-        else ["The index has no wheel for it."] * bool(index and found.failed)
-    )
+    if wheel:
+        lines += [f"Wheel: {wheel['filename']}", f"  {wheel['command']}"]
+    elif index and found.failed:
+        lines.append("The index has no wheel for it. To build one, with no CUDA toolkit, start with `wheelyard init`.")
     details = {
         "meaning": cause and cause.meaning,
         "mend": cause and cause.mend,
@@ -143,13 +144,10 @@ def explain(log: BinaryIO, index: str | None, as_json: bool) -> None:
 
 def _wheel_for(found: "Explanation", index: str) -> dict[str, str] | None:
     from wheelyard.client.catalog import Catalog
-    from wheelyard.client.choosing import best_guess, wish_for
+    from wheelyard.client.choosing import best_guess
 
     catalog = Catalog(index)
-    names = (name.lower().replace("_", "-") for name in found.packages)
-    package = next((known for name in names for known in catalog.projects if f"{name}-".startswith(f"{known}-")), None)
-    offer = package and best_guess(wish_for(package, catalog), found.torch, found.cuda, found.python)
-    if not offer:
+    if not (offer := best_guess(found, catalog)):
         return None
     # `install` reads the real environment, where a log gives only hints.
     command = shlex.join(["wheelyard", "install", offer.cell.package, "--index", without_credentials(catalog.url)])

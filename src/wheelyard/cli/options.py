@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from wheelyard.cli.project import Project
+from wheelyard.cli.yard import Yard
 from wheelyard.model.axes import AXIS_PARSERS
 from wheelyard.model.choices import Selection, is_range, parse_choice
 from wheelyard.model.errors import InputError
@@ -28,17 +28,17 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
             self.fail(str(error), param, ctx)
 
 
-def project_options(command: Function) -> Function:
+def yard_options(command: Function) -> Function:
     @click.option("--matrix", type=click.Path(path_type=Path), metavar="FILE", help="Default: matrix.yaml.")
     @click.option(
         "--store", envvar="WHEELYARD_STORE", metavar="PLACE", help="Default: the matrix's store, or wheelhouse."
     )
     @click.option("--single-writer", is_flag=True, help="Allow a bucket with no conditional writes.")
     @wraps(command)
-    def with_project(matrix: Path | None, store: str | None, single_writer: bool, **others: Any) -> Any:
-        return command(project=Project(matrix, store, single_writer), **others)
+    def with_yard(matrix: Path | None, store: str | None, single_writer: bool, **others: Any) -> Any:
+        return command(yard=Yard(matrix, store, single_writer), **others)
 
-    return with_project
+    return with_yard
 
 
 def selector_options(command: Function) -> Function:

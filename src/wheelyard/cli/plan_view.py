@@ -21,5 +21,5 @@ def describe_plan(plan: Plan) -> str:
     states = Counter(one.state for one in plan.cells)
     totals = [f"{states[state]:,} {state}" for state in State if states[state] or state is State.MISSING]
     summary = f"{', '.join(totals)}, {len(plan.skipped):,} skipped; {counted(len(plan.jobs), 'job')} to run"
-    summary += f", about {sum(job.cpu_hours for job in plan.jobs):,.1f} CPU-hours" * bool(plan.jobs)
+    summary += f", about {max(0.1, sum(job.cpu_hours for job in plan.jobs)):,.1f} CPU-hours" * bool(plan.jobs)
     return "\n".join([table([_HEADINGS, *rows]), "", *(f"note: {note}" for note in plan.notes), summary])

@@ -49,6 +49,12 @@ def showing_progress() -> Iterator[Reporter]:
 @contextmanager
 def plain_lines(heartbeat: float) -> Iterator[Reporter]:
     status, finished = _Status(), threading.Event()
+    last_shown = 0.0
+
+    def show() -> None:
+        nonlocal last_shown
+        last_shown = time.monotonic()
+        click.echo(status.line(), err=True)
 
     def report(event: Event) -> None:
         if isinstance(event, Notice):
@@ -57,11 +63,12 @@ def plain_lines(heartbeat: float) -> Iterator[Reporter]:
         done = status.progress.files_done
         status.take(event)
         if isinstance(event, Phase) or event.files_done != done:
-            click.echo(status.line(), err=True)
+            show()
 
     def beat() -> None:
         while not finished.wait(heartbeat):
-            click.echo(status.line(), err=True)
+            if time.monotonic() - last_shown >= heartbeat / 2:
+                show()
 
     thread = threading.Thread(target=beat, daemon=True)
     thread.start()

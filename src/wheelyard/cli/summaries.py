@@ -1,13 +1,16 @@
 """How a build or a publish ended, for people and for programs."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wheelyard.cli.text import duration, print_result
+from wheelyard.model.axes import python_order
 from wheelyard.model.documents import record_to_data
 from wheelyard.model.plans import Job, Plan, State
 from wheelyard.model.records import Cost, WheelRecord
 from wheelyard.model.sizes import format_size
+from wheelyard.model.sources import without_credentials
 from wheelyard.model.words import counted
 from wheelyard.pages.instructions import before_import, pip_command
 from wheelyard.publish.folders import Publication
@@ -70,20 +73,26 @@ class Summary:
         self._data["refused"] = publication.refusals
         self._lines += [f"{wheel.filename}: {result}" for wheel, result in publication.wheels]
         self._lines += [f"{failure.cell.id}: its failure is recorded" for failure in publication.failures]
-        self._lines += [f"error: {refusal}" for refusal in publication.refusals]
+        self._lines += [f"FAILED  {refusal}" for refusal in publication.refusals]
         self._failed |= bool(publication.refusals) or any(result is Result.LOST for _, result in publication.wheels)
 
     def add_instructions(self, wheels: Iterable[WheelRecord], store_url: str) -> None:
-        recipes = {pip_command(wheel.cell, wheel.usage, store_url): wheel for wheel in wheels}
-        self._data["install"] = [
-            {"command": one, "before_import": before_import(recipes[one].usage)} for one in recipes
-        ]
-        for command, wheel in list(recipes.items())[:_MOST_COMMANDS]:
-            cell = wheel.cell
-            heading = f"To install {cell.package} {cell.version} for torch {cell.torch}, CUDA {cell.cuda}:"
-            self._lines += ["", heading, *(f"  {line}" for line in [command, *before_import(wheel.usage)])]
-        if len(recipes) > _MOST_COMMANDS:
-            self._lines += ["", f"--json gives the other {counted(len(recipes) - _MOST_COMMANDS, 'command')}."]
+        commands: dict[str, list[WheelRecord]] = defaultdict(list)
+        for wheel in wheels:
+            commands[pip_command(wheel.cell, wheel.usage, store_url)].append(wheel)
+        steps = {command: before_import(served[-1].usage) for command, served in commands.items()}
+        self._data["install"] = [{"command": command, "before_import": steps[command]} for command in commands]
+        for command, served in list(commands.items())[:_MOST_COMMANDS]:
+            cell, pythons = served[0].cell, sorted({wheel.cell.python for wheel in served}, key=python_order)
+            needs = f"torch {cell.torch}, CUDA {cell.cuda} and Python {' or '.join(pythons)}"
+            heading = f"To install {cell.package} {cell.version} in an environment for {needs}:"
+            self._lines += ["", heading, *(f"  {line}" for line in [command, *steps[command]])]
+        if len(commands) > _MOST_COMMANDS:
+            self._lines += ["", f"--json gives the other {counted(len(commands) - _MOST_COMMANDS, 'command')}."]
+        if commands and store_url.startswith("http"):
+            self._lines += ["", f"The site, which also serves as --index: {without_credentials(store_url)}/index.html"]
+        elif commands:
+            self._lines += ["", "`wheelyard serve` shows the site."]
 
     def finish(self, as_json: bool) -> None:
         print_result(as_json, self._lines, **self._data)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import click
 
+from wheelyard.model import SCHEMA
 from wheelyard.model.findings import Finding
 from wheelyard.model.words import counted
 
@@ -26,7 +27,7 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def print_result(as_json: bool, lines: Sequence[str], **data: object) -> None:
-    click.echo(json.dumps({"schema": 1} | data) if as_json else "\n".join(map(printable, lines)))
+    click.echo(json.dumps({"schema": SCHEMA} | data) if as_json else "\n".join(map(printable, lines)))
 
 
 def print_findings(as_json: bool, findings: Sequence[Finding], heading: Sequence[str] = (), **data: object) -> None:

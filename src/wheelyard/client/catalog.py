@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any
 from urllib.request import url2pathname
 
+from packaging.requirements import Requirement
+
+from wheelyard.model import SCHEMA
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import InputError, StoreError
 from wheelyard.model.gpus import GpuCode
@@ -18,7 +21,7 @@ from wheelyard.upstream.http import TIMEOUT, new_session, reaching
 
 @dataclass(frozen=True)
 class Offer:
-    """One wheel that is not yanked."""
+    """One wheel in the catalog."""
 
     project: str
     cell: Cell
@@ -26,6 +29,14 @@ class Offer:
     build_number: int
     gpu_code: GpuCode
     usage: Usage
+    yanked: str | None
+    extras: frozenset[str] = frozenset()  # that the user asked for
+
+    @property
+    def requirement(self) -> str:
+        wanted = Requirement(f"{self.usage.install}=={self.cell.version}")
+        wanted.extras |= self.extras
+        return str(wanted)
 
     @property
     def version(self) -> str:
@@ -45,22 +56,20 @@ class Catalog:
         if not url.startswith(("http://", "https://", "file://")):
             raise InputError(f"--index {without_credentials(place)} is not where pip can reach the store; give its URL")
         self.url = re.sub(r"(/cu\d+/torch[\d.]+(/simple)?)?(/index\.html)?/*$", "", url.partition("?")[0], count=1)
-        self.projects: dict[str, str] = dict(self._read("catalog.json")["projects"])  # by each name that one answers to
+        self.projects: dict[str, str] = dict(self._read("catalog.json", "projects"))  # by each name that one answers to
 
     def offers(self, project: str) -> list[Offer]:
         try:
-            return [
-                _offer(wheel) for wheel in self._read(f"catalog/{project}.json")["wheels"] if wheel["yanked"] is None
-            ]
+            return list(map(_offer, self._read(f"catalog/{project}.json", "wheels")))
         except (LookupError, TypeError, ValueError):
             raise StoreError(f"the catalog of {project} is damaged; its owner should run `wheelyard index`") from None
 
-    def _read(self, key: str) -> Any:
+    def _read(self, key: str, part: str) -> Any:
         url = f"{self.url}/{key}"
         try:
             document = json.loads(_fetch(url) or b"")
-            if document["schema"] == 1:
-                return document
+            if document["schema"] == SCHEMA:
+                return document[part]
         except (LookupError, TypeError, ValueError):
             raise InputError(
                 f"{without_credentials(url)} is not a wheelyard catalog; --index is the store's top"
@@ -89,4 +98,5 @@ def _offer(wheel: dict[str, Any]) -> Offer:
         build_number=wheel["inputs"]["build_number"],
         gpu_code=GpuCode(tuple(wheel["gpu_code"]["cubins"]), tuple(wheel["gpu_code"]["ptx"])),
         usage=Usage(**usage),
+        yanked=wheel["yanked"],
     )

@@ -1,4 +1,4 @@
-"""Picks the wheel for a target, or says which fact is in the way and what comes nearest."""
+"""Picks the wheel that meets an environment's needs, or says which fact is in the way and what comes nearest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelyard.client.catalog import Catalog, Offer
-from wheelyard.client.targets import NoFitError, Target
+from wheelyard.client.needs import Needs, NoFitError
+from wheelyard.diagnose.explaining import Explanation
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Channel
 from wheelyard.model.errors import InputError
@@ -35,68 +36,83 @@ def wish_for(text: str, catalog: Catalog) -> Wish:
     if name not in catalog.projects:
         raise InputError(f"the index has no {name}{nearest(name, catalog.projects)}")
     if not (offers := catalog.offers(catalog.projects[name])):
-        raise NoFitError(f"every wheel of {name} on the index is yanked")
-    return Wish(requirement, offers)
+        raise NoFitError(f"the index has no wheel of {name} left")
+    return Wish(requirement, [replace(offer, extras=frozenset(requirement.extras)) for offer in offers])
 
 
-def choose(wishes: Sequence[Wish], target: Target) -> list[Offer]:
-    """All from one channel: the target's, or where it leaves that open, the newest that serves every wish."""
-    fitting = [[offer for offer in wish.offers if not misfits(offer, wish, target)] for wish in wishes]
+def choose(wishes: Sequence[Wish], needs: Needs) -> list[Offer]:
+    """All from one channel: the one that is needed, or where that is open, the newest that serves every wish."""
+    fitting = [[offer for offer in wish.offers if not misfits(offer, wish, needs)] for wish in wishes]
     for wish, offers in zip(wishes, fitting, strict=True):
         if not offers:
-            raise NoFitError(_why_not(wish, target))
+            raise NoFitError(_why_not(wish, needs))
     shared = set.intersection(*({offer.cell.channel for offer in offers} for offers in fitting))
     if not shared:
         raise NoFitError(
             "no one torch has wheels of all those packages; install them one at a time to see which each has"
         )
-    channel = max(shared, key=lambda one: _channel_rank(one, target))
+    channel = max(shared, key=lambda one: _channel_rank(one, needs))
     return [max((one for one in offers if one.cell.channel == channel), key=_newness) for offers in fitting]
 
 
-def misfits(offer: Offer, wish: Wish, target: Target) -> dict[str, tuple[str, str]]:
-    """For each fact that is in the way, what the target has and what the wheel is for."""
+def misfits(offer: Offer, wish: Wish, needs: Needs) -> dict[str, tuple[str, str]]:
+    """For each fact that is in the way, what the environment has and what the wheel is for."""
     cell, tags = offer.cell, tags_of(offer.filename)
     toolkit = known_platforms().toolkit(cell.cuda)
-    unserved = [one for one in target.capabilities if not (toolkit.runs_on(one) and offer.gpu_code.runs_on(one))]
-    facts = {
+    unserved = [one for one in needs.capabilities if not (toolkit.runs_on(one) and offer.gpu_code.runs_on(one))]
+    facts: dict[str, tuple[bool, object, str]] = {
         "version": (wish.requirement.specifier.contains(offer.version, True), wish.requirement.specifier, cell.version),
-        "torch": (target.torch in {None, cell.torch}, target.torch, cell.torch),
-        "CUDA": (target.cuda in {None, cell.cuda}, target.cuda, cell.cuda),
-        "Python": (tags_serve(tags, target.python, cell.arch), target.python, cell.python),
-        "CPU": (target.arch == cell.arch, target.arch, cell.arch),
+        "torch": (needs.torch in {None, cell.torch}, needs.torch, cell.torch),
+        "CUDA": (needs.cuda in {None, cell.cuda}, needs.cuda, cell.cuda),
+        "Python": (tags_serve(tags, needs.python, cell.arch), needs.python, cell.python),
+        "CPU": (needs.arch == cell.arch, needs.arch, cell.arch),
         "GPU": (not unserved, ", ".join(unserved), ", ".join(offer.gpu_code.cubins) or f"those of CUDA {cell.cuda}"),
-        "driver": (not target.driver or toolkit.runs_with(target.driver), target.driver, f"{toolkit.driver} or later"),
+        "driver": (not needs.driver or toolkit.runs_with(needs.driver), needs.driver, f"{toolkit.driver} or later"),
     }
+    facts["yank"] = (offer.yanked is None, offer.yanked, "")
     return {name: (str(has), wants) for name, (fits, has, wants) in facts.items() if not fits}
 
 
-def _why_not(wish: Wish, target: Target) -> str:
+def _why_not(wish: Wish, needs: Needs) -> str:
     def distance(offer: Offer) -> tuple[Any, ...]:
-        gap = abs(as_version(offer.cell.torch).minor - as_version(target.torch).minor) if target.torch else 0
-        return sum(_HARDNESS[name] for name in misfits(offer, wish, target)), gap
+        gap = abs(as_version(offer.cell.torch).minor - as_version(needs.torch).minor) if needs.torch else 0
+        return sum(_HARDNESS[name] for name in misfits(offer, wish, needs)), gap
 
-    offer = min(sorted(wish.offers, key=_newness, reverse=True), key=distance)
-    cell, gaps = offer.cell, misfits(offer, wish, target)
+    newest_first = sorted(wish.offers, key=_newness, reverse=True)
+    live = [offer for offer in newest_first if offer.yanked is None]
+    for offer in newest_first:
+        if misfits(offer, wish, needs).keys() == {"yank"} or not live:
+            return f"{offer.filename} is yanked ({offer.yanked}), and no other wheel fits, so nothing was changed"
+    offer = min(live, key=distance)
+    cell, gaps = offer.cell, misfits(offer, wish, needs)
     in_the_way = " and ".join(f"{name} {has}" for name, (has, _) in gaps.items())
-    needs = " and ".join(f"{name} {wants}" for name, (_, wants) in gaps.items())
+    wanted = " and ".join(f"{name} {wants}" for name, (_, wants) in gaps.items())
+    how = f". --dry-run --torch {cell.torch} --cuda {cell.cuda} gives the commands for a new environment"
     return (
-        f"no wheel of {cell.package} fits {in_the_way}, so nothing was changed. The nearest needs {needs}: "
+        f"no wheel of {cell.package} fits {in_the_way}, so nothing was changed. The nearest needs {wanted}: "
         f"{cell.package} {cell.version} for torch {cell.torch}, CUDA {cell.cuda}, Python {cell.python}, {cell.arch}"
-    )
+    ) + how * (gaps.keys() <= {"torch", "CUDA"})
 
 
 def _newness(offer: Offer) -> tuple[Any, ...]:
     return as_version(offer.cell.version), offer.build_number, as_version(offer.cell.torch)
 
 
-def _channel_rank(channel: Channel, target: Target) -> tuple[Any, ...]:
-    on_pypi = known_platforms().build(channel.torch, channel.cuda, target.arch).on_pypi
+def _channel_rank(channel: Channel, needs: Needs) -> tuple[Any, ...]:
+    on_pypi = known_platforms().build(channel.torch, channel.cuda, needs.arch).on_pypi
     return as_version(channel.torch), on_pypi, as_version(channel.cuda)
 
 
-def best_guess(wish: Wish, torch: str | None, cuda: str | None, python: str | None) -> Offer | None:
+def best_guess(log: Explanation, catalog: Catalog) -> Offer | None:
     """For `explain`, which knows only what a log happens to say."""
-    target = Target(python or "", "x86_64", torch, cuda, (), None)
-    fitting = [one for one in wish.offers if not misfits(one, wish, replace(target, python=python or one.cell.python))]
+    names = map(canonicalize_name, log.packages)
+    package = next((known for name in names for known in catalog.projects if f"{name}-".startswith(f"{known}-")), None)
+    if not package:
+        return None
+    wish = Wish(Requirement(package), catalog.offers(catalog.projects[package]))
+    fitting = [
+        offer
+        for offer in wish.offers
+        if not misfits(offer, wish, Needs(log.python or offer.cell.python, "x86_64", log.torch, log.cuda, (), None))
+    ]
     return max(fitting, key=_newness, default=None)

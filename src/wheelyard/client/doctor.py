@@ -13,7 +13,7 @@ from wheelyard.binaries.claims import code_contradictions, label_contradictions,
 from wheelyard.binaries.elf import ELF_MAGIC, Elf, read_elf, undefined_in
 from wheelyard.binaries.fatbins import merged
 from wheelyard.client.environment import Distribution, Environment
-from wheelyard.client.targets import obstacle_in
+from wheelyard.client.needs import obstacle_in
 from wheelyard.model.findings import Finding
 from wheelyard.platforms.libraries import TORCH_LIBRARY
 from wheelyard.platforms.table import TorchBuild, known_platforms

@@ -63,7 +63,7 @@ class Environment:
 
 def read_environment(python: str | None) -> Environment:
     """By default, that of the `python` which the user's shell would run."""
-    interpreter = _find_interpreter(python)
+    interpreter = find_interpreter(python)
     with tempfile.TemporaryDirectory() as scratch:
         answer = Path(scratch, "answer.json")
         output = _output_of([interpreter, str(resources.files(__package__) / "environment_script.py"), str(answer)])
@@ -78,7 +78,7 @@ def read_environment(python: str | None) -> Environment:
     return Environment(interpreter=interpreter, gpus=gpus, driver=driver, **facts | parsed)
 
 
-def _find_interpreter(python: str | None) -> str:
+def find_interpreter(python: str | None) -> str:
     if python is None:
         return shutil.which("python") or shutil.which("python3") or sys.executable
     found = shutil.which(os.fspath(Path(python, "bin", "python")) if Path(python).is_dir() else python)

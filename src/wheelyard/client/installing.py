@@ -10,7 +10,7 @@ from uv import find_uv_bin
 
 from wheelyard.client.catalog import Offer
 from wheelyard.client.environment import Environment, read_environment
-from wheelyard.diagnose.errors import blame
+from wheelyard.diagnose.blame import blame
 from wheelyard.model.errors import ProgramError, WheelyardError
 from wheelyard.model.events import Phase, Reporter
 from wheelyard.model.sources import Mirrors
@@ -35,21 +35,12 @@ def install_commands(offers: Sequence[Offer], environment: Environment, store_ur
     else:
         torch_pin = cell.channel.torch_pin
         on_pypi = known_platforms().build(cell.torch, cell.cuda, cell.arch).on_pypi
-        commands.append(
-            [
-                *pip,
-                torch_pin,
-                "--only-binary",
-                ":all:",
-                *([] if on_pypi else torch_options(cell.channel, uv=not environment.has_pip)),
-            ]
-        )
+        index = [] if on_pypi else torch_options(cell.channel, uv=not environment.has_pip)
+        commands.append([*pip, torch_pin, "--only-binary", ":all:", *index])
     # An installer takes another build of the same version for the one that we want, and then obeys its torch pin.
     if stale := [f"{offer.project}=={offer.version}" for offer in offers if _is_stale(offer, environment)]:
         commands.append([*pip, "--force-reinstall", "--no-deps", *stale, *options])
-    wanted = [f"{one.usage.install}=={one.cell.version}" for one in offers] + [
-        f"{one.project}=={one.version}" for one in offers
-    ]
+    wanted = [one.requirement for one in offers] + [f"{one.project}=={one.version}" for one in offers]
     return [*commands, [*pip, *dict.fromkeys(wanted), torch_pin, *options]]
 
 

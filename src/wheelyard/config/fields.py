@@ -1,6 +1,7 @@
 """The kinds of value that the matrix and recipes share."""
 
 import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +13,8 @@ from wheelyard.model.axes import parse_arch, parse_cuda, parse_package, parse_py
 from wheelyard.model.choices import LATEST, is_range, parse_choice
 from wheelyard.model.gpus import parse_gpus
 from wheelyard.model.sizes import parse_size
-from wheelyard.model.sources import parse_url
+from wheelyard.model.sources import parse_url, without_credentials
+from wheelyard.system.files import absolute
 
 
 class Keys(BaseModel):
@@ -36,7 +38,11 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def _as_values(value: Any) -> Any:
+def _as_flags(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def as_values(value: Any) -> Any:
     """`2.10, 2.11` without brackets is a list too."""
     if isinstance(value, str) and not is_range(value.strip()):
         return [part for part in re.split(r"\s*[,;]\s*", value.strip()) if part]
@@ -62,6 +68,18 @@ def _requirement(text: str) -> str:
         raise ValueError(f"{text!r} is not a requirement; write it like einops or numpy>=2") from None
 
 
+def _public(text: str) -> str:
+    if without_credentials(text) != text:
+        raise ValueError("a password here would be published; put it in .netrc")
+    return text
+
+
+def _name_with_extras(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]+(\[[\w.,-]+\])?", text):
+        raise ValueError(f"{text!r} is more than a name and its extras; write it like name[extra]")
+    return text
+
+
 def _variable(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise ValueError(f"{name!r} is not the name of a variable")
@@ -77,7 +95,7 @@ def _module(name: str) -> str:
 def beside_file(text: str, info: ValidationInfo) -> Path:
     """Relative paths start at the file that holds them."""
     assert info.context
-    return Path(info.context["folder"], Path(text).expanduser()).resolve()
+    return absolute(text, info.context["folder"])
 
 
 def _folder(text: str, info: ValidationInfo) -> str:
@@ -98,8 +116,9 @@ def _subdirectory(text: str) -> str:
     return "/".join(Path(text).parts)
 
 
+_Public = AfterValidator(_public)
 _OneOrMany = BeforeValidator(_as_list)
-_Values = BeforeValidator(_as_values)
+_Values = BeforeValidator(as_values)
 _NotEmpty = AfterValidator(_not_empty)
 
 Name = Annotated[str, AfterValidator(parse_package)]
@@ -109,10 +128,13 @@ File = Annotated[str, AfterValidator(_file)]
 Subdirectory = Annotated[str, AfterValidator(_subdirectory)]
 Size = Annotated[int, BeforeValidator(lambda value: parse_size(str(value)), json_schema_input_type=str)]
 Variables = dict[Annotated[str, AfterValidator(_variable)], str]
-OneRequirement = Annotated[str, AfterValidator(_requirement)]
+OneRequirement = Annotated[str, AfterValidator(_requirement), _Public]
+NameWithExtras = Annotated[str, AfterValidator(_requirement), AfterValidator(_name_with_extras)]
 GpuRange = Annotated[str, _choice(parse_version)]
 
 Words = Annotated[tuple[str, ...], _OneOrMany]
+Flags = Annotated[tuple[str, ...], BeforeValidator(_as_flags)]
+PublicWords = Annotated[tuple[Annotated[str, _Public], ...], _OneOrMany]
 Urls = Annotated[tuple[Url, ...], _OneOrMany]
 Files = Annotated[tuple[File, ...], _OneOrMany]
 Requirements = Annotated[tuple[OneRequirement, ...], _OneOrMany]

@@ -3,11 +3,11 @@
 It works on the raw data, so that these problems are reported together with any other.
 """
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from wheelyard.config.fields import as_values
 from wheelyard.config.yaml_files import Place, YamlFile
 from wheelyard.model.axes import as_version, parse_cuda, parse_python, parse_torch
 from wheelyard.model.choices import LATEST, fits, is_range, parse_choice
@@ -60,11 +60,12 @@ def _axis_values(data: Any) -> Iterator[tuple[Place, str]]:
         return
     packages = data["packages"] if isinstance(data.get("packages"), dict) else {}
     scopes: list[tuple[Place, Any]] = [((), data), *((("packages", name), entry) for name, entry in packages.items())]
+    exclusions = data["exclude"] if isinstance(data.get("exclude"), list) else []
+    scopes += [(("exclude", number), entry) for number, entry in enumerate(exclusions)]
     for scope, keys in scopes:
         for axis in ("torch", "cuda", "python", "gpus"):
-            value = keys.get(axis) if isinstance(keys, dict) else None
-            if isinstance(value, str) and value[:1].isalnum():
-                value = re.split(r"\s*[,;]\s*", value)
-            for index, text in enumerate(value if isinstance(value, list) else [value]):
-                if isinstance(text, str):
-                    yield (*scope, axis, index), text
+            values = as_values(keys.get(axis) if isinstance(keys, dict) else None)
+            for index, text in enumerate(values if isinstance(values, list) else []):
+                # An exclusion may look ahead with a range.
+                if isinstance(text, str) and not (scope[:1] == ("exclude",) and is_range(text)):
+                    yield from (((*scope, axis, index), one) for one in (text.split() if axis == "gpus" else [text]))

@@ -8,15 +8,17 @@ from typing import Any
 
 from wheelyard.config.known_values import unknown_values
 from wheelyard.config.recipes import RecipeBook, RecipeRules
-from wheelyard.config.schema import Exclusion, MatrixFile, PackageKeys, RunnerKeys
+from wheelyard.config.schema import Exclusion, MatrixFile, PackageKeys, PlaceKeys, RunnerKeys
 from wheelyard.config.validation import validated
 from wheelyard.config.yaml_files import YamlFile
 from wheelyard.model.axes import parse_package
 from wheelyard.model.choices import Selection, is_exact
 from wheelyard.model.errors import InputError
+from wheelyard.model.places import Places
 from wheelyard.model.plans import Builder, Container
 from wheelyard.model.sources import Mirrors
 from wheelyard.platforms.table import known_platforms
+from wheelyard.store.places import resolve_place
 
 _FREE_RUNNERS: dict[str, tuple[str, ...]] = {"x86_64": ("ubuntu-24.04",), "aarch64": ("ubuntu-24.04-arm",)}
 # A free runner has memory for two large compiles at a time, and six hours.
@@ -48,11 +50,9 @@ class Package:
 @dataclass(frozen=True)
 class Matrix:
     path: Path
-    store: str
-    url: str | None
-    single_writer: bool
+    places: Places
     max_jobs: int
-    mirrors: Mirrors
+    book: RecipeBook
     packages: tuple[Package, ...]
     exclusions: tuple[tuple[Selection, str], ...]  # each with its reason
 
@@ -68,15 +68,36 @@ class Matrix:
 
 def read_matrix(path: Path, offline: bool = False) -> Matrix:
     """Raises InputError with every problem in the file. Only a version newer than our table is looked up."""
-    if not path.exists():
-        raise InputError(f"{path}: no such file; run `wheelyard init` to start one, or give --matrix")
-    file = YamlFile.read(path)
+    file = _read(path)
     keys = validated(file, MatrixFile)
     file.problems += unknown_values(file, offline)
     matrix = _matrix(file, keys) if keys else None
     if file.problems or not matrix:
         raise InputError(*sorted(file.problems, key=_line_number))
     return matrix
+
+
+def read_places(path: Path) -> Places:
+    """For the commands that build nothing, which must work on a machine that lacks the packages' sources."""
+    file = _read(path)
+    if isinstance(file.data, dict):
+        others = set(MatrixFile.names()) - set(PlaceKeys.names())
+        file.data = {key: value for key, value in file.data.items() if key not in others}
+    keys = validated(file, PlaceKeys)
+    if file.problems or not keys:
+        raise InputError(*file.problems)
+    return _places(file, keys)
+
+
+def _read(path: Path) -> YamlFile:
+    if not path.exists():
+        raise InputError(f"{path}: no such file; run `wheelyard init` to start one, or give --matrix")
+    return YamlFile.read(path)
+
+
+def _places(file: YamlFile, keys: PlaceKeys) -> Places:
+    store = resolve_place(keys.store, file.path.resolve().parent)
+    return Places(store, keys.url, keys.single_writer, Mirrors(**dict(keys.mirrors)))
 
 
 def _matrix(file: YamlFile, keys: MatrixFile) -> Matrix:
@@ -86,24 +107,14 @@ def _matrix(file: YamlFile, keys: MatrixFile) -> Matrix:
     for spelling, entry in keys.packages.items():
         try:
             package = _package(file, keys, spelling, entry, book)
-            if any(other.rules.distribution == package.rules.distribution for other in packages.values()):
+            if package.rules.distribution in packages:
                 raise ValueError(f"{spelling} is in the matrix already, under another spelling; keep one")
-            packages[package.name] = package
+            packages[package.rules.distribution] = package
         except ValueError as error:
             file.problems.append(f"{file.where('packages', spelling)}: {error}")
     names = {alias: one.name for one in packages.values() for alias in (one.name, one.rules.distribution)}
     exclusions = tuple(_exclusion(file, number, entry, names) for number, entry in enumerate(keys.exclude))
-    store = keys.store if "://" in keys.store else str((folder / Path(keys.store).expanduser()).resolve())
-    return Matrix(
-        file.path,
-        store,
-        keys.url,
-        keys.single_writer,
-        keys.max_jobs,
-        Mirrors(**dict(keys.mirrors)),
-        tuple(packages.values()),
-        exclusions,
-    )
+    return Matrix(file.path, _places(file, keys), keys.max_jobs, book, tuple(packages.values()), exclusions)
 
 
 def _package(file: YamlFile, top: MatrixFile, spelling: str, entry: PackageKeys, book: RecipeBook) -> Package:
@@ -146,7 +157,7 @@ def _exclusion(file: YamlFile, number: int, entry: Exclusion, names: Mapping[str
             file.problems.append(f"{file.where('exclude', number, 'package')}: {name} is not among the packages")
     if "package" in choices:
         choices["package"] = tuple(names.get(name, name) for name in choices["package"])
-    return Selection(choices), entry.reason
+    return Selection(choices), entry.reason or "excluded by the matrix"
 
 
 def _line_number(problem: str) -> int:

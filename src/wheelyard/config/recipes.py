@@ -17,7 +17,7 @@ from wheelyard.model.recipes import Patch, Recipe, Usage
 from wheelyard.model.sources import without_credentials
 
 _APPENDED = ("cxx_flags", "nvcc_flags", "build_requires", "conda_requires", "requires")
-_REPLACED = ("label", "unity", "debug", "kernels", "supported_gpus", "memory", "cpu_hours")
+_REPLACED = ("label", "unity", "debug", "assume_gpu", "kernels", "supported_gpus", "memory", "cpu_hours")
 
 
 @dataclass

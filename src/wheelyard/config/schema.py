@@ -1,15 +1,19 @@
 """The keys of recipe.yaml and matrix.yaml."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from wheelyard.config import fields
 from wheelyard.config.fields import Keys
+from wheelyard.model.axes import AXIS_PARSERS
 from wheelyard.model.choices import Selection
+from wheelyard.model.places import DEFAULT_STORE
 from wheelyard.model.plans import Builder
 from wheelyard.model.sources import FolderSource, GitSource, Source, without_credentials
 
+MAX_PACKAGES = 1000
 _NO = {"false", "no", "off"}
 _YES = {"true", "yes", "on"}
 
@@ -17,6 +21,9 @@ _YES = {"true", "yes", "on"}
 def _count(value: Any) -> Any:
     word = str(value).lower()
     return 1 if word in _YES else 0 if word in _NO else value
+
+
+_Units = Annotated[int, Field(ge=0, le=64), BeforeValidator(_count, json_schema_input_type=bool | int)]
 
 
 def _repository(text: str, info: ValidationInfo) -> str:
@@ -63,16 +70,17 @@ class RecipeKeys(Keys):
     )
     label: bool | None = Field(None, description="Whether the version gets the channel's label. Default: true.")
     env: fields.Variables = Field({}, description="Variables for the build. `{site}` stands for site-packages.")
-    cxx_flags: fields.Words = Field((), description="Added to every C and C++ compile.")
-    nvcc_flags: fields.Words = Field((), description="Added to every nvcc compile.")
+    cxx_flags: fields.Flags = Field((), description="Added to every C and C++ compile.")
+    nvcc_flags: fields.Flags = Field((), description="Added to every nvcc compile.")
     config_settings: dict[str, str] = Field({}, description="Passed to the build backend.")
     build_requires: fields.Requirements = Field((), description="More build requirements, from PyPI.")
-    conda_requires: fields.Words = Field((), description="More build requirements, from conda-forge.")
+    conda_requires: fields.PublicWords = Field((), description="More build requirements, from conda-forge.")
     patches: fields.Files = Field((), description="Applied at the top of the source, as by `git apply`.")
-    unity: Annotated[int, Field(ge=0, le=64), BeforeValidator(_count)] | None = Field(
+    unity: _Units | None = Field(
         None, description="Compile each extension's C++ files as this many units. `true` is 1."
     )
     debug: bool | None = Field(None, description="Keep the debug and line information that the package asks for.")
+    assume_gpu: bool | None = Field(None, description="Make torch tell the build that there is a GPU.")
     kernels: bool | None = Field(
         None, description="Whether the wheel has GPU code. Default: if the source has `.cu` files."
     )
@@ -94,6 +102,15 @@ class Condition(Keys):
     python: fields.Pythons | None = None
     arch: fields.Archs | None = None
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _has_no_blank_axis(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
+        """Elsewhere a blank is the default. Here it would silently mean every value."""
+        for axis in data.keys() & AXIS_PARSERS.keys() if isinstance(data, dict) else ():
+            if data[axis] is None:
+                raise ValueError(f"{axis} is blank; give a value, or leave the key out to mean every one")
+        return validate(data)
+
     def selection(self) -> Selection:
         return Selection({axis: choices for axis, choices in self if isinstance(choices, tuple)})
 
@@ -110,7 +127,7 @@ class Rule(RecipeKeys):
 
 class RecipeFile(RecipeKeys):
     distribution: fields.Name | None = Field(None, description="The distribution that is built. Default: the package.")
-    install: fields.OneRequirement | None = Field(
+    install: fields.NameWithExtras | None = Field(
         None, description="What users ask pip for. Default: the distribution."
     )
     source: SourceKeys | None = Field(None, description="Default: the sdist on PyPI.")
@@ -139,7 +156,9 @@ class Axes(Keys):
     container: ContainerKeys | None = Field(None, description="For the cibuildwheel builder.")
     runners: RunnerKeys | None = Field(None, description="GitHub's labels for each arch. Default: its free runners.")
     gpu_runners: RunnerKeys | None = Field(None, description="The same, for `gpu-test`. Default: no GPU test.")
-    shard_hours: float | None = Field(None, gt=0, description="The CPU-hours that one runner is given. Default: 8.")
+    shard_hours: float | None = Field(
+        None, ge=0.001, le=1e6, description="The CPU-hours that one runner is given. Default: 8."
+    )
 
 
 class PackageKeys(Axes, RecipeFile):
@@ -151,7 +170,7 @@ class PackageKeys(Axes, RecipeFile):
 
 class Exclusion(Condition):
     package: fields.Names | None = None
-    reason: str = "excluded by the matrix"
+    reason: str = ""
 
     @model_validator(mode="after")
     def _names_an_axis(self) -> Self:
@@ -166,12 +185,17 @@ class MirrorKeys(Keys):
     conda: fields.Url | None = Field(None, description="The conda-forge channel.")
 
 
-class MatrixFile(Axes):
-    store: str = Field("wheelhouse", description="A folder, or s3://bucket/prefix.")
+class PlaceKeys(Keys):
+    store: str = Field(DEFAULT_STORE, min_length=1, description="A folder, or s3://bucket/prefix.")
     url: fields.Url | None = Field(None, description="Where users reach the store.")
     single_writer: bool = Field(False, description="Allows a bucket that has no conditional writes.")
-    max_jobs: int = Field(64, ge=1, le=1024, description="The most jobs in one workflow run.")
     mirrors: MirrorKeys = Field(MirrorKeys.model_construct(), description="Where to download from.")
+
+
+class MatrixFile(Axes, PlaceKeys):
+    max_jobs: int = Field(64, ge=1, le=1024, description="The most jobs in one workflow run.")
     recipes: fields.Folder | None = Field(None, description="Your own recipes. Default: recipes/, if it exists.")
-    packages: dict[str, PackageKeys] = Field(min_length=1, description="Each package's versions, axes and recipe keys.")
+    packages: dict[str, PackageKeys] = Field(
+        min_length=1, max_length=MAX_PACKAGES, description="Each package's versions, axes and recipe keys."
+    )
     exclude: tuple[Exclusion, ...] = Field((), description="Combinations to leave out, each with a `reason`.")

@@ -49,7 +49,9 @@ def _describe(error: ErrorDetails, model: type[Keys]) -> str:
             return f"{name} is missing"
         case "value_error":
             return f"{name}: {error['ctx']['error']}"
-        case "too_short":
+        case "too_long":
+            return f"{name} has over {error['ctx']['max_length']:,} entries; split the file"
+        case "too_short" | "string_too_short":
             return f"{name} is empty"
         case kind if kind in _EXPECTED:
             return f"{name}: expected {_EXPECTED[kind]}, but found {_kind_of(error['input'])}"

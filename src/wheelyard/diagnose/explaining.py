@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from wheelyard.diagnose.causes import Cause, Phrase, Sign, causes, signs
 
-_MAX_LINE = 600
+MAX_LINE = 600
 _OVERLAP = 4000
-_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,24}[A-Za-z]")
+COLOUR = re.compile(r"\x1b\[[0-9;?]{0,24}[A-Za-z]")
 # The same, after pasting has dropped the escape character.
 _PASTED_COLOUR = re.compile(r"\[(?:[0-9][0-9;]{0,12}m|\?25[lh])")
 # Docker's and CI's prefixes also show where the line breaks were, in a log that has lost them.
@@ -35,7 +35,8 @@ _TORCH = re.compile(
 )
 _PYTHON = re.compile(r"python(3\.\d+)/")
 _FAILED_PACKAGE = re.compile(
-    r"(?:Failed building wheel for|Failed to build|Building wheel for|-packages/) ?`?([A-Za-z][\w-]+)"
+    r"(?:Failed building wheel for|Failed to build|Building wheel for|Cannot install|you require|-packages/)"
+    r" ?`?([A-Za-z][\w-]+)"
 )
 
 
@@ -108,7 +109,7 @@ def explain(pieces: Iterable[str]) -> Explanation:
                 r"\.\.\. done|Successfully built|Built |status 'done'|\[100%\] Built|\n\$ ",
                 tail[tail.rfind(compiling[-1]) :],
             )
-            cause, line = (None, None) if is_over else (causes()["build-stalled"], compiling[-1][:_MAX_LINE])
+            cause, line = (None, None) if is_over else (causes()["build-stalled"], compiling[-1][:MAX_LINE])
     return Explanation(
         cause, line, failed or bool(cause), tail, tuple(reversed(scan.packages)), *scan.torch, scan.python
     )
@@ -128,7 +129,7 @@ def _cleaned(pieces: Iterable[str]) -> Iterator[str]:
             .replace("\r", "\n")
             .replace("\xa0", " ")
         )
-        yield _PREFIX.sub("\n", _STAMP.sub("\n", _PASTED_COLOUR.sub("", _COLOUR.sub("", text)))) + "\n"
+        yield _PREFIX.sub("\n", _STAMP.sub("\n", _PASTED_COLOUR.sub("", COLOUR.sub("", text)))) + "\n"
 
 
 def _is_in_warning(match: re.Match[str]) -> bool:
@@ -143,4 +144,4 @@ def _line_of(match: re.Match[str]) -> str:
     text, start, end = match.string, match.start() + 1, match.end() - 1
     before = text[max(start - 300, 0) : start].rpartition("\n")[2]
     after = text[end : end + 300].partition("\n")[0]
-    return " ".join((before + text[start:end] + after).split())[:_MAX_LINE]
+    return " ".join((before + text[start:end] + after).split())[:MAX_LINE]

@@ -1,5 +1,6 @@
 """nvcc, gcc and a glibc 2.28 sysroot from conda-forge. The machine's own compilers and CUDA are never used."""
 
+import os
 import re
 import shutil
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from wheelyard.system.context import Context
 from wheelyard.system.files import write_whole
 
 # Raise this when `_make_manylinux` changes, so that cached toolchains are made again.
-_REVISION = 1
+_REVISION = 2
 _CONDA_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 _CUDA_TARGETS = {"x86_64": "x86_64-linux", "aarch64": "sbsa-linux"}
 
@@ -99,7 +100,9 @@ def _make_manylinux(prefix: Path, arch: str, context: Context) -> None:
     the tag allows, and take whatever is newer from the static library.
     """
     (specs,) = prefix.glob("lib/gcc/*/*/specs")
-    write_whole(specs, re.sub(rb"%\{!static:(-rpath [^}]*)\}", rb"%{!static:%{!shared:\1}}", specs.read_bytes()))
+    # Programs keep it: a build may run one that it has just linked. The specs split a path at its spaces.
+    rpath = b"%{!static:%{!shared:-rpath " + os.fsencode(re.sub(r"[ %]", r"\\\g<0>", f"{prefix}/lib")) + b"}}"
+    write_whole(specs, re.sub(rb"%\{!static:-rpath [^}]*\}", lambda match: rpath, specs.read_bytes()))
 
     folder = specs.parent
     oldest = conda_environment("libstdcxx", [f"libstdcxx-ng {known_platforms().manylinux.libstdcxx}.*"], context)
@@ -109,6 +112,7 @@ def _make_manylinux(prefix: Path, arch: str, context: Context) -> None:
         [_program(prefix, arch, "g++"), "-O2", "-fPIC", "-c", "streams.cpp"],
         [_program(prefix, arch, "ar"), "rcsD", "libstdc++_streams.a", "streams.o"],
     ):
-        context.run("preparing the toolchain", [*map(str, command)], cwd=folder, env={"PATH": str(prefix / "bin")})
+        env = {"PATH": str(prefix / "bin")}
+        context.run("preparing the toolchain", [*map(str, command)], cwd=folder, env=env, blameless=True)
     for link in list(prefix.glob("**/libstdc++.so")):
         write_whole(link, b"GROUP(-lstdc++_manylinux -lstdc++_streams -l:libstdc++.a)\n")

@@ -2,17 +2,18 @@
 
 import os
 import re
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from uv import find_uv_bin
-
-from wheelyard.model.errors import MachineError
+from wheelyard.environments.integrity import damaged_distributions
+from wheelyard.environments.uv import run_uv
+from wheelyard.model.errors import MachineError, ProgramError
 from wheelyard.system.cache import Cache
 from wheelyard.system.context import Context
-from wheelyard.system.network import download_variables
 
+_UNINSTALLABLE = re.compile(r"Failed to (?:install: |read `)(\w[\w.-]*?)(?:-\d|==)")
 _LARGE_PACKAGES = ("torch", "torchgen", "triton", "sympy", "mpmath", "numpy", "setuptools")
 
 
@@ -22,7 +23,7 @@ class Venv:
 
     @classmethod
     def create(cls, root: Path, interpreter: Path, context: Context) -> "Venv":
-        _uv("making an environment", ["venv", "--quiet", "--python", interpreter, root], {}, context)
+        run_uv("making an environment", ["venv", "--quiet", "--python", interpreter, root], context, blameless=True)
         return cls(root)
 
     @property
@@ -44,21 +45,32 @@ class Venv:
         requirements: Sequence[str],
         indexes: Sequence[str],
         context: Context,
-        options: Sequence[str] = (),
+        *,
+        pure_sdists: Sequence[str] = (),
+        siblings: Sequence[str] = (),
     ) -> None:
-        """Each requirement comes from the first of `indexes` that has a version of it that fits."""
-        # In variables and a file, so that no credential shows in the list of processes.
-        env = {"UV_INDEX": " ".join(indexes[:-1]), "UV_DEFAULT_INDEX": indexes[-1]}
-        listing = self.root / "requirements.txt"
-        listing.write_text("\n".join(requirements), encoding="utf-8")
+        """Each requirement comes from the first of `indexes` that has a version of it that fits.
+
+        Only `pure_sdists` are built: uv would use the machine's own compilers. `siblings` are places for --find-links.
+        """
+        listing = self.root / "requirements.txt"  # so that no credential shows in the list of processes
         arguments: list[str | Path] = ["pip", "install", "--python", self.python, "--requirements", listing]
+        arguments += ["--index-strategy=unsafe-first-match", "--link-mode=hardlink", "--only-binary=:all:"]
+        arguments += [f"--no-binary={name}" for name in pure_sdists] + [f"--find-links={one}" for one in siblings]
+        listing.write_text("\n".join(requirements), encoding="utf-8")
         try:
-            _uv(
-                task,
-                [*arguments, "--index-strategy=unsafe-first-match", "--link-mode=hardlink", *options],
-                env,
-                context,
-            )
+            try:
+                run_uv(task, arguments, context, indexes)
+                damaged = damaged_distributions(self.site_packages)
+            except ProgramError as error:
+                if not (damaged := _UNINSTALLABLE.findall(error.output)):
+                    raise
+            if damaged:
+                run_uv("discarding damaged downloads", ["cache", "clean", *damaged], context, blameless=True)
+                for name in damaged:  # uv cannot uninstall by a damaged RECORD
+                    for folder in self.site_packages.glob(f"{name}-*.dist-info"):
+                        shutil.rmtree(folder)
+                run_uv(task, arguments, context, indexes)
         finally:
             listing.unlink()
 
@@ -94,17 +106,3 @@ class Venv:
             site.rglob("lib*.so*"), key=lambda path: (path.relative_to(site).parts[0] in {"torch", "nvidia"}, path)
         )
         return {path.name: path.relative_to(site) for path in paths}
-
-
-def _uv(task: str, arguments: Sequence[str | Path], env: dict[str, str], context: Context) -> None:
-    settings = {
-        "UV_CACHE_DIR": str(context.cache.root / "uv"),
-        "UV_NO_CONFIG": "1",
-        "UV_NO_PROGRESS": "1",
-        "UV_NO_WRAP": "1",
-        "UV_PYTHON_DOWNLOADS": "never",
-        "UV_HTTP_TIMEOUT": "300",
-        "UV_LOCK_TIMEOUT": "3600",
-    }
-    variables = {name: value for name, value in (download_variables() | settings | env).items() if value}
-    context.run(task, [find_uv_bin(), *arguments], env=variables)

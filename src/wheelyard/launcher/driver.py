@@ -75,11 +75,11 @@ def _link(command: Command, settings: Settings) -> int:
         sys.stderr.write(str(error))
         return 1
     output = command.output or "a.out"
-    outcome = supervise(command, f"linking {Path(output).name}", settings)
-    if outcome.status == 0:
+    attempt = supervise(command, f"linking {Path(output).name}", settings)
+    if attempt.status == 0:
         journal = Journal(settings.state)
         for source in command.sources:
             made = [os.path.realpath(f"{Path(source).stem}.o")]
-            journal.add(Entry("compiled", label_of(source, settings), made, command.is_cuda, outcome.peak_memory))
+            journal.add(Entry("compiled", label_of(source, settings), made, command.is_cuda, attempt.peak_memory))
         journal.add(Entry("linked", os.path.realpath(output), objects))
-    return outcome.status
+    return attempt.status

@@ -1,6 +1,9 @@
 """What the launcher tells the builder: one line for each thing that happened."""
 
+import errno
 import json
+import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -24,9 +27,11 @@ class Journal:
         self._entries: list[Entry] = []
 
     def add(self, entry: Entry) -> None:
+        line = json.dumps(asdict(entry)).encode() + b"\n"
         # One unbuffered append, so that lines from many launchers never mix.
         with self._path.open("ab", buffering=0) as file:
-            file.write(json.dumps(asdict(entry)).encode() + b"\n")
+            if file.write(line) != len(line):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._path))
 
     def note(self, text: str) -> None:
         self.add(Entry("note", text))
@@ -39,5 +44,6 @@ class Journal:
                 for line in file:
                     if line.endswith(b"\n"):
                         self._offset += len(line)
-                        self._entries.append(Entry(**json.loads(line)))
+                        with suppress(ValueError):  # torn by a full disk, which its writer has reported
+                            self._entries.append(Entry(**json.loads(line)))
         return self._entries

@@ -4,7 +4,7 @@ A stale object is the worst fault that we can have. Three rules prevent it:
 - ccache runs only in depend mode, with -MD. Its other modes miss changes to host-only code, to code for a second GPU
   target, and to system headers.
 - The compiler sees only variables that are either fixed or part of the key.
-- The toolchain and torch are part of the key, through the builder's `compiler_check`.
+- The toolchain and torch are part of the key, through CCACHE_COMPILERCHECK.
 """
 
 import os
@@ -50,7 +50,7 @@ def compile_object(command: Command, label: str, objects: list[str], settings: S
         # No -ccbin: the supervisor adds what differs between machines, out of ccache's sight.
         finished = subprocess.run(
             [settings.ccache, f"{settings.workspace}/{settings.compilers[command.tool]}", *command.words()],
-            env=_environment(command, settings) | _errand(command, label, report.name),
+            env=_environment(command, settings) | _miss_variables(command, label, report.name),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         )
@@ -65,13 +65,13 @@ def compile_object(command: Command, label: str, objects: list[str], settings: S
 def on_cache_miss(words: list[str], settings: Settings) -> int:
     """ccache's `prefix_command`: `words` are the compiler and its arguments."""
     command = Command.parse(os.environ["WHEELYARD_TOOL"], words[1:])
-    outcome = supervise(command, os.environ["WHEELYARD_LABEL"], settings)
-    Path(os.environ["WHEELYARD_REPORT"]).write_text(str(outcome.peak_memory))
+    attempt = supervise(command, os.environ["WHEELYARD_LABEL"], settings)
+    Path(os.environ["WHEELYARD_REPORT"]).write_text(str(attempt.peak_memory))
     sys.stderr.flush()
-    return outcome.status
+    return attempt.status
 
 
-def _errand(command: Command, label: str, report: str) -> dict[str, str]:
+def _miss_variables(command: Command, label: str, report: str) -> dict[str, str]:
     return {"WHEELYARD_TOOL": command.tool, "WHEELYARD_LABEL": label, "WHEELYARD_REPORT": report}
 
 

@@ -20,13 +20,16 @@ from .journal import Journal
 from .settings import Settings
 
 _OUT_OF_MEMORY = re.compile(
-    rb"Killed signal terminated program|due to signal 9|^Killed$|virtual memory exhausted|out of memory", re.MULTILINE
+    # A line that starts with white space quotes the source.
+    rb"^(Killed$|virtual memory exhausted"
+    rb"|\S+( *:| error| fatal| ERROR).*(Killed signal terminated|due to signal 9|out of memory( allocating|$)))",
+    re.MULTILINE,
 )
 _KILLED = {-signal.SIGKILL, 128 + signal.SIGKILL}
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Attempt:
     status: int
     output: bytes
     peak_memory: int  # for one thread
@@ -37,28 +40,28 @@ class Outcome:
         return self.status != 0 and (self.status in _KILLED or bool(_OUT_OF_MEMORY.search(self.output)))
 
 
-def supervise(command: Command, label: str, settings: Settings) -> Outcome:
+def supervise(command: Command, label: str, settings: Settings) -> Attempt:
     journal = Journal(settings.state)
     need = estimate(label, command.is_cuda, settings)
     most_threads = len({code.partition(",")[0] for code in command.values("-gencode")})
     alone = False
     while True:
-        outcome = _attempt(command, Gate(settings, need, alone), most_threads, settings)
-        if outcome.yielded:
+        attempt = _run_once(command, Gate(settings, need, alone), most_threads, settings)
+        if attempt.yielded:
             journal.note(f"{label} was started again later, to stay inside the memory limit")
-            need, most_threads = max(need, outcome.peak_memory) * 3 // 2, 1
-        elif outcome.out_of_memory and not alone:
+            need, most_threads = max(need, attempt.peak_memory) * 3 // 2, 1
+        elif attempt.out_of_memory and not alone:
             journal.note(f"{label} was killed for memory, and was run again alone")
             alone = True
         else:
             break
-    if outcome.status == 0:
+    if attempt.status == 0:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        remember(label, outcome.peak_memory, usage.ru_utime + usage.ru_stime, settings)
-    sys.stderr.buffer.write(outcome.output)
-    if outcome.out_of_memory:
+        remember(label, attempt.peak_memory, usage.ru_utime + usage.ru_stime, settings)
+    sys.stderr.buffer.write(attempt.output)
+    if attempt.out_of_memory:
         sys.stderr.buffer.write(f"error: the compiler ran out of memory on {label}, even alone\n".encode())
-    return outcome
+    return attempt
 
 
 def compiler_words(command: Command, workspace: str, settings: Settings) -> list[str]:
@@ -67,7 +70,7 @@ def compiler_words(command: Command, workspace: str, settings: Settings) -> list
     return [f"{workspace}/{settings.compilers[command.tool]}", *host, *command.without("-ccbin").words()]
 
 
-def _attempt(command: Command, gate: Gate, most_threads: int, settings: Settings) -> Outcome:
+def _run_once(command: Command, gate: Gate, most_threads: int, settings: Settings) -> Attempt:
     gate.enter(most_threads)
     threads = gate.ticket.threads
     threaded = command.plus("-t", str(threads)) if threads > 1 else command
@@ -90,7 +93,7 @@ def _attempt(command: Command, gate: Gate, most_threads: int, settings: Settings
             gate.leave()
         output.seek(0)
         largest_process = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
-        return Outcome(compiler.returncode, output.read(), max(peak, largest_process), yielded)
+        return Attempt(compiler.returncode, output.read(), max(peak, largest_process), yielded)
 
 
 def _still_runs(waiter: threading.Thread) -> bool:

@@ -1,11 +1,13 @@
 """Ways to pick values on an axis, and cells in a matrix."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
 
 from wheelyard.model.axes import as_version
 
@@ -26,17 +28,21 @@ def parse_choice(text: str, parse_value: Callable[[str], str]) -> str:
     if not is_range(text):
         return parse_value(text)
     try:
-        return str(SpecifierSet(re.sub(r"(?<=[\w*])\s+(?=[<>=!~])", ",", text)))
+        specifiers = SpecifierSet(re.sub(r"(?<=[\w*])\s+(?=[<>=!~])", ",", text))
     except InvalidSpecifier:
         raise ValueError(f'{text!r} is not a range; write it like ">=2.9,<2.12"') from None
+    for bound in (one.version for one in specifiers if re.fullmatch(r"\d+\.\d+\.\d*[1-9]\d*", one.version)):
+        if as_version(minor := parse_value(bound)) != as_version(bound):
+            raise ValueError(f"{text!r} divides {minor}, all of which one wheel serves; write {minor} for {bound}")
+    return str(specifiers)
 
 
 @lru_cache(maxsize=65536)
 def fits(value: str, choice: str) -> bool:
     if is_range(choice):
         return SpecifierSet(choice).contains(as_version(value), prereleases=True)
-    if value[0].isdigit() and choice[0].isdigit() and not (value + choice).count("t"):
-        return as_version(value) == as_version(choice)
+    with suppress(InvalidVersion):  # a name, or a free-threaded Python
+        return Version(value) == Version(choice)
     return value == choice
 
 
@@ -56,6 +62,16 @@ class Selection:
             if axis not in values or not _fits_any(values[axis], choices):
                 return False
         return True
+
+    def idle_among(self, cells: Sequence[Mapping[str, str]]) -> list[str]:
+        """The choices, as they were typed, that none of the cells fits."""
+        present = {axis: {cell[axis] for cell in cells} for axis in self.choices}
+        return [
+            f"--{axis} {choice}"
+            for axis, choices in self.choices.items()
+            for choice in choices
+            if not any(fits(value, choice) for value in present[axis])
+        ]
 
 
 @lru_cache(maxsize=65536)

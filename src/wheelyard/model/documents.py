@@ -7,7 +7,6 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from wheelyard.model.records import Record
 
-SCHEMA = 1
 MAX_RECORD_SIZE = 1024**2
 
 

@@ -36,8 +36,9 @@ class StoreError(WheelyardError):
 class ProgramError(WheelyardError):
     """Another program failed. Its output decides whether the cell or the machine is to blame."""
 
-    def __init__(self, task: str, output: str) -> None:
+    def __init__(self, task: str, output: str, blameless: bool = False) -> None:
         self.task = task
         self.output = output
+        self.blameless = blameless  # no package's code or recipe had a say in it
         last_line = next(reversed(output.strip().splitlines()), "no output")
         super().__init__(f"{task} failed: {last_line.strip()}")

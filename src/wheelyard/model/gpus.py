@@ -65,4 +65,4 @@ class GpuCode:
     def has(self, target: GpuTarget) -> bool:
         # A source that needs 9.0a gets it in place of 9.0, and it runs on the same cards.
         names = {target.capability + suffix for suffix in ([target.suffix] if target.suffix else ["", "a", "f"])}
-        return not names.isdisjoint(self.cubins) and not (target.ptx and names.isdisjoint(self.ptx))
+        return not names.isdisjoint(self.cubins) and (not target.ptx or target.capability + target.suffix in self.ptx)

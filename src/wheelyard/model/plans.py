@@ -76,7 +76,7 @@ class Job:
     @property
     def attempt(self) -> str:
         """Wider than `inputs`: a new way to import, or a new wheelyard, stales no wheel but may mend a failure."""
-        return digest_of([self.inputs, self.recipe.usage, self.recipe.kernels, __version__])
+        return digest_of([self.inputs, self.recipe.usage, self.recipe.kernels, self.recipe.smoke, __version__])
 
     @property
     def identity(self) -> WheelIdentity:

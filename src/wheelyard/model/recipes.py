@@ -47,6 +47,7 @@ class Recipe:
     patches: tuple[Patch, ...] = ()
     unity: int = 0
     debug: bool = False
+    assume_gpu: bool = False
     kernels: bool | None = None  # None: the wheel has GPU code if the source has CUDA files
     supported_gpus: str | None = None
     memory: int | None = None

@@ -4,10 +4,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
+from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Cell, Channel
 from wheelyard.model.gpus import GpuCode
 from wheelyard.model.recipes import Usage
+from wheelyard.model.wheel_names import wheel_serves
 
+ADOPTED = "adopted"  # the source of a wheel that was built elsewhere
 UNFINISHED = "unfinished"  # the phase of a failure that says nothing about its cell
 
 
@@ -35,6 +38,10 @@ class Cost:
     files_from_cache: int = 0
     cold_cpu_seconds: float = 0  # what all its files took to compile, here or wherever the cache got them
 
+    def __post_init__(self) -> None:
+        if not all(0 <= figure < 1e18 for figure in vars(self).values()):
+            raise ValueError("a cost is out of range")
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Record:
@@ -46,6 +53,14 @@ class _Record:
 @dataclass(frozen=True, kw_only=True)
 class _CellRecord(_Record):
     cell: Cell
+
+    def __post_init__(self) -> None:
+        """A record is there for good, so it must hold nothing that would stop its readers."""
+        cell = self.cell
+        for value in (cell.version, cell.cuda, cell.torch, cell.python):
+            as_version(value)
+        if self.time.tzinfo is None:
+            raise ValueError("its time has no zone")
 
     @property
     def channel(self) -> Channel:
@@ -69,6 +84,10 @@ class WheelRecord(_CellRecord):
     cost: Cost
     notes: tuple[str, ...] = ()
     link: str | None = None  # where a vendor's file is, if it is not in the store
+
+    def fills(self, cell: Cell, build_number: int) -> bool:
+        """For a cell of this wheel's job: whether it needs no other wheel."""
+        return self.inputs.build_number >= build_number and wheel_serves(self.filename, cell)
 
     @property
     def is_vendors(self) -> bool:

@@ -1,19 +1,29 @@
 """Where a package's source, and everything else that a build downloads, comes from."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
+from urllib.parse import urlsplit
 
 
 def parse_url(text: str) -> str:
-    if not re.fullmatch(r"https?://[^\s/]\S*", text.strip()):
-        raise ValueError("this is not a URL; write it like https://wheels.example.com")
-    return text.strip().rstrip("/")
+    with suppress(ValueError):
+        if re.fullmatch(r"https?://[^\s/]\S*", text.strip()) and urlsplit(text.strip()).port != 0:
+            return text.strip().rstrip("/")
+    raise ValueError("this is not a URL; write it like https://wheels.example.com, with %2F for a / in a password")
 
 
 def without_credentials(text: str) -> str:
     """Drop the user and password from every URL in the text, but for ssh, which needs its user."""
     return re.sub(r"(?<=://)(?<!ssh://)[^/\s]{1,4096}@", "", text)
+
+
+def with_credentials_of(index: str, url: str) -> str:
+    """A file on an index's own host gets the index's user and password."""
+    address, home = urlsplit(without_credentials(url)), urlsplit(index)
+    same_host = (address.scheme, address.netloc) == (home.scheme, home.netloc.rpartition("@")[2])
+    return address._replace(netloc=home.netloc).geturl() if same_host else url
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from wheelyard.platforms.table import known_platforms
 # Pins the torch that is installed, so that pip stops, and does not replace it, if the channel is the wrong one.
 # With no torch installed it expands to nothing.
 KEEP_TORCH = "$(python -m pip list --format=freeze | grep '^torch==')"
+# Takes a rebuild of the version that is installed. pip leaves the requirements as they are.
+UPGRADE = "--upgrade"
 _FIND_SITE_PACKAGES = """$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')"""
 
 
@@ -50,7 +52,7 @@ def pip_command(cell: Cell, usage: Usage, store_url: str) -> str:
     words += index_options([usage], cell.channel, without_credentials(store_url))
     if not known_platforms().build(cell.torch, cell.cuda, cell.arch).on_pypi:
         words += ["--extra-index-url", torch_index(cell.channel)]
-    return f"{shlex.join(words)} {KEEP_TORCH}"
+    return f"{shlex.join(words)} {UPGRADE} {KEEP_TORCH}"
 
 
 def before_import(usage: Usage) -> list[str]:

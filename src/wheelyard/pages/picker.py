@@ -8,9 +8,9 @@ from typing import Any
 from wheelyard.model.axes import as_version, python_order
 from wheelyard.model.records import Record
 from wheelyard.model.wheel_names import tags_of, tags_serve
-from wheelyard.pages.listings import listings_of
 from wheelyard.pages.snippets import snippets
 from wheelyard.platforms.table import known_platforms
+from wheelyard.store.listings import listings_of
 
 
 def picker_json(project: str, records: Sequence[Record], digest: str) -> bytes:

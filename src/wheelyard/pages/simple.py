@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from wheelyard.pages.listings import Listing
 from wheelyard.pages.templates import render
+from wheelyard.store.listings import Listing
 
 _API_VERSION = "1.1"
 _PROJECT_TO_ROOT = "../../../../"

@@ -7,6 +7,7 @@ from wheelyard.model.cells import Channel
 from wheelyard.model.recipes import Usage
 from wheelyard.pages.instructions import (
     KEEP_TORCH,
+    UPGRADE,
     before_import,
     binary_options,
     channel_url,
@@ -16,6 +17,7 @@ from wheelyard.pages.instructions import (
 )
 
 _ROOT = "@root@"
+_TRUSTED = "@trusted@"  # pip ignores an index on plain http, unless it is told to trust the host
 _CHANNEL = Channel("@cuda@", "@torch@")  # @cuda@ is filled with digits alone
 _PIP = ["python", "-m", "pip", "install"]
 _UV_KEEP_TORCH = "$(uv pip list --quiet --format=freeze | grep '^torch==')"
@@ -32,7 +34,7 @@ def snippets(project: str, usage: Usage) -> dict[str, str]:
     torch = [_CHANNEL.torch_pin, "--only-binary", ":all:"]
     pip_torch = f"{shlex.join([*_PIP, *torch, *torch_options(_CHANNEL)])} {KEEP_TORCH}"
     uv_torch = f"{shlex.join(['uv', 'pip', 'install', *torch, *torch_options(_CHANNEL, uv=True)])} {_UV_KEEP_TORCH}"
-    pip = f"{shlex.join([*_PIP, wanted, *options])} {KEEP_TORCH}"
+    pip = f"{shlex.join([*_PIP, wanted, *options, UPGRADE])}{_TRUSTED} {KEEP_TORCH}"
     uv = f"{shlex.join(['uv', 'pip', 'install', wanted, *options])} {_UV_KEEP_TORCH}"
     after = before_import(usage)
     dockerfile = _dockerfile(usage, shlex.join([*_PIP, *torch, *torch_options(_CHANNEL)]), pip)
@@ -55,12 +57,15 @@ def _auto(usage: Usage) -> str:
     """For someone who does not know their versions."""
     others = [word for index in usage.indexes for word in ("--extra-index-url", index)]
     install = shlex.join([*_PIP, usage.install, *binary_options([usage]), *others])
-    return f'CHANNEL=$({_FIND_CHANNEL}) && {install} --extra-index-url "{_ROOT}/$CHANNEL/simple/" {KEEP_TORCH}'
+    return (
+        f'CHANNEL=$({_FIND_CHANNEL}) && {install} --extra-index-url "{_ROOT}/$CHANNEL/simple/"{_TRUSTED} {KEEP_TORCH}'
+    )
 
 
 def _requirements(wanted: str, options: list[str], after: list[str]) -> str:
     lines = [f"# Install with: python -m pip install -r requirements.txt {KEEP_TORCH}"]
     lines += [f"{name} {value}" for name, value in zip(options[::2], options[1::2], strict=True)]
+    lines[-1] += _TRUSTED
     return "\n".join([*lines, _CHANNEL.torch_pin, wanted, *_as_comments(after)])
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from wheelyard.model import SCHEMA
 from wheelyard.model.axes import AXIS_PARSERS
 from wheelyard.model.digests import digest_of
-from wheelyard.model.documents import SCHEMA, describe_invalid
+from wheelyard.model.documents import describe_invalid
 from wheelyard.model.errors import InputError
 from wheelyard.model.plans import Job, Plan
 from wheelyard.model.sources import Mirrors, without_credentials

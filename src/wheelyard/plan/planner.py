@@ -1,19 +1,19 @@
 """Makes the plan."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from wheelyard.config.matrix import Matrix, Package
 from wheelyard.model.cells import Cell
-from wheelyard.model.choices import Selection, fits
+from wheelyard.model.choices import LATEST, Selection
 from wheelyard.model.errors import InputError
 from wheelyard.model.plans import Builder, Job, Plan, PlannedCell, Skip, State
 from wheelyard.model.records import Record
 from wheelyard.model.sources import WheelsSource
 from wheelyard.model.words import nearest
+from wheelyard.plan.platforms import Platform, buildable_gpus, platforms_of, table_for
 from wheelyard.plan.scheduling import estimated_hours, in_order_of_need, shards_for
 from wheelyard.plan.states import History
-from wheelyard.plan.targets import Target, buildable_gpus, platforms_for, targets_of
 from wheelyard.plan.versions import Release, Releases
 from wheelyard.system.context import Context
 
@@ -35,6 +35,26 @@ def make_plan(
     return _Planner(matrix, options, context).plan(records_of)
 
 
+def plan_of_everything(matrix: Matrix, context: Context) -> Plan:
+    """As if the store were empty."""
+    return make_plan(matrix, lambda project: (), PlanOptions(), context)
+
+
+def publishable_jobs(matrix: Matrix, filenames: Sequence[str], context: Context) -> tuple[Job, ...]:
+    """The jobs of the packages that these files are named after.
+
+    `latest` allows any release on the index, since a newer one may have come out during the build.
+    """
+    names = [name.replace("_", "-") for name in filenames]
+    packages = []
+    for package in matrix.packages:
+        if any(name.startswith((f"{package.name}-", f"{package.rules.distribution}-")) for name in names):
+            is_built = not (package.rules.source and package.rules.source.wheels)
+            versions = {">=0" if is_built and one == LATEST else one: line for one, line in package.versions.items()}
+            packages.append(replace(package, versions=versions))
+    return plan_of_everything(replace(matrix, packages=tuple(packages)), context).jobs
+
+
 def selected_jobs(jobs: Iterable[Job], options: PlanOptions) -> list[Job]:
     """Narrow the jobs of a saved plan."""
     if options.gpus or options.retry_failed or options.max_jobs:
@@ -47,6 +67,8 @@ def selected_jobs(jobs: Iterable[Job], options: PlanOptions) -> list[Job]:
     ]
     if selection.choices and not narrowed:
         raise InputError("the selectors match no cell of the saved plan")
+    if idle := selection.idle_among([vars(cell) for job in narrowed for cell in job.cells]):
+        raise InputError(*(f"{selector} matches no cell of the saved plan" for selector in idle))
     return narrowed
 
 
@@ -54,7 +76,7 @@ class _Planner:
     def __init__(self, matrix: Matrix, options: PlanOptions, context: Context) -> None:
         self._matrix, self._options, self._context = matrix, options, context
         self._selection = _with_package_names(options.selection, matrix)
-        self._table, self._unreachable = platforms_for(self._packages(), context)
+        self._table, self._unreachable = table_for(self._packages(), context)
         self._skipped: list[Skip] = []
         self._notes: dict[str, None] = {}
 
@@ -62,9 +84,9 @@ class _Planner:
         to_build = {State.MISSING, State.FAILED} if self._options.retry_failed else {State.MISSING}
         cells: list[PlannedCell] = []
         jobs = []
-        for package, releases, targets in self._resolved_packages():
+        for package, releases, platforms in self._resolved_packages():
             history = History(records_of(package.rules.distribution))
-            for job in self._jobs(package, releases, targets):
+            for job in self._jobs(package, releases, platforms):
                 planned = [history.state_of(cell, job) for cell in job.cells]
                 cells += planned
                 if pythons := tuple(one.cell.python for one in planned if one.state in to_build):
@@ -74,46 +96,46 @@ class _Planner:
         chosen = in_order_of_need(jobs)[: self._options.max_jobs]
         if len(chosen) < len(jobs):
             self._notes[f"{len(jobs) - len(chosen):,} more job(s) are left for later runs, by the limit on jobs"] = None
-        notes, mirrors = tuple(self._notes), self._matrix.mirrors
+        notes, mirrors = tuple(self._notes), self._matrix.places.mirrors
         return Plan(tuple(cells), tuple(self._skipped), tuple(chosen), notes, mirrors, self._unreachable)
 
     def _packages(self) -> list[Package]:
         return [package for package in self._matrix.packages if self._selection.admits({"package": package.name})]
 
-    def _resolved_packages(self) -> list[tuple[Package, Releases, list[Target]]]:
+    def _resolved_packages(self) -> list[tuple[Package, Releases, list[Platform]]]:
         resolved, problems, size = [], list[str](), 0
         for package in self._packages():
-            targets = list(targets_of(package, self._selection, self._table))
+            platforms = list(platforms_of(package, self._selection, self._table))
             try:
                 releases = _releases_of(package, self._context)
             except InputError as error:
                 problems += error.problems
                 continue
-            resolved.append((package, releases, targets))
-            if (size := size + len(releases) * sum(len(target.pythons) for target in targets)) > MAX_CELLS:
+            resolved.append((package, releases, platforms))
+            if (size := size + len(releases) * sum(len(platform.pythons) for platform in platforms)) > MAX_CELLS:
                 raise InputError(f"{self._matrix.path}: has over {MAX_CELLS:,} cells; narrow its axes, or split it")
         if problems:
             raise InputError(*problems)
         return resolved
 
-    def _jobs(self, package: Package, releases: Releases, targets: list[Target]) -> Iterator[Job]:
-        for target in targets:
+    def _jobs(self, package: Package, releases: Releases, platforms: list[Platform]) -> Iterator[Job]:
+        for platform in platforms:
 
-            def fits_target(release: Release, target: Target = target) -> bool:
-                return not all(reason for _, reason in self._cells(package, releases, release, target))
+            def fits_platform(release: Release, platform: Platform = platform) -> bool:
+                return not all(reason for _, reason in self._cells(package, releases, release, platform))
 
-            for release in releases.for_target(fits_target):
+            for release in releases.for_platform(fits_platform):
                 if self._selection.admits({"version": release.version}):
-                    yield from self._job(package, releases, release, target)
+                    yield from self._job(package, releases, release, platform)
 
-    def _job(self, package: Package, releases: Releases, release: Release, target: Target) -> Iterator[Job]:
+    def _job(self, package: Package, releases: Releases, release: Release, platform: Platform) -> Iterator[Job]:
         """None or one; the cells that cannot be built are noted as skipped."""
-        axes = {"package": package.name, "version": release.version, **target.axes}
+        axes = {"package": package.name, "version": release.version, **platform.axes}
         recipe = package.rules.recipe_for(axes)
         wanted_gpus = self._options.gpus or package.gpus
-        gpus, dropped = buildable_gpus(wanted_gpus, self._table.toolkit(target.cuda), recipe.supported_gpus)
+        gpus, dropped = buildable_gpus(wanted_gpus, self._table.toolkit(platform.cuda), recipe.supported_gpus)
         cells = []
-        for cell, reason in self._cells(package, releases, release, target):
+        for cell, reason in self._cells(package, releases, release, platform):
             if self._selection.choices and not self._selection.admits(vars(cell)):
                 continue
             if reason or not gpus:
@@ -127,9 +149,9 @@ class _Planner:
         yield Job(
             package=package.name,
             version=release.version,
-            cuda=target.cuda,
-            torch=target.torch,
-            arch=target.arch,
+            cuda=platform.cuda,
+            torch=platform.torch,
+            arch=platform.arch,
             pythons=tuple(cell.python for cell in cells),
             gpus=gpus,
             build_number=package.build_number,
@@ -138,17 +160,17 @@ class _Planner:
             require_gpu_test=package.require_gpu_test,
             builder=self._options.builder or package.builder,
             container=package.container,
-            runner=package.runners[target.arch],
-            gpu_runner=package.gpu_runners.get(target.arch, ()),
+            runner=package.runners[platform.arch],
+            gpu_runner=package.gpu_runners.get(platform.arch, ()),
             origin=release.origin,
         )
 
     def _cells(
-        self, package: Package, releases: Releases, release: Release, target: Target
+        self, package: Package, releases: Releases, release: Release, platform: Platform
     ) -> Iterator[tuple[Cell, str | None]]:
         """Each with the reason to skip it, if there is one."""
-        for python, gap in target.pythons.items():
-            cell = Cell(package.name, release.version, target.cuda, target.torch, python, target.arch)
+        for python, gap in platform.pythons.items():
+            cell = Cell(package.name, release.version, platform.cuda, platform.torch, python, platform.arch)
             reason = gap or self._matrix.reason_to_skip(package, vars(cell))
             yield cell, reason or releases.reason_against(release, cell)
 
@@ -157,10 +179,8 @@ class _Planner:
         given = " ".join(f"--{axis} {choice}" for axis in choices for choice in choices[axis])
         if choices and not cells:
             raise InputError(f"{self._matrix.path}: no cell matches {given}; `wheelyard plan` lists them all")
-        present = {axis: {getattr(cell, axis) for cell in cells} for axis in choices}
-        idle = [(a, one) for a in choices for one in choices[a] if not any(fits(value, one) for value in present[a])]
-        if idle:
-            raise InputError(*(f"{self._matrix.path}: --{axis} {choice} matches no cell" for axis, choice in idle))
+        if choices and (idle := self._selection.idle_among(list(map(vars, cells)))):
+            raise InputError(*(f"{self._matrix.path}: {selector} matches no cell" for selector in idle))
 
 
 def _costed(job: Job, pythons: tuple[str, ...], package: Package, recorded: float | None, unfinished: int) -> Job:

@@ -7,9 +7,9 @@ from datetime import timedelta
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Cell
 from wheelyard.model.plans import Job, PlannedCell, State
-from wheelyard.model.records import UNFINISHED, FailureRecord, Record, VoidRecord, WheelRecord, now
+from wheelyard.model.records import ADOPTED, UNFINISHED, FailureRecord, Record, VoidRecord, WheelRecord, now
 from wheelyard.model.wheel_names import tags_of, wheel_serves
-from wheelyard.pages.listings import Listing, listings_of
+from wheelyard.store.listings import Listing, listings_of
 
 FAILURE_LIFE = timedelta(days=30)
 _INPUT_NAMES = {"source": "source", "recipe": "recipe", "gpus": "GPU list"}
@@ -38,11 +38,8 @@ class History:
         return max((sum(one.phase == UNFINISHED for one in group) for group in failures), default=0)
 
     def state_of(self, cell: Cell, job: Job) -> PlannedCell:
-        listings = [
-            listing
-            for listing in self._wheels.get(_all_pythons(cell), ())
-            if listing.wheel.inputs.build_number >= job.build_number and wheel_serves(listing.wheel.filename, cell)
-        ]
+        wheels = self._wheels.get(_all_pythons(cell), ())
+        listings = [listing for listing in wheels if listing.wheel.fills(cell, job.build_number)]
         if listings:
             return _published(cell, job, max(listings, key=lambda listing: listing.wheel.inputs.build_number))
         for void in self._voids:
@@ -60,7 +57,7 @@ def _published(cell: Cell, job: Job, listing: Listing) -> PlannedCell:
     mend = f"set build_number to {built.build_number + 1} to replace it"
     if listing.wheel.is_vendors:
         mend = "a vendor's file is listed once for good"
-    if changed:
+    if changed and built.source != ADOPTED:
         return PlannedCell(cell, State.STALE, f"published from another {' and '.join(changed)}; {mend}")
     return PlannedCell(cell, State.PUBLISHED, None if listing.yanked is None else f"yanked; {mend}")
 

@@ -18,8 +18,8 @@ from wheelyard.model.wheel_names import project_of, python_allowed, wheel_serves
 from wheelyard.plan.versions import Release, Releases
 from wheelyard.system.context import Context
 from wheelyard.upstream.indexes import IndexFile, files_of, pypi_url
+from wheelyard.upstream.metadata import metadata_of, requirements_for
 from wheelyard.upstream.torches import is_on_pypi
-from wheelyard.upstream.vendors import metadata_of, requirements_for
 
 # Their major version is CUDA's.
 _VERSIONED_AS_CUDA = {"cuda-python", "cuda-bindings", "cuda-toolkit", "nvidia-cuda-runtime", "nvidia-cuda-nvrtc"}

@@ -44,14 +44,14 @@ class Releases:
     def __len__(self) -> int:
         return len(self._fixed) + (LATEST in self._package.versions)
 
-    def for_target(self, fits_target: Callable[[Release], bool]) -> list[Release]:
+    def for_platform(self, fits_platform: Callable[[Release], bool]) -> list[Release]:
         """Oldest first. If no version fits, `latest` is the newest of all, which will be skipped with its reason."""
         releases = dict(self._fixed)
         if origin := self._package.versions.get(LATEST):
             newest_first = [
                 Release(one, origin, self._listed[one]) for one in sorted(self._listed, key=as_version)[::-1]
             ]
-            latest = next(filter(fits_target, newest_first), newest_first[0])
+            latest = next(filter(fits_platform, newest_first), newest_first[0])
             if not any(fits(latest.version, version) for version in releases):
                 releases[latest.version] = latest
         return sorted(releases.values(), key=lambda release: as_version(release.version))

@@ -82,12 +82,15 @@ class Table:
         return sorted({python for build in self.builds.values() for python in build.pythons}, key=python_order)
 
     def capability_of(self, gpu: str) -> str:
-        """From `9.0`, `sm_90`, `H100` or `RTX 4090`. Raises ValueError."""
-        wanted = re.sub(r"^(rtx|gtx)(\d0)\d0.*", r"\1\2series", re.sub(r"nvidia|geforce|tesla|[\s-]", "", gpu.lower()))
+        """From `9.0`, `sm_90`, `H100`, `RTX 4090` or what nvidia-smi prints. Raises ValueError."""
+        words = re.sub(r"\b(rtx|gtx) ?(\d0)[5-9]0\b", r"\1 \2 series", " ".join(re.split(r"[\s-]+", gpu.lower())))
         for capability, names in self.gpu_names.items():
-            if wanted in [name.lower().replace(" ", "") for name in names]:
+            if any(f" {name.lower()} " in f" {words} " for name in names):
                 return capability
-        return parse_gpu(gpu).capability
+        try:
+            return parse_gpu(gpu).capability
+        except ValueError:
+            raise ValueError(f"{gpu!r} is not a GPU that we know; give its compute capability, such as 8.9") from None
 
     def cudas_of(self, torch: str, arch: str) -> list[str]:
         return [cuda for cuda in self.cudas if (torch, cuda, arch) in self.builds]

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from wheelyard.model.findings import Finding
-from wheelyard.pages.listings import Listing, listings_of
 from wheelyard.publish.page_set import View, pages_of
 from wheelyard.store.interface import Entry, Store
 from wheelyard.store.layout import FILES
 from wheelyard.store.ledger import Ledger
+from wheelyard.store.listings import Listing, listings_of
 
 _REINDEX = "run `wheelyard index`"
 _RESTORE = "publish that wheel again or restore it from a backup; failing that, yank it and raise build_number"
@@ -42,7 +42,7 @@ def _audit_files(listing: Listing, files: dict[str, Entry], store: Store, deep: 
 
 def _audit_pages(ledger: Ledger) -> Iterator[Finding]:
     view = View(ledger)
-    for page in pages_of(view.shelves, ledger.store.is_bucket) if view.shelves else []:
+    for page in pages_of(view.shelves, ledger.store) if view.shelves else []:
         if (expected := page.render(view)) is None:
             continue
         stored = ledger.store.read(page.key)

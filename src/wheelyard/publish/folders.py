@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from wheelyard.binaries.fatbins import merged
 from wheelyard.model.errors import CellError, MachineError
 from wheelyard.model.events import Phase, Reporter
 from wheelyard.model.plans import Job
@@ -22,7 +21,7 @@ from wheelyard.system.cache import Cache
 from wheelyard.system.context import Context
 from wheelyard.wheels.archive import open_wheel
 from wheelyard.wheels.built import BuildRecord, BuiltFolder
-from wheelyard.wheels.checks import check_contents
+from wheelyard.wheels.checks import check_contents, require_gpu_code
 
 
 @dataclass
@@ -34,6 +33,10 @@ class Publication:
     @property
     def in_store(self) -> list[WheelRecord]:
         return [wheel for wheel, result in self.wheels if result is not Result.LOST]
+
+
+class _FailedOnGpuError(CellError):
+    pass
 
 
 def publish_folder(
@@ -58,6 +61,8 @@ def publish_folder(
                 _require_gpu_test(record, job, own_tests)
             except CellError as error:
                 publication.refusals.append(str(error))
+                if isinstance(error, _FailedOnGpuError):
+                    publication.failures += _record_gpu_failure(record, job, str(error), ledger)
                 continue
             result = publish_wheel(folder.path / record.filename, record, ledger)
             publication.wheels.append((record, result))
@@ -104,11 +109,12 @@ def _verified(path: Path, claimed: WheelRecord, job: Job, cache: Cache) -> Wheel
             raise wheel.refuse("it is not the file that was checked; its sha256 differs from its record's")
         binaries = wheel.binaries(scratch)
         check_contents(wheel, binaries, claimed.cell, job.identity)
+        gpu_code = require_gpu_code(wheel, binaries, (), expected=False)
     return replace(
         claimed,
         **facts,
         inputs=replace(claimed.inputs, build_number=job.build_number),
-        gpu_code=merged(binary.elf.gpu_code for binary in binaries),
+        gpu_code=gpu_code,
         usage=job.recipe.usage,
         link=None,
     )
@@ -116,6 +122,23 @@ def _verified(path: Path, claimed: WheelRecord, job: Job, cache: Cache) -> Wheel
 
 def _require_gpu_test(record: WheelRecord, job: Job, tests: Sequence[GpuTestRecord]) -> None:
     if failed := [test for test in tests if not test.passed]:
-        raise CellError(f"{record.filename} is refused: it failed its GPU test: {failed[0].error}")
+        raise _FailedOnGpuError(f"{record.filename} is refused: it failed its GPU test: {failed[0].error}")
     if job.require_gpu_test and not tests:
         raise CellError(f"{record.filename} is held back: the matrix requires `wheelyard gpu-test` to pass first")
+
+
+def _record_gpu_failure(wheel: WheelRecord, job: Job, error: str, ledger: Ledger) -> list[FailureRecord]:
+    """Else the schedule would pay for the same wheel in every run."""
+    shared = FailureRecord(
+        project=wheel.project,
+        cell=wheel.cell,
+        inputs=job.inputs,
+        attempt=job.attempt,
+        phase="testing on a GPU",
+        error=error,
+        cost=wheel.cost,
+    )
+    failures = [replace(shared, cell=cell) for cell in job.cells if wheel.fills(cell, job.build_number)]
+    for failure in failures:
+        ledger.add(failure)
+    return failures

@@ -9,11 +9,12 @@ from wheelyard.model.cells import Channel
 from wheelyard.model.digests import digest_of
 from wheelyard.model.records import Record, WheelRecord
 from wheelyard.pages import simple, site
-from wheelyard.pages.listings import Listing, listings_of
 from wheelyard.pages.picker import picker_json
 from wheelyard.pages.site import Overview
+from wheelyard.store.interface import Store
 from wheelyard.store.layout import Shelf
 from wheelyard.store.ledger import Ledger
+from wheelyard.store.listings import Listing, listings_of
 
 
 class View:
@@ -80,12 +81,13 @@ class Page:
     shared: bool = False  # written by every publisher, links to no wheel, and is not worth waiting long for
 
 
-def pages_of(shelves: Iterable[Shelf], for_bucket: bool) -> Iterator[Page]:
+def pages_of(shelves: Iterable[Shelf], store: Store) -> Iterator[Page]:
     """A page comes before those that link to it. A bucket has each HTML page at `FOLDER/` too, where pip asks."""
     for page in _pages_of(list(shelves)):
         yield page
-        if for_bucket and page.key.endswith("/index.html"):
-            yield replace(page, key=page.key.removesuffix("index.html"))
+        folder, slash, name = page.key.rpartition("/")
+        if store.is_bucket and name == "index.html" and (folder or store.prefix):
+            yield replace(page, key=folder + slash)
 
 
 def _pages_of(shelves: list[Shelf]) -> Iterator[Page]:

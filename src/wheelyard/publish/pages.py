@@ -29,7 +29,7 @@ def update_pages(ledger: Ledger, everything: bool = False) -> int:
     behind = [shelf for shelf, digest in current.items() if done.get(shelf.path) != digest]
     if not (behind or everything):
         return 0
-    pending = list(pages_of(behind, store.is_bucket))
+    pending = list(pages_of(behind, store))
     written, complete = 0, True
     for number in range(_ROUNDS):
         lost, count = _try_once(pending, ledger)

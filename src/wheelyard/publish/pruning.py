@@ -9,12 +9,12 @@ from datetime import timedelta
 
 from wheelyard.model.records import Record, VoidRecord, WheelRecord, now
 from wheelyard.model.wheel_names import channel_in, project_of
-from wheelyard.pages.listings import Listing, listings_of
 from wheelyard.publish.pages import update_pages
 from wheelyard.publish.statuses import add_status
 from wheelyard.store.interface import Entry
 from wheelyard.store.layout import FILES
 from wheelyard.store.ledger import Ledger
+from wheelyard.store.listings import Listing, listings_of
 
 
 @dataclass(frozen=True)

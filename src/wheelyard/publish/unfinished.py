@@ -2,7 +2,6 @@
 
 from wheelyard.model.plans import Job
 from wheelyard.model.records import UNFINISHED, Cost, FailureRecord
-from wheelyard.model.wheel_names import tags_of, tags_serve
 from wheelyard.publish.folders import Publication
 from wheelyard.publish.pages import update_pages
 from wheelyard.store.ledger import Ledger
@@ -11,7 +10,6 @@ from wheelyard.store.ledger import Ledger
 def record_unfinished(job: Job, publication: Publication, ledger: Ledger) -> list[FailureRecord]:
     """The cells stay missing. The records only send the job to the back of the queue, with more shards."""
     failed = {failure.cell for failure in publication.failures}
-    tags = [tags_of(wheel.filename) for wheel, _ in publication.wheels]
     records = [
         FailureRecord(
             project=job.recipe.distribution,
@@ -19,11 +17,11 @@ def record_unfinished(job: Job, publication: Publication, ledger: Ledger) -> lis
             inputs=job.inputs,
             attempt="",
             phase=UNFINISHED,
-            error="its job left no wheel to publish: it timed out, the runner failed, or the wheel was held back",
+            error="its job left no wheel to publish: it timed out, the runner failed, or the wheel was refused",
             cost=Cost(),
         )
         for cell in job.cells
-        if cell not in failed and not any(tags_serve(one, cell.python, cell.arch) for one in tags)
+        if cell not in failed and not any(wheel.fills(cell, job.build_number) for wheel, _ in publication.wheels)
     ]
     for record in records:
         ledger.add(record)

@@ -5,10 +5,10 @@ from enum import StrEnum
 from pathlib import Path
 
 from wheelyard.model.records import Record, WheelRecord, now
-from wheelyard.pages.listings import listings_of
 from wheelyard.store.interface import Store
 from wheelyard.store.layout import Shelf, file_key, record_key
 from wheelyard.store.ledger import Ledger
+from wheelyard.store.listings import listings_of
 from wheelyard.wheels.archive import open_wheel
 
 

@@ -8,12 +8,12 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from wheelyard import __version__
 from wheelyard.config.recipes import RecipeRules
-from wheelyard.diagnose.errors import blame
+from wheelyard.diagnose.blame import blame
 from wheelyard.model.cells import Cell, Channel
-from wheelyard.model.errors import CellError, ProgramError
+from wheelyard.model.errors import CellError, MachineError, ProgramError
 from wheelyard.model.events import Phase, Reporter
 from wheelyard.model.recipes import Recipe
-from wheelyard.model.records import Cost, Inputs, WheelRecord
+from wheelyard.model.records import ADOPTED, Cost, Inputs, WheelRecord
 from wheelyard.model.wheel_names import WheelIdentity, project_of, tags_of, tags_serve
 from wheelyard.platforms.table import TorchBuild, known_platforms
 from wheelyard.publish.folders import Publication
@@ -48,10 +48,11 @@ class Adoption:
             with self.context.cache.scratch() as scratch:
                 try:
                     adopted, record = self._checked(path, scratch)
-                except CellError as error:
+                except (CellError, MachineError) as error:
                     publication.refusals.append(str(error))
                 except ProgramError as error:
-                    publication.refusals.append(f"{path.name} is refused: {blame(error)}")
+                    verdict = "is refused" if isinstance(blamed := blame(error), CellError) else "was not checked"
+                    publication.refusals.append(f"{path.name} {verdict}: {blamed}")
                 else:
                     self.ledger.of_project(record.project)  # a store that we cannot read is found before any write
                     self.report(Phase(path.name, "publishing"))
@@ -92,7 +93,7 @@ class Adoption:
                 project=recipe.distribution,
                 cell=cell,
                 **wheel.facts(),
-                inputs=Inputs("adopted", "", (), self.build_number),
+                inputs=Inputs(ADOPTED, "", (), self.build_number),
                 source={"adopted": path.name, "sha256": sha256_of(path)},
                 toolchain=toolchain,
                 gpu_code=require_gpu_code(wheel, binaries, (), expected=False),

@@ -8,7 +8,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from wheelyard.diagnose.errors import blame
+from wheelyard.diagnose.blame import blame
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import InputError, MachineError, ProgramError
 from wheelyard.model.events import Phase, Reporter
@@ -50,7 +50,9 @@ def run_gpu_test(
         try:
             context.run("the smoke test", [python, "-I", "smoke.py"], env=env, cwd=scratch, timeout=_SMOKE_SECONDS)
         except ProgramError as failure:
-            error = str(blame(failure))
+            if isinstance(blamed := blame(failure), MachineError):
+                raise blamed from None
+            error = str(blamed)
     record = GpuTestRecord(
         project=built.project,
         cell=built.cell,

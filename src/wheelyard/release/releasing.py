@@ -11,16 +11,17 @@ from wheelyard.build.cells import BuildOptions
 from wheelyard.build.container import find_engine
 from wheelyard.build.jobs import Outcome, build_job, can_build_here, require_sources
 from wheelyard.config.matrix import Matrix
-from wheelyard.model.errors import InputError, MachineError, StoreError
+from wheelyard.diagnose.blame import blame
+from wheelyard.model.errors import MachineError, ProgramError, StoreError, WheelyardError
 from wheelyard.model.events import Notice, Reporter
 from wheelyard.model.plans import Job, Plan
 from wheelyard.model.records import WheelRecord
-from wheelyard.pages.listings import listings_of
 from wheelyard.publish.folders import Publication, publish_folder
 from wheelyard.publish.pages import update_pages
 from wheelyard.release.gpu_tests import run_gpu_test
 from wheelyard.release.siblings import sibling_pages
 from wheelyard.store.ledger import Ledger
+from wheelyard.store.listings import listings_of
 from wheelyard.system.context import Context
 from wheelyard.system.resources import Limits
 from wheelyard.wheels.built import BuiltFolder
@@ -29,7 +30,7 @@ _RUNS_KEPT_SECONDS = 30 * 24 * 3600
 
 
 @dataclass
-class Release:
+class ReleaseResult:
     outcomes: list[Outcome] = field(default_factory=list)
     publication: Publication = field(default_factory=Publication)
 
@@ -48,8 +49,8 @@ def buildable_jobs(jobs: Sequence[Job], context: Context, report: Reporter) -> l
     return here
 
 
-def release(jobs: Sequence[Job], ledger: Ledger, limits: Limits, context: Context, report: Reporter) -> Release:
-    result = Release()
+def release(jobs: Sequence[Job], ledger: Ledger, limits: Limits, context: Context, report: Reporter) -> ReleaseResult:
+    result = ReleaseResult()
     jobs = buildable_jobs(jobs, context, report)
     for job in jobs:
         out = BuiltFolder(_new_run_folder(job, context))
@@ -99,5 +100,5 @@ def _test_on_gpu(job: Job, out: BuiltFolder, context: Context, report: Reporter)
     for wheel in sorted(out.path.glob("*.whl")):
         try:
             run_gpu_test(wheel, lambda cell: job.recipe, None, context, report)
-        except (MachineError, InputError) as error:
-            report(Notice(str(error)))
+        except WheelyardError as error:  # the wheel is then held back, and kept
+            report(Notice(str(blame(error) if isinstance(error, ProgramError) else error)))

@@ -30,11 +30,11 @@ class BucketStore:
     is_bucket = True
 
     def __init__(self, bucket: str, prefix: str, single_writer: bool) -> None:
-        self._s3, self._prefix, self._single_writer = S3Client(bucket), prefix, single_writer
+        self._s3, self.prefix, self._single_writer = S3Client(bucket), prefix, single_writer
 
     @property
     def url(self) -> str:
-        return f"{self._s3.endpoint}/{self._s3.bucket}/{quote(self._prefix)}".rstrip("/")
+        return f"{self._s3.endpoint}/{self._s3.bucket}/{quote(self.prefix)}".rstrip("/")
 
     def read(self, key: str) -> Stored | None:
         try:
@@ -58,17 +58,17 @@ class BucketStore:
 
     def entries(self, prefix: str) -> list[Entry]:
         markers = {"ContinuationToken": "NextContinuationToken"}
-        items = self._s3.pages("list_objects_v2", "Contents", markers, Prefix=self._prefix + prefix)
-        entries = (Entry(item["Key"].removeprefix(self._prefix), item["Size"], item["LastModified"]) for item in items)
+        items = self._s3.pages("list_objects_v2", "Contents", markers, Prefix=self.prefix + prefix)
+        entries = (Entry(item["Key"].removeprefix(self.prefix), item["Size"], item["LastModified"]) for item in items)
         return sorted(entries, key=lambda entry: entry.key)
 
     def unfinished_uploads(self) -> list[Entry]:
         # With no Prefix, which MinIO takes for a whole key.
         markers = {"KeyMarker": "NextKeyMarker", "UploadIdMarker": "NextUploadIdMarker"}
         return [
-            Entry(item["Key"].removeprefix(self._prefix), 0, item["Initiated"], item["UploadId"])
+            Entry(item["Key"].removeprefix(self.prefix), 0, item["Initiated"], item["UploadId"])
             for item in self._s3.pages("list_multipart_uploads", "Uploads", markers)
-            if item["Key"].startswith(self._prefix + FILES)
+            if item["Key"].startswith(self.prefix + FILES)
         ]
 
     def write_if(self, key: str, content: bytes, etag: str | None) -> bool:
@@ -90,7 +90,7 @@ class BucketStore:
         if size <= PART_SIZE:
             self._put(key, b"".join(parts))
             return
-        place = {"Key": self._prefix + key}
+        place = {"Key": self.prefix + key}
         place["UploadId"] = self._s3.call("create_multipart_upload", **place, **_headers(key))["UploadId"]
         try:
             self._s3.call("complete_multipart_upload", **place, MultipartUpload={"Parts": self._send(parts, place)})
@@ -103,9 +103,9 @@ class BucketStore:
 
     def delete(self, entry: Entry) -> None:
         if entry.upload_id:
-            self._s3.call("abort_multipart_upload", Key=self._prefix + entry.key, UploadId=entry.upload_id)
+            self._s3.call("abort_multipart_upload", Key=self.prefix + entry.key, UploadId=entry.upload_id)
         else:
-            self._s3.call("delete_object", Key=self._prefix + entry.key)
+            self._s3.call("delete_object", Key=self.prefix + entry.key)
 
     @cached_property
     def _has_conditions(self) -> bool:
@@ -126,10 +126,10 @@ class BucketStore:
         _ = self._has_conditions
 
     def _get(self, key: str, consume: Any) -> Any:
-        return self._s3.call("get_object", consume, Key=self._prefix + key)
+        return self._s3.call("get_object", consume, Key=self.prefix + key)
 
     def _put(self, key: str, content: bytes, **condition: str) -> None:
-        self._s3.call("put_object", Key=self._prefix + key, **_body(content), **_headers(key), **condition)
+        self._s3.call("put_object", Key=self.prefix + key, **_body(content), **_headers(key), **condition)
 
     def _put_if(self, key: str, content: bytes, etag: str | None) -> bool:
         try:

@@ -11,7 +11,7 @@ from pathlib import Path
 from wheelyard.model.errors import StoreError
 from wheelyard.store.interface import Entry, Stored
 from wheelyard.store.layout import FILES, RECORDS
-from wheelyard.system.files import OUTPUT_MARKER, PARTIAL_SUFFIX, sha256_of, write_whole, written_aside
+from wheelyard.system.files import OUTPUT_MARKER, is_written_aside, sha256_of, write_whole, written_aside
 from wheelyard.system.locks import file_lock
 
 
@@ -19,6 +19,7 @@ from wheelyard.system.locks import file_lock
 class FolderStore:
     root: Path
     is_bucket = False
+    prefix = ""
 
     @property
     def url(self) -> str:
@@ -45,7 +46,7 @@ class FolderStore:
 
     def unfinished_uploads(self) -> list[Entry]:
         with self._doing("list", ""):
-            return list(self._entries(key for key in self._walk("") if key.endswith(PARTIAL_SUFFIX)))
+            return list(self._entries(key for key in self._walk("") if is_written_aside(key.rpartition("/")[2])))
 
     def write_if(self, key: str, content: bytes, etag: str | None) -> bool:
         with self._doing("write", key), self._lock():

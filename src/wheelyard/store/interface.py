@@ -26,6 +26,10 @@ class Store(Protocol):
         """A bucket's requests are slow enough to be made side by side, and it does not look for index.html."""
 
     @property
+    def prefix(self) -> str:
+        """What a bucket puts before each key. With none, the empty key cannot be written."""
+
+    @property
     def url(self) -> str:
         """Where pip can reach it, when the matrix names no better place."""
 

@@ -11,7 +11,7 @@ from wheelyard.model.records import Record, StatusRecord, VoidRecord, WheelRecor
 
 RECORDS = "records/"
 FILES = "files/"
-_RECORD_KEY = re.compile(r"records/([a-z0-9-]+)/(cu\d{3})/torch(\d+\.\d+)/[^/]+\.json")
+_RECORD_KEY = re.compile(r"records/([a-z0-9-]+)/(cu\d{3})/torch(\d+\.\d+)/[^/\s()]+\.json")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def record_key(record: Record) -> str:
 
 
 def by_shelf(keys: list[str]) -> dict[Shelf, list[str]]:
-    """Anything that is not a record's key, such as an editor's backup, is left out."""
+    """Anything that is not a record's key, such as an editor's backup or a file manager's copy, is left out."""
     groups: dict[tuple[str, ...], list[str]] = {}
     for key in keys:
         if match := _RECORD_KEY.fullmatch(key):

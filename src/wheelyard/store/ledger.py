@@ -26,6 +26,10 @@ class Ledger:
         self._stored_snapshots: dict[str, set[str]] = {}
         self._wanted_snapshots: dict[str, Sequence[str]] = {}
 
+    @property
+    def has_read(self) -> bool:
+        return bool(self._known)
+
     def shelves(self, project: str | None = None) -> dict[Shelf, list[str]]:
         """A fresh listing of the records' keys."""
         return by_shelf(self.store.keys(f"{RECORDS}{project}/" if project else RECORDS))
@@ -55,9 +59,17 @@ class Ledger:
     def add(self, record: Record) -> Record:
         """Returns the record that now holds the key: this one, or an earlier writer's."""
         key = record_key(record)
-        self.store.write_if(key, record_to_json(record), None)
+        document = record_to_json(record)
+        try:
+            record_from_json(document)
+        except ValueError as error:
+            raise StoreError(f"the record {key} was not written, as nobody could read it: {error}") from None
+        self.store.write_if(key, document, None)
         # Read back even after a refusal: a retried request can be refused by its own first try.
-        return self.read([key])[0]
+        holder = self._known[key] = self._fetch(key)
+        for keys in self._stored_snapshots.values():
+            keys.discard(key)  # a snapshot may have outlived a store that was emptied by hand
+        return holder
 
     def save_snapshots(self) -> None:
         for name, keys in self._wanted_snapshots.items():
@@ -81,8 +93,10 @@ class Ledger:
         if self._trust_snapshots and (stored := self.store.read(_snapshot_key(name))):
             with suppress(ValueError):  # the records themselves will be read
                 records = snapshot_from_json(stored.content)
-        self._known |= records
-        self._stored_snapshots[name] = set(records)
+        # A record that was really read outranks its copy.
+        false = {key for key in records.keys() & self._known.keys() if records[key] != self._known[key]}
+        self._known = records | self._known
+        self._stored_snapshots[name] = records.keys() - false
 
     def _fetch(self, key: str) -> Record:
         stored = self.store.read(key)

@@ -13,9 +13,11 @@ import platformdirs
 
 from wheelyard.model.errors import InputError
 from wheelyard.model.sizes import parse_size
+from wheelyard.system.files import absolute, write_whole
 from wheelyard.system.locks import file_lock
 
 OWNER_LOCK = "owner.lock"
+CACHE_TAG = "CACHEDIR.TAG"
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,10 @@ class Cache:
             limit = parse_size(os.environ.get("WHEELYARD_COMPILER_CACHE_SIZE") or "20GB")
         except ValueError as error:
             raise InputError(f"WHEELYARD_COMPILER_CACHE_SIZE: {error}") from None
-        return cls(root.expanduser().resolve(), objects.expanduser().resolve(), limit)
+        return cls(absolute(root), absolute(objects), limit)
 
     def lock(self, name: str) -> AbstractContextManager[object]:
+        self._tag()
         return file_lock(self.root / "locks" / f"{name}.lock")
 
     @contextmanager
@@ -53,6 +56,12 @@ class Cache:
                 yield folder
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
+
+    def _tag(self) -> None:
+        """Backup programs leave a tagged folder out, and so does a source folder around it."""
+        for folder in (self.root, self.objects):
+            if not (folder / CACHE_TAG).exists():
+                write_whole(folder / CACHE_TAG, b"Signature: 8a477f597d28d172789f06886806bc55\n")
 
 
 def _is_abandoned(folder: Path) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from wheelyard.model.errors import ProgramError
 from wheelyard.model.sources import Mirrors
 from wheelyard.system.cache import Cache
-from wheelyard.system.logs import Log
+from wheelyard.system.logs import Log, redact
 from wheelyard.system.processes import run
 
 
@@ -26,10 +26,11 @@ class Context:
         cwd: Path | None = None,
         watch: Callable[[int], None] | None = None,
         timeout: float | None = None,
+        blameless: bool = False,
     ) -> str:
         """Run a program that must succeed, and return its output. `task` completes "... failed"."""
         finished = run(command, env=env, log=self.log, cwd=cwd, watch=watch, timeout=timeout)
         if finished.failed:
-            killed = f"\nerror: ended by signal {-finished.status}" if finished.status < 0 else ""
-            raise ProgramError(task, finished.output + killed)
+            killed = f"\nerror: ended by signal {-finished.status}" if finished.was_killed else ""
+            raise ProgramError(task, redact(finished.output, self.mirrors) + killed, blameless)
         return finished.output

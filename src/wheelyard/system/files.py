@@ -1,6 +1,9 @@
 """Files that appear whole or not at all."""
 
+import errno
 import hashlib
+import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -13,6 +16,10 @@ from wheelyard.model.sizes import format_size
 PARTIAL_SUFFIX = ".partial"
 # In a store or a folder of built wheels, so that a source folder around it can leave it out.
 OUTPUT_MARKER = ".wheelyard"
+
+
+def is_written_aside(name: str) -> bool:
+    return bool(re.fullmatch(rf"\.[0-9a-f]{{16}}{re.escape(PARTIAL_SUFFIX)}", name))
 
 
 @contextmanager
@@ -32,9 +39,21 @@ def write_whole(target: Path, content: bytes) -> None:
         partial.write_bytes(content)
 
 
+def absolute(path: str | Path, folder: Path = Path()) -> Path:
+    """As a shell would read it, starting at `folder`."""
+    return Path(folder, os.path.expanduser(path)).resolve()  # noqa: PTH111 (pathlib's raises for an unknown user)
+
+
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def describe_os_error(error: OSError) -> str:
+    problem = f"{error.strerror}: {error.filename}" if error.filename else error.strerror or str(error)
+    if error.errno in {errno.ENOSPC, errno.EDQUOT}:
+        return f"{problem}. Free some space, and run again; WHEELYARD_CACHE can put the cache on a larger disk"
+    return problem
 
 
 def require_disk(folder: Path, needed: int, purpose: str) -> None:

@@ -2,6 +2,8 @@
 
 import os
 
+from wheelyard.model.sources import without_credentials
+
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "PIP_CERT")
 
@@ -17,7 +19,14 @@ def certificate_variables() -> dict[str, str]:
 
 
 def proxy_variables() -> dict[str, str]:
-    return inherited(*_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES))
+    """A proxy that is written without its scheme gets one, so that its password is recognised as such."""
+    variables = inherited(*_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES))
+    return {name: f"http://{text}" if "@" in text and "://" not in text else text for name, text in variables.items()}
+
+
+def build_network_variables() -> dict[str, str]:
+    """What a stranger's code may know of the network."""
+    return {name: without_credentials(url) for name, url in proxy_variables().items()} | certificate_variables()
 
 
 def download_variables() -> dict[str, str]:

@@ -20,6 +20,7 @@ from wheelyard.system.logs import Log
 _TICK_SECONDS = 1.0
 _READ_SIZE = 1 << 16
 _KEPT_CHUNKS = 4096
+_TIMED_OUT = "without finishing\n"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Finished:
     @property
     def failed(self) -> bool:
         return self.status != 0
+
+    @property
+    def was_killed(self) -> bool:
+        """By something other than our own timeout."""
+        return self.status < 0 and not self.output.endswith(_TIMED_OUT)
 
 
 def run(
@@ -90,7 +96,7 @@ def _output_of(
             break  # something that it left behind holds the pipe open
         now = time.monotonic()
         if timeout is not None and now - started > timeout:
-            pending += f"\nerror: stopped after {timeout:.0f} s without finishing\n".encode()
+            pending += f"\nerror: stopped after {timeout:.0f} s {_TIMED_OUT}".encode()
             break
         if watch and now - last_tick >= _TICK_SECONDS:
             last_tick = now

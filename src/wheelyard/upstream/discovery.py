@@ -15,7 +15,7 @@ from wheelyard.model.wheel_names import tags_of
 from wheelyard.platforms.table import ARCHS, Table, known_platforms
 from wheelyard.system.context import Context
 from wheelyard.upstream.indexes import IndexFile, files_of, pypi_url, torch_index_url
-from wheelyard.upstream.vendors import metadata_of, requirements_for
+from wheelyard.upstream.metadata import metadata_of, requirements_for
 
 _CUDA_RUNTIME = re.compile(r"cuda-toolkit|nvidia-cuda-runtime(-cu\d+)?")
 _OLDEST_PROBED = "12.6"  # older channels get no new torch

@@ -4,37 +4,52 @@ import fnmatch
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from wheelyard.system.cache import CACHE_TAG
 from wheelyard.system.files import OUTPUT_MARKER, sha256_of
 
 _LEFTOVERS = (".git", ".hg", ".nox", ".tox", "__pycache__", "*.egg-info", "*.o", "*.cpython-*.so", "*.abi3.so")
+# At the top, where a project keeps its own matrix. An edit to that must not make every wheel stale.
+_OUR_FILES = ("matrix.yaml", "plan.json")
 _PROJECT_LEFTOVERS = ("build", "dist")
 _PROJECT_FILES = ("setup.py", "pyproject.toml")
-_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG", OUTPUT_MARKER)
+_MARKERS = ("pyvenv.cfg", CACHE_TAG, OUTPUT_MARKER)
 
 
 def folder_digest(root: Path) -> str:
+    return digest_of_paths(_sources(root), root)
+
+
+def digest_of_paths(paths: Iterable[Path], root: Path) -> str:
     digest = hashlib.sha256()
-    for path in _contents(root):
-        content = sha256_of(path) if path.is_file() else str(path.readlink()) if path.is_symlink() else ""
-        digest.update(os.fsencode(f"{path.relative_to(root)}\0{content}\0"))
+    for path in paths:
+        if path.is_file() or path.is_symlink():
+            content = sha256_of(path) if path.is_file() else path.readlink()
+            digest.update(os.fsencode(f"{path.relative_to(root)}\0{content}\0"))
     return digest.hexdigest()
 
 
-def copy_folder(root: Path, tree: Path) -> None:
+def copy_folder(root: Path, tree: Path) -> list[str]:
+    """Returns the links to folders outside. They are left out, as no digest covers what is behind them."""
     tree.mkdir()
-    for path in _contents(root):
+    left_out = []
+    for path in _sources(root):
         target = tree / path.relative_to(root)
-        if path.is_symlink():
-            inside = path.resolve().is_relative_to(root.resolve())
-            target.symlink_to(os.path.relpath(path.resolve(), path.parent.resolve()) if inside else path.resolve())
-        elif path.is_dir():
-            target.mkdir()
+        if path.is_symlink() and path.resolve().is_relative_to(root.resolve()):
+            target.symlink_to(os.path.relpath(path.resolve(), path.parent.resolve()))
         elif path.is_file():
             shutil.copyfile(path, target)
             target.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
+        elif path.is_dir():
+            left_out.append(str(path.relative_to(root))) if path.is_symlink() else target.mkdir()
+    return left_out
+
+
+def _sources(root: Path) -> Iterator[Path]:
+    ours = {root / name for name in _OUR_FILES}
+    return (path for path in _contents(root) if path not in ours)
 
 
 def _contents(folder: Path) -> Iterator[Path]:

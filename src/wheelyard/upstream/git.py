@@ -9,7 +9,9 @@ from pathlib import Path
 from wheelyard.model.digests import digest_of
 from wheelyard.model.sources import GitSource, without_credentials
 from wheelyard.system.context import Context
+from wheelyard.system.files import write_whole
 from wheelyard.system.network import certificate_variables
+from wheelyard.upstream.folders import digest_of_paths
 
 
 def resolve_ref(url: str, ref: str, context: Context) -> str:
@@ -30,23 +32,29 @@ def resolve_ref(url: str, ref: str, context: Context) -> str:
     raise LookupError(f"{without_credentials(url)} has no tag, branch or commit {ref!r}")
 
 
-def checkout(source: GitSource, find_git_lfs: Callable[[], Path], context: Context) -> Path:
-    """The commit's files in the cache. No `.git` is kept, as its settings can hold a credential."""
+def check_out(source: GitSource, tree: Path, find_git_lfs: Callable[[], Path], context: Context) -> None:
+    """Make `tree` the commit's files. No `.git` is kept, as its settings can hold a credential."""
     name = digest_of([without_credentials(source.url), source.commit])
-    tree = context.cache.root / "checkouts" / name
+    kept = context.cache.root / "checkouts" / name
+    seal = kept.with_suffix(".sha256")
     with context.cache.lock(f"checkout-{name}"):
-        if not tree.exists():
+        if not (seal.exists() and seal.read_bytes() == _digest(kept)):
+            shutil.rmtree(kept, ignore_errors=True)
             with context.cache.scratch() as scratch:
                 _fetch(source, scratch / "tree", find_git_lfs, context)
-                tree.parent.mkdir(exist_ok=True)
-                (scratch / "tree").rename(tree)
-    return tree
+                write_whole(seal, _digest(scratch / "tree"))
+                (scratch / "tree").rename(kept)
+        shutil.copytree(kept, tree, symlinks=True)
 
 
 def apply_patch(name: str, patch: Path, tree: Path, context: Context) -> None:
     # The ceiling stops git from taking a repository above the tree for the one to patch.
     env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CEILING_DIRECTORIES": str(tree.parent)}
     context.run(f"applying {name}", ["git", "apply", "--ignore-whitespace", patch], cwd=tree, env=env)
+
+
+def _digest(tree: Path) -> bytes:
+    return digest_of_paths(sorted(tree.rglob("*")), tree).encode()
 
 
 def _fetch(source: GitSource, tree: Path, find_git_lfs: Callable[[], Path], context: Context) -> None:
@@ -79,4 +87,4 @@ def _git(context: Context, url: str, folder: Path | None, *arguments: str, extra
     # Only a repository that is itself on this machine may have submodules here.
     local = ["-c", "protocol.file.allow=always"] if url.startswith(("/", "file:")) else []
     command = ["git", "-c", "core.autocrlf=false", *local, *arguments]
-    return context.run(f"fetching {without_credentials(url)}", command, cwd=folder, env=env)
+    return context.run(f"fetching {without_credentials(url)}", command, cwd=folder, env=env, blameless=True)

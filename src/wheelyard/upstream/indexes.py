@@ -12,7 +12,7 @@ from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sd
 from packaging.version import Version
 
 from wheelyard.model.errors import MachineError
-from wheelyard.model.sources import Mirrors
+from wheelyard.model.sources import Mirrors, with_credentials_of
 from wheelyard.platforms.table import known_platforms
 from wheelyard.upstream.http import TIMEOUT, new_session, reaching
 
@@ -65,14 +65,14 @@ def files_of(project: str, index: str, mirrors: Mirrors, probing: bool = False) 
                 f"cannot list the releases of {project}: the answer is not a simple index. "
                 "A mirror's URL is the one that pip takes as --index-url"
             ) from None
-    return tuple(filter(None, map(_index_file, page.packages)))
+    return tuple(filter(None, (_index_file(package, index) for package in page.packages)))
 
 
 def sdists_of(project: str, mirrors: Mirrors) -> list[IndexFile]:
     return [file for file in files_of(project, pypi_url(mirrors), mirrors) if not file.is_wheel]
 
 
-def _index_file(package: pypi_simple.DistributionPackage) -> IndexFile | None:
+def _index_file(package: pypi_simple.DistributionPackage, index: str) -> IndexFile | None:
     name = package.filename
     try:
         version = (parse_wheel_filename if name.endswith(".whl") else parse_sdist_filename)(name)[1]
@@ -83,7 +83,7 @@ def _index_file(package: pypi_simple.DistributionPackage) -> IndexFile | None:
     return IndexFile(
         filename=name,
         version=version,
-        url=package.url.partition("#")[0],
+        url=with_credentials_of(index, package.url.partition("#")[0]),
         sha256=_sha256(package.digests),
         requires_python=package.requires_python,
         yanked=package.is_yanked,

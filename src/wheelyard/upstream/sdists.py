@@ -1,8 +1,10 @@
 """Finds and unpacks sdists."""
 
+import gzip
 import shutil
 import tarfile
 import zipfile
+import zlib
 from pathlib import Path
 
 from packaging.version import Version
@@ -35,7 +37,7 @@ def unpack(sdist: Path, tree: Path) -> None:
     outer.mkdir()
     try:
         (_unpack_zip if sdist.suffix == ".zip" else _unpack_tar)(sdist, outer)
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, KeyError, zlib.error, gzip.BadGzipFile) as error:
         raise CellError(f"{sdist.name} cannot be unpacked: {error}") from None
     tops = list(outer.iterdir())
     if len(tops) != 1 or tops[0].is_symlink() or not tops[0].is_dir():

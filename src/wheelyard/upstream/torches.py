@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from wheelyard.model.cells import Cell
-from wheelyard.model.errors import CellError
+from wheelyard.model.errors import MachineError
 from wheelyard.model.wheel_names import wheel_serves
 from wheelyard.platforms.table import known_platforms
 from wheelyard.system.context import Context
@@ -36,7 +36,10 @@ def torch_releases(cell: Cell, context: Context) -> list[TorchRelease]:
     files = _wheels_for(cell, index, context)
     if not files:
         name = "PyPI" if on_pypi else f"PyTorch's {cell.channel.cuda_tag} index"
-        raise CellError(f"{name} has no torch {cell.torch} for Python {cell.python} on {cell.arch}")
+        raise MachineError(
+            f"{name} shows no torch {cell.torch} for Python {cell.python} on {cell.arch}. "
+            "Check the matrix's `mirrors`, or exclude this cell"
+        )
     if on_pypi:
         return [TorchRelease(str(version), f"torch=={version}", (pypi,)) for version in sorted(files)]
     # By URL, as some of these wheels have no label to tell them from PyPI's. PyPI comes first for what they need:
@@ -50,7 +53,7 @@ def torch_releases(cell: Cell, context: Context) -> list[TorchRelease]:
 
 
 def _wheels_for(cell: Cell, index: str, context: Context) -> dict[Version, IndexFile]:
-    return {
+    files = {
         file.version: file
         for file in files_of("torch", index, context.mirrors)
         if file.is_wheel
@@ -59,3 +62,5 @@ def _wheels_for(cell: Cell, index: str, context: Context) -> dict[Version, Index
         and file.version.local in {None, cell.channel.cuda_tag}
         and wheel_serves(file.filename, cell)
     }
+    # Beside labelled wheels, one with no label may be for the CPU alone.
+    return {version: file for version, file in files.items() if version.local} or files

@@ -1,119 +1,22 @@
-"""A vendor's wheels: their requirements, read without downloading gigabytes, and their bytes."""
+"""The bytes of a vendor's wheel."""
 
-import hashlib
-import io
-import re
-import zipfile
-from contextlib import suppress
-from http import HTTPStatus
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
 
-import requests
-from packaging.metadata import RawMetadata, parse_email
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
 
-from wheelyard.model.digests import digest_of
-from wheelyard.model.errors import MachineError
-from wheelyard.model.sizes import MB
-from wheelyard.model.sources import VendorFile, WheelsSource, without_credentials
+from wheelyard.model.sources import VendorFile, WheelsSource, with_credentials_of
 from wheelyard.system.context import Context
-from wheelyard.system.files import write_whole
 from wheelyard.upstream.downloads import download
-from wheelyard.upstream.http import TIMEOUT, new_session, reaching
+from wheelyard.upstream.http import new_session, reaching
 from wheelyard.upstream.indexes import IndexFile
-
-_MAX_METADATA = 16 * MB
-
-
-def metadata_of(file: IndexFile, context: Context) -> RawMetadata:
-    """From the .metadata file, by range requests, or from the whole wheel: the least that the host allows."""
-    cached = context.cache.root / "metadata" / digest_of(file.sha256 or file.url)
-    if not cached.exists():
-        with new_session() as session, reaching(f"read the requirements of {file.filename}", context.mirrors):
-            write_whole(cached, _beside(file, session) if file.metadata_sha256 else _inside(file, session, context))
-    return parse_email(cached.read_bytes())[0]
-
-
-def requirements_for(metadata: RawMetadata, python: str, arch: str) -> list[Requirement]:
-    """Those that hold on Linux with this Python and CPU, and no extras."""
-    minor = python.removesuffix("t")
-    machine = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": arch, "extra": ""}
-    machine |= {"python_version": minor, "python_full_version": f"{minor}.99"}
-    requirements = []
-    for text in metadata.get("requires_dist", []):
-        with suppress(InvalidRequirement):  # it says nothing of torch or CUDA that we could read
-            requirements.append(Requirement(text))
-    return [one for one in requirements if not one.marker or one.marker.evaluate(machine)]
+from wheelyard.upstream.metadata import size_by_range
 
 
 def size_of(file: VendorFile, context: Context) -> int | None:
     with new_session() as session, reaching(f"find {file.filename}", context.mirrors):
-        return _size_by_range(file.url, session)
+        return size_by_range(file.url, session)
 
 
 def download_vendors(file: VendorFile, source: WheelsSource, context: Context) -> Path:
-    """A file on the index's own host gets the index's credentials."""
-    url, index = urlsplit(without_credentials(file.url)), urlsplit(source.url)
-    if url.netloc == index.netloc.rpartition("@")[2]:
-        url = url._replace(netloc=index.netloc)
-    return download(
-        IndexFile(file.filename, parse_wheel_filename(file.filename)[1], url.geturl(), file.sha256), context
-    )
-
-
-def _beside(file: IndexFile, session: requests.Session) -> bytes:
-    answer = session.get(f"{file.url}.metadata", timeout=TIMEOUT)
-    answer.raise_for_status()
-    if hashlib.sha256(answer.content).hexdigest() != file.metadata_sha256:
-        raise MachineError(f"{file.filename}.metadata does not have the sha256 that the index gives")
-    return answer.content
-
-
-def _inside(file: IndexFile, session: requests.Session, context: Context) -> bytes:
-    size = _size_by_range(file.url, session)
-    stream = (
-        io.BufferedReader(_RemoteFile(file.url, size, session), MB // 4) if size else download(file, context).open("rb")
-    )
-    try:
-        with stream, zipfile.ZipFile(stream) as archive:
-            (name,) = (name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
-            with archive.open(name) as member:
-                return member.read(_MAX_METADATA)
-    except (zipfile.BadZipFile, ValueError):
-        raise MachineError(f"{file.filename} on the vendor's index is not a whole wheel") from None
-
-
-def _size_by_range(url: str, session: requests.Session) -> int | None:
-    """None if the host serves no ranges."""
-    with session.get(url, headers={"Range": "bytes=0-0"}, stream=True, timeout=TIMEOUT) as answer:
-        answer.raise_for_status()
-        total = answer.headers.get("Content-Range", "").rpartition("/")[2]
-    return int(total) if answer.status_code == HTTPStatus.PARTIAL_CONTENT and total.isdigit() else None
-
-
-class _RemoteFile(io.RawIOBase):
-    def __init__(self, url: str, size: int, session: requests.Session) -> None:
-        self._url, self._size, self._session, self._position = url, size, session, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}[whence])
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        last = min(self._position + len(buffer), self._size) - 1
-        if last < self._position:
-            return 0
-        answer = self._session.get(self._url, headers={"Range": f"bytes={self._position}-{last}"}, timeout=TIMEOUT)
-        answer.raise_for_status()
-        buffer[: len(answer.content)] = answer.content
-        self._position += len(answer.content)
-        return len(answer.content)
+    url = with_credentials_of(source.url, file.url)
+    return download(IndexFile(file.filename, parse_wheel_filename(file.filename)[1], url, file.sha256), context)

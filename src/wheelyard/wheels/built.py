@@ -11,11 +11,12 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelyard.model.cells import Cell
+from wheelyard.model.cells import Cell, Channel
 from wheelyard.model.documents import MAX_RECORD_SIZE, record_from_json, record_to_json
 from wheelyard.model.errors import CellError
 from wheelyard.model.plans import Job
 from wheelyard.model.records import FailureRecord, GpuTestRecord, WheelRecord
+from wheelyard.model.wheel_names import channel_in
 from wheelyard.system.files import OUTPUT_MARKER, write_whole, written_aside
 
 BuildRecord = WheelRecord | FailureRecord | GpuTestRecord
@@ -28,6 +29,10 @@ class BuiltFolder:
     def create(self) -> None:
         if not self.path.exists() or not any(self.path.iterdir()):
             write_whole(self.path / OUTPUT_MARKER, b"")
+
+    def is_one(self) -> bool:
+        """An artifact may have lost its hidden marker."""
+        return any(any(self.path.glob(pattern)) for pattern in (OUTPUT_MARKER, "*.whl", "*.failure.json", "*.vendor"))
 
     def log_of(self, cell: Cell) -> Path:
         return self.path / "logs" / f"{cell.id}.log"
@@ -53,6 +58,9 @@ class BuiltFolder:
 
     def forget_failure(self, cell: Cell) -> None:
         (self.path / f"{cell.id}.failure.json").unlink(missing_ok=True)
+
+    def wheels_of(self, channel: Channel) -> list[Path]:
+        return [wheel for wheel in sorted(self.path.glob("*.whl")) if channel_in(wheel.name) == channel]
 
     def record_files(self) -> list[Path]:
         return sorted(

@@ -15,7 +15,7 @@ from wheelyard.platforms.libraries import is_manylinux_library, is_too_new
 from wheelyard.platforms.table import known_platforms
 from wheelyard.wheels.archive import Binary, Wheel
 
-CONTENT_CHECKS = ("name", "record", "torch-pin", "compiled-code", "rpath", "symbol-versions")
+CONTENT_CHECKS = ("name", "record", "torch-pin", "compiled-code", "rpath", "symbol-versions", "abi3")
 
 
 def check_contents(wheel: Wheel, binaries: Sequence[Binary], cell: Cell, identity: WheelIdentity) -> None:
@@ -24,6 +24,7 @@ def check_contents(wheel: Wheel, binaries: Sequence[Binary], cell: Cell, identit
     require_compiled_code(wheel, binaries, cell.arch)
     require_no_builder_paths(wheel, binaries)
     require_old_enough_symbols(wheel, binaries)
+    require_true_abi3(wheel, binaries)
 
 
 def require_identity(wheel: Wheel, cell: Cell, identity: WheelIdentity) -> None:
@@ -64,7 +65,7 @@ def require_compiled_code(wheel: Wheel, binaries: Sequence[Binary], arch: str) -
 def require_no_builder_paths(wheel: Wheel, binaries: Sequence[Binary]) -> None:
     for binary in binaries:
         for folder in binary.elf.rpath:
-            if not folder.startswith(("$ORIGIN", "${ORIGIN}")):
+            if folder not in binary.elf.relative_rpath:
                 raise wheel.refuse(f"{binary.member} has the build machine's folder {folder!r} in its RPATH")
 
 
@@ -76,17 +77,29 @@ def require_old_enough_symbols(wheel: Wheel, binaries: Sequence[Binary]) -> None
                 raise wheel.refuse(f"{binary.member} needs {version} of {library}, which is newer than {policy} allows")
 
 
+def require_true_abi3(wheel: Wheel, binaries: Sequence[Binary]) -> None:
+    """Such a wheel is offered to Pythons that it was never imported under, and torch's bindings differ for each."""
+    for binary in binaries if "-abi3-" in wheel.path.name else ():
+        if any(symbol.startswith("_ZN8pybind11") for symbol in binary.elf.unversioned_needs):
+            raise wheel.refuse(f"it is tagged abi3, but {binary.member} uses torch's pybind11; patch that tag out")
+
+
 def require_gpu_code(wheel: Wheel, binaries: Sequence[Binary], gpus: Sequence[str], expected: bool) -> GpuCode:
     """Returns the code found. `expected` says whether a wheel with none at all is wrong."""
-    code = merged(binary.elf.gpu_code for binary in binaries)
+    # A library that the repair copied in has its own makers' targets.
+    own = {one.member: one.elf.gpu_code for one in binaries if not one.member.partition("/")[0].endswith(".libs")}
+    code = merged(own.values())
     if expected and not code:
         raise wheel.refuse(
             "its source has CUDA files, but it came out CPU-only. Set the package's own CUDA switch under `env:`, "
             "or `kernels: false` if it is meant to hold no GPU code"
         )
-    if code and (lacking := [gpu for gpu in gpus if not code.has(parse_gpu(gpu))]):
-        raise wheel.refuse(
-            f"it has no code for GPU target {', '.join(lacking)}, only for {', '.join(code.cubins) or 'PTX'}. "
-            "If the package cannot do more, say so with `supported_gpus:`"
-        )
+    # Code that is all for special targets is meant for those cards alone.
+    general = {name: one for name, one in own.items() if any(not parse_gpu(gpu).suffix for gpu in one.cubins)}
+    for name, found in ({"it": code} | general).items():
+        if found and (lacking := [gpu for gpu in gpus if not found.has(parse_gpu(gpu))]):
+            raise wheel.refuse(
+                f"{name} has no code for GPU target {', '.join(lacking)}, only for {', '.join(found.cubins) or 'PTX'}. "
+                "If the package cannot do more, say so with `supported_gpus:`"
+            )
     return code

@@ -8,7 +8,7 @@ from importlib import resources
 from pathlib import Path, PurePosixPath
 
 from wheelyard.binaries.elf import versions_of
-from wheelyard.environments.conda import conda_python, driver_stub
+from wheelyard.environments.conda import conda_python, driver_stubs
 from wheelyard.environments.venvs import Venv
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import ProgramError
@@ -31,11 +31,13 @@ def install_cleanly(
     """
     torch = torch_releases(cell, context)[-1]
     venv = Venv.create(root, conda_python(cell.python, context).prefix / "bin" / "python", context)
-    options = ["--only-binary=:all:", *(f"--no-binary={name}" for name in usage.pure_sdists)]
-    options += [f"--find-links={place}" for place in siblings]
-    requirements = [wheel.resolve().as_uri(), f"{usage.install}=={cell.version}", torch.requirement]
     venv.install(
-        "installing the wheel with its requirements", requirements, [*torch.indexes, *usage.indexes], context, options
+        "installing the wheel with its requirements",
+        [wheel.resolve().as_uri(), f"{usage.install}=={cell.version}", torch.requirement],
+        [*torch.indexes, *usage.indexes],
+        context,
+        pure_sdists=usage.pure_sdists,
+        siblings=siblings,
     )
     venv.require_torch_cuda(cell.cuda)
     venv.share_bytecode(context.cache)
@@ -65,7 +67,10 @@ class _ImportCheck:
         first = ["torch"] if self.usage.import_torch_first else []
         imports = [*first, *(self.usage.imports or self._default_imports())]
         libraries = [binary for binary in self.binaries if binary.installed and not binary.elf.is_program]
-        loaded = self._probe(imports, libraries, load=[binary for binary in libraries if binary.module])
+        try:
+            loaded = self._probe(imports, libraries, load=[binary for binary in libraries if binary.module])
+        except ProgramError:
+            loaded = self._probe(imports, libraries, load=[])
         # Each in a process of its own: a package may hold variants, such as CPU and CUDA, that cannot share one.
         for binary in libraries:
             if self._path_of(binary) not in loaded:
@@ -127,7 +132,8 @@ class _ImportCheck:
         driver = self.venv.root / "driver"
         if not driver.exists():
             driver.mkdir()
-            (driver / "libcuda.so.1").symlink_to(driver_stub(self.context))
+            for name, stub in driver_stubs(self.context).items():
+                (driver / name).symlink_to(stub)
         stated = self.usage.variables(self.venv.site_packages)
         folders = [stated.get("LD_LIBRARY_PATH"), str(driver)]
         return stated | {

@@ -43,7 +43,7 @@ def hide_system_cuda(nvidia_library: re.Pattern[str]) -> None:
             return
         path = os.fsdecode(arguments[0])
         if event != "ctypes.dlopen":
-            if _SYSTEM_CUDA.match(path):
+            if _SYSTEM_CUDA.match(path) and not path.startswith((sys.prefix, sys.base_prefix)):
                 raise FileNotFoundError(2, "No such file or directory", path)
         elif nvidia_library.match(Path(path).name) and not is_ours(path):
             raise OSError(f"{path}: cannot open shared object file: no declared requirement supplies it")

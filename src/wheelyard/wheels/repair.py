@@ -57,25 +57,15 @@ def _auditwheel(
         "SOURCE_DATE_EPOCH": str(SOURCE_DATE_EPOCH),
         "AUDITWHEEL_LD_LIBRARY_PATH": os.pathsep.join(map(str, graftable)),
     }
-    command: list[str | Path] = [
-        sys.executable,
-        "-P",
-        "-m",
-        "auditwheel",
-        "repair",
-        *options,
-        "--wheel-dir",
-        folder,
-        raw,
-    ]
-    context.run("repairing the wheel", command, env=env)
+    auditwheel = [sys.executable, "-P", "-m", "auditwheel"]
+    context.run("repairing the wheel", [*auditwheel, "repair", *options, "--wheel-dir", folder, raw], env=env)
     (audited,) = folder.glob("*.whl")
     return audited
 
 
 def _set_rpath(binary: Binary, places: Mapping[str, Path], context: Context) -> bool:
     """Drop this machine's folders, and add a way to each library that it needs. Returns whether that changed it."""
-    folders = [folder for folder in binary.elf.rpath if folder.startswith(("$ORIGIN", "${ORIGIN}"))]
+    folders = list(binary.elf.relative_rpath)
     if binary.installed:
         for name in binary.elf.needed:
             if name in places and not is_manylinux_library(name):

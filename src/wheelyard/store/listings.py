@@ -8,8 +8,6 @@ from urllib.parse import quote
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Channel
 from wheelyard.model.records import FailureRecord, GpuTestRecord, Record, StatusRecord, WheelRecord
-from wheelyard.model.sizes import format_size
-from wheelyard.model.wheel_names import tags_of, tags_serve
 from wheelyard.store.layout import file_key
 
 
@@ -41,28 +39,6 @@ class Listing:
     def anchor(self) -> str:
         return f"{self.wheel.channel.label}-{self.wheel.sha256[:12]}"
 
-    def facts(self) -> list[tuple[str, str]]:
-        """For people. Those that are not known are left out."""
-        wheel, cost = self.wheel, self.wheel.cost
-        tests = [f"{'passed' if one.passed else 'failed'} on {one.gpu}, driver {one.driver}" for one in self.gpu_tests]
-        facts = {
-            "Yanked": self.yanked,
-            "Channel": wheel.channel.path,
-            "Size": format_size(wheel.size),
-            "sha256": wheel.sha256,
-            "GPU targets": ", ".join([*wheel.gpu_code.cubins, *(f"{one} as PTX" for one in wheel.gpu_code.ptx)]),
-            "Source": ", ".join(f"{name} {value}" for name, value in wheel.source.items()),
-            "Toolchain": ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in wheel.toolchain.items()),
-            "Checks": ", ".join(wheel.checks),
-            "GPU test": "; ".join(tests) or "not run",
-            "Cost": f"{cost.cpu_seconds / 60:.1f} CPU-minutes, {format_size(cost.peak_memory)}"
-            if cost.cpu_seconds
-            else None,
-            "Notes": "; ".join(wheel.notes),
-            "Published": str(wheel.time.date()),
-        }
-        return [(name, value) for name, value in facts.items() if value]
-
     @property
     def upload_time(self) -> str:
         return self.wheel.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
@@ -93,15 +69,15 @@ def listings_of(records: Iterable[Record], with_removed: bool = False) -> list[L
 
 
 def open_failures(records: Iterable[Record]) -> list[FailureRecord]:
-    """The last failure of each cell that has no wheel."""
+    """The last failure of each cell that has no wheel of that build number, or a later one."""
     records = list(records)
     failures = sorted((one for one in records if isinstance(one, FailureRecord)), key=lambda failure: failure.time)
-    tags = defaultdict(set)
-    for wheel in records:
-        if failures and isinstance(wheel, WheelRecord):
-            tags[wheel.cell.version, wheel.cell.channel].add(tags_of(wheel.filename))
+    wheels = defaultdict(list)
+    for wheel in records if failures else ():
+        if isinstance(wheel, WheelRecord):
+            wheels[wheel.cell.job_id].append(wheel)
     return [
         failure
         for cell, failure in {failure.cell: failure for failure in failures}.items()
-        if not any(tags_serve(one, cell.python, cell.arch) for one in tags[cell.version, cell.channel])
+        if not any(wheel.fills(cell, failure.inputs.build_number) for wheel in wheels[cell.job_id])
     ]

@@ -2,16 +2,13 @@
 
 import re
 
-from wheelyard.diagnose.explaining import explain
+from wheelyard.diagnose.explaining import COLOUR, MAX_LINE, explain
 from wheelyard.model.errors import CellError, MachineError, ProgramError
-
-_MAX_LINE = 600
-_ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 # A failure is echoed by every layer above it: ninja, setuptools, pip. These lines say nothing of their own.
 _ECHO = re.compile(
     r"Error compiling objects for extension|returned non-zero exit status|failed with exit (code|status)"
-    r"|Failed (building wheel|to build)|Could not build wheels|metadata-generation-failed|legacy-install-failure"
+    r"|Failed (building wheel|to build(?! `))|Could not build wheels|metadata-generation-failed|legacy-install-failure"
     r"|failed to solve|did not complete successfully|Command errored out|Error building extension"
     r"|subprocess-exited-with-error|ld returned \d+ exit status|^warning|\bwarning( #[\w-]+)?: |Warning: ",
 )
@@ -19,7 +16,7 @@ _COMPILER = re.compile(
     r"^\S.{0,500}?(:\d+|\(\d+\)): (fatal |catastrophic )?error( #[\w-]+)?: "
     r"|^(nvcc|ptxas|nvlink|cicc|fatbinary)\b.{0,300}?\b(fatal|error)\s*:"
     r"|^\S*(cc1|cc1plus|gcc|g\+\+): (fatal |internal compiler )?error: "
-    r"|undefined reference to|multiple definition of|^\S*\bld(\.bfd)?: (?!.*: in function)"
+    r"|^ninja: error: |undefined reference to|multiple definition of|^\S*\bld(\.bfd)?: (?!.*: in function)"
 )
 _CMAKE = re.compile(r"^CMake Error")
 _RESOLVER = re.compile(r"No solution found|Cannot solve the request")
@@ -30,40 +27,48 @@ _NETWORK = re.compile(
     r"Temporary failure in name resolution|Name or service not known|Could not resolve host|dns error"
     r"|Connection (refused|reset|timed out)|Network is unreachable|error sending request|Failed to connect"
     r"|timed out after|operation timed out|certificate verify failed|invalid peer certificate"
-    r"|Failed to (download|fetch)"
+    r"|Failed to (download|fetch)|Each download failed|Failed to clone repository"
     r"|HTTP (status|Error)[ a-z(]*(401|403|429|5\d\d)|401 Unauthorized|403 Forbidden|Authentication failed"
     r"|could not read Username|Permission denied \(publickey",
     re.IGNORECASE,
 )
+# uv says the same of an index that refuses its password.
+_NOT_ON_INDEX = "was not found in the package registry"
+_FILE_SYSTEM = re.compile(r"\(os error \d+\)|Input/output error|Too many open files")
 _STOPPED = re.compile(r"ended by signal (9|15|2)$|Cannot allocate memory")
 
 
 def blame(error: ProgramError) -> CellError | MachineError:
     explanation = explain([error.output])
-    lines = [_ESCAPES.sub("", line[: 4 * _MAX_LINE]).rstrip() for line in error.output.splitlines()]
+    lines = [COLOUR.sub("", line[: 4 * MAX_LINE]).rstrip() for line in error.output.splitlines()]
     cause = explanation.cause
+    if cause and cause.id == "wheel-download-failed" and any(map(_COMPILER.search, lines)):
+        cause = None  # the build got over that, and went on to compile
     if cause and cause.machine:
         return MachineError(f"{error.task} failed: {explanation.line}. {cause.meaning} Mend that, and run again")
     if stopped := next(filter(_STOPPED.search, lines), None):
-        return MachineError(f"{error.task} failed: {stopped.strip()[:_MAX_LINE]}. The machine may be out of memory")
-    first = own_error(lines) or next(
-        (line.strip()[:_MAX_LINE] for line in reversed(lines) if line.strip()), "no output"
-    )
+        return MachineError(f"{error.task} failed: {stopped.strip()[:MAX_LINE]}. The machine may be out of memory")
+    last = next((line.strip()[:MAX_LINE] for line in reversed(lines) if line.strip()), "no output")
+    first = own_error(lines) or last
+    if _NOT_ON_INDEX in first:
+        return MachineError(f"{error.task} failed: {first} Check that name, and the mirrors and their passwords")
     if _NETWORK.search(first):
         return MachineError(f"{error.task} failed: {first}. Check the network, proxy and mirrors, and run again")
+    if error.blameless or _FILE_SYSTEM.search(first):
+        return MachineError(f"{error.task} failed: {first}. Mend that, and run again")
     return CellError(f"{error.task} failed: {first}", cause.id if cause else None)
 
 
 def own_error(lines: list[str]) -> str | None:
     """The compiler's word outranks a traceback, whose last exception is the one that escaped."""
-    lines = [line[: 4 * _MAX_LINE] for line in lines]
+    lines = [line[: 4 * MAX_LINE] for line in lines]
     own = [index for index, line in enumerate(lines) if not _ECHO.search(line)]
     searches = [(_COMPILER, own), (_CMAKE, own), (_RESOLVER, own), (_EXCEPTION, own[::-1]), (_GENERIC, own)]
     for pattern, indexes in searches:
         found = next((index for index in indexes if pattern.search(lines[index])), None)
         if found is not None:
             text = lines[found] if pattern is _COMPILER else _with_continuation(lines, found)
-            return " ".join(text.split())[:_MAX_LINE]
+            return " ".join(text.split())[:MAX_LINE]
     return None
 
 

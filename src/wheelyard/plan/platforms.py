@@ -13,7 +13,7 @@ from wheelyard.system.context import Context
 
 
 @dataclass(frozen=True)
-class Target:
+class Platform:
     """A job, but for its package and version."""
 
     torch: str
@@ -26,7 +26,7 @@ class Target:
         return {"torch": self.torch, "cuda": self.cuda, "arch": self.arch}
 
 
-def platforms_for(packages: Sequence[Package], context: Context) -> tuple[Table, tuple[str, ...]]:
+def table_for(packages: Sequence[Package], context: Context) -> tuple[Table, tuple[str, ...]]:
     """Our table; and if an axis reaches past it, what the indexes add, and which of them could not be asked."""
     table = known_platforms()
     newest = as_version(table.torches[-1])
@@ -45,8 +45,8 @@ def platforms_for(packages: Sequence[Package], context: Context) -> tuple[Table,
     return found.table, found.unreachable
 
 
-def targets_of(package: Package, selection: Selection, table: Table) -> Iterator[Target]:
-    """A value that is named gives a target even if it cannot exist; a range gives only those that do."""
+def platforms_of(package: Package, selection: Selection, table: Table) -> Iterator[Platform]:
+    """A value that is named gives a platform even if it cannot exist; a range gives only those that do."""
     torches = [table.torches[-1] if choice == LATEST else choice for choice in package.torch]
     for torch in sorted(_expand(torches, table.torches), key=as_version):
         for arch in package.arch:
@@ -61,7 +61,7 @@ def targets_of(package: Package, selection: Selection, table: Table) -> Iterator
                         )
                     pythons = _expand(package.python, build.pythons if build else table.pythons)
                     gaps = {one: reason or _python_gap(one, build) for one in sorted(pythons, key=python_order)}
-                    yield Target(torch, cuda, arch, gaps)
+                    yield Platform(torch, cuda, arch, gaps)
 
 
 @cache

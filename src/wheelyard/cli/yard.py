@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 import click
 
 from wheelyard.model.errors import InputError
+from wheelyard.model.sources import parse_url
 
 if TYPE_CHECKING:
     from wheelyard.config.matrix import Matrix
     from wheelyard.config.recipes import RecipeRules
+    from wheelyard.model.places import Places
     from wheelyard.model.plans import Plan
     from wheelyard.plan.planner import PlanOptions
     from wheelyard.store.ledger import Ledger
@@ -22,7 +24,7 @@ DEFAULT_MATRIX = Path("matrix.yaml")
 
 
 @dataclass
-class Project:
+class Yard:
     """Each is opened only when asked for."""
 
     matrix_file: Path | None
@@ -40,17 +42,35 @@ class Project:
         return read_matrix(self.matrix_file or DEFAULT_MATRIX)
 
     @cached_property
+    def places(self) -> "Places":
+        """The matrix's `url` and `single_writer` are those of its own store, and of no other."""
+        from wheelyard.model.places import Places
+        from wheelyard.store.places import resolve_place
+
+        places = Places()
+        if "matrix" in vars(self):  # it has been read already
+            places = self.matrix.places
+        elif self.has_matrix:
+            from wheelyard.config.matrix import read_places
+
+            places = read_places(self.matrix_file or DEFAULT_MATRIX)
+        if self.store_place and resolve_place(self.store_place) != places.store:
+            return Places(self.store_place, mirrors=places.mirrors)
+        return places
+
+    @cached_property
     def ledger(self) -> "Ledger":
         from wheelyard.store.ledger import Ledger
         from wheelyard.store.places import open_store
 
-        if self.store_place or not self.has_matrix:
-            return Ledger(open_store(self.store_place or "wheelhouse", self.single_writer))
-        return Ledger(open_store(self.matrix.store, self.single_writer or self.matrix.single_writer))
+        _stated_url()  # a bad one is said before anything is written
+        return Ledger(open_store(self.places.store, self.single_writer or self.places.single_writer))
 
     def existing_ledger(self) -> "Ledger":
         """A mistyped place must not pass for a healthy, empty store."""
-        if not (self.ledger.store.keys("records/") or self.ledger.store.keys("files/")):
+        from wheelyard.store.layout import FILES, RECORDS
+
+        if not (self.ledger.store.keys(RECORDS) or self.ledger.store.keys(FILES)):
             raise InputError(f"nothing is published at {self.ledger.store.url}; check --store or the matrix's `store`")
         return self.ledger
 
@@ -58,22 +78,20 @@ class Project:
         """The matrix's rules for a package, or for one that it lacks, the recipe's."""
         from wheelyard.config.recipes import RecipeBook
 
-        package = self.matrix.package_named(name) if self.has_matrix else None
-        return package.rules if package else RecipeBook().rules_for(name)
+        if not self.has_matrix:
+            return RecipeBook().rules_for(name)
+        package = self.matrix.package_named(name)
+        return package.rules if package else self.matrix.book.rules_for(name)
 
     @property
     def store_url(self) -> str:
-        """The matrix's `url` is that of the matrix's store, and of no other."""
-        own_store = self.has_matrix and (not self.store_place or self.store_place == self.matrix.store)
-        stated = os.environ.get("WHEELYARD_URL", "").rstrip("/") or (self.matrix.url if own_store else None)
-        return stated or self.ledger.store.url
+        return _stated_url() or self.places.url or self.ledger.store.url
 
     def context(self) -> "Context":
-        from wheelyard.model.sources import Mirrors
         from wheelyard.system.cache import Cache
         from wheelyard.system.context import Context
 
-        return Context(Cache.from_environment(), self.matrix.mirrors if self.has_matrix else Mirrors())
+        return Context(Cache.from_environment(), self.places.mirrors)
 
     def plan(self, options: "PlanOptions") -> "Plan":
         from wheelyard.plan.planner import make_plan
@@ -83,8 +101,10 @@ class Project:
             click.echo(f"warning: {problem}", err=True)
         return plan
 
-    def plan_of_everything(self) -> "Plan":
-        """As if the store were empty."""
-        from wheelyard.plan.planner import PlanOptions, make_plan
 
-        return make_plan(self.matrix, lambda project: (), PlanOptions(), self.context())
+def _stated_url() -> str | None:
+    url = os.environ.get("WHEELYARD_URL", "").rstrip("/")
+    try:
+        return url if not url or url.startswith("file://") else parse_url(url)
+    except ValueError as error:
+        raise InputError(f"WHEELYARD_URL: {error}") from None

@@ -1,7 +1,7 @@
 """What a wheel must fit: facts from the environment, or stated by flags."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
@@ -17,7 +17,7 @@ class NoFitError(WheelyardError):
 
 
 @dataclass(frozen=True)
-class Target:
+class Needs:
     python: str
     arch: str
     torch: str | None  # None: there is no torch yet, and any will do
@@ -26,7 +26,7 @@ class Target:
     driver: str | None
 
 
-def target_of(environment: Environment, stated: Mapping[str, str], dry_run: bool) -> Target:
+def needs_of(environment: Environment, stated: Mapping[str, str], dry_run: bool) -> Needs:
     """A flag that contradicts the environment is allowed only when nothing will be installed."""
     torch = environment.torch
     if not (dry_run and {"torch", "cuda"} <= stated.keys()) and (obstacle := obstacle_in(environment)):
@@ -37,12 +37,20 @@ def target_of(environment: Environment, stated: Mapping[str, str], dry_run: bool
         if stated[name] != found[name] and not dry_run:
             raise InputError(
                 f"{name} {stated[name]} was asked for, but {environment.interpreter} has {found[name]}. "
-                "Leave the flag out, or add --dry-run to see the command for that other target"
+                "Leave the flag out, or add --dry-run to see the command for that other machine"
             )
     facts = found | dict(stated)
     capabilities = (stated["gpu"],) if "gpu" in stated else tuple(gpu.capability for gpu in environment.gpus)
     driver = None if "gpu" in stated else environment.driver
-    return Target(facts["python"], facts["arch"], facts.get("torch"), facts.get("cuda"), capabilities, driver)
+    return Needs(facts["python"], facts["arch"], facts.get("torch"), facts.get("cuda"), capabilities, driver)
+
+
+def environment_for(needs: Needs, here: Environment) -> Environment:
+    """This one; or, where a dry run describes another machine, a new one of which we know nothing."""
+    torch = (here.torch.minor, here.torch.cuda) if here.torch else (needs.torch, needs.cuda)
+    if (here.python, here.arch, *torch) == (needs.python, needs.arch, needs.torch, needs.cuda):
+        return here
+    return replace(here, interpreter="python", has_pip=True, torch=None, distributions={})
 
 
 def obstacle_in(environment: Environment) -> str | None:

@@ -1,0 +1,18 @@
+"""Makes torch say that there is a GPU. Runs as `sitecustomize` in a build's environment, on Python 3.8 or later.
+
+Its capability is the lowest that is wanted, so that what a package turns on for it compiles for every target.
+"""
+
+import importlib
+import os
+from types import SimpleNamespace
+
+if "TORCH_CUDA_ARCH_LIST" in os.environ:
+    major, minor = map(int, os.environ["TORCH_CUDA_ARCH_LIST"].split(";")[0].split("."))
+    vars(importlib.import_module("torch.cuda")).update(
+        is_available=lambda: True,
+        device_count=lambda: 1,
+        current_device=lambda: 0,
+        get_device_capability=lambda device=None: (major, minor),
+        get_device_properties=lambda device=None: SimpleNamespace(major=major, minor=minor, name="assumed"),
+    )

@@ -1,0 +1,37 @@
+"""Finds files that were cut short or lost in the cache. It goes by size, as hashing a torch takes ten seconds."""
+
+import csv
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+_SKIPPED_SUFFIX = ".pyc"  # Python writes these again as it sees fit
+
+
+def sizes_under(root: Path) -> dict[str, int]:
+    paths = (f"{top}/{name}" for top, _, names in os.walk(root) for name in names if not name.endswith(_SKIPPED_SUFFIX))
+    return {path.removeprefix(f"{root}/"): _size(path) for path in paths}
+
+
+def resized(root: Path, sizes: Mapping[str, int]) -> list[str]:
+    return [name for name, size in sizes.items() if _size(f"{root}/{name}") != size]
+
+
+def damaged_distributions(site_packages: Path) -> list[str]:
+    """Those with a file that no RECORD has at its size. Some distributions overwrite each other's files."""
+    claims: dict[str, dict[str, int]] = defaultdict(dict)
+    for record in site_packages.glob("*.dist-info/RECORD"):
+        distribution = record.parent.name.partition("-")[0]
+        for row in csv.reader(record.read_text("utf-8", "replace").splitlines()):
+            if len(row) == 3 and row[2].isdigit() and not row[0].endswith(("/", _SKIPPED_SUFFIX)):
+                claims[row[0]][distribution] = int(row[2])
+    damaged = (sizes for name, sizes in claims.items() if _size(f"{site_packages}/{name}") not in sizes.values())
+    return sorted({distribution for sizes in damaged for distribution in sizes})
+
+
+def _size(path: str) -> int:
+    try:
+        return os.lstat(path).st_size
+    except OSError:
+        return -1

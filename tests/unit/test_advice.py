@@ -1,0 +1,48 @@
+"""The errors are those of real packages."""
+
+import pytest
+from support.commands import write_files
+
+from wheelyard.build.advice import advice_for
+from wheelyard.build.setup_scripts import SetupScript
+from wheelyard.model.errors import CellError, MachineError
+
+SETUP = """
+    FORCE_BUILD = os.getenv("HADAMARD_FORCE_BUILD", "FALSE") == "TRUE"
+    if os.environ.get('TLA_BUILD_CUDA') != "1" or not torch.cuda.is_available() or os.environ["HOME"]:
+"""
+
+
+@pytest.mark.parametrize(
+    ("phase", "error", "key"),
+    [
+        ("compiling", "ModuleNotFoundError: No module named 'Cython'", "`build_requires:`"),
+        ("compiling", "a.cpp:3:10: fatal error: Eigen/Dense.h: No such file or directory", "`conda_requires:`"),
+        ("compiling", "ld: cannot find -lmpi: No such file or directory", "`conda_requires:`"),
+        ("compiling", "FileNotFoundError: [Errno 2] No such file or directory: 'swig'", "`conda_requires:`"),
+        ("compiling", "No such file or directory: 'requirements.txt'", "`source: {git"),
+        (
+            "compiling",
+            "ninja: error: 'csrc/a.cpp', needed by 'a.o', missing and no known rule to make it",
+            "`source: {git",
+        ),
+        ("compiling", 'CUDA_ARCHITECTURES is set to "native", but no GPU was detected.', "`patches:`"),
+        ("compiling", "k.cu(12): error: no suitable conversion function", "does not compile with this torch"),
+        ("importing on Python 3.12", "ModuleNotFoundError: No module named 'numpy'", "`requires:`"),
+        ("importing on Python 3.12", "RuntimeError: Found no NVIDIA driver on your system", "`imports:`"),
+    ],
+)
+def test_an_error_names_the_key_that_mends_it(phase, error, key):
+    assert key in advice_for(CellError(error), phase, SetupScript())
+
+
+def test_what_setup_py_reads_is_named_when_nothing_else_explains_the_failure(tmp_path):
+    script = SetupScript.of(write_files(tmp_path, {"setup.py": SETUP}))
+    assert script.forcing_variables == {"HADAMARD_FORCE_BUILD": "TRUE"}
+    assert advice_for(CellError("it came out CPU-only"), "checking", script) == (
+        "Its setup.py reads TLA_BUILD_CUDA, which `env:` can set; "
+        "it asks torch for a GPU, which `assume_gpu: true` answers"
+    )
+    assert advice_for(CellError("its RECORD cannot be read"), "checking", script) is None
+    assert advice_for(MachineError("No space left on device"), "compiling", script) is None
+    assert "downloads something itself" in advice_for(MachineError("Each download failed!"), "compiling", script)

@@ -1,0 +1,83 @@
+"""uv, with small wheels from an index on loopback."""
+
+import json
+import sys
+from base64 import b64encode
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from support.wheels import sdist_bytes, write_wheel
+
+from wheelyard.build.advice import advice_for
+from wheelyard.build.setup_scripts import SetupScript
+from wheelyard.diagnose.blame import blame
+from wheelyard.environments.venvs import Venv
+from wheelyard.model.errors import MachineError, ProgramError
+from wheelyard.model.sources import Mirrors
+from wheelyard.system.cache import Cache
+from wheelyard.system.context import Context
+
+NAME = "demo-1.0-py3-none-any.whl"
+
+
+@pytest.fixture
+def install(index, tmp_path):
+    url = index.url.replace("//", "//me:hunter2@")
+    context = Context(Cache.from_environment(), Mirrors(pypi=url))
+
+    def install(folder, index_url=url, **options):
+        venv = Venv.create(tmp_path / folder, Path(sys.executable), context)
+        venv.install("installing", ["demo"], [index_url], replace(context, mirrors=Mirrors(pypi=index_url)), **options)
+        return venv
+
+    return install
+
+
+@pytest.mark.parametrize("name", ["demo.py", "demo-1.0.dist-info/RECORD", "demo-1.0.dist-info/WHEEL"])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("x")], ids=["lost", "cut"])
+def test_a_damaged_download_is_fetched_again(index, install, name, damage):
+    index.add(NAME, write_wheel("wheels", NAME, {"demo.py": "ANSWER = 42"}).read_bytes())
+    install("one")
+    damage(next(Path("cache/uv").glob(f"archive-*/*/{name}")))
+    assert (install("two").site_packages / "demo.py").read_text() == "ANSWER = 42"
+
+
+def test_a_requirements_build_needs_consent_and_gets_no_password(index, install, tmp_path, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "me:hunter2@127.0.0.1:1")
+    backend = f"""
+import json, os, shutil
+def build_wheel(to, *rest, **more):
+    json.dump(dict(os.environ), open({str(tmp_path / "seen")!r}, "w"))
+    return os.path.basename(shutil.copy({str(write_wheel(tmp_path, NAME))!r}, to))
+"""
+    project = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    index.add("demo-1.0.tar.gz", sdist_bytes("demo-1.0", {"pyproject.toml": project, "backend.py": backend}))
+    with pytest.raises(ProgramError) as refusal:
+        install("one")
+    assert "`pure_sdists:`" in advice_for(blame(refusal.value), "installing torch", SetupScript())
+    assert not Path("seen").exists()
+
+    install("two", pure_sdists=["demo"])
+    assert f"Basic {b64encode(b'me:hunter2').decode()}" in index.authorizations
+    assert "hunter2" not in Path("seen").read_text()
+    assert json.loads(Path("seen").read_text())["HOME"] != str(Path.home())
+
+
+def test_a_proxy_gets_its_password(index, install, monkeypatch):
+    for name in ("NO_PROXY", "no_proxy", "http_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HTTP_PROXY", index.root.replace("http://", "proxied:secret@"))
+    with pytest.raises(ProgramError):
+        install("one", "http://127.0.0.1:1/simple")
+    assert index.requests[0][0] == "http://127.0.0.1:1/simple/demo/"
+    assert f"Basic {b64encode(b'proxied:secret').decode()}" in index.authorizations
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_mirror_that_refuses_is_not_the_cells_fault_and_is_not_named(index, install, status):
+    index.status = status
+    with pytest.raises(ProgramError) as failure:
+        install("one")
+    assert isinstance(blame(failure.value), MachineError)
+    assert "127.0.0.1" not in failure.value.output

@@ -1,0 +1,130 @@
+"""`publish` and its fellows, as people really call them."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from support.builds import write_matrix
+from support.commands import wheelyard, write_files
+from support.stores import assert_links_hold, links
+from support.wheels import CELL, add_built_wheel, add_failure, job_for
+
+from wheelyard.model.records import GpuTestRecord
+from wheelyard.store.folder import FolderStore
+from wheelyard.wheels.built import BuiltFolder
+
+DEMO = {"demo": {"versions": "1.0"}}
+JOB = job_for()
+
+
+@pytest.fixture
+def store(tmp_path):
+    write_matrix(tmp_path, DEMO)
+    return FolderStore(tmp_path / "wheelhouse")
+
+
+def states():
+    return [(cell["state"], cell["reason"]) for cell in wheelyard("plan", "--json").ok().json["cells"]]
+
+
+def test_a_folder_that_no_build_wrote_is_bad_input(store):
+    add_built_wheel("artifact/built", JOB)
+    assert wheelyard("publish", "artifact").status == 2
+
+
+def test_a_release_during_the_build_or_another_packages_trouble_does_not_stop_it(index, tmp_path):
+    for version in ("1.0", "1.1"):
+        index.add(f"demo-{version}.tar.gz")
+    latest = {"versions": "latest"}
+    write_matrix(tmp_path, {"demo": latest, "absent": latest}, mirrors={"pypi": index.url})
+    add_built_wheel("built", JOB)
+    add_built_wheel("built", job_for(replace(CELL, version="99")))
+    result = wheelyard("publish", "--json").json
+    assert [wheel["filename"].partition("+")[0] for wheel in result["published"]] == ["demo-1.0"]
+    assert "demo-99" in result["refused"][0]
+
+
+def test_a_publisher_needs_the_matrixs_places_but_not_its_sources(store, tmp_path):
+    Path("plan.json").write_text(wheelyard("plan", "--json").stdout)
+    add_built_wheel("built", JOB)
+    write_matrix(tmp_path, {"other": {"versions": "1", "source": {"path": "absent"}}}, url="https://wheels.example.com")
+    assert (
+        "https://wheels.example.com/cu130"
+        in wheelyard("publish", "--plan=plan.json", "--store=./wheelhouse/").ok().stdout
+    )
+    assert "example.com" not in wheelyard("publish", "--plan=plan.json", "--store=elsewhere").ok().stdout
+    write_matrix(tmp_path, DEMO, stor="elsewhere")
+    assert "did you mean 'store'" in wheelyard("index").stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"cpu_seconds": 0.0', '"cpu_seconds": NaN'),
+        ('"peak_memory": 0', '"peak_memory": 1' + "0" * 400),
+        ('Z",', '",'),
+    ],
+    ids=["nan", "huge", "no zone"],
+)
+def test_no_record_can_block_the_store(store, old, new):
+    add_failure("built", JOB)
+    (file,) = Path("built").glob("*.json")
+    file.write_text(file.read_text().replace(old, new))
+    assert "is damaged" in wheelyard("publish", "--json").json["refused"][0]
+    assert states() == [("missing", None)]
+
+
+def test_a_snapshot_that_outlived_its_records_misleads_no_page(store):
+    add_built_wheel("built", JOB, marker="old")
+    wheelyard("publish").ok()
+    for folder in ("records", "files"):
+        shutil.rmtree(store.root / folder)
+    wheelyard("index").ok()
+    new = add_built_wheel("built", JOB, marker="new")
+    wheelyard("publish").ok()
+    assert new.sha256 in links(store)[new.filename].url
+    assert_links_hold(store)
+    wheelyard("audit").ok()
+
+
+def test_a_wheel_that_fails_on_a_gpu_is_not_paid_for_again(store):
+    wheel = add_built_wheel("built", JOB)
+    machine = {"gpu": "H100", "capability": "9.0", "driver": "580", "torch": "2.11.0"}
+    about = {"project": "demo", "cell": CELL, "filename": wheel.filename, "sha256": wheel.sha256}
+    BuiltFolder(Path("built")).add(GpuTestRecord(**about, **machine, passed=False, error="it differs"))
+    assert wheelyard("publish").status == 1
+    assert states() == [("failed", f"{wheel.filename} is refused: it failed its GPU test: it differs")]
+
+
+def test_an_older_build_does_not_hide_a_failed_rebuild(store):
+    add_built_wheel("built", JOB)
+    add_failure("built", replace(JOB, build_number=2))
+    wheelyard("publish").ok()
+    assert len(json.loads(store.read("catalog/demo.json").content)["failures"]) == 1
+
+
+def test_a_yank_with_one_mistyped_selector_changes_nothing(store):
+    wheel = add_built_wheel("built", JOB)
+    wheelyard("publish").ok()
+    ran = wheelyard("yank", "--package=demo", "--version=1.0", "--version=7", "--reason=bad")
+    assert (ran.status, "--version 7 matches no wheel" in ran.stderr) == (2, True)
+    assert "data-yanked" not in links(store)[wheel.filename].attrs
+
+
+def test_other_peoples_files_are_neither_overwritten_nor_pruned(store):
+    write_files("www", {"index.html": "mine"})
+    assert wheelyard("index", "--store=www").status == 2
+    assert Path("www/index.html").read_text() == "mine"
+
+    add_built_wheel("built", JOB)
+    wheelyard("publish").ok()
+    write_files(store.root, {"downloads/thesis.pdf.partial": ""})
+    assert wheelyard("prune", "--delete", "--orphan-days=0", "--json").ok().json["files"] == []
+
+
+def test_a_mistyped_store_or_url_is_said(monkeypatch):
+    assert "Nothing is published at" in wheelyard("index", "--store=wheelhuose").stdout
+    monkeypatch.setenv("WHEELYARD_URL", "wheels.example.com")
+    assert "WHEELYARD_URL: this is not a URL" in wheelyard("index").stderr
