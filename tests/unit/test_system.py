@@ -13,6 +13,7 @@ from wheelyard.model.events import Notice, Phase, Progress
 from wheelyard.model.sizes import GB, MB
 from wheelyard.model.sources import Mirrors
 from wheelyard.system.cache import Cache
+from wheelyard.system.files import describe_os_error
 from wheelyard.system.logs import Log
 from wheelyard.system.network import download_variables
 from wheelyard.system.processes import run
@@ -134,3 +135,10 @@ def test_progress_is_never_silent(capsys):
     assert "note: a ::error::b [2J" in lines
     assert lines[-1].startswith("demo: compiling (3/28 files, 0:")
     assert lines[-1].endswith(", 2.0 GB)")
+
+
+def test_a_full_disk_is_named(tmp_path):
+    (tmp_path / "log").symlink_to("/dev/full")
+    with pytest.raises(OSError, match="No space") as failure:
+        Log(tmp_path / "log", Mirrors()).write("text")
+    assert f"{tmp_path / 'log'}. Free some space" in describe_os_error(failure.value)

@@ -23,12 +23,23 @@ def is_written_aside(name: str) -> bool:
 
 
 @contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """A failed write does not say which file it was, and so which disk is full."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
+@contextmanager
 def written_aside(target: Path) -> Iterator[Path]:
     """Yields a path to write; it becomes `target` only if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
     try:
-        yield partial
+        with naming(target):
+            yield partial
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
@@ -52,7 +63,7 @@ def sha256_of(path: Path) -> str:
 def describe_os_error(error: OSError) -> str:
     problem = f"{error.strerror}: {error.filename}" if error.filename else error.strerror or str(error)
     if error.errno in {errno.ENOSPC, errno.EDQUOT}:
-        return f"{problem}. Free some space, and run again; WHEELYARD_CACHE can put the cache on a larger disk"
+        return f"{problem}. Free some space on that disk, and run again"
     return problem
 
 

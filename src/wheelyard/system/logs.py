@@ -5,6 +5,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from wheelyard.model.sources import Mirrors, without_credentials
+from wheelyard.system.files import naming
 
 
 def redact(text: str, mirrors: Mirrors) -> str:
@@ -32,6 +33,6 @@ class Log:
     def write(self, text: str) -> str:
         """Returns the text as it was written."""
         text = redact(text, self._mirrors)
-        with self.path.open("a", encoding="utf-8", errors="replace") as file:
+        with naming(self.path), self.path.open("a", encoding="utf-8", errors="replace") as file:
             file.write(text)
         return text
