@@ -12,7 +12,6 @@ from wheelyard.model.axes import as_version, python_order
 from wheelyard.model.cells import Channel
 from wheelyard.model.documents import record_to_data, records_to_data
 from wheelyard.model.records import FailureRecord, Record
-from wheelyard.model.sizes import format_size
 from wheelyard.model.wheel_names import tags_of, tags_serve
 from wheelyard.pages.snippets import snippets
 from wheelyard.pages.templates import render
@@ -70,7 +69,6 @@ def package_html(project: str, records: Sequence[Record], digest: str) -> bytes:
         pythons=pythons,
         grid=_grid(listings, failures, pythons),
         listings=listings[::-1],
-        facts=_facts,
         failures=failures,
         root="../",
         digest=digest,
@@ -93,28 +91,6 @@ def catalog_json(project: str, records: Sequence[Record], digest: str) -> bytes:
 def projects_json(overviews: Sequence[Overview], digest: str) -> bytes:
     names = {name: one.project for one in overviews for name in (one.package, one.project)}
     return json.dumps({"schema": SCHEMA, "records": digest, "projects": names}).encode()
-
-
-def _facts(listing: Listing) -> list[tuple[str, str]]:
-    """Those that are not known are left out."""
-    wheel, cost = listing.wheel, listing.wheel.cost
-    tests = [f"{'passed' if one.passed else 'failed'} on {one.gpu}, driver {one.driver}" for one in listing.gpu_tests]
-    spent = f"{cost.cpu_seconds / 60:.1f} CPU-minutes, {format_size(cost.peak_memory)}"
-    facts = {
-        "Yanked": listing.yanked,
-        "Channel": wheel.channel.path,
-        "Size": format_size(wheel.size),
-        "sha256": wheel.sha256,
-        "GPU targets": ", ".join([*wheel.gpu_code.cubins, *(f"{one} as PTX" for one in wheel.gpu_code.ptx)]),
-        "Source": ", ".join(f"{name} {value}" for name, value in wheel.source.items()),
-        "Toolchain": ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in wheel.toolchain.items()),
-        "Checks": ", ".join(wheel.checks),
-        "GPU test": "; ".join(tests) or "not run",
-        "Cost": spent if cost.cpu_seconds else None,
-        "Notes": "; ".join(wheel.notes),
-        "Published": str(wheel.time.date()),
-    }
-    return [(name, value) for name, value in facts.items() if value]
 
 
 def _grid(

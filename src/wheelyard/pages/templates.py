@@ -6,6 +6,7 @@ import jinja2
 
 from wheelyard.model.sizes import format_size
 from wheelyard.model.words import counted
+from wheelyard.pages.fragments import wheel_facts, wheel_link
 
 
 @cache
@@ -21,6 +22,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters["size"] = format_size
     environment.filters["counted"] = counted
+    environment.globals.update(wheel_link=wheel_link, wheel_facts=wheel_facts)
     return environment
 
 

@@ -26,11 +26,14 @@ class FolderStore:
         return self.root.as_uri()
 
     def read(self, key: str) -> Stored | None:
-        with self._doing("read", key):
-            try:
-                content = (self.root / key).read_bytes()
-            except FileNotFoundError:
-                return None
+        # Without pathlib or a context manager, which cost more than reading a record does.
+        try:
+            with open(f"{self.root}/{key}", "rb", buffering=0) as file:  # noqa: PTH123
+                content = file.read()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise self._failure("read", key, error) from None
         return Stored(content, hashlib.sha256(content).hexdigest())
 
     def sha256(self, key: str) -> str:
@@ -100,7 +103,10 @@ class FolderStore:
         try:
             yield
         except OSError as error:
-            raise StoreError(f"cannot {verb} {self.root / key}: {error.strerror}") from None
+            raise self._failure(verb, key, error) from None
+
+    def _failure(self, verb: str, key: str, error: OSError) -> StoreError:
+        return StoreError(f"cannot {verb} {self.root / key}: {error.strerror}")
 
 
 def _write(path: Path, chunks: Iterable[bytes], durable: bool) -> str:

@@ -1,5 +1,6 @@
 """What the records amount to, wheel by wheel."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Channel
 from wheelyard.model.records import FailureRecord, GpuTestRecord, Record, StatusRecord, WheelRecord
 from wheelyard.store.layout import file_key
+
+_PLAIN_KEY = re.compile(r"[\w./+-]+", re.ASCII)  # nearly all are, and `quote` is slow
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,8 @@ class Listing:
 
     def url(self, root: str) -> str:
         """`root` leads from the page to the top of the store. `+` is escaped, as S3 reads it as a space."""
-        # In parts, since `quote` is far faster on text that it need not change.
-        return self.wheel.link or root + "%2B".join(map(quote, self.key.split("+")))
+        key = self.key
+        return self.wheel.link or root + (key.replace("+", "%2B") if _PLAIN_KEY.fullmatch(key) else quote(key))
 
     @property
     def anchor(self) -> str:

@@ -38,6 +38,7 @@ class Cache:
 
     def lock(self, name: str) -> AbstractContextManager[object]:
         self._tag()
+        (self.root / "locks").mkdir(exist_ok=True)
         return file_lock(self.root / "locks" / f"{name}.lock")
 
     @contextmanager
