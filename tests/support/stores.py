@@ -14,7 +14,6 @@ from support.wheels import add_built_wheel, job_for
 from wheelyard.model.axes import python_tag
 from wheelyard.model.cells import Cell
 from wheelyard.model.documents import record_to_json
-from wheelyard.model.events import ignore
 from wheelyard.model.recipes import Usage
 from wheelyard.model.sources import Mirrors
 from wheelyard.platforms.table import known_platforms
@@ -30,7 +29,7 @@ PAGE = "cu130/torch2.11/simple/demo/index.html"
 
 def publish(folder, jobs, store):
     return publish_folder(
-        BuiltFolder(folder), jobs, Ledger(store), Context(Cache.from_environment(), Mirrors()), ignore
+        BuiltFolder(folder), jobs, Ledger(store), Context(Cache.from_environment(), Mirrors()), lambda event: None
     )
 
 

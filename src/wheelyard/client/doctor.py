@@ -96,7 +96,7 @@ def _binaries_of(distribution: Distribution) -> dict[str, Elf]:
 
 
 def _split_sets(environment: Environment) -> Iterator[Finding]:
-    """Packages that are released as a set, as TransformerEngine's are, pin each other to their own version."""
+    """Packages that are released as a set pin each other to their own version."""
     for distribution in environment.distributions.values():
         own = distribution.version.partition("+")[0]
         pinned = {

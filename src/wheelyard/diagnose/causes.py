@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import resources
+from importlib.resources.abc import Traversable
 
 _WILDCARD_REACH = 160
 
@@ -47,9 +48,15 @@ class Sign:
 
 @cache
 def _entries() -> list[dict[str, object]]:
-    return list(
-        tomllib.loads(resources.files(__package__).joinpath("causes.toml").read_text(encoding="utf-8"))["cause"]
-    )
+    entries = _read(resources.files(__package__) / "causes.toml")
+    for recipe in sorted(resources.files("wheelyard").joinpath("recipes").iterdir(), key=lambda folder: folder.name):
+        for entry in _read(recipe / "causes.toml"):
+            entries.insert([one["id"] for one in entries].index(entry["before"]), entry)
+    return entries
+
+
+def _read(file: Traversable) -> list[dict[str, object]]:
+    return list(tomllib.loads(file.read_text(encoding="utf-8"))["cause"]) if file.is_file() else []
 
 
 @cache

@@ -26,7 +26,3 @@ class Notice:
 
 Event = Phase | Progress | Notice
 Reporter = Callable[[Event], None]
-
-
-def ignore(event: Event) -> None:
-    """The reporter for callers who want no reports."""
