@@ -19,7 +19,11 @@ SETUP = """
         ("compiling", "ModuleNotFoundError: No module named 'Cython'", "`build_requires:`"),
         ("compiling", "a.cpp:3:10: fatal error: Eigen/Dense.h: No such file or directory", "`conda_requires:`"),
         ("compiling", "ld: cannot find -lmpi: No such file or directory", "`conda_requires:`"),
-        ("compiling", "FileNotFoundError: [Errno 2] No such file or directory: 'swig'", "`conda_requires:`"),
+        (
+            "compiling",
+            "FileNotFoundError: [Errno 2] No such file or directory: '/home/me/.cache/bin/swig'",
+            "`conda_requires:`",
+        ),
         ("compiling", "No such file or directory: 'requirements.txt'", "`source: {git"),
         (
             "compiling",

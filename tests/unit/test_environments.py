@@ -13,7 +13,7 @@ from wheelyard.build.advice import advice_for
 from wheelyard.build.setup_scripts import SetupScript
 from wheelyard.diagnose.blame import blame
 from wheelyard.environments.venvs import Venv
-from wheelyard.model.errors import MachineError, ProgramError
+from wheelyard.model.errors import CellError, MachineError, ProgramError
 from wheelyard.model.sources import Mirrors
 from wheelyard.system.cache import Cache
 from wheelyard.system.context import Context
@@ -26,9 +26,9 @@ def install(index, tmp_path):
     url = index.url.replace("//", "//me:hunter2@")
     context = Context(Cache.from_environment(), Mirrors(pypi=url))
 
-    def install(folder, index_url=url, **options):
+    def install(folder, index_url=url, name="demo", **options):
         venv = Venv.create(tmp_path / folder, Path(sys.executable), context)
-        venv.install("installing", ["demo"], [index_url], replace(context, mirrors=Mirrors(pypi=index_url)), **options)
+        venv.install("installing", [name], [index_url], replace(context, mirrors=Mirrors(pypi=index_url)), **options)
         return venv
 
     return install
@@ -78,6 +78,12 @@ def test_a_proxy_gets_its_password(index, install, monkeypatch):
 def test_a_mirror_that_refuses_is_not_the_cells_fault_and_is_not_named(index, install, status):
     index.status = status
     with pytest.raises(ProgramError) as failure:
-        install("one")
+        install("one", name="torch")
     assert isinstance(blame(failure.value), MachineError)
     assert "127.0.0.1" not in failure.value.output
+
+
+def test_a_requirement_that_does_not_exist_is_the_cells_fault(install):
+    with pytest.raises(ProgramError) as failure:
+        install("one")
+    assert isinstance(blame(failure.value), CellError)

@@ -171,6 +171,7 @@ def test_extras_are_passed_on():
         ("NVIDIA A100-SXM4-40GB", "8.0"),
         ("a10", "8.6"),
         ("rtx4090", "8.9"),
+        ("GTX 1080Ti", "6.1"),
         ("NVIDIA GeForce RTX 3080 Ti", "8.6"),
         ("RTX 6000 Ada", "8.9"),
         ("sm_120", "12.0"),

@@ -12,6 +12,7 @@ from support.stores import assert_links_hold, links
 from support.wheels import CELL, add_built_wheel, add_failure, job_for
 
 from wheelyard.model.records import GpuTestRecord
+from wheelyard.plan.documents import read_plan
 from wheelyard.store.folder import FolderStore
 from wheelyard.wheels.built import BuiltFolder
 
@@ -57,6 +58,7 @@ def test_a_publisher_needs_the_matrixs_places_but_not_its_sources(store, tmp_pat
     assert "example.com" not in wheelyard("publish", "--plan=plan.json", "--store=elsewhere").ok().stdout
     write_matrix(tmp_path, DEMO, stor="elsewhere")
     assert "did you mean 'store'" in wheelyard("index").stderr
+    wheelyard("index", "--store=elsewhere").ok()
 
 
 @pytest.mark.parametrize(
@@ -90,12 +92,16 @@ def test_a_snapshot_that_outlived_its_records_misleads_no_page(store):
 
 
 def test_a_wheel_that_fails_on_a_gpu_is_not_paid_for_again(store):
-    wheel = add_built_wheel("built", JOB)
+    Path("plan.json").write_text(wheelyard("plan", "--json").stdout)
+    wheel = add_built_wheel("built", read_plan(Path("plan.json")).jobs[0])
     machine = {"gpu": "H100", "capability": "9.0", "driver": "580", "torch": "2.11.0"}
     about = {"project": "demo", "cell": CELL, "filename": wheel.filename, "sha256": wheel.sha256}
     BuiltFolder(Path("built")).add(GpuTestRecord(**about, **machine, passed=False, error="it differs"))
     assert wheelyard("publish").status == 1
     assert states() == [("failed", f"{wheel.filename} is refused: it failed its GPU test: it differs")]
+    write_matrix(Path(), {"demo": {"versions": "1.0", "env": {"MENDED": 1}}})
+    assert wheelyard("publish").status == 1
+    assert states() == [("missing", None)]
 
 
 def test_an_older_build_does_not_hide_a_failed_rebuild(store):

@@ -19,7 +19,7 @@ _ANY_PHASE = {
 _MENDS = {
     "compiling": {
         r"No module named": "Add the package that has it under `build_requires:`",
-        r"no known rule to make it|\.(cu|cpp|cc|txt|md|rst)'?: No such file|No such file or directory: '[^']*\.": (
+        r"no known rule to make it|\.(cu|cpp|cc|txt|md|rst)'?: No such file|No such file or directory: '[^']*\.\w+'": (
             f"The source lacks that file; {_FROM_GIT}"
         ),
         r"\.\w*h\w*: No such file": (

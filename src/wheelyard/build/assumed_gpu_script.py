@@ -5,10 +5,11 @@ Its capability is the lowest that is wanted, so that what a package turns on for
 
 import importlib
 import os
+import re
 from types import SimpleNamespace
 
-if "TORCH_CUDA_ARCH_LIST" in os.environ:
-    major, minor = map(int, os.environ["TORCH_CUDA_ARCH_LIST"].split(";")[0].split("."))
+if lowest := re.match(r"(\d+)\.(\d)", os.environ.get("TORCH_CUDA_ARCH_LIST", "")):
+    major, minor = map(int, lowest.groups())
     vars(importlib.import_module("torch.cuda")).update(
         is_available=lambda: True,
         device_count=lambda: 1,

@@ -24,8 +24,7 @@ def declared_requirements(source: SourceTree, recipe: Recipe) -> list[str]:
     except build.BuildException as error:
         raise CellError(f"the source cannot be built: {error}") from None
     cmake = ["cmake"] if any(Path(name).name == "CMakeLists.txt" for name in source.files) else []
-    # With `requires`, so that the repair sees where their libraries will be.
-    return [*_TAKEN_FOR_GRANTED, *cmake, *without_torch(declared), *recipe.build_requires, *recipe.requires]
+    return [*_TAKEN_FOR_GRANTED, *cmake, *without_torch(declared), *recipe.build_requires]
 
 
 def build_wheel(

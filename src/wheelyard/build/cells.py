@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from wheelyard import __version__
-from wheelyard.build.backend import build_wheel, declared_requirements
+from wheelyard.build.backend import build_wheel, declared_requirements, without_torch
 from wheelyard.build.container import build_in_container
 from wheelyard.build.setup_scripts import SetupScript
 from wheelyard.build.sources import prepare_source
@@ -100,6 +100,8 @@ class CellBuild:
             with open_wheel(raw) as wheel:
                 from_sdist = isinstance(self._job.source, SdistSource)
                 require_project(wheel, self._job.recipe.distribution, self._job.version if from_sdist else None)
+            if requires := without_torch(self._job.recipe.requires):  # the repair must see where their libraries are
+                self._install(workspace.venv, torch, requires)
             graftable = [workspace.toolchain.prefix / "lib"]
             repaired = repair(raw, self._job, workspace.venv.libraries(), graftable, root / "repair", self._context)
             record = self._check(repaired, workspace, torch)

@@ -67,6 +67,7 @@ def _lay_out(job: Job, root: Path, notes: list[str], context: Context) -> dict[s
             except CellError as error:
                 if file.sha256:
                     raise
+                sdist.unlink(missing_ok=True)
                 raise MachineError(f"{error}. Its index gives no hash, so the download may be at fault") from None
             return {"sdist": file.filename, "sha256": sha256_of(sdist)}
         case GitSource(url=url, ref=ref, commit=commit):

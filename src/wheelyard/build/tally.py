@@ -61,7 +61,9 @@ class Tally:
         return bool(unmade) and not self.has_failed()
 
     def has_failed(self) -> bool:
-        return bool({name for entry in self._of_own_files("failed") for name in entry.objects} - self._made())
+        """A generated source counts. One that setup.py writes to try a flag lies at the top, or outside."""
+        generated = [one for one in self.of_kind("failed") if "/" in one.text and not one.text.startswith("../")]
+        return bool({name for one in self._of_own_files("failed") + generated for name in one.objects} - self._made())
 
     def bypass_note(self) -> str | None:
         """Says if some code was compiled behind the launcher's back, and refuses a build that compiled nothing."""

@@ -53,7 +53,11 @@ class Yard:
         elif self.has_matrix:
             from wheelyard.config.matrix import read_places
 
-            places = read_places(self.matrix_file or DEFAULT_MATRIX)
+            try:
+                places = read_places(self.matrix_file or DEFAULT_MATRIX)
+            except InputError:
+                if self.matrix_file or not self.store_place:  # else it is only a file that lies in this folder
+                    raise
         if self.store_place and resolve_place(self.store_place) != places.store:
             return Places(self.store_place, mirrors=places.mirrors)
         return places

@@ -66,6 +66,6 @@ def _axis_values(data: Any) -> Iterator[tuple[Place, str]]:
         for axis in ("torch", "cuda", "python", "gpus"):
             values = as_values(keys.get(axis) if isinstance(keys, dict) else None)
             for index, text in enumerate(values if isinstance(values, list) else []):
-                # An exclusion may look ahead with a range.
-                if isinstance(text, str) and not (scope[:1] == ("exclude",) and is_range(text)):
+                # An exclusion may name what does not exist, but 2.1 and 3.1 have surely lost their zero.
+                if isinstance(text, str) and (scope[:1] != ("exclude",) or text in {"2.1", "3.1"}):
                     yield from (((*scope, axis, index), one) for one in (text.split() if axis == "gpus" else [text]))

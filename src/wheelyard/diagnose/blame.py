@@ -32,8 +32,8 @@ _NETWORK = re.compile(
     r"|could not read Username|Permission denied \(publickey",
     re.IGNORECASE,
 )
-# uv says the same of an index that refuses its password.
-_NOT_ON_INDEX = "was not found in the package registry"
+# Every index has these. uv says this of one that refuses its password.
+_INDEX_REFUSED = re.compile(r" (torch|setuptools|wheel|packaging|numpy) was not found in the package registry")
 _FILE_SYSTEM = re.compile(r"\(os error \d+\)|Input/output error|Too many open files")
 _STOPPED = re.compile(r"ended by signal (9|15|2)$|Cannot allocate memory")
 
@@ -50,8 +50,8 @@ def blame(error: ProgramError) -> CellError | MachineError:
         return MachineError(f"{error.task} failed: {stopped.strip()[:MAX_LINE]}. The machine may be out of memory")
     last = next((line.strip()[:MAX_LINE] for line in reversed(lines) if line.strip()), "no output")
     first = own_error(lines) or last
-    if _NOT_ON_INDEX in first:
-        return MachineError(f"{error.task} failed: {first} Check that name, and the mirrors and their passwords")
+    if _INDEX_REFUSED.search(first):
+        return MachineError(f"{error.task} failed: {first} Check the mirrors and their passwords")
     if _NETWORK.search(first):
         return MachineError(f"{error.task} failed: {first}. Check the network, proxy and mirrors, and run again")
     if error.blameless or _FILE_SYSTEM.search(first):

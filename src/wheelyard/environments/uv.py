@@ -27,8 +27,9 @@ def run_uv(
     indexes: Sequence[str] = (),
     blameless: bool = False,
 ) -> None:
-    with context.cache.scratch() as home:
-        config = home / "uv.toml"
+    with context.cache.scratch() as scratch:
+        config, home = scratch / "uv.toml", scratch / "home"
+        home.mkdir()
         config.write_text(_config(indexes), encoding="utf-8")
         places = {
             "HOME": str(home),

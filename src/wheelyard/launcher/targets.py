@@ -14,12 +14,13 @@ def retarget(command: Command, wanted: list[str]) -> Command:
     own = set(re.findall(r"(?:sm|compute|lto)_(\d+[af]?)", asked))
     special = sorted(name for name in own if not name.isdigit())
     names = [target.removesuffix("+PTX") for target in wanted]
+    ptx = [target.removesuffix("+PTX") for target in wanted if target.endswith("+PTX")]
     if special and len(special) == len(own):
         # Written for those GPUs alone. If none is wanted it is still compiled, as the link needs its symbols.
-        cubins, ptx = [_specialised(name, special) for name in names if _is_served(name, special)] or special, []
+        cubins = [_specialised(name, special) for name in names if _is_served(name, special)] or special
+        ptx = [name for name in ptx if name in cubins]
     else:
         cubins = [cubin for name in names for cubin in _cubins_for(name, special)] + _floor(own, names)
-        ptx = [target.removesuffix("+PTX") for target in wanted if target.endswith("+PTX")]
     codes = [(name, "sm") for name in dict.fromkeys(cubins)] + [(name, "compute") for name in ptx]
     flags = [word for name, kind in codes for word in ("-gencode", f"arch=compute_{name},code={kind}_{name}")]
     return command.without(*_OWN_OPTIONS).plus(*flags)

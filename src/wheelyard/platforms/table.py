@@ -83,7 +83,7 @@ class Table:
 
     def capability_of(self, gpu: str) -> str:
         """From `9.0`, `sm_90`, `H100`, `RTX 4090` or what nvidia-smi prints. Raises ValueError."""
-        words = re.sub(r"\b(rtx|gtx) ?(\d0)[5-9]0\b", r"\1 \2 series", " ".join(re.split(r"[\s-]+", gpu.lower())))
+        words = re.sub(r"\b(rtx|gtx) ?(\d0)[5-9]0[a-z]*\b", r"\1 \2 series", " ".join(re.split(r"[\s-]+", gpu.lower())))
         for capability, names in self.gpu_names.items():
             if any(f" {name.lower()} " in f" {words} " for name in names):
                 return capability

@@ -61,7 +61,7 @@ def publish_folder(
                 _require_gpu_test(record, job, own_tests)
             except CellError as error:
                 publication.refusals.append(str(error))
-                if isinstance(error, _FailedOnGpuError):
+                if isinstance(error, _FailedOnGpuError) and record.inputs == job.inputs:
                     publication.failures += _record_gpu_failure(record, job, str(error), ledger)
                 continue
             result = publish_wheel(folder.path / record.filename, record, ledger)
@@ -137,6 +137,7 @@ def _record_gpu_failure(wheel: WheelRecord, job: Job, error: str, ledger: Ledger
         phase="testing on a GPU",
         error=error,
         cost=wheel.cost,
+        time=min(wheel.time, now()),  # so that publishing it twice adds one record
     )
     failures = [replace(shared, cell=cell) for cell in job.cells if wheel.fills(cell, job.build_number)]
     for failure in failures:

@@ -21,8 +21,7 @@ def download(file: IndexFile, context: Context) -> Path:
     target = context.cache.root / "downloads" / name / file.filename
     partial = target.with_name(target.name + PARTIAL_SUFFIX)
     with context.cache.lock(f"download-{name}"):
-        # With no hash to go by, nothing could tell a damaged copy, so none is trusted.
-        if file.sha256 and target.exists() and _is_intact(target, file):
+        if target.exists() and _is_intact(target, file):
             return target
         target.parent.mkdir(parents=True, exist_ok=True)
         if not file.sha256:
