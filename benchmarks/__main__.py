@@ -10,6 +10,7 @@ BENCHMARKS = {
     "plan": planning.ten_thousand_cells,
     "transformer-engine": builds.transformer_engine,
     "five-pythons": builds.five_pythons,
+    "memory-limit": builds.memory_limit,
     "index": stores.index_on_a_folder,
     "requests": stores.requests_for_one_wheel,
     "large-wheel": stores.large_wheel,

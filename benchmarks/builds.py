@@ -3,15 +3,18 @@
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+
+from support.builds import torch_setup, write_matrix
+from support.commands import write_files
 
 from benchmarks.measuring import WHEELYARD, Measurement, measure
 from wheelyard.environments.conda import conda_python
 from wheelyard.environments.cuda_home import make_cuda_home
 from wheelyard.environments.toolchains import toolchain_for
 from wheelyard.environments.venvs import Venv
-from wheelyard.model.sizes import GB, format_size
+from wheelyard.model.sizes import GB, MB, format_size
 from wheelyard.model.sources import Mirrors
 from wheelyard.platforms.table import known_platforms
 from wheelyard.system.cache import Cache
@@ -27,9 +30,9 @@ TORCH, CUDA, GPU = "2.11", "13.0", "9.0"
 def transformer_engine(scratch: Path) -> dict[str, bool]:
     requires = ["transformer-engine[core-cu13]==2.12.0", "einops", "onnxscript", "onnx", "pydantic", "nvdlfw-inspect"]
     _download_for(["3.12"], requires)
-    ours = _our_build("transformer-engine", "2.12.0", ["3.12"], scratch)
+    ours = _our_build({"transformer-engine": {"versions": "2.12.0"}}, ["3.12"], scratch)
     env = {"NVTE_PYTORCH_FORCE_BUILD": "TRUE", "NVTE_NO_LOCAL_VERSION": "1"}
-    pips = _pip_wheel("transformer-engine-torch", "2.12.0", env, lambda setup: setup)
+    pips = _pip_wheel(_sdist("transformer-engine-torch", "2.12.0", scratch), env)
     return {
         f"at most a sixth of pip's CPU time: 1/{pips.cpu / ours.cpu:.1f}": ours.cpu <= pips.cpu / 6,
         f"under 4 GB: {format_size(ours.memory)}": ours.memory < 4 * GB,
@@ -39,16 +42,34 @@ def transformer_engine(scratch: Path) -> dict[str, bool]:
 def five_pythons(scratch: Path) -> dict[str, bool]:
     pythons = ["3.10", "3.11", "3.12", "3.13", "3.14"]
     _download_for(pythons, ["ninja"])
-    first, *rest = (
-        wheel["cost"] for wheel in json.loads(_our_build("causal-conv1d", "1.7.0", pythons, scratch).stdout)["built"]
-    )
-    pips = _pip_wheel("causal-conv1d", "1.7.0", {"CAUSAL_CONV1D_FORCE_BUILD": "TRUE"}, _held_to_one_target)
+    ours = _our_build({"causal-conv1d": {"versions": "1.7.0"}}, pythons, scratch)
+    first, *rest = (wheel["cost"] for wheel in json.loads(ours.stdout)["built"])
+    setup = _sdist("causal-conv1d", "1.7.0", scratch) / "setup.py"
+    setup.write_text(_held_to_one_target(setup.read_text()))
+    pips = _pip_wheel(setup.parent, {"CAUSAL_CONV1D_FORCE_BUILD": "TRUE"})
     share = max(cost["cpu_seconds"] for cost in rest) / first["cpu_seconds"]
     return {
         "later Pythons compile no CUDA file": not any(cost["cuda_files_compiled"] for cost in rest),
         f"each costs at most a quarter of the first: {share:.0%}": share <= 0.25,
         f"the first costs no more than pip's: {first['cpu_seconds'] / pips.cpu:.0%}": first["cpu_seconds"] <= pips.cpu,
     }
+
+
+def memory_limit(scratch: Path) -> dict[str, bool]:
+    _download_for(["3.12"], [])
+    files = {f"part{number}.cpp": "#include <torch/extension.h>\n" for number in (1, 2)}
+    files["part1.cpp"] += "PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {}"
+    source = write_files(scratch / "source", files | {"setup.py": torch_setup(list(files))})
+    pips = _pip_wheel(source, {})
+    limit = pips.memory * 3 // 4
+    package = {"versions": "1.0", "source": {"path": str(source)}}
+    ours = _our_build({"demo": package}, ["3.12"], scratch, f"--memory={limit // MB}MB")
+    return {f"inside {format_size(limit)}, three quarters of what pip took": ours.memory <= limit}
+
+
+def _sdist(project: str, version: str, scratch: Path) -> Path:
+    unpack(download(find_sdist(project, version, CONTEXT.mirrors), CONTEXT), scratch / "source")
+    return scratch / "source"
 
 
 def _held_to_one_target(setup: str) -> str:
@@ -70,19 +91,10 @@ def _download_for(pythons: Sequence[str], requires: Sequence[str]) -> None:
             _environment(scratch / "env", python, requires)
 
 
-def _our_build(package: str, version: str, pythons: Sequence[str], scratch: Path) -> Measurement:
-    matrix = {
-        "torch": TORCH,
-        "cuda": CUDA,
-        "python": pythons,
-        "gpus": GPU,
-        "packages": {package: {"versions": version}},
-    }
-    (scratch / "matrix.yaml").write_text(json.dumps(matrix))
+def _our_build(packages: dict[str, dict], pythons: Sequence[str], scratch: Path, *options: str) -> Measurement:
+    matrix = write_matrix(scratch, packages, torch=TORCH, cuda=CUDA, python=pythons, gpus=GPU)
     env = os.environ | {"WHEELYARD_COMPILER_CACHE": str(scratch / "objects")}
-    ours = measure(
-        *WHEELYARD, "build", "--matrix", scratch / "matrix.yaml", "--out", scratch / "built", "--json", env=env
-    )
+    ours = measure(*WHEELYARD, "build", "--matrix", matrix, "--out", scratch / "built", "--json", *options, env=env)
     print(f"  wheelyard build, with repair and checks: {ours}")
     for wheel in json.loads(ours.stdout)["built"]:
         cost = wheel["cost"]
@@ -91,12 +103,10 @@ def _our_build(package: str, version: str, pythons: Sequence[str], scratch: Path
     return ours
 
 
-def _pip_wheel(project: str, version: str, env: dict[str, str], edit_setup: Callable[[str], str]) -> Measurement:
+def _pip_wheel(source: Path, env: dict[str, str]) -> Measurement:
     toolchain = toolchain_for(known_platforms().toolkits[CUDA], "x86_64", (), CONTEXT)
     with CONTEXT.cache.scratch() as root:
         venv = _environment(root / "env", "3.12", [])
-        unpack(download(find_sdist(project, version, CONTEXT.mirrors), CONTEXT), root / "src")
-        (root / "src/setup.py").write_text(edit_setup((root / "src/setup.py").read_text()))
         make_cuda_home(root / "cuda", toolchain, venv.site_packages)
         for name in ("nvcc", "nvcc.profile"):
             (root / "cuda/bin" / name).symlink_to(toolchain.prefix / "bin" / name)
@@ -111,7 +121,7 @@ def _pip_wheel(project: str, version: str, env: dict[str, str], edit_setup: Call
             "MAX_JOBS": str(len(os.sched_getaffinity(0))),
         }
         options = ["--no-build-isolation", "--no-deps", "--no-index", "--wheel-dir", root / "out"]
-        pips = measure(venv.python, "-m", "pip", "wheel", *options, root / "src", env=env)
+        pips = measure(venv.python, "-m", "pip", "wheel", *options, source, env=env)
         (wheel,) = (root / "out").glob("*.whl")
         print(f"  pip wheel, Python 3.12: {pips}, a wheel of {format_size(wheel.stat().st_size)}")
     return pips
