@@ -47,7 +47,7 @@ def main() -> None:
     except WheelyardError as error:
         _fail(error)
     except _Stopped as stopped:
-        click.echo("Stopped. Run the same command to go on from the files that were finished.", err=True)
+        click.echo("Stopped. What was finished is kept; run the same command to go on.", err=True)
         sys.exit(128 + stopped.args[0])
 
 
