@@ -26,8 +26,14 @@ CONTEXT = Context(Cache.from_environment(), Mirrors())
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run all tests. `-- tests/unit` runs only those that need no compiler."""
+    """Run the main suite. `-- tests/unit` runs only those that need no compiler."""
     session.run(sys.executable, "-m", "pytest", *session.posargs)
+
+
+@nox.session
+def trials(session: nox.Session) -> None:
+    """Follow the tutorial, and stop and damage real builds."""
+    session.run(sys.executable, "-m", "pytest", "tests/trials", *session.posargs)
 
 
 @nox.session

@@ -124,7 +124,7 @@ def test_prune_ends_unfinished_uploads(store, wheels, on_store, place, s3):
         for key in ("a/b/files/x/y.whl", "someone-elses/file"):
             s3.create_multipart_upload(Bucket=place.split("/")[2], Key=key)
     else:
-        (store.root / "files/.abc.partial").write_text("half")
+        (store.root / "files/.0123456789abcdef.partial").write_text("half")
     assert [file["why"] for file in on_store("prune", *AT_ONCE, "--delete", "--json").json["files"]] == [
         "an unfinished upload"
     ]

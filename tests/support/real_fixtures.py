@@ -1,0 +1,47 @@
+"""For the tests that use the real toolchain, torch, pip and uv. Only downloads stay in the user's cache."""
+
+from pathlib import Path
+
+import pytest
+
+from support.commands import run
+from wheelyard.environments.conda import conda_python
+from wheelyard.environments.toolchains import toolchain_for
+from wheelyard.environments.venvs import Venv
+from wheelyard.model.sources import Mirrors
+from wheelyard.platforms.table import known_platforms
+from wheelyard.system.cache import Cache
+from wheelyard.system.context import Context
+from wheelyard.upstream.indexes import pypi_url
+
+
+@pytest.fixture(scope="module", autouse=True)
+def context(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WHEELYARD_COMPILER_CACHE", str(tmp_path_factory.mktemp("objects")))
+        yield Context(Cache.from_environment(), Mirrors())
+
+
+@pytest.fixture(scope="module")
+def toolchain(context):
+    return toolchain_for(known_platforms().toolkits["13.0"], "x86_64", (), context)
+
+
+@pytest.fixture
+def library(toolchain, context):
+    def library(code, *flags, name="lib.so", compiler="gcc"):
+        Path("code.c").write_text(code)
+        headers = conda_python("3.12", context).prefix / "include/python3.12"
+        run(toolchain.program(compiler), "-shared", "-fPIC", f"-I{headers}", "code.c", "-o", name, "-L.", *flags).ok()
+        return Path(name).read_bytes()
+
+    return library
+
+
+@pytest.fixture
+def users_venv(context):
+    with context.cache.scratch() as scratch:
+        venv = Venv.create(scratch / "env", conda_python("3.12", context).prefix / "bin/python", context)
+        venv.install("installing torch", ["torch==2.11.0", "pip", "numpy"], [pypi_url(context.mirrors)], context)
+        venv.share_bytecode(context.cache)
+        yield venv

@@ -1,0 +1,1 @@
+from support.real_fixtures import context, users_venv  # noqa: F401
