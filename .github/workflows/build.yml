@@ -18,6 +18,7 @@ permissions:
 
 env:
   JOB: ${{ fromJSON(inputs.job).id }}
+  SESSION: ${{ fromJSON(inputs.job).session }}
 
 jobs:
   shard:
@@ -43,7 +44,7 @@ jobs:
       - name: Compile
         continue-on-error: ${{ inputs.keep_going }}
         timeout-minutes: 330 # leaves time to hand on what is done
-        run: scripts/nox -s build -- --plan plan.json --job "$JOB" --shard "$SHARD"
+        run: scripts/nox -s "$SESSION" -- --plan plan.json --job "$JOB" --shard "$SHARD"
         env:
           SHARD: ${{ matrix.shard }}/${{ fromJSON(inputs.job).shard_count }}
           WHEELYARD_COMPILER_CACHE: objects
@@ -83,7 +84,7 @@ jobs:
         run: |
           printf 'To repeat this on your own machine:\n  %s\n' "$BY_HAND"
           mkdir -p shards
-          scripts/nox -s build -- --plan plan.json --job "$JOB" --merge-cache shards --out built
+          scripts/nox -s "$SESSION" -- --plan plan.json --job "$JOB" --merge-cache shards --out built
         env:
           BY_HAND: ${{ fromJSON(inputs.job).by_hand }}
       - if: ${{ !cancelled() }}

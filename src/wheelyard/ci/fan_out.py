@@ -2,10 +2,12 @@
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from typing import Any
 
+from wheelyard.ci.job_sessions import JobSession, job_sessions
+from wheelyard.config.matrix import Matrix
 from wheelyard.model.axes import as_version
 from wheelyard.model.errors import InputError
 from wheelyard.model.plans import Job, Plan, PlannedCell, State
@@ -16,8 +18,19 @@ from wheelyard.platforms.table import known_platforms
 BATCH_SIZE = 256
 
 
-def workflow_job(job: Job) -> dict[str, Any]:
-    axes = [f"--{axis}={getattr(job, axis)}" for axis in ("package", "version", "cuda", "torch", "arch")]
+def workflow_jobs(jobs: Sequence[Job], matrix: Matrix) -> list[dict[str, Any]]:
+    sessions = set(job_sessions(matrix))
+    return [_workflow_job(job, sessions) for job in jobs]
+
+
+def _workflow_job(job: Job, sessions: Set[JobSession]) -> dict[str, Any]:
+    pinned = JobSession(job.package, job.version, job.channel, job.arch)
+    if pinned in sessions:
+        session, selectors = pinned.name, []
+    elif (unpinned := replace(pinned, version=None)) in sessions:
+        session, selectors = unpinned.name, [f"--version={job.version}"]
+    else:  # its torch was found on an index, and sessions are listed offline
+        session, selectors = "build", pinned.selectors
     return {
         "id": job.id,
         "runner": job.runner,
@@ -25,7 +38,8 @@ def workflow_job(job: Job) -> dict[str, Any]:
         "gpu_test": bool(job.gpu_runner and job.recipe.smoke),
         "shard_count": job.shards,
         "shards": list(range(1, job.shards + 1)),
-        "by_hand": shlex.join(["scripts/nox", "-s", "build", "--", *axes, "--retry-failed"]),
+        "session": session,
+        "by_hand": shlex.join(["scripts/nox", "-s", session, "--", *selectors, "--retry-failed"]),
     }
 
 
@@ -40,8 +54,8 @@ def require_gpu_runners(jobs: Sequence[Job]) -> None:
         raise InputError(*problems)
 
 
-def batches(jobs: Sequence[Job], plan_sha256: str) -> list[dict[str, str]]:
-    described = [workflow_job(job) | {"plan_sha256": plan_sha256} for job in jobs]
+def batches(jobs: Sequence[Job], matrix: Matrix, plan_sha256: str) -> list[dict[str, str]]:
+    described = [job | {"plan_sha256": plan_sha256} for job in workflow_jobs(jobs, matrix)]
     groups = [described[start : start + BATCH_SIZE] for start in range(0, len(jobs), BATCH_SIZE)]
     return [{"name": f"batch {number}", "jobs": json.dumps(group)} for number, group in enumerate(groups, start=1)]
 

@@ -1,21 +1,16 @@
 """Nox sessions. Each runs the `wheelyard` command, and passes on whatever follows `--`."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 import nox
 
-from wheelyard.config.matrix import Matrix, read_matrix
-from wheelyard.model.cells import Channel
-from wheelyard.model.choices import Selection, is_exact
+from wheelyard.ci.job_sessions import job_sessions
+from wheelyard.config.matrix import read_matrix
 from wheelyard.model.errors import InputError
-from wheelyard.plan.platforms import platforms_of
-from wheelyard.platforms.table import known_platforms
 
-_MOST_SESSIONS = 10_000
 _ERRANDS = {
     "plan": "Show what is missing, published, failed and skipped.",
     "build": "Build the missing cells into built/.",
@@ -39,12 +34,9 @@ def register(matrix_file: Path) -> None:
     for errand, description in _ERRANDS.items():
         add(errand, description, [errand], [])
     with suppress(InputError):  # the errands will say what is wrong with it
-        for package, version, channel, arch in islice(_jobs(read_matrix(matrix_file, offline=True)), _MOST_SESSIONS):
-            axes = {"package": package, "version": version, "cuda": channel.cuda, "torch": channel.torch, "arch": arch}
-            name = "-".join(filter(None, [package, version, channel.label, arch]))
-            selectors = [f"--{axis}={value}" for axis, value in axes.items() if value]
-            tags = [package, channel.cuda_tag, f"torch{channel.torch}", arch]
-            add(f"wheel({name})", "Build this job into built/.", ["build", *selectors], tags)
+        for job in job_sessions(read_matrix(matrix_file, offline=True)):
+            what = "this job" if job.version else "every version of it"
+            add(job.name, f"Build {what} into built/.", ["build", *job.selectors], job.tags)
 
 
 def _running(command: list[str], options: list[str]) -> Callable[[nox.Session], None]:
@@ -56,15 +48,3 @@ def _running(command: list[str], options: list[str]) -> Callable[[nox.Session], 
         )
 
     return run
-
-
-def _jobs(matrix: Matrix) -> Iterator[tuple[str, str | None, Channel, str]]:
-    """Without the network, so a version that is not pinned is None."""
-    for package in matrix.packages:
-        versions = dict.fromkeys(choice if is_exact(choice) else None for choice in package.versions)
-        for platform in platforms_of(package, Selection(), known_platforms()):
-            for version in versions:
-                axes = {"package": package.name, **platform.axes} | ({"version": version} if version else {})
-                cells = [axes | {"python": python} for python, gap in platform.pythons.items() if not gap]
-                if any(not matrix.reason_to_skip(package, cell) for cell in cells):
-                    yield package.name, version, Channel(platform.cuda, platform.torch), platform.arch

@@ -41,7 +41,8 @@ def plan(yard: Yard, options: "PlanOptions", dry_run: bool) -> None:
     planned = yard.plan(replace(options, max_jobs=options.max_jobs or yard.matrix.max_jobs))
     require_gpu_runners(planned.jobs)
     _save(planned, "Plan (dry run)" if dry_run else "Plan")
-    _append("GITHUB_OUTPUT", f"batches={json.dumps([] if dry_run else batches(planned.jobs, sha256_of(_PLAN)))}\n")
+    started = [] if dry_run else batches(planned.jobs, yard.matrix, sha256_of(_PLAN))
+    _append("GITHUB_OUTPUT", f"batches={json.dumps(started)}\n")
 
 
 @ci.command()
@@ -59,7 +60,7 @@ def preview(base: Path, yard: Yard) -> None:
         before = ()  # the change may be the very one that adds or mends it
     planned = fan_out.preview(plan_of_everything(yard.matrix, yard.context()), before)
     _save(planned, "What this change would add")
-    _append("GITHUB_OUTPUT", f"jobs={json.dumps(list(map(fan_out.workflow_job, planned.jobs)))}\n")
+    _append("GITHUB_OUTPUT", f"jobs={json.dumps(fan_out.workflow_jobs(planned.jobs, yard.matrix))}\n")
 
 
 @ci.command()
