@@ -157,6 +157,18 @@ def test_audit_finds_each_kind_of_damage_and_its_mends_work(store, wheels, on_st
     assert problems("--deep") == {key_of(wheels[1]): "its sha256 differs from its record's"}
 
 
+def test_audit_lists_every_damaged_record_and_the_snapshot_restores_them(store, wheels, on_store):
+    keys = store.keys("records/")
+    for key, rot in zip(keys, [b"", b'{"kind": "wheel"}'], strict=True):
+        store.write(key, rot)
+    ran = on_store("audit", "--json")
+    assert (ran.status, [finding["subject"] for finding in ran.json["findings"]]) == (1, keys)
+    assert "snapshots/projects/demo.json" in ran.json["findings"][0]["mend"]
+    for key, copy in json.loads(store.read("snapshots/projects/demo.json").content).items():
+        store.write(key, json.dumps(copy).encode())
+    on_store("audit", "--deep").ok()
+
+
 def test_a_mistyped_store_is_not_a_healthy_one(on_store):
     assert on_store("audit").status == 2
 

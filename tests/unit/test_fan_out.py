@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.builds import write_matrix
 from support.commands import REPOSITORY, run, wheelyard
-from support.wheels import add_built_wheel, add_failure, write_wheel
+from support.wheels import add_built_wheel, add_failure, empty_library, write_wheel
 
 from wheelyard.model.records import Cost
 from wheelyard.plan.documents import read_plan
@@ -121,6 +121,30 @@ def test_more_than_256_jobs_are_split_and_each_has_its_runner(tmp_path, outputs)
     ]
     wheelyard("ci", "plan", "--dry-run").ok()
     assert outputs()["batches"] == "[]"
+
+
+def test_a_workflow_builds_each_job_by_its_own_session(torches, index, tmp_path, outputs):
+    index.add("demo-2.0.tar.gz")
+    write_matrix(tmp_path, {"demo": {"versions": ["1.0", "latest"]}}, torch=">=2.16", cuda="<14", mirrors=torches)
+    wheelyard("ci", "plan").ok()
+    jobs = json.loads(json.loads(outputs()["batches"])[0]["jobs"])
+    assert [job["by_hand"].removeprefix("scripts/nox -s ").removesuffix(" --retry-failed") for job in jobs] == [
+        "build -- --package=demo --version=2.0 --cuda=13.4 --torch=2.17 --arch=x86_64",
+        "build -- --package=demo --version=1.0 --cuda=13.4 --torch=2.17 --arch=x86_64",
+        "'wheel(demo-cu132torch2.16-x86_64)' -- --version=2.0",
+        "'wheel(demo-1.0-cu132torch2.16-x86_64)' --",
+    ]
+    wheelyard("init", "--github", "--source=git+https://example.invalid/w@abc").ok()
+    listed = run("scripts/nox", "--list", "--json", env={"WHEELYARD_PYTHON": sys.executable}).ok().json
+    assert {job["session"] for job in jobs} <= {session["session"] for session in listed}
+
+
+def test_a_torch_newer_than_our_table_can_be_adopted(torches, tmp_path):
+    write_matrix(tmp_path, DEMO, mirrors=torches)
+    wheel = write_wheel("in", "demo-1.0-cp316-cp316-linux_x86_64.whl", {"demo/lib.so": empty_library()})
+    ran = wheelyard("adopt", wheel, "--no-import", "--json", "--torch=2.17", "--cuda=13.4")
+    assert ran.ok().json["published"][0]["filename"].startswith("demo-1.0+cu134torch2.17-cp316")
+    assert "only for 13.4, 14.0" in wheelyard("adopt", wheel, "--torch=2.17", "--cuda=13.2").stderr
 
 
 def test_a_folder_store_on_github_is_refused(tmp_path, monkeypatch):

@@ -102,19 +102,19 @@ def build(
     from wheelyard.build.shard_caches import merge_caches
     from wheelyard.cli.summaries import Summary
     from wheelyard.plan.documents import read_plan
-    from wheelyard.plan.planner import selected_jobs
+    from wheelyard.plan.narrowing import selected_jobs
     from wheelyard.release.releasing import buildable_jobs
     from wheelyard.release.siblings import sibling_pages
     from wheelyard.wheels.built import BuiltFolder
 
-    summary, context, folder = Summary(), yard.context(), BuiltFolder(out.resolve())
+    summary, folder = Summary(), BuiltFolder(out.resolve())
     with showing_progress() as report:
         if plan_file:
-            saved = read_plan(plan_file, job_ids)
+            saved, context = read_plan(plan_file, job_ids), yard.context()
             jobs = selected_jobs(saved.jobs, options)
             context = replace(context, mirrors=saved.mirrors.with_credentials_of(context.mirrors))
         else:
-            planned = yard.plan(options)
+            planned, context = yard.plan(options), yard.context()
             jobs = list(planned.jobs)
             summary.add_left_alone(planned, jobs)
             for note in planned.notes:

@@ -25,7 +25,7 @@ def publish(folder: Path, yard: Yard, plan_file: Path | None, job_ids: tuple[str
     """Upload what `build` left in a folder (default: built), and update the pages."""
     from wheelyard.cli.summaries import print_publication
     from wheelyard.plan.documents import read_plan
-    from wheelyard.plan.planner import publishable_jobs
+    from wheelyard.plan.narrowing import publishable_jobs
     from wheelyard.publish.folders import publish_folder
     from wheelyard.wheels.built import BuiltFolder
 
@@ -54,15 +54,12 @@ def adopt(
 ) -> None:
     """Label, check and publish wheels that were built elsewhere. A folder stands for the wheels in it."""
     from wheelyard.cli.summaries import print_publication
-    from wheelyard.platforms.table import ARCHS, known_platforms
-    from wheelyard.release.adopting import Adoption
+    from wheelyard.release.adopting import Adoption, torch_builds_of
 
-    if not any((torch, cuda, arch) in known_platforms().builds for arch in ARCHS):
-        others = ", ".join(known_platforms().cudas_of(torch, "x86_64"))
-        raise InputError(f"there is no torch {torch} for CUDA {cuda}" + f", only for {others}" * bool(others))
+    context = yard.context()
+    builds = torch_builds_of(Channel(cuda, torch), context)
     with showing_progress() as report:
-        channel, context = Channel(cuda, torch), yard.context()
-        adoption = Adoption(channel, build_number, not no_import, yard.rules_for, yard.ledger, context, report)
+        adoption = Adoption(builds, build_number, not no_import, yard.rules_for, yard.ledger, context, report)
         publication = adoption.adopt(wheels_in(places))
     print_publication(publication, yard.store_url, as_json)
 
@@ -78,7 +75,7 @@ def index(yard: Yard, as_json: bool) -> None:
     ledger = Ledger(yard.ledger.store, trust_snapshots=False)
     written = update_pages(ledger, everything=True)
     lines = [f"The pages are up to date; {counted(written, 'page')} changed."]
-    lines += [] if ledger.has_read else [f"Nothing is published at {ledger.store.url}."]
+    lines += [] if ledger.shelves() else [f"Nothing is published at {ledger.store.url}."]
     print_result(as_json, lines, pages_written=written)
 
 

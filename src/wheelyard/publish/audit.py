@@ -6,7 +6,7 @@ from wheelyard.model.findings import Finding
 from wheelyard.publish.page_set import View, pages_of
 from wheelyard.store.interface import Entry, Store
 from wheelyard.store.layout import FILES
-from wheelyard.store.ledger import Ledger
+from wheelyard.store.ledger import Ledger, UnreadableRecordError
 from wheelyard.store.listings import Listing, listings_of
 
 _REINDEX = "run `wheelyard index`"
@@ -16,7 +16,10 @@ _RESTORE = "publish that wheel again or restore it from a backup; failing that, 
 def audit_store(store: Store, deep: bool) -> list[Finding]:
     """`deep` reads every file again. A publish that is under way shows as a page that is behind."""
     ledger = Ledger(store, trust_snapshots=False)
-    records = ledger.everything()
+    try:
+        records = ledger.everything()
+    except UnreadableRecordError:  # files and pages cannot be judged without them
+        return list(_unreadable_records(ledger))
     listings = {one.key: one for one in listings_of(records) if not one.wheel.link}
     files = {entry.key: entry for entry in store.entries(FILES)}
     findings = [finding for listing in listings.values() for finding in _audit_files(listing, files, store, deep)]
@@ -27,6 +30,17 @@ def audit_store(store: Store, deep: bool) -> list[Finding]:
     ]
     findings += _audit_pages(ledger)
     return findings + [Finding(key, "it differs from the records", _REINDEX) for key in ledger.false_snapshots()]
+
+
+def _unreadable_records(ledger: Ledger) -> Iterator[Finding]:
+    for shelf, keys in ledger.shelves().items():
+        for key in keys:
+            try:
+                ledger.read([key])
+            except UnreadableRecordError as error:
+                snapshot = f"snapshots/projects/{shelf.project}.json"
+                mend = f"if it is damaged, restore it from a backup or from its copy in {snapshot}, and audit again"
+                yield Finding(key, error.why, mend)
 
 
 def _audit_files(listing: Listing, files: dict[str, Entry], store: Store, deep: bool) -> Iterator[Finding]:

@@ -9,8 +9,9 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from wheelyard import __version__
 from wheelyard.config.recipes import RecipeRules
 from wheelyard.diagnose.blame import blame
+from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Cell, Channel
-from wheelyard.model.errors import CellError, MachineError, ProgramError
+from wheelyard.model.errors import CellError, InputError, MachineError, ProgramError
 from wheelyard.model.events import Phase, Reporter
 from wheelyard.model.recipes import Recipe
 from wheelyard.model.records import ADOPTED, Cost, Inputs, WheelRecord
@@ -23,6 +24,7 @@ from wheelyard.release.siblings import sibling_pages
 from wheelyard.store.ledger import Ledger
 from wheelyard.system.context import Context
 from wheelyard.system.files import require_disk, sha256_of
+from wheelyard.upstream.discovery import discover
 from wheelyard.wheels.archive import Wheel, open_wheel
 from wheelyard.wheels.checks import CONTENT_CHECKS, check_contents, require_compiled_code, require_gpu_code
 from wheelyard.wheels.foreign import require_fits, require_known_libraries
@@ -31,15 +33,33 @@ from wheelyard.wheels.relabel import relabel
 from wheelyard.wheels.repair import with_rpaths
 
 
+def torch_builds_of(channel: Channel, context: Context) -> list[TorchBuild]:
+    """One for each CPU arch. The indexes are asked only for a channel that is newer than our table."""
+    table, doubt = known_platforms(), ""
+    newest = [(channel.torch, table.torches[-1]), (channel.cuda, table.cudas[-1])]
+    if any(as_version(asked) > as_version(known) for asked, known in newest):
+        found = discover(context)
+        table, doubt = found.table, "".join(f"; {problem}" for problem in found.unreachable)
+    if builds := [build for build in table.builds.values() if Channel(build.cuda, build.torch) == channel]:
+        return builds
+    others = ", ".join(table.cudas_of(channel.torch, "x86_64"))
+    only = f", only for {others}" if others else ""
+    raise InputError(f"there is no torch {channel.torch} for CUDA {channel.cuda}{only}{doubt}")
+
+
 @dataclass(frozen=True)
 class Adoption:
-    channel: Channel
+    builds: Sequence[TorchBuild]  # of one channel
     build_number: int
     run_imports: bool
     rules_for: Callable[[str], RecipeRules]
     ledger: Ledger
     context: Context
     report: Reporter
+
+    @property
+    def channel(self) -> Channel:
+        return Channel(self.builds[0].cuda, self.builds[0].torch)
 
     def adopt(self, wheels: Sequence[Path]) -> Publication:
         """A wheel that is refused does not stop the others."""
@@ -111,9 +131,8 @@ class Adoption:
             raise wheel.refuse(
                 "it is torch itself" if project == "torch" else f"it is {stated}, not {rules.distribution}"
             )
-        for build in known_platforms().builds.values():
-            pythons = [python for python in build.pythons if tags_serve(tags_of(name), python, build.arch)]
-            if pythons and (build.cuda, build.torch) == (channel.cuda, channel.torch):
+        for build in self.builds:
+            if pythons := [python for python in build.pythons if tags_serve(tags_of(name), python, build.arch)]:
                 version = parse_wheel_filename(name)[1].public
                 cell = Cell(rules.package, version, channel.cuda, channel.torch, pythons[0], build.arch)
                 return build, cell, rules.recipe_for(vars(cell))

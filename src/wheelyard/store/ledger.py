@@ -18,6 +18,12 @@ from wheelyard.store.layout import RECORDS, Shelf, by_shelf, record_key
 _READERS = 16
 
 
+class UnreadableRecordError(StoreError):
+    def __init__(self, key: str, why: str) -> None:
+        super().__init__(f"the record {key} cannot be read: {why}")
+        self.why = why
+
+
 class Ledger:
     def __init__(self, store: Store, trust_snapshots: bool = True) -> None:
         self.store = store
@@ -25,10 +31,6 @@ class Ledger:
         self._known: dict[str, Record] = {}
         self._stored_snapshots: dict[str, set[str]] = {}
         self._wanted_snapshots: dict[str, Sequence[str]] = {}
-
-    @property
-    def has_read(self) -> bool:
-        return bool(self._known)
 
     def shelves(self, project: str | None = None) -> dict[Shelf, list[str]]:
         """A fresh listing of the records' keys."""
@@ -105,7 +107,7 @@ class Ledger:
         try:
             return record_from_json(stored.content)
         except ValueError as error:
-            raise StoreError(f"the record {key} cannot be read: {error}") from None
+            raise UnreadableRecordError(key, str(error)) from None
 
 
 def _snapshot_key(name: str) -> str:
