@@ -95,6 +95,8 @@ def test_with_an_index_it_names_the_wheel(tmp_path):
     assert found["line"].startswith("OSError: CUDA_HOME environment variable is not set")
     assert found["wheel"]["filename"].startswith("flash_attn-2.8.3+cu128torch2.7-cp312")
     assert wheelyard("explain", LOGS / "log-013.txt", "--index=store", "--json").json["wheel"] is None
+    Path("arm.log").write_text((LOGS / "log-011.txt").read_text() + "creating build/temp.linux-aarch64-cpython-312\n")
+    assert wheelyard("explain", "arm.log", "--index=store", "--json").json["wheel"] is None
 
 
 @pytest.mark.parametrize(

@@ -110,9 +110,8 @@ def best_guess(log: Explanation, catalog: Catalog) -> Offer | None:
     if not package:
         return None
     wish = Wish(Requirement(package), catalog.offers(catalog.projects[package]))
-    fitting = [
-        offer
-        for offer in wish.offers
-        if not misfits(offer, wish, Needs(log.python or offer.cell.python, "x86_64", log.torch, log.cuda, (), None))
-    ]
-    return max(fitting, key=_newness, default=None)
+
+    def needs(offer: Offer) -> Needs:
+        return Needs(log.python or offer.cell.python, log.arch or "x86_64", log.torch, log.cuda, (), None)
+
+    return max((offer for offer in wish.offers if not misfits(offer, wish, needs(offer))), key=_newness, default=None)

@@ -34,6 +34,7 @@ _TORCH = re.compile(
     r"torch(?:\.__version__ += |==|-| )(2\.\d+)\.\d+(?:\+cu(\d\d)(\d))?|\((2\.\d+)\.\d+\+cu(\d\d)(\d)\)"
 )
 _PYTHON = re.compile(r"python(3\.\d+)/")
+_ARCH = re.compile(r"(?:linux[-_]|manylinux[\d_]{1,12}_)(x86_64|aarch64)")
 _FAILED_PACKAGE = re.compile(
     r"(?:Failed building wheel for|Failed to build|Building wheel for|Cannot install|you require|-packages/)"
     r" ?`?([A-Za-z][\w-]+)"
@@ -51,6 +52,7 @@ class Explanation:
     torch: str | None
     cuda: str | None
     python: str | None
+    arch: str | None
 
 
 @dataclass
@@ -61,6 +63,7 @@ class _Scan:
     packages: dict[str, None] = field(default_factory=dict)
     torch: tuple[str | None, str | None] = (None, None)
     python: str | None = None
+    arch: str | None = None
 
     def read(self, text: str) -> None:
         if "nstalled " in text and (successes := list(_SUCCESS.finditer(text))):
@@ -89,6 +92,7 @@ class _Scan:
             torch, major, minor = match.groups()[:3] if match[1] else match.groups()[3:]
             self.torch = (torch, f"{major}.{minor}" if major else self.torch[1] if torch == self.torch[0] else None)
         self.python = next(reversed(_PYTHON.findall(edges)), self.python)
+        self.arch = next(reversed(_ARCH.findall(edges)), self.arch)
         names = [*self.packages, *_FAILED_PACKAGE.findall(edges)]
         self.packages = dict.fromkeys(list(dict.fromkeys(reversed(names)))[:50][::-1])
 
@@ -111,7 +115,7 @@ def explain(pieces: Iterable[str]) -> Explanation:
             )
             cause, line = (None, None) if is_over else (causes()["build-stalled"], compiling[-1][:MAX_LINE])
     return Explanation(
-        cause, line, failed or bool(cause), tail, tuple(reversed(scan.packages)), *scan.torch, scan.python
+        cause, line, failed or bool(cause), tail, tuple(reversed(scan.packages)), *scan.torch, scan.python, scan.arch
     )
 
 
