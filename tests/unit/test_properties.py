@@ -18,7 +18,7 @@ from support.commands import wheelyard
 from support.wheels import CELL, add_built_wheel, add_failure, empty_library, job_for, write_wheel
 
 from wheelyard.config.matrix import read_matrix
-from wheelyard.config.schema import MatrixFile, PackageKeys
+from wheelyard.config.matrix_keys import MatrixFile, PackageKeys
 from wheelyard.model.errors import InputError
 from wheelyard.model.records import StatusRecord
 from wheelyard.model.wheel_names import WheelIdentity, channel_in

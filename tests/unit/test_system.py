@@ -9,10 +9,12 @@ import pytest
 from support.commands import wait_until, wheelyard, write_files
 
 from wheelyard.cli.progress import plain_lines
+from wheelyard.model.errors import ProgramError
 from wheelyard.model.events import Notice, Phase, Progress
 from wheelyard.model.sizes import GB, MB
 from wheelyard.model.sources import Mirrors
 from wheelyard.system.cache import Cache
+from wheelyard.system.context import Context
 from wheelyard.system.files import describe_os_error
 from wheelyard.system.logs import Log
 from wheelyard.system.network import download_variables
@@ -45,9 +47,14 @@ def test_nothing_outlives_an_interrupt(tmp_path):
 
 
 def test_a_program_that_hangs_is_stopped():
-    finished = run([sys.executable, "-c", "import time; time.sleep(600)"], env={}, timeout=0)
-    assert (finished.failed, finished.was_killed) == (True, False)
-    assert "without finishing" in finished.output
+    with pytest.raises(ProgramError, match=r"waiting failed: error: stopped after 0 s without finishing$"):
+        Context(Cache.from_environment(), Mirrors()).run("waiting", ["/bin/sleep", "600"], env={}, timeout=0)
+
+
+def test_a_program_that_is_killed_is_told_from_one_that_hangs():
+    script = "echo 'stopped after 0 s without finishing'; kill -9 $$"
+    with pytest.raises(ProgramError, match=r"ended by signal 9$"):
+        Context(Cache.from_environment(), Mirrors()).run("waiting", ["/bin/sh", "-c", script], env={})
 
 
 def test_a_log_holds_no_credential_and_no_mirror(tmp_path):

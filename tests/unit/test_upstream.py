@@ -142,12 +142,14 @@ def test_a_bad_download_with_no_hash_is_neither_kept_nor_blamed_on_the_cell(inde
     assert prepare_source(job_for(), tmp_path / "two", context).files == ("setup.py",)
 
 
-def test_damaged_metadata_is_fetched_again(index, context):
+@pytest.mark.parametrize("damage", [lambda old: b"", lambda old: old[:-9], lambda old: old[:20] + b"rot" + old[23:]])
+def test_damaged_metadata_is_fetched_again(index, context, damage):
     name = "demo-1.0-py3-none-any.whl"
     index.add(name, write_wheel("wheels", name, requires=["einops"]).read_bytes())
     (file,) = files_of("demo", index.url, context.mirrors)
     metadata_of(file, context)
-    min(context.cache.root.glob("metadata/*")).write_bytes(b"")
+    (cached,) = context.cache.root.glob("metadata/*")
+    cached.write_bytes(damage(cached.read_bytes()))
     assert metadata_of(file, context)["requires_dist"] == ["einops"]
 
 

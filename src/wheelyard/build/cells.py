@@ -3,12 +3,13 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from wheelyard import __version__
 from wheelyard.build.backend import build_wheel, declared_requirements, without_torch
 from wheelyard.build.container import build_in_container
+from wheelyard.build.disk import mark_torch_as_cached, require_room
+from wheelyard.build.requirements import Installer, link_built_siblings
 from wheelyard.build.setup_scripts import SetupScript
 from wheelyard.build.sources import prepare_source
 from wheelyard.build.tally import Tally
@@ -16,21 +17,19 @@ from wheelyard.build.variables import build_variables
 from wheelyard.build.workspace import Launch, Workspace
 from wheelyard.diagnose.blame import blame
 from wheelyard.environments.conda import conda_python
-from wheelyard.environments.toolchains import has_toolchain, toolchain_for
+from wheelyard.environments.toolchains import toolchain_for
 from wheelyard.environments.venvs import Venv
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import MachineError, ProgramError
 from wheelyard.model.events import Notice, Phase, Reporter
 from wheelyard.model.plans import Job
 from wheelyard.model.records import Cost, WheelRecord
-from wheelyard.model.sizes import GB
 from wheelyard.model.sources import SdistSource
-from wheelyard.model.wheel_names import project_of, wheel_serves
+from wheelyard.model.wheel_names import wheel_serves
 from wheelyard.platforms.table import known_platforms
 from wheelyard.system.context import Context
-from wheelyard.system.files import require_disk, write_whole
 from wheelyard.system.resources import Limits, cpu_seconds
-from wheelyard.upstream.torches import TorchRelease, torch_releases
+from wheelyard.upstream.torches import torch_releases
 from wheelyard.wheels.archive import open_wheel
 from wheelyard.wheels.built import BuiltFolder
 from wheelyard.wheels.checks import CONTENT_CHECKS, check_contents, require_gpu_code, require_project
@@ -38,7 +37,6 @@ from wheelyard.wheels.imports import IMPORT_CHECKS, check_import
 from wheelyard.wheels.repair import repair
 
 _LAUNCHER_PYTHON = "3.12"
-_WORK_DISK, _TOOLCHAIN_DISK, _TORCH_DISK = 2 * GB, 2 * GB, 7 * GB
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,6 @@ class CellBuild:
         self.phase = "starting"
         self.script = SetupScript()
         self._job, self._cell, self._options, self._context, self._report = job, cell, options, context, report
-        self._toolkit = known_platforms().toolkit(job.cuda)
         self._started = time.monotonic(), cpu_seconds()
         self._compiling = Cost()
         self._notes: list[str] = []
@@ -72,12 +69,12 @@ class CellBuild:
 
     def run_shard(self, shard: tuple[int, int]) -> Cost:
         """Leaves its slice of the objects in the compiler cache, and nothing else."""
-        self._require_disk()
+        require_room(self._cell, self._job.recipe, self._context.cache)
         with self._context.cache.scratch() as root:
-            workspace, torch = self._prepare(root, self._job.recipe.unity, shard)
+            workspace, installer = self._prepare(root, self._job.recipe.unity, shard)
             tally = Tally(workspace.state, self._report)
             try:
-                self._call_backend(workspace, torch, tally)
+                self._call_backend(workspace, installer, tally)
             except ProgramError as error:
                 # A build may stumble over our empty objects, once it is past the compiles.
                 if tally.has_failed() or not tally.of_kind("started") or isinstance(blame(error), MachineError):
@@ -92,35 +89,23 @@ class CellBuild:
         )
 
     def _attempt(self, unity: int) -> WheelRecord:
-        self._require_disk()
+        require_room(self._cell, self._job.recipe, self._context.cache)
         with self._context.cache.scratch() as root:
-            workspace, torch = self._prepare(root, unity)
-            raw = self._compile(workspace, torch)
+            workspace, installer = self._prepare(root, unity)
+            raw = self._compile(workspace, installer)
             self._enter("repairing")
             with open_wheel(raw) as wheel:
                 from_sdist = isinstance(self._job.source, SdistSource)
                 require_project(wheel, self._job.recipe.distribution, self._job.version if from_sdist else None)
             if requires := without_torch(self._job.recipe.requires):  # the repair must see where their libraries are
-                self._install(workspace.venv, torch, requires)
+                installer.install(requires)
             graftable = [workspace.toolchain.prefix / "lib"]
             repaired = repair(raw, self._job, workspace.venv.libraries(), graftable, root / "repair", self._context)
-            record = self._check(repaired, workspace, torch)
+            record = self._check(repaired, workspace, installer)
             self._options.out.add_wheel(repaired, record)
             return record
 
-    def _require_disk(self) -> None:
-        cache = self._context.cache
-        toolchain = has_toolchain(self._toolkit, self._job.arch, self._job.recipe.conda_requires, cache)
-        needed = (
-            _WORK_DISK + (0 if toolchain else _TOOLCHAIN_DISK) + (0 if self._torch_marker().exists() else _TORCH_DISK)
-        )
-        require_disk(cache.root, needed, f"building {self._cell.id}")
-
-    def _torch_marker(self) -> Path:
-        """Inside uv's cache, so that it goes when the downloads go."""
-        return self._context.cache.root / "uv" / "wheelyard" / self._cell.channel.label
-
-    def _prepare(self, root: Path, unity: int, shard: tuple[int, int] | None = None) -> tuple[Workspace, TorchRelease]:
+    def _prepare(self, root: Path, unity: int, shard: tuple[int, int] | None = None) -> tuple[Workspace, Installer]:
         job, context = self._job, self._context
         self._enter("fetching the source")
         source = prepare_source(job, root / "src", context)
@@ -130,59 +115,38 @@ class CellBuild:
         # Built against the oldest patch release and imported against the newest, a wheel is safe for all between.
         torch = torch_releases(self._cell, context)[0]
         self._enter("installing the toolchain")
-        toolchain = toolchain_for(self._toolkit, job.arch, job.recipe.conda_requires, context)
+        toolchain = toolchain_for(known_platforms().toolkit(job.cuda), job.arch, job.recipe.conda_requires, context)
         python = conda_python(self._cell.python, context).prefix
         self._enter(f"installing torch {torch.version}")
-        workspace = Workspace(
-            root, job, toolchain, python, Venv.create(root / "env", python / "bin/python", context), source
-        )
-        self._install(workspace.venv, torch, declared_requirements(source, job.recipe))
-        workspace.venv.require_torch_cuda(job.cuda)
-        workspace.venv.share_bytecode(context.cache)
-        write_whole(self._torch_marker(), b"")
+        venv = Venv.create(root / "env", python / "bin/python", context)
+        siblings = [link_built_siblings(job, self._options.out, root / "siblings"), *self._options.siblings]
+        installer = Installer(venv, torch, job.recipe.usage, siblings, context)
+        installer.install(declared_requirements(source, job.recipe))
+        venv.require_torch_cuda(job.cuda)
+        venv.share_bytecode(context.cache)
+        mark_torch_as_cached(self._cell, context.cache)
+        workspace = Workspace(root, job, toolchain, python, venv, source)
         launch = Launch(self._options.limits, unity, shard)
         if job.builder == "cibuildwheel":  # our own Python is not in the container
             launch = replace(launch, interpreter=str(conda_python(_LAUNCHER_PYTHON, context).prefix / "bin/python"))
         workspace.lay_out(torch.version, launch, context.cache)
-        return workspace, torch
+        return workspace, installer
 
-    def _install(self, venv: Venv, torch: TorchRelease, requirements: list[str]) -> None:
-        usage = self._job.recipe.usage
-        venv.install(
-            "installing the build's requirements",
-            [torch.requirement, *requirements],
-            [*torch.indexes, *usage.indexes],
-            self._context,
-            pure_sdists=usage.pure_sdists,
-            siblings=self._siblings(venv.root.parent),
-        )
-
-    def _siblings(self, root: Path) -> list[str]:
-        """Those that are published, and those that this run has built."""
-        links = root / "siblings"
-        if not links.exists():
-            links.mkdir()
-            for wheel in self._options.out.wheels_of(self._cell.channel):
-                if project_of(wheel.name) != self._job.recipe.distribution:
-                    (links / wheel.name).symlink_to(wheel.resolve())
-        return [links.as_uri(), *self._options.siblings]
-
-    def _call_backend(self, workspace: Workspace, torch: TorchRelease, tally: Tally) -> Path:
+    def _call_backend(self, workspace: Workspace, installer: Installer, tally: Tally) -> Path:
         self._enter("compiling")
         env = build_variables(workspace, self._options.limits.cores)
-        install = partial(self._install, workspace.venv, torch)
         try:
             if self._job.builder == "cibuildwheel":
-                return build_in_container(workspace, self._cell, env, install, tally.update, self._context)
-            return build_wheel(workspace, env, install, tally.update, self._context)
+                return build_in_container(workspace, self._cell, env, installer.install, tally.update, self._context)
+            return build_wheel(workspace, env, installer.install, tally.update, self._context)
         finally:
             tally.update()
             self._compiling = tally.cost()
 
-    def _compile(self, workspace: Workspace, torch: TorchRelease) -> Path:
+    def _compile(self, workspace: Workspace, installer: Installer) -> Path:
         tally = Tally(workspace.state, self._report)
         try:
-            raw = self._call_backend(workspace, torch, tally)
+            raw = self._call_backend(workspace, installer, tally)
         except ProgramError:
             if not tally.placeholders_strayed():
                 raise
@@ -193,7 +157,7 @@ class CellBuild:
             self._note(note)
         return raw
 
-    def _check(self, path: Path, workspace: Workspace, built_with: TorchRelease) -> WheelRecord:
+    def _check(self, path: Path, workspace: Workspace, installer: Installer) -> WheelRecord:
         job, context = self._job, self._context
         self._enter("checking")
         with open_wheel(path) as wheel:
@@ -205,8 +169,8 @@ class CellBuild:
             served = [cell for cell in job.cells if wheel_serves(path.name, cell)]
             for cell in served:
                 self._enter(f"importing on Python {cell.python}")
-                newest = check_import(wheel, binaries, cell, job.recipe.usage, self._siblings(workspace.root), context)
-            versions = {"torch": built_with.version, "checked_with_torch": newest, "wheelyard": __version__}
+                newest = check_import(wheel, binaries, cell, job.recipe.usage, installer.siblings, context)
+            versions = {"torch": installer.torch.version, "checked_with_torch": newest, "wheelyard": __version__}
             return WheelRecord(
                 project=job.recipe.distribution,
                 cell=self._cell,

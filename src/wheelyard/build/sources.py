@@ -36,8 +36,7 @@ class SourceTree:
 
 
 def prepare_source(job: Job, root: Path, context: Context) -> SourceTree:
-    notes: list[str] = []
-    provenance = _lay_out(job, root, notes, context)
+    provenance, links_out = _lay_out(job, root, context)
     for patch in job.recipe.patches:
         file = root.with_name("current.patch")
         file.write_text(patch.text, encoding="utf-8")
@@ -50,42 +49,47 @@ def prepare_source(job: Job, root: Path, context: Context) -> SourceTree:
     # An sdist holds what its authors chose to build from, so there a gap may be harmless.
     if gaps and not isinstance(job.source, SdistSource):
         raise CellError(gaps[0])
-    return SourceTree(root, project, files, provenance, (*notes[:3], *gaps[:3]), SetupScript.of(project))
+    notes = [
+        f"{link} leads outside the source, and is left out. If the build needs it, give a folder that holds both as "
+        "`path`, and the project as `subdirectory`"
+        for link in links_out[:3]
+    ]
+    return SourceTree(root, project, files, provenance, (*notes, *gaps[:3]), SetupScript.of(project))
 
 
-def _lay_out(job: Job, root: Path, notes: list[str], context: Context) -> dict[str, str]:
-    """Returns what the record says of the source."""
+def _lay_out(job: Job, root: Path, context: Context) -> tuple[dict[str, str], list[str]]:
+    """Returns what the record says of the source, and the links that were left out."""
     match job.source:
         case SdistSource():
-            try:
-                file = find_sdist(job.recipe.distribution, job.version, context.mirrors)
-            except LookupError as error:
-                raise CellError(str(error)) from None
-            sdist = download(file, context)
-            try:
-                unpack(sdist, root)
-            except CellError as error:
-                if file.sha256:
-                    raise
-                sdist.unlink(missing_ok=True)
-                raise MachineError(f"{error}. Its index gives no hash, so the download may be at fault") from None
-            return {"sdist": file.filename, "sha256": sha256_of(sdist)}
+            sdist = _unpack_sdist(job, root, context)
+            return {"sdist": sdist.name, "sha256": sha256_of(sdist)}, []
         case GitSource(url=url, ref=ref, commit=commit):
             git.check_out(
                 job.source, root, lambda: conda_environment("git-lfs", ["git-lfs"], context).prefix / "bin", context
             )
             public = {} if url.startswith(("/", "file:")) else {"git": without_credentials(url)}
-            return public | {"ref": ref, "commit": commit}
+            return public | {"ref": ref, "commit": commit}, []
         case FolderSource(path=path, digest=digest):
             if not Path(path).is_dir() or folder_digest(Path(path)) != digest:
                 raise MachineError(f"{path} is missing, or has changed since the plan was made; plan again")
-            notes += [
-                f"{link} leads outside the source, and is left out. If the build needs it, give a folder that holds "
-                "both as `path`, and the project as `subdirectory`"
-                for link in copy_folder(Path(path), root)
-            ]
-            return {"folder": Path(path).name, "sha256": digest}
+            return {"folder": Path(path).name, "sha256": digest}, copy_folder(Path(path), root)
     raise AssertionError("a vendor's wheels are listed, not built")
+
+
+def _unpack_sdist(job: Job, root: Path, context: Context) -> Path:
+    try:
+        file = find_sdist(job.recipe.distribution, job.version, context.mirrors)
+    except LookupError as error:
+        raise CellError(str(error)) from None
+    sdist = download(file, context)
+    try:
+        unpack(sdist, root)
+    except CellError as error:
+        if file.sha256:
+            raise
+        sdist.unlink(missing_ok=True)
+        raise MachineError(f"{error}. Its index gives no hash, so the download may be at fault") from None
+    return sdist
 
 
 def _gaps(root: Path, files: tuple[str, ...]) -> list[str]:

@@ -69,11 +69,9 @@ def run_summary(ends: Mapping[Cell, WheelRecord | FailureRecord | None], store_u
 
 
 def _end_of(cell: Cell, job: Job, records: Sequence[WheelRecord | FailureRecord]) -> WheelRecord | FailureRecord | None:
-    current = [record for record in records if record.inputs.build_number >= job.build_number]
-    for wheel in current:
-        if isinstance(wheel, WheelRecord) and wheel.fills(cell, job.build_number):
-            return wheel
-    return next((record for record in reversed(current) if record.cell == cell), None)
+    wheels = (one for one in records if isinstance(one, WheelRecord) and one.fills(cell, job.build_number))
+    failures = (one for one in reversed(records) if one.cell == cell and one.inputs.build_number >= job.build_number)
+    return next(wheels, None) or next(failures, None)
 
 
 def _sections(*sections: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from wheelyard.config.schema import MatrixFile
+from wheelyard.config.matrix_keys import MatrixFile
 
 
 def matrix_schema() -> str:

@@ -43,7 +43,9 @@ def _unknown_in(file: YamlFile, table: Table) -> Iterator[tuple[str, bool]]:
         parse, known = axes[axis]
         with suppress(ValueError):  # reported with the other keys
             choice = parse_choice(text, parse) if text.lower() != LATEST else known[-1]
-            if not any(fits(value, choice) for value in known):
+            # An exclusion may name what does not exist, but 2.1 for 2.10 has surely lost its zero.
+            must_exist = place[0] != "exclude" or f"{text}0" in known
+            if must_exist and not any(fits(value, choice) for value in known):
                 is_later = ">" in choice if is_range(choice) else as_version(choice) > as_version(known[-1])
                 problem = f"{file.where(*place)}: there is no {axis} {text}; choose from {', '.join(known)}"
                 yield problem, is_later and axis != "gpus"
@@ -66,6 +68,5 @@ def _axis_values(data: Any) -> Iterator[tuple[Place, str]]:
         for axis in ("torch", "cuda", "python", "gpus"):
             values = as_values(keys.get(axis) if isinstance(keys, dict) else None)
             for index, text in enumerate(values if isinstance(values, list) else []):
-                # An exclusion may name what does not exist, but 2.1 and 3.1 have surely lost their zero.
-                if isinstance(text, str) and (scope[:1] != ("exclude",) or text in {"2.1", "3.1"}):
+                if isinstance(text, str):
                     yield from (((*scope, axis, index), one) for one in (text.split() if axis == "gpus" else [text]))

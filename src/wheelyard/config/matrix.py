@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from wheelyard.config.known_values import unknown_values
+from wheelyard.config.matrix_keys import Exclusion, MatrixFile, PackageKeys, PlaceKeys, RunnerKeys
 from wheelyard.config.recipes import RecipeBook, RecipeRules
-from wheelyard.config.schema import Exclusion, MatrixFile, PackageKeys, PlaceKeys, RunnerKeys
 from wheelyard.config.validation import validated
 from wheelyard.config.yaml_files import YamlFile
 from wheelyard.model.axes import parse_package

@@ -7,7 +7,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from wheelyard.config.schema import RecipeFile, RecipeKeys, SourceKeys
+from wheelyard.config.recipe_keys import RecipeFile, RecipeKeys, SourceKeys
 from wheelyard.config.validation import validated
 from wheelyard.config.yaml_files import YamlFile
 from wheelyard.model.axes import parse_package

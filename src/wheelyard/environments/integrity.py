@@ -1,4 +1,4 @@
-"""Finds files that were cut short or lost in the cache. It goes by size, as hashing a torch takes ten seconds."""
+"""Finds files that were cut short or lost in the cache. It goes by size, as hashing would read gigabytes each time."""
 
 import csv
 import os
@@ -23,6 +23,7 @@ def damaged_distributions(site_packages: Path) -> list[str]:
     claims: dict[str, dict[str, int]] = defaultdict(dict)
     for record in site_packages.glob("*.dist-info/RECORD"):
         distribution = record.parent.name.partition("-")[0]
+        # Not installer's parser, which stops at the torn line that a damaged RECORD ends in.
         for row in csv.reader(record.read_text("utf-8", "replace").splitlines()):
             if len(row) == 3 and row[2].isdigit() and not row[0].endswith(("/", _SKIPPED_SUFFIX)):
                 claims[row[0]][distribution] = int(row[2])

@@ -31,6 +31,7 @@ class Context:
         """Run a program that must succeed, and return its output. `task` completes "... failed"."""
         finished = run(command, env=env, log=self.log, cwd=cwd, watch=watch, timeout=timeout)
         if finished.failed:
-            killed = f"\nerror: ended by signal {-finished.status}" if finished.was_killed else ""
+            was_killed = finished.status < 0 and not finished.timed_out
+            killed = f"\nerror: ended by signal {-finished.status}" if was_killed else ""
             raise ProgramError(task, redact(finished.output, self.mirrors) + killed, blameless)
         return finished.output

@@ -30,9 +30,6 @@ class Log:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("")
 
-    def write(self, text: str) -> str:
-        """Returns the text as it was written."""
-        text = redact(text, self._mirrors)
+    def write(self, text: str) -> None:
         with naming(self.path), self.path.open("a", encoding="utf-8", errors="replace") as file:
-            file.write(text)
-        return text
+            file.write(redact(text, self._mirrors))

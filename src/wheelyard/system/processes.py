@@ -20,22 +20,21 @@ from wheelyard.system.logs import Log
 _TICK_SECONDS = 1.0
 _READ_SIZE = 1 << 16
 _KEPT_CHUNKS = 4096
-_TIMED_OUT = "without finishing\n"
 
 
 @dataclass(frozen=True)
 class Finished:
     status: int
     output: str  # stdout and stderr together; of a very long one, the end
+    timed_out: bool = False
 
     @property
     def failed(self) -> bool:
         return self.status != 0
 
-    @property
-    def was_killed(self) -> bool:
-        """By something other than our own timeout."""
-        return self.status < 0 and not self.output.endswith(_TIMED_OUT)
+
+class _TimedOutError(Exception):
+    pass
 
 
 def run(
@@ -52,8 +51,15 @@ def run(
     `watch` is called once a second with the memory that the program and its descendants hold.
     """
     words = [os.fspath(word) for word in command]
-    record = log.write if log else str
-    record(f"$ {shlex.join(words)}\n")
+    chunks: deque[str] = deque(maxlen=_KEPT_CHUNKS)
+
+    def keep(text: str) -> None:
+        chunks.append(text)
+        if log:
+            log.write(text)
+
+    if log:
+        log.write(f"$ {shlex.join(words)}\n")
     try:
         process = subprocess.Popen(
             words,
@@ -66,12 +72,17 @@ def run(
         )
     except FileNotFoundError:
         raise MachineError(f"{words[0]} was not found; install it, or put it on PATH") from None
+    timed_out = False
     with process:
         try:
-            chunks = deque(map(record, _output_of(process, watch, timeout)), maxlen=_KEPT_CHUNKS)
+            for text in _output_of(process, watch, timeout):
+                keep(text)
+        except _TimedOutError:
+            timed_out = True
+            keep(f"\nerror: stopped after {timeout:.0f} s without finishing\n")
         finally:
             _end_session(process.pid)
-    return Finished(process.returncode, "".join(chunks))
+    return Finished(process.returncode, "".join(chunks), timed_out)
 
 
 def _output_of(
@@ -96,8 +107,8 @@ def _output_of(
             break  # something that it left behind holds the pipe open
         now = time.monotonic()
         if timeout is not None and now - started > timeout:
-            pending += f"\nerror: stopped after {timeout:.0f} s {_TIMED_OUT}".encode()
-            break
+            yield pending.decode(errors="replace")
+            raise _TimedOutError
         if watch and now - last_tick >= _TICK_SECONDS:
             last_tick = now
             watch(sum(_private_memory(member) for member in _session(process.pid)))

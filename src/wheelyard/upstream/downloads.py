@@ -8,7 +8,7 @@ import requests
 from wheelyard.model.digests import digest_of
 from wheelyard.model.errors import MachineError
 from wheelyard.system.context import Context
-from wheelyard.system.files import PARTIAL_SUFFIX, sha256_of
+from wheelyard.system.files import PARTIAL_SUFFIX, naming, sha256_of
 from wheelyard.upstream.http import TIMEOUT, new_session, reaching
 from wheelyard.upstream.indexes import IndexFile
 
@@ -26,7 +26,7 @@ def download(file: IndexFile, context: Context) -> Path:
         target.parent.mkdir(parents=True, exist_ok=True)
         if not file.sha256:
             partial.unlink(missing_ok=True)  # nothing could tell whether the two parts belong together
-        with reaching(f"download {file.filename}", context.mirrors):
+        with naming(partial), reaching(f"download {file.filename}", context.mirrors):
             _fetch(file.url, partial)
         if not _is_intact(partial, file):
             partial.unlink()

@@ -1,12 +1,13 @@
 """The requirements of a wheel on an index, read without downloading gigabytes."""
 
+import gzip
 import hashlib
 import io
 import re
 import zipfile
+import zlib
 from contextlib import suppress
 from http import HTTPStatus
-from pathlib import Path
 from typing import Any
 
 import requests
@@ -27,12 +28,13 @@ _MAX_METADATA = 16 * MB
 
 def metadata_of(file: IndexFile, context: Context) -> RawMetadata:
     """From the .metadata file, by range requests, or from the whole wheel: the least that the host allows."""
-    cached = context.cache.root / "metadata" / digest_of(file.sha256 or file.url)
-    if not (cached.exists() and _is_intact(content := cached.read_bytes(), cached)):
-        with new_session() as session, reaching(f"read the requirements of {file.filename}", context.mirrors):
-            content = _beside(file, session) if file.metadata_sha256 else _inside(file, session, context)
-        write_whole(cached, content)
-        write_whole(cached.with_suffix(".sha256"), hashlib.sha256(content).digest())
+    cached = context.cache.root / "metadata" / f"{digest_of(file.sha256 or file.url)}.gz"  # for gzip's checksum
+    with suppress(OSError, EOFError, zlib.error):
+        if content := gzip.decompress(cached.read_bytes()):
+            return parse_email(content)[0]
+    with new_session() as session, reaching(f"read the requirements of {file.filename}", context.mirrors):
+        content = _beside(file, session) if file.metadata_sha256 else _inside(file, session, context)
+    write_whole(cached, gzip.compress(content))
     return parse_email(content)[0]
 
 
@@ -46,11 +48,6 @@ def requirements_for(metadata: RawMetadata, python: str, arch: str) -> list[Requ
         with suppress(InvalidRequirement):  # it says nothing of torch or CUDA that we could read
             requirements.append(Requirement(text))
     return [one for one in requirements if not one.marker or one.marker.evaluate(machine)]
-
-
-def _is_intact(content: bytes, cached: Path) -> bool:
-    seal = cached.with_suffix(".sha256")
-    return seal.exists() and seal.read_bytes() == hashlib.sha256(content).digest()
 
 
 def _beside(file: IndexFile, session: requests.Session) -> bytes:
