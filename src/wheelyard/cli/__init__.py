@@ -1,5 +1,6 @@
 """The `wheelyard` command: arguments and display only. Each command imports what it needs when it runs."""
 
+import atexit
 import gc
 import signal
 import sys
@@ -34,6 +35,7 @@ def main() -> None:
     for stop in (one for one in signal.Signals if one.name in {"SIGINT", "SIGTERM", "SIGHUP"}):
         if signal.getsignal(stop) is not signal.SIG_IGN:
             signal.signal(stop, _stop)
+    atexit.register(gc.freeze)  # spares the collection that Python makes as it exits
     try:
         wheelyard(prog_name="wheelyard")
     except OSError as error:

@@ -12,7 +12,6 @@ from wheelyard.cli.options import plan_options, yard_options
 from wheelyard.cli.progress import showing_progress
 from wheelyard.cli.yard import Yard
 from wheelyard.model.errors import InputError, WheelyardError
-from wheelyard.model.records import WheelRecord
 from wheelyard.model.words import counted
 from wheelyard.system.files import sha256_of
 
@@ -92,6 +91,7 @@ def publish(job_id: str, plan_sha256: str | None, yard: Yard) -> None:
 def summary(yard: Yard) -> None:
     """Sum up how the plan's jobs ended. Fails if a cell has no wheel, or an index could not be reached."""
     from wheelyard.ci.summaries import ends_of, run_summary
+    from wheelyard.model.records import WheelRecord
     from wheelyard.plan.documents import read_plan
 
     planned = read_plan(_PLAN)

@@ -58,7 +58,7 @@ class Job:
 
     @property
     def id(self) -> str:
-        return self.cells[0].job_id
+        return self.cell_for(self.pythons[0]).job_id
 
     @property
     def channel(self) -> Channel:
@@ -66,7 +66,10 @@ class Job:
 
     @cached_property
     def cells(self) -> tuple[Cell, ...]:
-        return tuple(Cell(self.package, self.version, self.cuda, self.torch, py, self.arch) for py in self.pythons)
+        return tuple(map(self.cell_for, self.pythons))
+
+    def cell_for(self, python: str) -> Cell:
+        return Cell(self.package, self.version, self.cuda, self.torch, python, self.arch)
 
     @property
     def inputs(self) -> Inputs:
