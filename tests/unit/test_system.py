@@ -149,3 +149,10 @@ def test_a_full_disk_is_named(tmp_path):
     with pytest.raises(OSError, match="No space") as failure:
         Log(tmp_path / "log", Mirrors()).write("text")
     assert f"{tmp_path / 'log'}. Free some space" in describe_os_error(failure.value)
+
+
+def test_a_full_disk_under_a_scratch_folder_is_named():
+    cache = Cache.from_environment()
+    with pytest.raises(OSError, match="No space") as failure, cache.scratch():
+        Path("/dev/full").write_text("text")
+    assert str(cache.root) in describe_os_error(failure.value)

@@ -51,6 +51,18 @@ def test_a_cut_download_goes_on_from_where_it_stopped(index, context):
     assert [header for _, header in index.requests[1:]] == [None, "bytes=65536-", "bytes=131072-"]
 
 
+def test_a_download_that_fills_the_disk_names_it_and_is_fetched_once_there_is_room(index, context):
+    index.add("demo-1.0.tar.gz", b"source")
+    file = fetch(context)
+    file.unlink()
+    partial = file.with_name(f"{file.name}.partial")
+    partial.symlink_to("/dev/full")
+    with pytest.raises(OSError, match=r"No space.*demo-1\.0"):
+        fetch(context)
+    partial.unlink()
+    assert fetch(context).read_bytes() == b"source"
+
+
 def test_a_download_with_the_wrong_hash_is_refused(index, context):
     index.add("demo-1.0.tar.gz", b"tampered", sha256="0" * 64)
     with pytest.raises(MachineError, match="does not have the sha256"):

@@ -13,7 +13,7 @@ import platformdirs
 
 from wheelyard.model.errors import InputError
 from wheelyard.model.sizes import parse_size
-from wheelyard.system.files import absolute, write_whole
+from wheelyard.system.files import absolute, naming, write_whole
 from wheelyard.system.locks import file_lock
 
 OWNER_LOCK = "owner.lock"
@@ -52,7 +52,7 @@ class Cache:
             folder = Path(tempfile.mkdtemp(prefix="w", dir=work))
             owner = (folder / OWNER_LOCK).open("w")
             fcntl.flock(owner, fcntl.LOCK_EX)
-        with owner:
+        with owner, naming(folder):
             try:
                 yield folder
             finally:

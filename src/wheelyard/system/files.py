@@ -16,6 +16,7 @@ from wheelyard.model.sizes import format_size
 PARTIAL_SUFFIX = ".partial"
 # In a store or a folder of built wheels, so that a source folder around it can leave it out.
 OUTPUT_MARKER = ".wheelyard"
+_DISK_FULL = {errno.ENOSPC, errno.EDQUOT}
 
 
 def is_written_aside(name: str) -> bool:
@@ -28,7 +29,8 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        error.filename = error.filename or str(path)
+        if error.errno in _DISK_FULL:
+            error.filename = error.filename or str(path)
         raise
 
 
@@ -62,7 +64,7 @@ def sha256_of(path: Path) -> str:
 
 def describe_os_error(error: OSError) -> str:
     problem = f"{error.strerror}: {error.filename}" if error.filename else error.strerror or str(error)
-    if error.errno in {errno.ENOSPC, errno.EDQUOT}:
+    if error.errno in _DISK_FULL:
         return f"{problem}. Free some space on that disk, and run again"
     return problem
 
