@@ -51,6 +51,30 @@ def test_scikit_build_core_with_cmake_and_torch(tmp_path):
     ]
 
 
+def test_meson_compiles_a_kernel_once_for_two_pythons(tmp_path):
+    files = {
+        "pyproject.toml": """
+            build-system = {requires = ["meson-python"], build-backend = "mesonpy"}
+            project = {name = "demo", version = "0.1"}
+        """,
+        "meson.build": """
+            project('demo', 'cpp', 'cuda')
+            python = import('python').find_installation(pure: false)
+            copy = generator(find_program('cp'), output: '@BASENAME@.h', arguments: ['@INPUT@', '@OUTPUT@'])
+            sources = ['module.cpp', 'kernel.cu', copy.process('generated.txt')]
+            python.extension_module('demo', sources, dependencies: dependency('cuda'), install: true)
+        """,
+        "generated.txt": KERNEL,
+        "kernel.cu": "#include <generated.h>",
+        "module.cpp": MODULE,
+    }
+    wheels = build(tmp_path, files, python=["3.11", "3.12"]).ok().json["built"]
+    assert [(one["gpu_code"]["cubins"], one["cost"]["cuda_files_compiled"]) for one in wheels] == [
+        (["9.0"], 1),
+        (["9.0"], 0),
+    ]
+
+
 def test_an_abi3_wheel_is_built_once_and_imported_under_each_python(tmp_path):
     options = 'options={"bdist_wheel": {"py_limited_api": "cp311"}}'
     setup = plain_setup(["module.cpp"], options=options).replace("])]", "], py_limited_api=True)]")

@@ -22,6 +22,7 @@ error: command 'g++' failed with exit code 1
         "/toolchain/bin/x86_64-conda-linux-gnu-ld: cannot find -lmpi: No such file or directory",
         "/toolchain/bin/x86_64-conda-linux-gnu-ld: final link failed: invalid operation",
         "ModuleNotFoundError: No module named 'psutil'",
+        '../meson.build:3:14: ERROR: Dependency "mpi" not found',
         "ninja: error: 'csrc/a.cpp', needed by 'a.o', missing and no known rule to make it",
     ],
 )

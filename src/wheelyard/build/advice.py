@@ -25,7 +25,7 @@ _MENDS = {
         r"\.\w*h\w*: No such file": (
             f"Add the conda-forge package that has it under `conda_requires:`. If it is the package's own, {_FROM_GIT}"
         ),
-        r"cannot find -l|Could NOT find|Could not find a package|not found$|No such file or directory: '": (
+        r"cannot find -l|Could NOT find|Could not find a package|not found($|,| or)|No such file or directory: '": (
             "Add the conda-forge package that has it under `conda_requires:`"
         ),
         r"no GPU was detected": "The source fixes its GPU target as `native`; take that out with `patches:`",

@@ -18,7 +18,7 @@ _COMPILER = re.compile(
     r"|^\S*(cc1|cc1plus|gcc|g\+\+): (fatal |internal compiler )?error: "
     r"|^ninja: error: |undefined reference to|multiple definition of|^\S*\bld(\.bfd)?: (?!.*: in function)"
 )
-_CMAKE = re.compile(r"^CMake Error")
+_CONFIGURING = re.compile(r"^CMake Error|^\S*meson\.build:[\d:]+ ERROR: ")
 _RESOLVER = re.compile(r"No solution found|Cannot solve the request")
 _EXCEPTION = re.compile(r"^[\w.]*(Error|Exception|Exit)\b(: |$)")
 _GENERIC = re.compile(r"^\W{0,4}(error|fatal)\b", re.IGNORECASE)
@@ -63,7 +63,7 @@ def own_error(lines: list[str]) -> str | None:
     """The compiler's word outranks a traceback, whose last exception is the one that escaped."""
     lines = [line[: 4 * MAX_LINE] for line in lines]
     own = [index for index, line in enumerate(lines) if not _ECHO.search(line)]
-    searches = [(_COMPILER, own), (_CMAKE, own), (_RESOLVER, own), (_EXCEPTION, own[::-1]), (_GENERIC, own)]
+    searches = [(_COMPILER, own), (_CONFIGURING, own), (_RESOLVER, own), (_EXCEPTION, own[::-1]), (_GENERIC, own)]
     for pattern, indexes in searches:
         found = next((index for index in indexes if pattern.search(lines[index])), None)
         if found is not None:

@@ -22,6 +22,8 @@ def make_cuda_home(home: Path, toolchain: Toolchain, site_packages: Path) -> Non
     _merge((home / REAL_NVCC).parent, (programs / name for name in ("nvcc", "nvcc.profile", "crt")))
     _link(home / "lib", home / "lib64")
     _link(home / "nvvm", toolchain.prefix / "nvvm")
+    # meson insists on this folder, and once it exists nvcc takes it for its top.
+    _merge(home / "targets" / toolchain.cuda_target.name, (home / name for name in ("bin", "include", "lib", "nvvm")))
 
 
 def _merge(folder: Path, paths: Iterable[Path]) -> None:

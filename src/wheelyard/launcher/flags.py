@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from .arguments import Argument, Command
@@ -13,6 +14,7 @@ _DEBUG = (
     r"-g(gdb|dwarf)?-?\d?|-G|--?lineinfo|--generate-line-info|--debug|--device-debug|-fdebug-prefix-map=.*"
     r"|--emit-relocs"  # for profilers; the linker cannot both keep these and strip
 )
+_MESON_FOLDER = re.compile(r"(.+)\.cpython-[^./]+\.so\.p")
 _PATH_OPTIONS = {"", "-o", "-I", "-MF", "-include", "-isystem", "-idirafter", "-imacros", "-iquote"}
 
 
@@ -85,6 +87,11 @@ def _with_standard(argument: Argument, needed: int) -> Argument:
 
 
 def _with_stable_path(argument: Argument, settings: Settings) -> Argument:
+    if argument.name == "-I" and (folder := _MESON_FOLDER.fullmatch(argument.value or "")):
+        # meson names a module's own include folder after the Python, which would keep kernels from being shared.
+        argument = Argument("-I", f"{folder[1]}.any-python.p")
+        with suppress(FileExistsError):
+            Path(str(argument.value)).symlink_to(Path(folder[0]).name)
     if argument.name in _PATH_OPTIONS and argument.value:
         return Argument(argument.name, stable_path(argument.value, settings))
     return argument
