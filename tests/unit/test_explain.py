@@ -56,6 +56,7 @@ def test_each_cause_has_a_case_and_each_phrase_a_word_to_look_for():
         ("$ python train.py\nModuleNotFoundError: No module named 'torch'", "none"),
         ("setup.py\nModuleNotFoundError: No module named 'torchvision'", "none"),
         ("FileNotFoundError: [Errno 2] No such file or directory: ':/usr/local/cuda/bin/nvcc'", "nvcc-missing"),
+        ("error: nvcc not found at '/opt/bin/nvcc'. Ensure CUDA path '/opt' is correct.", "nvcc-missing"),
         ("/bin/sh: 1: /usr/local/cuda/bin/nvcc: not found", "nvcc-missing"),
         ("ImportError: a.so: undefined\n      symbol: _ZN2at4_ops5zeros4callE", "torch-version-mismatch"),
         (
@@ -86,11 +87,34 @@ def test_a_log_that_lacks_the_real_error_says_how_to_get_it():
     assert "pip install -v" in wheelyard("explain", "log").stdout
 
 
-def test_with_an_index_it_names_the_wheel(tmp_path):
+@pytest.fixture
+def _store(tmp_path):
     jobs = [job_for(Cell("flash-attn", "2.8.3", "12.8", torch, "3.12", "x86_64")) for torch in ("2.7", "2.8")]
     for job in jobs:
         add_built_wheel("built", job)
     publish(Path("built"), jobs, FolderStore(tmp_path / "store"))
+
+
+@pytest.mark.usefixtures("_store")
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("ERROR: Failed to build 'flash-attn' when getting requirements", "which of flash-attn's fits"),
+        ("Running setup.py install for flash_attn did not run successfully", "which of flash-attn's fits"),
+        (f"cwd: /tmp/pip-install-a_b/flash-attn_{'0' * 32}", "which of flash-attn's fits"),
+        ("creating /tmp/x/flash_attn.egg-info", "which of flash-attn's fits"),
+        ("torch-2.7.1 in /lib/python3.12/\nFailed to build flash-attn", "Wheel: flash_attn-2.8.3+cu128torch2.7"),
+        ("torch-2.9.0\nFailed to build flash-attn", "no wheel of flash-attn for what the log shows (torch 2.9)"),
+        ("ERROR: Failed to build 'file:///src'", "names none of the index's packages (flash-attn)"),
+    ],
+)
+def test_it_says_no_more_of_the_index_than_the_log_allows(text, advice):
+    Path("log").write_text(f"{text}\nerror: subprocess-exited-with-error\n")
+    assert advice in wheelyard("explain", "log", "--index=store").ok().stdout
+
+
+@pytest.mark.usefixtures("_store")
+def test_with_an_index_it_names_the_wheel():
     found = wheelyard("explain", LOGS / "log-011.txt", "--index=store", "--json").ok().json
     assert found["line"].startswith("OSError: CUDA_HOME environment variable is not set")
     assert found["wheel"]["filename"].startswith("flash_attn-2.8.3+cu128torch2.7-cp312")

@@ -9,7 +9,7 @@ from types import FrameType
 import click
 
 from wheelyard import __version__
-from wheelyard.cli import building, installing, maintaining, storing, workflows
+from wheelyard.cli import building, explaining, installing, maintaining, storing, workflows
 from wheelyard.model.errors import InputError, ProgramError, WheelyardError
 
 
@@ -21,6 +21,7 @@ def wheelyard() -> None:
 
 for _command in (
     *installing.COMMANDS,
+    *explaining.COMMANDS,
     *building.COMMANDS,
     *storing.COMMANDS,
     *maintaining.COMMANDS,

@@ -1,8 +1,6 @@
 """The commands for people who install wheels. They load none of the builder's libraries."""
 
-import io
 import shlex
-from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
@@ -13,11 +11,7 @@ from wheelyard.cli.text import print_findings, print_result, table
 from wheelyard.model.axes import parse_arch, parse_cuda, parse_python, parse_torch
 from wheelyard.model.sources import without_credentials
 
-if TYPE_CHECKING:
-    from wheelyard.diagnose.explaining import Explanation
-
 _python_option = click.option("--python", metavar="PATH", help="The environment's Python. Default: `python` on PATH.")
-_GET_THE_REST = "Run it again with `pip install -v ... 2>&1 | tee install.log`, and explain the whole of that file."
 
 
 def _parse_gpu(text: str) -> str:
@@ -106,52 +100,4 @@ def doctor(python: str | None, as_json: bool) -> None:
     print_findings(as_json, examine(environment), heading, environment=facts, compiled_packages=compiled)
 
 
-@click.command()
-@click.argument("log", metavar="[FILE]", type=click.File("rb"), default="-")
-@click.option("--index", metavar="URL", help="A store in which to look for a wheel that would avoid it.")
-@json_option
-def explain(log: BinaryIO, index: str | None, as_json: bool) -> None:
-    """Read a failed install's log, from a file or standard input, and give its cause and mend."""
-    from wheelyard.diagnose.blame import own_error
-    from wheelyard.diagnose.explaining import explain
-
-    text = io.TextIOWrapper(log, encoding="utf-8-sig", errors="replace")
-    found = explain(iter(lambda: text.read(1 << 20), ""))
-    text.detach()
-    cause = found.cause
-    line = found.line or (own_error(found.tail.splitlines()) if found.failed else None)
-    incomplete = found.failed and (not line or (cause is not None and cause.id == "build-stalled"))
-    if cause:
-        lines = [f"Line:  {line}", f"Cause: {cause.meaning} ({cause.id})", f"Mend:  {cause.mend}"]
-    elif line:
-        lines = ["No known cause is in this log. Its error seems to be:", f"  {line}"]
-    else:
-        lines = ["This log says that something failed, but not why." if found.failed else "This log shows no failure."]
-    wheel = _wheel_for(found, index) if index and found.failed else None
-    lines += [f"The log stops before the real error, or lacks it. {_GET_THE_REST}"] * incomplete
-    if wheel:
-        lines += [f"Wheel: {wheel['filename']}", f"  {wheel['command']}"]
-    elif index and found.failed:
-        lines.append("The index has no wheel for it. To build one, with no CUDA toolkit, start with `wheelyard init`.")
-    details = {
-        "meaning": cause and cause.meaning,
-        "mend": cause and cause.mend,
-        "incomplete": incomplete,
-        "wheel": wheel,
-    }
-    print_result(as_json, lines, cause=cause and cause.id, line=line, **details)
-
-
-def _wheel_for(found: "Explanation", index: str) -> dict[str, str] | None:
-    from wheelyard.client.catalog import Catalog
-    from wheelyard.client.choosing import best_guess
-
-    catalog = Catalog(index)
-    if not (offer := best_guess(found, catalog)):
-        return None
-    # `install` reads the real environment, where a log gives only hints.
-    command = shlex.join(["wheelyard", "install", offer.cell.package, "--index", without_credentials(catalog.url)])
-    return {"filename": offer.filename, "command": command}
-
-
-COMMANDS = (install, doctor, explain)
+COMMANDS = (install, doctor)

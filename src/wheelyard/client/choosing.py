@@ -9,7 +9,6 @@ from packaging.utils import canonicalize_name
 
 from wheelyard.client.catalog import Catalog, Offer
 from wheelyard.client.needs import Needs, NoFitError
-from wheelyard.diagnose.explaining import Explanation
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Channel
 from wheelyard.model.errors import InputError
@@ -52,7 +51,7 @@ def choose(wishes: Sequence[Wish], needs: Needs) -> list[Offer]:
             "no one torch has wheels of all those packages; install them one at a time to see which each has"
         )
     channel = max(shared, key=lambda one: _channel_rank(one, needs))
-    return [max((one for one in offers if one.cell.channel == channel), key=_newness) for offers in fitting]
+    return [max((one for one in offers if one.cell.channel == channel), key=newness) for offers in fitting]
 
 
 def misfits(offer: Offer, wish: Wish, needs: Needs) -> dict[str, tuple[str, str]]:
@@ -78,7 +77,7 @@ def _why_not(wish: Wish, needs: Needs) -> str:
         gap = abs(as_version(offer.cell.torch).minor - as_version(needs.torch).minor) if needs.torch else 0
         return sum(_HARDNESS[name] for name in misfits(offer, wish, needs)), gap
 
-    newest_first = sorted(wish.offers, key=_newness, reverse=True)
+    newest_first = sorted(wish.offers, key=newness, reverse=True)
     live = [offer for offer in newest_first if offer.yanked is None]
     for offer in newest_first:
         if misfits(offer, wish, needs).keys() == {"yank"} or not live:
@@ -94,24 +93,10 @@ def _why_not(wish: Wish, needs: Needs) -> str:
     ) + how * (gaps.keys() <= {"torch", "CUDA"})
 
 
-def _newness(offer: Offer) -> tuple[Any, ...]:
+def newness(offer: Offer) -> tuple[Any, ...]:
     return as_version(offer.cell.version), offer.build_number, as_version(offer.cell.torch)
 
 
 def _channel_rank(channel: Channel, needs: Needs) -> tuple[Any, ...]:
     on_pypi = known_platforms().build(channel.torch, channel.cuda, needs.arch).on_pypi
     return as_version(channel.torch), on_pypi, as_version(channel.cuda)
-
-
-def best_guess(log: Explanation, catalog: Catalog) -> Offer | None:
-    """For `explain`, which knows only what a log happens to say."""
-    names = map(canonicalize_name, log.packages)
-    package = next((known for name in names for known in catalog.projects if f"{name}-".startswith(f"{known}-")), None)
-    if not package:
-        return None
-    wish = Wish(Requirement(package), catalog.offers(catalog.projects[package]))
-
-    def needs(offer: Offer) -> Needs:
-        return Needs(log.python or offer.cell.python, log.arch or "x86_64", log.torch, log.cuda, (), None)
-
-    return max((offer for offer in wish.offers if not misfits(offer, wish, needs(offer))), key=_newness, default=None)

@@ -36,8 +36,10 @@ _TORCH = re.compile(
 _PYTHON = re.compile(r"python(3\.\d+)/")
 _ARCH = re.compile(r"(?:linux[-_]|manylinux[\d_]{1,12}_)(x86_64|aarch64)")
 _FAILED_PACKAGE = re.compile(
-    r"(?:Failed building wheel for|Failed to build|Building wheel for|Cannot install|you require|-packages/)"
-    r" ?`?([A-Za-z][\w-]+)"
+    r"(?:Failed building wheel for|Failed to build|Building wheel for|setup\.py install for|Cannot install|you require"
+    r"|-packages/) ?[`']?([A-Za-z][\w-]+)"
+    r"|/pip-install-\w+/([A-Za-z][\w-]*)_[0-9a-f]{32}"
+    r"|/([A-Za-z]\w*+)\.egg-info"
 )
 
 
@@ -93,7 +95,7 @@ class _Scan:
             self.torch = (torch, f"{major}.{minor}" if major else self.torch[1] if torch == self.torch[0] else None)
         self.python = next(reversed(_PYTHON.findall(edges)), self.python)
         self.arch = next(reversed(_ARCH.findall(edges)), self.arch)
-        names = [*self.packages, *_FAILED_PACKAGE.findall(edges)]
+        names = [*self.packages, *map("".join, _FAILED_PACKAGE.findall(edges))]
         self.packages = dict.fromkeys(list(dict.fromkeys(reversed(names)))[:50][::-1])
 
 

@@ -91,7 +91,7 @@ class Job:
 class PlannedCell:
     cell: Cell
     state: State
-    reason: str | None = None  # why it failed or is stale, or that it is yanked
+    reason: str | None = None  # why it failed or is stale, that it is yanked, or which build it replaces
 
 
 @dataclass(frozen=True)
