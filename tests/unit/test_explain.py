@@ -15,6 +15,7 @@ from wheelyard.store.folder import FolderStore
 
 LOGS = Path(__file__).with_name("logs")
 EXPECTED = dict(list(csv.reader((LOGS / "expected.tsv").read_text().splitlines(), delimiter="\t"))[1:])
+UV_HINT = "You're on Linux (`manylinux_2_39_{}`), but it only has wheels for `manylinux_2_28_{}`"
 FORMS = {
     "as it is": lambda text: text,
     "crlf": lambda text: text.replace("\n", "\r\n"),
@@ -99,11 +100,18 @@ def _store(tmp_path):
 @pytest.mark.parametrize(
     ("text", "advice"),
     [
-        ("ERROR: Failed to build 'flash-attn' when getting requirements", "which of flash-attn's fits"),
-        ("Running setup.py install for flash_attn did not run successfully", "which of flash-attn's fits"),
-        (f"cwd: /tmp/pip-install-a_b/flash-attn_{'0' * 32}", "which of flash-attn's fits"),
-        ("creating /tmp/x/flash_attn.egg-info", "which of flash-attn's fits"),
-        ("torch-2.7.1 in /lib/python3.12/\nFailed to build flash-attn", "Wheel: flash_attn-2.8.3+cu128torch2.7"),
+        ("ERROR: Failed to build 'flash-attn' when getting requirements", "wheelyard install flash-attn --index"),
+        ("Running setup.py install for flash_attn did not run successfully", "wheelyard install flash-attn --index"),
+        (f"cwd: /tmp/pip-install-a_b/flash-attn_{'0' * 32}", "wheelyard install flash-attn --index"),
+        ("creating /tmp/x/flash_attn.egg-info", "wheelyard install flash-attn --index"),
+        ("Failed to build flash-attn", "a guess, as the log does not show your torch or CUDA or Python"),
+        ("torch-2.7.1 in /lib/python3.12/\nFailed to build flash-attn", "does not show your CUDA."),
+        ("torch-2.7.1+cu128 in /lib/python3.12/\nFailed to build flash-attn", "_x86_64.whl\n  wheelyard install"),
+        ("creating /tmp/x/flash_attn.egg-info\nFailed to build other", "names none"),
+        ("Failed to build installable wheels for some pyproject.toml based projects (flash-attn)", "Wheel: "),
+        ("Failed to build flash-attn\naarch64-linux-gnu-g++ -c a.cpp", "(CPU aarch64)"),
+        (f"Failed to build flash-attn\n{UV_HINT.format('aarch64', 'x86_64')}", "(CPU aarch64)"),
+        (f"Failed to build flash-attn\n{UV_HINT.format('x86_64', 'aarch64')}", "Wheel: "),
         ("torch-2.9.0\nFailed to build flash-attn", "no wheel of flash-attn for what the log shows (torch 2.9)"),
         ("ERROR: Failed to build 'file:///src'", "names none of the index's packages (flash-attn)"),
     ],
@@ -118,6 +126,7 @@ def test_with_an_index_it_names_the_wheel():
     found = wheelyard("explain", LOGS / "log-011.txt", "--index=store", "--json").ok().json
     assert found["line"].startswith("OSError: CUDA_HOME environment variable is not set")
     assert found["wheel"]["filename"].startswith("flash_attn-2.8.3+cu128torch2.7-cp312")
+    assert found["wheel"]["guessed"] == []
     assert wheelyard("explain", LOGS / "log-013.txt", "--index=store", "--json").json["wheel"] is None
     Path("arm.log").write_text((LOGS / "log-011.txt").read_text() + "creating build/temp.linux-aarch64-cpython-312\n")
     assert wheelyard("explain", "arm.log", "--index=store", "--json").json["wheel"] is None

@@ -139,11 +139,15 @@ def test_a_workflow_builds_each_job_by_its_own_session(torches, index, tmp_path,
     assert {job["session"] for job in jobs} <= {session["session"] for session in listed}
 
 
-def test_a_torch_newer_than_our_table_can_be_adopted(torches, tmp_path):
+@pytest.mark.parametrize(
+    ("torch", "cuda", "python"), [("2.17", "134", "cp312"), ("2.16", "140", "cp312"), ("2.16", "132", "cp316")]
+)
+def test_what_is_newer_than_our_table_can_be_adopted(torches, index, tmp_path, torch, cuda, python):
+    index.add(f"torch-{torch}.0+cu{cuda}-{python}-{python}-manylinux_2_28_x86_64.whl", folder=f"whl/cu{cuda}")
     write_matrix(tmp_path, DEMO, mirrors=torches)
-    wheel = write_wheel("in", "demo-1.0-cp316-cp316-linux_x86_64.whl", {"demo/lib.so": empty_library()})
-    ran = wheelyard("adopt", wheel, "--no-import", "--json", "--torch=2.17", "--cuda=13.4")
-    assert ran.ok().json["published"][0]["filename"].startswith("demo-1.0+cu134torch2.17-cp316")
+    wheel = write_wheel("in", f"demo-1.0-{python}-{python}-linux_x86_64.whl", {"demo/lib.so": empty_library()})
+    ran = wheelyard("adopt", wheel, "--no-import", "--json", "--torch", torch, "--cuda", cuda)
+    assert ran.ok().json["published"][0]["filename"].startswith(f"demo-1.0+cu{cuda}torch{torch}-{python}")
     assert "only for 13.4, 14.0" in wheelyard("adopt", wheel, "--torch=2.17", "--cuda=13.2").stderr
 
 

@@ -85,6 +85,14 @@ def test_paths_do_not_depend_on_the_python_or_the_workspace(rewritten, tmp_path,
     )
 
 
+def test_mesons_include_folder_has_one_name_for_every_python(rewritten, tmp_path):
+    folder = tmp_path / "pkg/ops.cpython-312-x86_64-linux-gnu.so.p"
+    folder.mkdir(parents=True)
+    for _ in ("the first file", "the second"):
+        assert rewritten(f"g++ -Ipkg/{folder.name} a.cpp") == "-Ipkg/ops.any-python.p a.cpp"
+    assert (tmp_path / "pkg/ops.any-python.p").resolve() == folder
+
+
 def test_a_library_is_stripped_and_keeps_only_relative_rpaths(tmp_path):
     link = Command.parse("g++", ["-shared", "a.o", "-Wl,-rpath,/here", "-Wl,-R/here", "-Wl,-rpath,$ORIGIN/lib"])
     assert for_linking(link, settings_in(tmp_path)).words() == [

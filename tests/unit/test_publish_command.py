@@ -105,10 +105,12 @@ def test_a_wheel_that_fails_on_a_gpu_is_not_paid_for_again(store):
 
 
 def test_a_missing_cell_names_the_build_that_it_replaces(store):
-    add_built_wheel("built", JOB)
+    wheel = add_built_wheel("built", JOB)
     wheelyard("publish").ok()
     write_matrix(Path(), {"demo": {"versions": "1.0", "build_number": 3}})
     assert states() == [("missing", "to replace build 1")]
+    wheelyard("yank", wheel.filename, "--reason=bad").ok()
+    assert states() == [("missing", None)]
 
 
 def test_an_older_build_does_not_hide_a_failed_rebuild(store):

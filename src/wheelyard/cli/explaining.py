@@ -2,7 +2,7 @@
 
 import io
 import shlex
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
@@ -50,7 +50,7 @@ def explain(log: BinaryIO, index: str | None, as_json: bool) -> None:
     print_result(as_json, lines + advice, cause=cause and cause.id, line=line, **details)
 
 
-def _wheel_for(found: "Explanation", index: str) -> tuple[list[str], dict[str, object] | None]:
+def _wheel_for(found: "Explanation", index: str) -> tuple[list[str], dict[str, Any] | None]:
     """For people, and for programs."""
     from wheelyard.client.catalog import Catalog
     from wheelyard.client.suggesting import suggest
@@ -64,14 +64,15 @@ def _wheel_for(found: "Explanation", index: str) -> tuple[list[str], dict[str, o
         names = ", ".join(sorted(catalog.projects)[:_MOST_NAMES]) + ", ..." * (len(catalog.projects) > _MOST_NAMES)
         unnamed = f"The log names none of the index's packages ({names}). If it is about one:"
         return [unnamed, f"  {command}", _BUILD_ONE], None
+    facts = {"torch": found.torch, "CUDA": found.cuda, "Python": found.python}
     if not offer:
-        facts = {"torch": found.torch, "CUDA": found.cuda, "Python": found.python, "CPU": found.arch}
-        shown = ", ".join(f"{name} {value}" for name, value in facts.items() if value)
+        shown = ", ".join(f"{name} {value}" for name, value in (facts | {"CPU": found.arch}).items() if value)
         lacking = f"The index has no wheel of {package}" + f" for what the log shows ({shown})" * bool(shown)
         return [f"{lacking}. This names the nearest:", f"  {command} --dry-run", _BUILD_ONE], None
-    doubt = f"the log does not say which of {package}'s fits. This finds out, and installs it:"
-    wheel = {"filename": offer.filename, "command": command, "certain": suggestion.is_certain}
-    return [f"Wheel: {offer.filename if suggestion.is_certain else doubt}", f"  {command}"], wheel
+    guessed = [name for name, value in facts.items() if not value]
+    doubt = f"That is a guess, as the log does not show your {' or '.join(guessed)}. This installs the one that fits:"
+    wheel = {"filename": offer.filename, "command": command, "guessed": [name.lower() for name in guessed]}
+    return [f"Wheel: {offer.filename}", *[doubt] * bool(guessed), f"  {command}"], wheel
 
 
 COMMANDS = (explain,)

@@ -56,11 +56,11 @@ def adopt(
     from wheelyard.cli.summaries import print_publication
     from wheelyard.release.adopting import Adoption, torch_builds_of
 
-    context = yard.context()
-    builds = torch_builds_of(Channel(cuda, torch), context)
+    wheels, context = wheels_in(places), yard.context()
+    builds = torch_builds_of(Channel(cuda, torch), wheels, context)
     with showing_progress() as report:
         adoption = Adoption(builds, build_number, not no_import, yard.rules_for, yard.ledger, context, report)
-        publication = adoption.adopt(wheels_in(places))
+        publication = adoption.adopt(wheels)
     print_publication(publication, yard.store_url, as_json)
 
 

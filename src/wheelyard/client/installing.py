@@ -1,7 +1,6 @@
 """Installs the chosen wheels with the environment's own pip, or with uv, and proves that they import."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,13 +11,14 @@ from wheelyard.client.catalog import Offer
 from wheelyard.client.environment import Environment, read_environment
 from wheelyard.diagnose.blame import blame
 from wheelyard.model.errors import ProgramError, WheelyardError
-from wheelyard.model.events import Phase, Reporter
+from wheelyard.model.events import Notice, Phase, Reporter
 from wheelyard.model.sources import Mirrors
 from wheelyard.pages.instructions import index_options, torch_options
 from wheelyard.platforms.table import known_platforms
 from wheelyard.system.logs import redact
 from wheelyard.system.processes import run
 
+_LINES_SHOWN = 30
 _IMPORT = "import importlib, sys; [importlib.import_module(name) for name in sys.argv[1:]]"
 
 
@@ -48,7 +48,7 @@ def install(offers: Sequence[Offer], environment: Environment, store_url: str, r
     names = ", ".join(offer.cell.package for offer in offers)
     report(Phase(names, "installing"))
     for command in install_commands(offers, environment, store_url):
-        _run("the install", command, {})
+        _run("the install", command, {}, report)
     after = read_environment(environment.interpreter)
     for offer in offers:
         report(Phase(names, f"importing {offer.cell.package}"))
@@ -62,6 +62,7 @@ def install(offers: Sequence[Offer], environment: Environment, store_url: str, r
             f"{offer.filename} is installed, but importing it",
             [environment.interpreter, "-c", _IMPORT, *modules],
             variables,
+            report,
         )
 
 
@@ -85,10 +86,11 @@ def _modules_of(offer: Offer, environment: Environment) -> list[str]:
     return sorted(filter(str.isidentifier, names))
 
 
-def _run(task: str, command: list[str], variables: dict[str, str]) -> None:
+def _run(task: str, command: list[str], variables: dict[str, str], report: Reporter) -> None:
     with tempfile.TemporaryDirectory() as elsewhere:  # so that a checkout of the package is not what gets imported
         finished = run(command, env=os.environ | variables, cwd=Path(elsewhere))
     if finished.failed:
         output = redact(finished.output, Mirrors())
-        sys.stderr.write(output[-4000:])
+        for line in filter(str.strip, output.splitlines()[-_LINES_SHOWN:]):
+            report(Notice(line))
         raise WheelyardError(f"{blame(ProgramError(task, output))}. `wheelyard doctor` may say more")

@@ -15,7 +15,6 @@ from wheelyard.diagnose.explaining import Explanation
 class Suggestion:
     package: str | None  # None: the log names none that the index has
     offer: Offer | None = None
-    is_certain: bool = False  # whether the log rules out the wheels for every other torch, CUDA and Python
 
 
 def suggest(log: Explanation, catalog: Catalog) -> Suggestion:
@@ -29,5 +28,4 @@ def suggest(log: Explanation, catalog: Catalog) -> Suggestion:
         return Needs(log.python or offer.cell.python, log.arch or "x86_64", log.torch, log.cuda, (), None)
 
     fitting = [offer for offer in wish.offers if not misfits(offer, wish, needs(offer))]
-    is_certain = bool(log.torch and log.python) and len({offer.cell.channel for offer in fitting}) == 1
-    return Suggestion(package, max(fitting, key=newness, default=None), is_certain)
+    return Suggestion(package, max(fitting, key=newness, default=None))

@@ -34,10 +34,17 @@ _TORCH = re.compile(
     r"torch(?:\.__version__ += |==|-| )(2\.\d+)\.\d+(?:\+cu(\d\d)(\d))?|\((2\.\d+)\.\d+\+cu(\d\d)(\d)\)"
 )
 _PYTHON = re.compile(r"python(3\.\d+)/")
-_ARCH = re.compile(r"(?:linux[-_]|manylinux[\d_]{1,12}_)(x86_64|aarch64)")
+# Not just any wheel's tag: an error may name the ones that do not fit.
+_ARCH = re.compile(
+    r"(?:\.linux-|on Linux \(`\w{0,24}_|(?:Downloading|Using cached) \S{1,200}_)(x86_64|aarch64)"
+    r"|(x86_64|aarch64)-linux-gnu"
+)
 _FAILED_PACKAGE = re.compile(
-    r"(?:Failed building wheel for|Failed to build|Building wheel for|setup\.py install for|Cannot install|you require"
-    r"|-packages/) ?[`']?([A-Za-z][\w-]+)"
+    r"(?:Failed building wheel for|Failed to build|based projects|setup\.py install for|Cannot install|you require)"
+    r" [`'(]?(?!installable |file:|git\+|https?:)([A-Za-z][\w-]+)"
+)
+_NAMED_PACKAGE = re.compile(
+    r"(?:Building wheel for |-packages/)([A-Za-z][\w-]+)"
     r"|/pip-install-\w+/([A-Za-z][\w-]*)_[0-9a-f]{32}"
     r"|/([A-Za-z]\w*+)\.egg-info"
 )
@@ -50,7 +57,7 @@ class Explanation:
     failed: bool  # whether the log shows a failure at all
     tail: str  # the end of the log, cleaned
     # What the log says of the environment; each may be missing.
-    packages: tuple[str, ...]  # the last named first
+    packages: tuple[str, ...]  # those that failed, or else those that it names; the last first
     torch: str | None
     cuda: str | None
     python: str | None
@@ -62,7 +69,8 @@ class _Scan:
     lines: dict[Sign, str] = field(default_factory=dict)
     ruled_out: set[Phrase] = field(default_factory=set)
     shown: set[str] = field(default_factory=lambda: {"says"})
-    packages: dict[str, None] = field(default_factory=dict)
+    failed_packages: tuple[str, ...] = ()
+    named_packages: tuple[str, ...] = ()
     torch: tuple[str | None, str | None] = (None, None)
     python: str | None = None
     arch: str | None = None
@@ -94,9 +102,14 @@ class _Scan:
             torch, major, minor = match.groups()[:3] if match[1] else match.groups()[3:]
             self.torch = (torch, f"{major}.{minor}" if major else self.torch[1] if torch == self.torch[0] else None)
         self.python = next(reversed(_PYTHON.findall(edges)), self.python)
-        self.arch = next(reversed(_ARCH.findall(edges)), self.arch)
-        names = [*self.packages, *map("".join, _FAILED_PACKAGE.findall(edges))]
-        self.packages = dict.fromkeys(list(dict.fromkeys(reversed(names)))[:50][::-1])
+        self.arch = next(map("".join, reversed(_ARCH.findall(edges))), self.arch)
+        self.failed_packages = _last_first(_FAILED_PACKAGE, edges, self.failed_packages)
+        self.named_packages = _last_first(_NAMED_PACKAGE, edges, self.named_packages)
+
+
+def _last_first(pattern: re.Pattern[str], text: str, earlier: tuple[str, ...]) -> tuple[str, ...]:
+    names = map("".join, reversed(pattern.findall(text)))
+    return tuple(dict.fromkeys([*names, *earlier]))[:50]
 
 
 def explain(pieces: Iterable[str]) -> Explanation:
@@ -116,9 +129,8 @@ def explain(pieces: Iterable[str]) -> Explanation:
                 tail[tail.rfind(compiling[-1]) :],
             )
             cause, line = (None, None) if is_over else (causes()["build-stalled"], compiling[-1][:MAX_LINE])
-    return Explanation(
-        cause, line, failed or bool(cause), tail, tuple(reversed(scan.packages)), *scan.torch, scan.python, scan.arch
-    )
+    packages = scan.failed_packages or scan.named_packages
+    return Explanation(cause, line, failed or bool(cause), tail, packages, *scan.torch, scan.python, scan.arch)
 
 
 def _cleaned(pieces: Iterable[str]) -> Iterator[str]:

@@ -48,7 +48,7 @@ class History:
                 return PlannedCell(cell, State.STALE, f"prune deleted an unfinished publish under its name; {mend}")
         if failures := [failure for failure in self._failures.get(cell, ()) if failure.attempt == job.attempt]:
             return PlannedCell(cell, State.FAILED, max(failures, key=lambda failure: failure.time).error)
-        earlier = [one.wheel.inputs.build_number for one in wheels if one.wheel.fills(cell, 1)]
+        earlier = [one.wheel.inputs.build_number for one in wheels if one.yanked is None and one.wheel.fills(cell, 1)]
         return PlannedCell(cell, State.MISSING, f"to replace build {max(earlier)}" if earlier else None)
 
 

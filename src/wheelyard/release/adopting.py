@@ -1,5 +1,6 @@
 """Labels, checks and publishes wheels that were built elsewhere."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +10,14 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from wheelyard import __version__
 from wheelyard.config.recipes import RecipeRules
 from wheelyard.diagnose.blame import blame
-from wheelyard.model.axes import as_version
+from wheelyard.model.axes import as_version, parse_python
 from wheelyard.model.cells import Cell, Channel
 from wheelyard.model.errors import CellError, InputError, MachineError, ProgramError
 from wheelyard.model.events import Phase, Reporter
 from wheelyard.model.recipes import Recipe
 from wheelyard.model.records import ADOPTED, Cost, Inputs, WheelRecord
 from wheelyard.model.wheel_names import WheelIdentity, project_of, tags_of, tags_serve
-from wheelyard.platforms.table import TorchBuild, known_platforms
+from wheelyard.platforms.table import ARCHS, Table, TorchBuild, known_platforms
 from wheelyard.publish.folders import Publication
 from wheelyard.publish.pages import update_pages
 from wheelyard.publish.wheels import publish_wheel
@@ -33,11 +34,10 @@ from wheelyard.wheels.relabel import relabel
 from wheelyard.wheels.repair import with_rpaths
 
 
-def torch_builds_of(channel: Channel, context: Context) -> list[TorchBuild]:
-    """One for each CPU arch. The indexes are asked only for a channel that is newer than our table."""
+def torch_builds_of(channel: Channel, wheels: Sequence[Path], context: Context) -> list[TorchBuild]:
+    """One for each CPU arch. The indexes are asked only for what may have come out since our table."""
     table, doubt = known_platforms(), ""
-    newest = [(channel.torch, table.torches[-1]), (channel.cuda, table.cudas[-1])]
-    if any(as_version(asked) > as_version(known) for asked, known in newest):
+    if _may_be_new(channel, wheels, table):
         found = discover(context)
         table, doubt = found.table, "".join(f"; {problem}" for problem in found.unreachable)
     if builds := [build for build in table.builds.values() if Channel(build.cuda, build.torch) == channel]:
@@ -45,6 +45,16 @@ def torch_builds_of(channel: Channel, context: Context) -> list[TorchBuild]:
     others = ", ".join(table.cudas_of(channel.torch, "x86_64"))
     only = f", only for {others}" if others else ""
     raise InputError(f"there is no torch {channel.torch} for CUDA {channel.cuda}{only}{doubt}")
+
+
+def _may_be_new(channel: Channel, wheels: Sequence[Path], table: Table) -> bool:
+    pythons = [parse_python(tag) for wheel in wheels for tag in re.findall(r"-(cp3\d\d)-", wheel.name)]
+    is_known = any(channel.cuda in table.cudas_of(channel.torch, arch) for arch in ARCHS)
+    return (
+        (not is_known and as_version(channel.torch) >= as_version(table.torches[-1]))
+        or as_version(channel.cuda) > as_version(table.cudas[-1])
+        or any(as_version(python) > as_version(table.pythons[-1]) for python in pythons)
+    )
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in _DISK_FULL:
+        if error.errno in {*_DISK_FULL, errno.EFBIG, errno.EIO}:
             error.filename = error.filename or str(path)
         raise
 
