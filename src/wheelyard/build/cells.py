@@ -9,7 +9,7 @@ from wheelyard import __version__
 from wheelyard.build.backend import build_wheel, declared_requirements, without_torch
 from wheelyard.build.container import build_in_container
 from wheelyard.build.disk import mark_torch_as_cached, require_room
-from wheelyard.build.requirements import Installer, link_built_siblings
+from wheelyard.build.environment import BuildEnvironment, link_built_siblings
 from wheelyard.build.setup_scripts import SetupScript
 from wheelyard.build.sources import prepare_source
 from wheelyard.build.tally import Tally
@@ -71,10 +71,10 @@ class CellBuild:
         """Leaves its slice of the objects in the compiler cache, and nothing else."""
         require_room(self._cell, self._job.recipe, self._context.cache)
         with self._context.cache.scratch() as root:
-            workspace, installer = self._prepare(root, self._job.recipe.unity, shard)
+            workspace, environment = self._prepare(root, self._job.recipe.unity, shard)
             tally = Tally(workspace.state, self._report)
             try:
-                self._call_backend(workspace, installer, tally)
+                self._call_backend(workspace, environment, tally)
             except ProgramError as error:
                 # A build may stumble over our empty objects, once it is past the compiles.
                 if tally.has_failed() or not tally.of_kind("started") or isinstance(blame(error), MachineError):
@@ -91,21 +91,23 @@ class CellBuild:
     def _attempt(self, unity: int) -> WheelRecord:
         require_room(self._cell, self._job.recipe, self._context.cache)
         with self._context.cache.scratch() as root:
-            workspace, installer = self._prepare(root, unity)
-            raw = self._compile(workspace, installer)
+            workspace, environment = self._prepare(root, unity)
+            raw = self._compile(workspace, environment)
             self._enter("repairing")
             with open_wheel(raw) as wheel:
                 from_sdist = isinstance(self._job.source, SdistSource)
                 require_project(wheel, self._job.recipe.distribution, self._job.version if from_sdist else None)
             if requires := without_torch(self._job.recipe.requires):  # the repair must see where their libraries are
-                installer.install(requires)
+                environment.install(requires)
             graftable = [workspace.toolchain.prefix / "lib"]
             repaired = repair(raw, self._job, workspace.venv.libraries(), graftable, root / "repair", self._context)
-            record = self._check(repaired, workspace, installer)
+            record = self._check(repaired, workspace, environment)
             self._options.out.add_wheel(repaired, record)
             return record
 
-    def _prepare(self, root: Path, unity: int, shard: tuple[int, int] | None = None) -> tuple[Workspace, Installer]:
+    def _prepare(
+        self, root: Path, unity: int, shard: tuple[int, int] | None = None
+    ) -> tuple[Workspace, BuildEnvironment]:
         job, context = self._job, self._context
         self._enter("fetching the source")
         source = prepare_source(job, root / "src", context)
@@ -120,8 +122,8 @@ class CellBuild:
         self._enter(f"installing torch {torch.version}")
         venv = Venv.create(root / "env", python / "bin/python", context)
         siblings = [link_built_siblings(job, self._options.out, root / "siblings"), *self._options.siblings]
-        installer = Installer(venv, torch, job.recipe.usage, siblings, context)
-        installer.install(declared_requirements(source, job.recipe))
+        environment = BuildEnvironment(venv, torch, job.recipe.usage, siblings, context)
+        environment.install(declared_requirements(source, job.recipe))
         venv.require_torch_cuda(job.cuda)
         venv.share_bytecode(context.cache)
         mark_torch_as_cached(self._cell, context.cache)
@@ -130,23 +132,23 @@ class CellBuild:
         if job.builder == "cibuildwheel":  # our own Python is not in the container
             launch = replace(launch, interpreter=str(conda_python(_LAUNCHER_PYTHON, context).prefix / "bin/python"))
         workspace.lay_out(torch.version, launch, context.cache)
-        return workspace, installer
+        return workspace, environment
 
-    def _call_backend(self, workspace: Workspace, installer: Installer, tally: Tally) -> Path:
+    def _call_backend(self, workspace: Workspace, environment: BuildEnvironment, tally: Tally) -> Path:
         self._enter("compiling")
         env = build_variables(workspace, self._options.limits.cores)
         try:
             if self._job.builder == "cibuildwheel":
-                return build_in_container(workspace, self._cell, env, installer.install, tally.update, self._context)
-            return build_wheel(workspace, env, installer.install, tally.update, self._context)
+                return build_in_container(workspace, self._cell, env, environment.install, tally.update, self._context)
+            return build_wheel(workspace, env, environment.install, tally.update, self._context)
         finally:
             tally.update()
             self._compiling = tally.cost()
 
-    def _compile(self, workspace: Workspace, installer: Installer) -> Path:
+    def _compile(self, workspace: Workspace, environment: BuildEnvironment) -> Path:
         tally = Tally(workspace.state, self._report)
         try:
-            raw = self._call_backend(workspace, installer, tally)
+            raw = self._call_backend(workspace, environment, tally)
         except ProgramError:
             if not tally.placeholders_strayed():
                 raise
@@ -157,7 +159,7 @@ class CellBuild:
             self._note(note)
         return raw
 
-    def _check(self, path: Path, workspace: Workspace, installer: Installer) -> WheelRecord:
+    def _check(self, path: Path, workspace: Workspace, environment: BuildEnvironment) -> WheelRecord:
         job, context = self._job, self._context
         self._enter("checking")
         with open_wheel(path) as wheel:
@@ -169,8 +171,8 @@ class CellBuild:
             served = [cell for cell in job.cells if wheel_serves(path.name, cell)]
             for cell in served:
                 self._enter(f"importing on Python {cell.python}")
-                newest = check_import(wheel, binaries, cell, job.recipe.usage, installer.siblings, context)
-            versions = {"torch": installer.torch.version, "checked_with_torch": newest, "wheelyard": __version__}
+                newest = check_import(wheel, binaries, cell, job.recipe.usage, environment.siblings, context)
+            versions = {"torch": environment.torch.version, "checked_with_torch": newest, "wheelyard": __version__}
             return WheelRecord(
                 project=job.recipe.distribution,
                 cell=self._cell,

@@ -1,4 +1,4 @@
-"""Installs what a cell's build needs, beside the torch that it is built against."""
+"""The environment that a cell is built in: its torch, and what else the build needs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from wheelyard.wheels.built import BuiltFolder
 
 
 @dataclass(frozen=True)
-class Installer:
+class BuildEnvironment:
     venv: Venv
     torch: TorchRelease
     usage: Usage
