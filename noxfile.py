@@ -32,7 +32,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def trials(session: nox.Session) -> None:
-    """Follow the tutorial, and stop and damage real builds."""
+    """Follow the tutorial, build with CMake and meson, and shard, stop and damage real builds."""
     session.run(sys.executable, "-m", "pytest", "tests/trials", *session.posargs)
 
 
