@@ -64,6 +64,23 @@ def test_each_cause_has_a_case_and_each_phrase_a_word_to_look_for():
             "torch==2.9.1\nImportError: a.so: undefined symbol: _ZN3c105ErrorC2ENSt7__cxx1112basic",
             "torch-version-mismatch",
         ),
+        (
+            "pytorch   2.7.1\nImportError: a.so: undefined symbol: _ZN3c105ErrorC2ENSt7__cxx1112basic",
+            "torch-version-mismatch",
+        ),
+        (
+            "transformer_engine_torch-2.12.0\nImportError: a.so: undefined symbol: _ZN3c105ErrorC2ENSt7__cxx1112basic",
+            "cxx11-abi-mismatch",
+        ),
+        ("a.cpp:1:10: fatal error: cuda_runtime_api.h: No such file or directory", "cuda-headers-missing"),
+        ("cuda_fp16.h:9:10: fatal error: nv/target: No such file or directory", "cuda-headers-missing"),
+        ("a.h:1:10: fatal error: thrust/complex.h: No such file or directory", "cuda-headers-missing"),
+        ("a.cpp:1:10: fatal error: cuda_utils.h: No such file or directory", "none"),
+        ("a.cpp:1:10: fatal error: ops/cuda.h: No such file or directory", "none"),
+        ("a.cpp:1:10: fatal error: comm_nccl.h: No such file or directory", "none"),
+        ("a.cpp:1:10: fatal error: my-mpi.h: No such file or directory", "none"),
+        ("a.cpp:1:10: fatal error: conv_cudnn.h: No such file or directory", "none"),
+        ("a.cpp:1:10: fatal error: THPython.h: No such file or directory", "none"),
         ("ImportError: a.so: undefined symbol: PyUnicode_Foo", "none"),
         ("ImportError: libGL.so.1: cannot open shared object file", "none"),
         ("ImportError: libstdc++.so.6: version `CXXABI_1.3.15' not found", "libstdcxx-too-old"),
@@ -79,6 +96,19 @@ def test_each_cause_has_a_case_and_each_phrase_a_word_to_look_for():
 )
 def test_other_forms_and_near_misses(text, expected):
     assert cause_of(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "torch"),
+    [
+        ("Collecting torch==2.11.0", "2.11"),
+        ("pytorch 2.5.1", "2.5"),
+        ("Collecting transformer_engine_torch==2.12.0", None),
+        ("Installed torch-2.11.0 transformer-engine-torch-2.12.0 botorch-2.1.0", "2.11"),
+    ],
+)
+def test_another_packages_version_is_not_torchs(text, torch):
+    assert explain([text]).torch == torch
 
 
 def test_a_log_that_lacks_the_real_error_says_how_to_get_it():

@@ -9,6 +9,7 @@ from importlib import resources
 from importlib.resources.abc import Traversable
 
 _WILDCARD_REACH = 160
+START_OF_NAME = re.compile(r"(?<![\w-])")
 
 
 @dataclass(frozen=True)
@@ -18,16 +19,18 @@ class Phrase:
     @cached_property
     def word(self) -> str:
         """A word that every match holds. Looking for it first is what makes a long log quick."""
-        return str(max(re.split(r"\{.*?\}|[\s*#]", self.text, flags=re.DOTALL), key=len))
+        return str(max(re.split(r"\{.*?\}|[\s*#^]", self.text, flags=re.DOTALL), key=len))
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
         # Each wildcard is bounded and never tried twice, so the time is linear in the log.
-        first, *rest = map(_as_regex, self.text.split("*"))
+        first, *rest = map(_as_regex, self.text.removeprefix("^").split("*"))
         return re.compile(first + "".join(f"(?>[^\\n]{{0,{_WILDCARD_REACH}}}?{part})" for part in rest))
 
     def matches(self, text: str) -> Iterator[re.Match[str]]:
-        return self.pattern.finditer(text) if self.word in text else iter(())
+        found = self.pattern.finditer(text) if self.word in text else iter(())
+        # Tested apart: a pattern that opens with a lookbehind is tried at every character.
+        return (one for one in found if not self.text.startswith("^") or START_OF_NAME.match(text, one.start()))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from wheelyard.diagnose.causes import Cause, Phrase, Sign, causes, signs
+from wheelyard.diagnose.causes import START_OF_NAME, Cause, Phrase, Sign, causes, signs
 
 MAX_LINE = 600
 _OVERLAP = 4000
@@ -31,7 +31,8 @@ _FAILURE = re.compile(
 )
 _SUCCESS = re.compile(r"Successfully installed|Installed \d+ packages? in")
 _TORCH = re.compile(
-    r"torch(?:\.__version__ += |==|-| )(2\.\d+)\.\d+(?:\+cu(\d\d)(\d))?|\((2\.\d+)\.\d+\+cu(\d\d)(\d)\)"
+    rf"{START_OF_NAME.pattern}(?:py)?torch(?:\.__version__ += |==|-| )(2\.\d+)\.\d+(?:\+cu(\d\d)(\d))?"
+    r"|\((2\.\d+)\.\d+\+cu(\d\d)(\d)\)"
 )
 _PYTHON = re.compile(r"python(3\.\d+)/")
 # Not just any wheel's tag: an error may name the ones that do not fit.
