@@ -134,6 +134,7 @@ def _store(tmp_path):
         ("Running setup.py install for flash_attn did not run successfully", "wheelyard install flash-attn --index"),
         (f"cwd: /tmp/pip-install-a_b/flash-attn_{'0' * 32}", "wheelyard install flash-attn --index"),
         ("creating /tmp/x/flash_attn.egg-info", "wheelyard install flash-attn --index"),
+        ("ERROR: No matching distribution found for flash-attn==2.8.3", "wheelyard install flash-attn --index"),
         ("Failed to build flash-attn", "a guess, as the log does not show your torch or CUDA or Python"),
         ("torch-2.7.1 in /lib/python3.12/\nFailed to build flash-attn", "does not show your CUDA."),
         ("torch-2.7.1+cu128 in /lib/python3.12/\nFailed to build flash-attn", "_x86_64.whl\n  wheelyard install"),

@@ -45,7 +45,7 @@ _FAILED_PACKAGE = re.compile(
     r" [`'(]?(?!installable |file:|git\+|https?:)([A-Za-z][\w-]+)"
 )
 _NAMED_PACKAGE = re.compile(
-    r"(?:Building wheel for |-packages/)([A-Za-z][\w-]+)"
+    r"(?:Building wheel for |No matching distribution found for |-packages/)([A-Za-z][\w-]+)"
     r"|/pip-install-\w+/([A-Za-z][\w-]*)_[0-9a-f]{32}"
     r"|/([A-Za-z]\w*+)\.egg-info"
 )
