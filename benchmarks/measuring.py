@@ -1,6 +1,7 @@
 """Measures a command from outside, with everything that it starts."""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -40,6 +41,7 @@ def measure(*command: object, env: dict[str, str] | None = None, poll: float = 0
         if ended[1]:
             sys.exit(f"{command} failed:\n{(stdout.read() + stderr.read())[-4000:].decode(errors='replace')}")
         usage = ended[2]
-        return Measurement(
-            usage.ru_utime + usage.ru_stime, wall, max(peak, usage.ru_maxrss * 1024), stdout.read().decode()
-        )
+        # A child's high-water mark starts at its parent's, so it tells something only above ours.
+        if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            peak = max(peak, usage.ru_maxrss * 1024)
+        return Measurement(usage.ru_utime + usage.ru_stime, wall, peak, stdout.read().decode())

@@ -74,9 +74,8 @@ def large_wheel(scratch: Path) -> dict[str, bool]:
         place = f"s3://{new_public_bucket(client_for(minio))}"
         for size in (MB, 3 * GB):
             wheel = _wheel_of(size, scratch)
-            runs[size] = measure(
-                *WHEELYARD, "adopt", wheel, "--cuda=13.0", "--torch=2.11", "--no-import", "--store", place
-            )
+            options = ["--cuda=13.0", "--torch=2.11", "--no-import", "--store", place]
+            runs[size] = measure(*WHEELYARD, "adopt", wheel, *options, poll=0.05)
             print(f"  adopting {format_size(wheel.stat().st_size)} into MinIO: {runs[size]}")
     return {f"a 3 GB wheel in under 300 MB: {format_size(runs[3 * GB].memory)}": runs[3 * GB].memory < 300 * MB}
 
