@@ -1,0 +1,3 @@
+from setuptools import Extension, setup
+
+setup(name="demo", py_modules=[], ext_modules=[Extension("demo", ['module.cpp'])], )
