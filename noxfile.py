@@ -1,21 +1,27 @@
 """Run these with scripts/nox, which sets up the environment that they share."""
 
 import json
+import platform
 import shutil
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from threading import Thread
 
 import nox
 
 from wheelyard.ci import add_sessions
-from wheelyard.environments.conda import conda_environment, conda_python
+from wheelyard.environments.conda import conda_environment, conda_programs, solve
 from wheelyard.environments.venvs import Venv
-from wheelyard.model.sources import Mirrors
-from wheelyard.store.server import folder_server
+from wheelyard.model.cells import Channel
+from wheelyard.model.locations import Mirrors
+from wheelyard.plan.resolution import Targets
+from wheelyard.platforms.conda_lock import lockable_environments, write_lock
+from wheelyard.platforms.table import known_platforms
+from wheelyard.store.hosting import folder_server
 from wheelyard.system.cache import Cache
-from wheelyard.system.context import Context
+from wheelyard.system.processes import Context
 from wheelyard.upstream.indexes import pypi_url
 
 nox.options.default_venv_backend = "none"
@@ -44,13 +50,13 @@ def workflows(session: nox.Session) -> None:
 
 @nox.session
 def containers(session: nox.Session) -> None:
-    """Test the cibuildwheel builder. Needs podman."""
+    """Test the cibuildwheel builder. Constraints podman."""
     session.run(sys.executable, "-m", "pytest", "tests/containers", *session.posargs)
 
 
 @nox.session
 def site(session: nox.Session) -> None:
-    """Drive the site in a browser, and run the commands that it gives. Needs Chromium."""
+    """Drive the site in a browser, and run the commands that it gives. Constraints Chromium."""
     session.run(sys.executable, "-m", "pytest", "tests/site", *session.posargs)
 
 
@@ -61,7 +67,7 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "format", "--check", ".", "scripts/nox")
     session.run("mypy")
     session.run("lint-imports", "--no-logo")
-    linters = conda_environment("actionlint", ["actionlint", "shellcheck"], CONTEXT).prefix / "bin"
+    linters = conda_programs("actionlint", ["actionlint", "shellcheck"], CONTEXT)
     with tempfile.TemporaryDirectory() as starter:
         session.run(*WHEELYARD, "init", "--github", "--matrix", Path(starter, "matrix.yaml"), silent=True)
         session.run("git", "init", "--quiet", starter, external=True)  # actionlint looks for the repository's top
@@ -80,9 +86,18 @@ def bench(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def pins(session: nox.Session) -> None:
-    """Move constraints.txt to the newest releases."""
-    options = ["--upgrade", "--universal", "--python-version=3.11", "--no-annotate", "--no-header", "--quiet"]
-    session.run("uv", "pip", "compile", *options, "--extra=dev", "pyproject.toml", "--output-file=constraints.txt")
+    """Move the Python pins and the conda lock to the newest releases. `-- python` or `-- conda` moves only one."""
+    if "conda" not in session.posargs:
+        options = ["--upgrade", "--universal", "--python-version=3.11", "--no-annotate", "--no-header", "--quiet"]
+        session.run("uv", "pip", "compile", *options, "--extra=dev", "pyproject.toml", "-o", "scripts/constraints.txt")
+    if "python" not in session.posargs:
+        wanted = lockable_environments(known_platforms())
+        with tempfile.TemporaryDirectory() as empty:  # the cache would give its earlier answers
+            answers = solve(wanted, replace(CONTEXT, cache=replace(CONTEXT.cache, root=Path(empty))))
+        write_lock(answer for answer in answers if not isinstance(answer, str))
+        for spec, answer in zip(wanted, answers, strict=True):
+            if isinstance(answer, str):
+                session.warn(f"{spec.name} for {spec.subdir} was not moved: {' '.join(answer.split())[:200]}")
 
 
 @nox.session(default=False)
@@ -98,7 +113,8 @@ def quickstart(session: nox.Session) -> None:
 
     session.log("Making a new environment with torch, as a user would have")
     shutil.rmtree(folder / "env", ignore_errors=True)
-    venv = Venv.create(folder / "env", conda_python("3.12", CONTEXT).prefix / "bin" / "python", CONTEXT)
+    python = Targets(known_platforms()).resolve(Channel("13.0", "2.11"), platform.machine(), ["3.12"]).python("3.12")
+    venv = Venv.create(folder / "env", conda_environment(python, CONTEXT).prefix / "bin/python", CONTEXT)
     venv.install("installing torch", ["pip", "torch==2.11.*"], [pypi_url(CONTEXT.mirrors)], CONTEXT)
 
     session.log("Installing the wheel with that command")

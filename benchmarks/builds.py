@@ -6,19 +6,17 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from support.builds import torch_setup, write_matrix
+from support.builds import python_prefix, torch_setup, write_matrix
 from support.commands import write_files
+from support.wheels import target_for
 
 from benchmarks.measuring import WHEELYARD, Measurement, measure
-from wheelyard.environments.conda import conda_python
-from wheelyard.environments.cuda_home import make_cuda_home
-from wheelyard.environments.toolchains import toolchain_for
+from wheelyard.environments.toolchains import make_cuda_home, toolchain_for
 from wheelyard.environments.venvs import Venv
-from wheelyard.model.sizes import GB, MB, format_size
-from wheelyard.model.sources import Mirrors
-from wheelyard.platforms.table import known_platforms
+from wheelyard.model.locations import Mirrors
+from wheelyard.model.text import GB, MB, format_size
 from wheelyard.system.cache import Cache
-from wheelyard.system.context import Context
+from wheelyard.system.processes import Context
 from wheelyard.upstream.downloads import download
 from wheelyard.upstream.indexes import pypi_url
 from wheelyard.upstream.sdists import find_sdist, unpack
@@ -77,7 +75,7 @@ def _held_to_one_target(setup: str) -> str:
 
 
 def _environment(root: Path, python: str, requires: Sequence[str]) -> Venv:
-    venv = Venv.create(root, conda_python(python, CONTEXT).prefix / "bin" / "python", CONTEXT)
+    venv = Venv.create(root, python_prefix(python, CONTEXT) / "bin" / "python", CONTEXT)
     requirements = [f"torch=={TORCH}.0", "setuptools", "wheel", "packaging", "numpy", "pip", *requires]
     venv.install("installing torch", requirements, [pypi_url(CONTEXT.mirrors)], CONTEXT)
     venv.share_bytecode(CONTEXT.cache)
@@ -85,7 +83,7 @@ def _environment(root: Path, python: str, requires: Sequence[str]) -> Venv:
 
 
 def _download_for(pythons: Sequence[str], requires: Sequence[str]) -> None:
-    toolchain_for(known_platforms().toolkits[CUDA], "x86_64", (), CONTEXT)
+    toolchain_for(target_for(), CONTEXT)
     for python in pythons:
         with CONTEXT.cache.scratch() as scratch:
             _environment(scratch / "env", python, requires)
@@ -104,7 +102,7 @@ def _our_build(packages: dict[str, dict], pythons: Sequence[str], scratch: Path,
 
 
 def _pip_wheel(source: Path, env: dict[str, str]) -> Measurement:
-    toolchain = toolchain_for(known_platforms().toolkits[CUDA], "x86_64", (), CONTEXT)
+    toolchain = toolchain_for(target_for(), CONTEXT)
     with CONTEXT.cache.scratch() as root:
         venv = _environment(root / "env", "3.12", [])
         make_cuda_home(root / "cuda", toolchain, venv.site_packages)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchmarks.measuring import WHEELYARD, measure
-from wheelyard.model.sizes import MB
+from wheelyard.model.text import MB
 
 NOISE = (
     "#12 345.6   [12/73] /usr/local/cuda/bin/nvcc -I/venv/lib/python3.12/site-packages/torch/include -c csrc/a.cu -O3\n"

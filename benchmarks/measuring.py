@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from wheelyard.model.sizes import format_size
+from wheelyard.model.text import format_size
 
 WHEELYARD = (sys.executable, "-m", "wheelyard")
 

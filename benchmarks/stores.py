@@ -12,15 +12,13 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from support.minio import AWS_VARIABLES, Proxy, client_for, minio_server, new_public_bucket
-from support.stores import fill_with_records, publish
+from support.stores import fill_with_records, publish, publisher_for
 from support.wheels import CELL, add_built_wheel, empty_library, job_for, write_wheel
 
 from benchmarks.measuring import WHEELYARD, measure
-from wheelyard.model.sizes import GB, MB, format_size
-from wheelyard.publish.pages import update_pages
+from wheelyard.model.text import GB, MB, format_size
 from wheelyard.store.folder import FolderStore
-from wheelyard.store.ledger import Ledger
-from wheelyard.store.places import open_store
+from wheelyard.store.kinds import open_store
 from wheelyard.wheels.archive import record_hash
 
 SIZES = (1_000, 10_000)
@@ -52,14 +50,14 @@ def requests_for_one_wheel(scratch: Path) -> dict[str, bool]:
     with minio_server(scratch) as minio, Proxy(minio).serving() as proxy:
         for count in SIZES:
             os.environ["AWS_ENDPOINT_URL"] = minio
-            place = f"s3://{new_public_bucket(client_for(minio))}"
-            fill_with_records(open_store(place), count)
-            update_pages(Ledger(open_store(place)))
+            location = f"s3://{new_public_bucket(client_for(minio))}"
+            fill_with_records(open_store(location).store, count)
+            publisher_for(location).pages.update()
             job = job_for(replace(CELL, package="project0", version="99", torch="2.4", cuda="12.1"))
             add_built_wheel(scratch / "built", job)
             os.environ["AWS_ENDPOINT_URL"] = proxy.url
             proxy.requests.clear()
-            publish(scratch / "built", [job], open_store(place))
+            publish(scratch / "built", [job], open_store(location))
             kinds = Counter("LIST" if "list-type" in urlsplit(path).query else verb for verb, path in proxy.requests)
             print(f"  adding one wheel to {count:,}: {dict(kinds)}")
             counts.append(kinds.total() - kinds["LIST"])
@@ -71,10 +69,10 @@ def large_wheel(scratch: Path) -> dict[str, bool]:
     runs = {}
     with minio_server(scratch) as minio:
         os.environ["AWS_ENDPOINT_URL"] = minio
-        place = f"s3://{new_public_bucket(client_for(minio))}"
+        location = f"s3://{new_public_bucket(client_for(minio))}"
         for size in (MB, 3 * GB):
             wheel = _wheel_of(size, scratch)
-            options = ["--cuda=13.0", "--torch=2.11", "--no-import", "--store", place]
+            options = ["--cuda=13.0", "--torch=2.11", "--no-import", "--store", location]
             runs[size] = measure(*WHEELYARD, "adopt", wheel, *options, poll=0.05)
             print(f"  adopting {format_size(wheel.stat().st_size)} into MinIO: {runs[size]}")
     return {f"a 3 GB wheel in under 300 MB: {format_size(runs[3 * GB].memory)}": runs[3 * GB].memory < 300 * MB}

@@ -1,3 +1,7 @@
+from functools import cache
+from unittest import mock
+
+import botocore.session
 import pytest
 from support.minio import AWS_VARIABLES
 from support.servers import FakeIndex
@@ -35,3 +39,10 @@ def own_cache(tmp_path, monkeypatch):
 def index():
     with FakeIndex() as server:
         yield server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_botocore_loader():
+    """Otherwise each of hundreds of clients would parse S3's service model again."""
+    with mock.patch.object(botocore.session, "create_loader", cache(botocore.session.create_loader)):
+        yield

@@ -13,6 +13,10 @@ on:
         required: false
       AWS_SECRET_ACCESS_KEY:
         required: false
+      AWS_READ_ACCESS_KEY_ID:
+        required: false
+      AWS_READ_SECRET_ACCESS_KEY:
+        required: false
 
 permissions: {}
 
@@ -33,3 +37,5 @@ jobs:
     secrets:
       AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
       AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+      AWS_READ_ACCESS_KEY_ID: ${{ secrets.AWS_READ_ACCESS_KEY_ID }}
+      AWS_READ_SECRET_ACCESS_KEY: ${{ secrets.AWS_READ_SECRET_ACCESS_KEY }}

@@ -9,6 +9,9 @@ on:
         description: One job as JSON, from `wheelyard ci plan`
         required: true
         type: string
+      needs_sha256:
+        description: The digest of what `wheelyard ci fetch` got for this job, if anything
+        type: string
       keep_going:
         description: A failure is passed on to be published, and fails the run only at its end
         type: boolean
@@ -19,6 +22,7 @@ permissions:
 env:
   JOB: ${{ fromJSON(inputs.job).id }}
   SESSION: ${{ fromJSON(inputs.job).session }}
+  NEEDS_SHA256: ${{ inputs.needs_sha256 }}
 
 jobs:
   shard:
@@ -41,6 +45,14 @@ jobs:
       - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
         with:
           name: plan
+      - if: inputs.needs_sha256 != ''
+        uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
+        with:
+          name: needs-${{ env.JOB }}
+          path: built/needs
+      - if: inputs.needs_sha256 != ''
+        name: Verify what was fetched
+        run: scripts/nox -s ci -- verify built/needs "$NEEDS_SHA256"
       - name: Compile
         continue-on-error: ${{ inputs.keep_going }}
         timeout-minutes: 330 # leaves time to hand on what is done
@@ -74,6 +86,14 @@ jobs:
       - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
         with:
           name: plan
+      - if: inputs.needs_sha256 != ''
+        uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
+        with:
+          name: needs-${{ env.JOB }}
+          path: built/needs
+      - if: inputs.needs_sha256 != ''
+        name: Verify what was fetched
+        run: scripts/nox -s ci -- verify built/needs "$NEEDS_SHA256"
       - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
         with:
           pattern: objects-${{ env.JOB }}-*

@@ -1,4 +1,4 @@
-# One job, published as soon as it is done. `publish` holds the credential, and runs no package code.
+# One job, published as soon as it is done. `fetch` and `publish` hold credentials, and run no package code.
 name: Job
 
 on:
@@ -13,6 +13,10 @@ on:
         required: false
       AWS_SECRET_ACCESS_KEY:
         required: false
+      AWS_READ_ACCESS_KEY_ID:
+        required: false
+      AWS_READ_SECRET_ACCESS_KEY:
+        required: false
 
 permissions: {}
 
@@ -25,12 +29,49 @@ env:
   AWS_EC2_METADATA_DISABLED: "true"
 
 jobs:
+  # A builder has no credential, so it cannot read a private bucket itself.
+  fetch:
+    if: fromJSON(inputs.job).fetch
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+    outputs:
+      sha256: ${{ steps.fetch.outputs.sha256 }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@6d4fd22b20465ccc0f7354476588e8df7c9ca0e0 # v7.1.0
+        with:
+          python-version: "3.12"
+      - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
+        with:
+          name: plan
+      - id: fetch
+        name: Fetch
+        run: scripts/nox -s ci -- fetch --job "$JOB" --plan-sha256 "$PLAN_SHA256"
+        env:
+          PLAN_SHA256: ${{ fromJSON(inputs.job).plan_sha256 }}
+          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_READ_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_READ_SECRET_ACCESS_KEY }}
+      - if: steps.fetch.outputs.sha256 != ''
+        uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
+        with:
+          name: needs-${{ env.JOB }}
+          path: built/needs
+          compression-level: 0
+          retention-days: 2
+          overwrite: true
+
   make:
+    needs: fetch
+    if: ${{ !cancelled() }}
     permissions:
       contents: read
     uses: ./.github/workflows/build.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"
     with:
       job: ${{ inputs.job }}
+      needs_sha256: ${{ needs.fetch.outputs.sha256 }}
       keep_going: true
 
   publish:

@@ -46,6 +46,9 @@ jobs:
       contents: read
     outputs:
       batches: ${{ steps.plan.outputs.batches }}
+      batches_2: ${{ steps.plan.outputs.batches_2 }}
+      batches_3: ${{ steps.plan.outputs.batches_3 }}
+      batches_4: ${{ steps.plan.outputs.batches_4 }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -57,7 +60,7 @@ jobs:
         name: Plan
         run: >-
           scripts/nox -s ci -- plan --package="$PACKAGE" --version="$VERSION" --torch="$TORCH" --cuda="$CUDA"
-          --python="$PYTHON" --arch="$ARCH" ${RETRY:+--retry-failed} ${DRY_RUN:+--dry-run}
+          --python="$PYTHON" --arch="$ARCH" --stages=4 ${RETRY:+--retry-failed} ${DRY_RUN:+--dry-run}
         env:
           PACKAGE: ${{ inputs.package }}
           VERSION: ${{ inputs.version }}
@@ -76,6 +79,7 @@ jobs:
           path: plan.json
           overwrite: true
 
+  # A job runs one stage after the jobs that it needs.
   batch:
     name: ${{ matrix.batch.name }}
     needs: plan
@@ -94,9 +98,74 @@ jobs:
     secrets:
       AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
       AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+      AWS_READ_ACCESS_KEY_ID: ${{ secrets.AWS_READ_ACCESS_KEY_ID }}
+      AWS_READ_SECRET_ACCESS_KEY: ${{ secrets.AWS_READ_SECRET_ACCESS_KEY }}
+
+  batch-2:
+    name: stage 2, ${{ matrix.batch.name }}
+    needs: [plan, batch]
+    if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.batches_2 != '[]' }}
+    strategy:
+      fail-fast: false
+      matrix:
+        batch: ${{ fromJSON(needs.plan.outputs.batches_2) }}
+    permissions:
+      contents: read
+      id-token: write # to assume the AWS role, and to sign attestations
+      attestations: write # to store them
+    uses: ./.github/workflows/batch.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"
+    with:
+      jobs: ${{ matrix.batch.jobs }}
+    secrets:
+      AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
+      AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+      AWS_READ_ACCESS_KEY_ID: ${{ secrets.AWS_READ_ACCESS_KEY_ID }}
+      AWS_READ_SECRET_ACCESS_KEY: ${{ secrets.AWS_READ_SECRET_ACCESS_KEY }}
+
+  batch-3:
+    name: stage 3, ${{ matrix.batch.name }}
+    needs: [plan, batch, batch-2]
+    if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.batches_3 != '[]' }}
+    strategy:
+      fail-fast: false
+      matrix:
+        batch: ${{ fromJSON(needs.plan.outputs.batches_3) }}
+    permissions:
+      contents: read
+      id-token: write # to assume the AWS role, and to sign attestations
+      attestations: write # to store them
+    uses: ./.github/workflows/batch.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"
+    with:
+      jobs: ${{ matrix.batch.jobs }}
+    secrets:
+      AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
+      AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+      AWS_READ_ACCESS_KEY_ID: ${{ secrets.AWS_READ_ACCESS_KEY_ID }}
+      AWS_READ_SECRET_ACCESS_KEY: ${{ secrets.AWS_READ_SECRET_ACCESS_KEY }}
+
+  batch-4:
+    name: stage 4, ${{ matrix.batch.name }}
+    needs: [plan, batch, batch-2, batch-3]
+    if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.batches_4 != '[]' }}
+    strategy:
+      fail-fast: false
+      matrix:
+        batch: ${{ fromJSON(needs.plan.outputs.batches_4) }}
+    permissions:
+      contents: read
+      id-token: write # to assume the AWS role, and to sign attestations
+      attestations: write # to store them
+    uses: ./.github/workflows/batch.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"
+    with:
+      jobs: ${{ matrix.batch.jobs }}
+    secrets:
+      AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
+      AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+      AWS_READ_ACCESS_KEY_ID: ${{ secrets.AWS_READ_ACCESS_KEY_ID }}
+      AWS_READ_SECRET_ACCESS_KEY: ${{ secrets.AWS_READ_SECRET_ACCESS_KEY }}
 
   publish-index:
-    needs: [plan, batch]
+    needs: [plan, batch, batch-2, batch-3, batch-4]
     if: ${{ !cancelled() && needs.plan.result == 'success' && !inputs.dry_run }}
     runs-on: ubuntu-24.04
     environment: publish

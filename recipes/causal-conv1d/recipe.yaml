@@ -1,5 +1,6 @@
 env:
   CAUSAL_CONV1D_FORCE_BUILD: "TRUE"
+needs: []
 memory: 3.5GB
 cpu_hours: 0.25
 imports: [causal_conv1d]

@@ -4,6 +4,7 @@ env:
   FLASH_ATTENTION_FORCE_BUILD: "TRUE"
 build_requires: [psutil]
 supported_gpus: ">=8.0"
+needs: []
 memory: 6.5GB
 cpu_hours: 10
 imports: [flash_attn]

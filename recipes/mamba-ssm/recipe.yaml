@@ -2,6 +2,7 @@ env:
   MAMBA_FORCE_BUILD: "TRUE"
   # Without it, releases after 2.3.2.post1 build no extension.
   MAMBA_KEEP_CUDA_BUILD: "TRUE"
+needs: []
 memory: 3.5GB
 cpu_hours: 0.4
 imports: [mamba_ssm]

@@ -8,6 +8,7 @@ env:
   NVTE_NO_LOCAL_VERSION: 1
 # Nearly all of each file's cost is torch's and pybind11's headers.
 unity: true
+needs: []
 memory: 3.5GB
 cpu_hours: 0.05
 imports: [transformer_engine.pytorch]

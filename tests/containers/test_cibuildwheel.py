@@ -5,14 +5,14 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.builds import KERNEL, MODULE, build, built, project_matrix, torch_setup
+from support.builds import KERNEL, MODULE, build, built, project_matrix, python_prefix, torch_setup
 from support.commands import WHEELYARD, run, wait_until, write_files
 
-from wheelyard.environments.conda import conda_environment, conda_python
+from wheelyard.environments.conda import conda_programs
 from wheelyard.environments.venvs import Venv
-from wheelyard.model.sources import Mirrors
+from wheelyard.model.locations import Mirrors
 from wheelyard.system.cache import Cache
-from wheelyard.system.context import Context
+from wheelyard.system.processes import Context
 from wheelyard.upstream.indexes import pypi_url
 
 IMAGE = "localhost/wheelyard-test:1"
@@ -33,7 +33,7 @@ PACKAGES = [
 
 def make_image(root):
     """The programs stay in the cache's environments, which the builder mounts; the image holds glibc and links."""
-    prefix = conda_environment("test-image", PACKAGES, CONTEXT).prefix
+    prefix = conda_programs("test-image", PACKAGES, CONTEXT).parent
     shutil.copytree(
         prefix / "x86_64-conda-linux-gnu/sysroot/lib64",
         root / "lib64",
@@ -81,17 +81,17 @@ def test_the_container_builds_the_same_bytes_without_seeing_the_host(tmp_path, m
     )
     files = {"setup.py": setup, "module.cpp": MODULE, "kernel.cu": KERNEL}
     monkeypatch.setenv("WHEELYARD_COMPILER_CACHE", str(tmp_path.with_name("objects")))
-    record = built(tmp_path, files, builder="cibuildwheel", container=CONTAINER)
+    record = built(tmp_path, files, real_torch=True, builder="cibuildwheel", container=CONTAINER)
     assert "inside the container" in next(tmp_path.glob("built/logs/*")).read_text()
     assert (record["gpu_code"]["cubins"], record["cost"]["cuda_files_compiled"]) == (["9.0"], 1)
     assert run("podman", "ps", "--all", "--quiet").ok().stdout == ""
 
     with CONTEXT.cache.scratch() as scratch:
-        venv = Venv.create(scratch / "env", conda_python("3.12", CONTEXT).prefix / "bin/python", CONTEXT)
+        venv = Venv.create(scratch / "env", python_prefix("3.12", CONTEXT) / "bin/python", CONTEXT)
         venv.install("installing", [(tmp_path / "built" / record["filename"]).as_uri()], [pypi_url(Mirrors())], CONTEXT)
         run(venv.python, "-c", "import demo").ok()
 
-    native = built(tmp_path, files, "--builder=native", builder="cibuildwheel", container=CONTAINER)
+    native = built(tmp_path, files, "--builder=native", real_torch=True, builder="cibuildwheel", container=CONTAINER)
     assert (native["sha256"], native["cost"]["files_from_cache"]) == (record["sha256"], 2)
 
 

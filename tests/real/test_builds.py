@@ -1,13 +1,32 @@
 """Packages with no recipe, in all their kinds and with their usual faults."""
 
 import json
+import re
+import shutil
 import zipfile
+from pathlib import Path
 
-from support.builds import KERNEL, MODULE, build, built, failure, plain_setup, project_matrix, write_matrix
-from support.commands import git_repository, run, wheelyard, write_files
+import pytest
+from support.builds import (
+    KERNEL,
+    MODULE,
+    build,
+    built,
+    extracted_library,
+    failure,
+    nvcc_setup,
+    plain_setup,
+    project_matrix,
+    small_torch,
+    write_matrix,
+)
+from support.commands import RELEASES, git_repository, run, wheelyard, write_files
+from support.interface import key_paths
 from support.wheels import empty_library, write_wheel
 
-from wheelyard.environments.conda import conda_environment
+from wheelyard.binaries.elf import read_elf
+from wheelyard.environments.conda import conda_programs
+from wheelyard.launcher.arguments import Command
 
 SIMPLE = {"setup.py": plain_setup(["module.cpp"]), "module.cpp": MODULE}
 
@@ -17,7 +36,7 @@ def test_an_abi3_wheel_is_built_once_and_imported_under_each_python(tmp_path):
     setup = plain_setup(["module.cpp"], options=options).replace("])]", "], py_limited_api=True)]")
     ran = build(tmp_path, SIMPLE | {"setup.py": setup}, python=["3.11", "3.12"]).ok()
     assert [wheel["filename"] for wheel in ran.json["built"]] == [
-        "demo-1.0+cu130torch2.11-cp311-abi3-manylinux_2_28_x86_64.whl"
+        "demo-1.0+cu130torch2.10-cp311-abi3-manylinux_2_28_x86_64.whl"
     ]
     assert "on Python 3.12" in ran.stderr
     assert "cp312" not in ran.stderr
@@ -112,7 +131,7 @@ def test_one_failure_stops_nothing_and_is_summed_up_and_recorded(tmp_path):
 
 
 def test_git_with_lfs(tmp_path, context, monkeypatch):
-    programs = conda_environment("git-lfs", ["git-lfs"], context).prefix / "bin"
+    programs = conda_programs("git-lfs", ["git-lfs"], context)
     repository = write_files(tmp_path / "repo", {f"inner/{name}": text for name, text in SIMPLE.items()})
     with monkeypatch.context() as patch:
         patch.setenv("PATH", str(programs), prepend=":")
@@ -121,7 +140,9 @@ def test_git_with_lfs(tmp_path, context, monkeypatch):
         commit = git_repository(repository)
     assert "git-lfs" in run("git", "show", "HEAD:inner/module.cpp", cwd=repository).stdout
     source = {"git": repository.as_uri(), "ref": commit, "subdirectory": "inner"}
-    matrix = write_matrix(tmp_path, {"demo": {"versions": "1.0", "source": source, "before_import": {"torch": False}}})
+    matrix = write_matrix(
+        tmp_path, {"demo": {"versions": "1.0", "source": source, "before_import": {"torch": False}}}, **small_torch()
+    )
     wheelyard("build", "--matrix", matrix).ok()
     assert json.loads(next(tmp_path.glob("built/*.json")).read_text())["source"]["commit"] == commit
 
@@ -129,11 +150,48 @@ def test_git_with_lfs(tmp_path, context, monkeypatch):
 def test_a_setup_py_that_insists_on_a_gpu_is_told_what_to_set(tmp_path):
     before = "import torch; assert torch.cuda.is_available() and torch.cuda.get_device_capability() == (8, 0)"
     files = SIMPLE | {"setup.py": plain_setup(["module.cpp"], before=before)}
-    assert "`assume_gpu: true`" in failure(tmp_path, files)
-    built(tmp_path, files, "--gpus=9.0,8.0", assume_gpu=True)
+    assert "`assume_gpu: true`" in failure(tmp_path, files, real_torch=True)
+    built(tmp_path, files, "--gpus=9.0,8.0", real_torch=True, assume_gpu=True)
 
 
-def test_a_package_can_need_another_that_the_same_run_has_built(tmp_path):
+def test_a_wheel_in_the_output_folder_is_found_though_the_matrix_does_not_list_it(tmp_path):
     setup = plain_setup(["module.cpp"], before="import our_sibling", options='install_requires=["our-sibling"]')
-    write_wheel(tmp_path / "built", "our_sibling-1.0+cu130torch2.11-py3-none-any.whl", {"our_sibling.py": ""})
+    write_wheel(tmp_path / "built", "our_sibling-1.0+cu130torch2.10-py3-none-any.whl", {"our_sibling.py": ""})
     built(tmp_path, SIMPLE | {"setup.py": setup}, build_requires="our-sibling")
+
+
+def test_a_cuda_12_toolkit_builds_kernels_that_find_cuda_12s_runtime(tmp_path):
+    files = {"setup.py": nvcc_setup(["module.cpp", "kernel.cu"]), "module.cpp": MODULE, "kernel.cu": KERNEL}
+    record = built(tmp_path, files, torch="2.11", cuda="12.8", gpus=["7.0", "12.0"])
+    assert (record["toolchain"]["nvcc"][:5], record["gpu_code"]["cubins"]) == ("12.8.", ["7.0", "12.0"])
+    library = read_elf(extracted_library(tmp_path / "built" / record["filename"], tmp_path))
+    assert ("libcudart.so.12" in library.needed, library.rpath) == (True, ("$ORIGIN/nvidia/cuda_runtime/lib",))
+
+
+@pytest.mark.parametrize("released", sorted(RELEASES.iterdir()), ids=lambda folder: folder.name)
+def test_a_plan_of_an_earlier_release_builds_the_wheel_that_it_built_then(released, tmp_path):
+    shutil.copytree(released / "project", "project")
+    Path("plan.json").write_text((released / "plan.json").read_text().replace("/checkout", str(tmp_path)))
+    command = ["build", "--plan=plan.json", "--job=demo-1.0-cu130torch2.11-x86_64", "--json"]
+    outputs = [wheelyard(*command).ok().json, wheelyard(*command, "--shard=1/2").ok().json]
+    Path("project/setup.py").write_text("")
+    outputs.append(wheelyard(*command).json)
+
+    then = json.loads(next(released.glob("built/*.json")).read_bytes())
+    assert [outputs[0]["built"][0][key] for key in ("filename", "inputs")] == [then["filename"], then["inputs"]]
+    keys = set().union(*(key_paths(output, "build") for output in outputs))
+    assert set(json.loads((released / "interface.json").read_bytes())["json_keys_of_builds"]) - keys == set()
+
+
+def test_the_launcher_knows_each_option_whose_value_is_the_next_word(toolchain):
+    nvcc = run(toolchain.prefix / "bin/nvcc", "--help").ok().stdout
+    gcc = run(toolchain.program("gcc"), "--help=separate").ok().stdout
+    options = [
+        ("nvcc", name) for pair in re.findall(r"^(--\S+) +[^\s(-].*\((\S+)\)", nvcc, re.MULTILINE) for name in pair
+    ]
+    # The rest are for other languages, or take their value only in gcc's own inner calls.
+    others = re.compile(r"-M?MD|--write-.*|-H[df]|-Xf|-gnatO|-fintrinsic-modules-path")
+    options += [("g++", name) for name in re.findall(r"^  (-[\w-]+)", gcc, re.MULTILINE) if not others.fullmatch(name)]
+    assert len(options) > 150
+    Path("value.cpp").touch()
+    assert [option for option in options if Command.parse(option[0], [option[1], "value.cpp"]).inputs] == []

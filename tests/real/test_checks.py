@@ -4,18 +4,21 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from support.builds import SMALL_TORCH_CELL, small_torch
 from support.commands import run
-from support.wheels import CELL, job_for, write_wheel
+from support.wheels import job_for, target_for, write_wheel
 
 from wheelyard.diagnose.blame import blame
 from wheelyard.environments.conda import driver_stubs
+from wheelyard.environments.venvs import LocalWheels
 from wheelyard.model.errors import CellError, ProgramError
+from wheelyard.model.locations import Mirrors
 from wheelyard.model.recipes import Usage
 from wheelyard.wheels.archive import open_wheel
 from wheelyard.wheels.checks import check_contents, require_gpu_code
 from wheelyard.wheels.imports import check_import
 
-NAME = "demo-1.0+cu130torch2.11-cp312-cp312-manylinux_2_28_x86_64.whl"
+NAME = "demo-1.0+cu130torch2.10-cp312-cp312-manylinux_2_28_x86_64.whl"
 USAGE = Usage("demo", import_torch_first=False)
 MODULE = """
 #include <Python.h>
@@ -26,13 +29,15 @@ PyMODINIT_FUNC PyInit__C(void) { %s; return PyModule_Create(&definition); }
 
 @pytest.fixture
 def check(context, tmp_path):
+    job, context = job_for(SMALL_TORCH_CELL), replace(context, mirrors=Mirrors(**small_torch()["mirrors"]))
+
     def check(files, usage=USAGE):
-        path = write_wheel(tmp_path, NAME, {"demo/__init__.py": ""} | files, requires=["torch==2.11.*"])
+        path = write_wheel(tmp_path, NAME, {"demo/__init__.py": ""} | files, requires=["torch==2.10.*"])
         with open_wheel(path) as wheel, context.cache.scratch() as scratch:
             binaries = wheel.binaries(scratch / "binaries")
-            check_contents(wheel, binaries, CELL, job_for().identity)
+            check_contents(wheel, binaries, SMALL_TORCH_CELL, job.identity)
             try:
-                check_import(wheel, binaries, CELL, usage, [], context)
+                check_import(wheel, binaries, SMALL_TORCH_CELL, job.target, usage, LocalWheels(), context)
             except ProgramError as error:
                 raise blame(error) from None
 
@@ -41,7 +46,7 @@ def check(context, tmp_path):
 
 def test_a_wheel_may_need_the_gpu_driver(check, library, context):
     code = "int cuInit(), nvmlInit_v2();" + MODULE % "void* volatile used[] = {cuInit, nvmlInit_v2}"
-    check({"demo/_C.so": library(code, *driver_stubs(context).values())})
+    check({"demo/_C.so": library(code, *driver_stubs(target_for(), context).values())})
 
 
 def test_a_builders_folder_in_rpath(check, library):

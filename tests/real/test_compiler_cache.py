@@ -4,18 +4,16 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from support.builds import torch_setup
+from support.builds import python_prefix, torch_setup
 from support.commands import write_files
 from support.wheels import job_for
 
-from wheelyard.build.sources import prepare_source
-from wheelyard.build.variables import build_variables
-from wheelyard.build.workspace import Launch, Workspace
-from wheelyard.environments.conda import conda_python
+from wheelyard.builder.sources import prepare_source
+from wheelyard.builder.workspace import Launch, Workspace, build_variables
 from wheelyard.environments.venvs import Venv
-from wheelyard.launcher.journal import Journal
-from wheelyard.model.sizes import GB
-from wheelyard.model.sources import FolderSource
+from wheelyard.launcher.state import Journal
+from wheelyard.model.locations import FolderSource
+from wheelyard.model.text import GB
 from wheelyard.system.resources import Limits
 from wheelyard.upstream.folders import folder_digest
 from wheelyard.upstream.indexes import pypi_url
@@ -49,7 +47,7 @@ class Compiler:
         source = FolderSource(str(self.project), digest=folder_digest(self.project))
         job = job_for(gpus=("8.0", "9.0"), source=source, recipe=recipe)
         with context.cache.scratch() as root:
-            prefix = conda_python(python, context).prefix
+            prefix = python_prefix(python, context)
             venv = Venv.create(root / "env", prefix / "bin/python", context)
             venv.install("installing", ["torch==2.11.0", "setuptools"], [pypi_url(context.mirrors)], context)
             venv.share_bytecode(context.cache)
@@ -98,7 +96,7 @@ def test_another_torch(compiled):
 
 
 def test_another_part_of_the_toolchain(compiled, toolchain):
-    packages = {**toolchain.environment.packages, "cuda-nvvm-tools": "13.0.99 0"}
+    packages = {**toolchain.environment.packages, "linux-64/cuda-nvvm-tools-13.0.99-0.conda": "0" * 64}
     assert (
         compiled(toolchain=replace(toolchain, environment=replace(toolchain.environment, packages=packages))) == SOURCES
     )

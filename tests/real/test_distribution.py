@@ -29,7 +29,7 @@ def test_init_and_release_work(tmp_path, package):
         ignore=shutil.ignore_patterns(".git", ".venv", ".nox", ".*_cache", "wheelhouse", "built", "dist"),
     )
     run(find_uv_bin(), "venv", "--python", sys.executable, venv).ok()
-    run(find_uv_bin(), "pip", "install", "-p", venv, "-c", checkout / "constraints.txt", package(checkout)).ok()
+    run(find_uv_bin(), "pip", "install", "-p", venv, "-c", checkout / "scripts/constraints.txt", package(checkout)).ok()
     shutil.rmtree(checkout)
 
     run(venv / "bin/wheelyard", "init", "--github").ok()
@@ -42,4 +42,4 @@ def test_init_and_release_work(tmp_path, package):
     )
     project_matrix(tmp_path, {"setup.py": plain_setup(["module.cpp"]), "module.cpp": MODULE})
     assert "pip install demo==1.0" in run(venv / "bin/wheelyard", "release").ok().stdout
-    assert "demo-1.0" in (tmp_path / "wheelhouse/cu130/torch2.11/simple/demo/index.html").read_text()
+    assert "demo-1.0" in (tmp_path / "wheelhouse/cu130/torch2.10/simple/demo/index.html").read_text()

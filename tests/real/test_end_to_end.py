@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from support.builds import TINY_KERNELS, extracted_library, write_matrix
-from support.commands import run, wheelyard, write_files
+from support.commands import REPOSITORY, WHEELYARD, run, wheelyard, write_files
 from support.environments import fake_gpu
 from support.servers import serving
 from uv import find_uv_bin
@@ -96,9 +96,13 @@ def test_a_second_release_builds_nothing_and_still_gives_the_command(released):
 
 @pytest.fixture(scope="module")
 def rebuilt(tmp_path_factory, context):
-    """From a saved plan, in another folder, with another cache folder and an empty compiler cache."""
-    folder = tmp_path_factory.mktemp("elsewhere")
-    (folder / "plan.json").write_text(wheelyard("plan", "--matrix", matrix_in(folder), "--json").ok().stdout)
+    """From a plan saved in another checkout, with no platform table or lock, and with an empty compiler cache."""
+    first, folder = tmp_path_factory.mktemp("planned"), tmp_path_factory.mktemp("moved") / "else where"
+    (first / "plan.json").write_text(wheelyard("plan", "--matrix", matrix_in(first), "--json").ok().stdout)
+    first.rename(folder)
+    emptied = folder.with_name("emptied")
+    shutil.copytree(REPOSITORY / "src/wheelyard", emptied / "wheelyard")
+    write_files(emptied / "wheelyard/platforms", {"platforms.toml": "", "conda-lock.json": ""})
     with context.cache.scratch() as scratch, pytest.MonkeyPatch.context() as patch:
         other = scratch / "another caché"
         other.mkdir()
@@ -107,7 +111,9 @@ def rebuilt(tmp_path_factory, context):
         patch.setenv("WHEELYARD_CACHE", str(other))
         patch.delenv("WHEELYARD_COMPILER_CACHE")
         job = ["--plan", folder / "plan.json", "--job", "tiny-kernels-1.2-cu130torch2.11-x86_64"]
-        (record,) = wheelyard("build", *job, "--out", folder / "built", "--json", "--cores=1").ok().json["built"]
+        patch.setenv("PYTHONPATH", str(emptied))
+        assert run(*WHEELYARD, "plan", cwd=folder).status != 0
+        (record,) = run(*WHEELYARD, "build", *job, "--json", "--cores=1", cwd=folder).ok().json["built"]
         (folder / "main.c").write_text("int main() {}")
         program = run(next(other.glob("environments/cuda*/bin/*-gnu-gcc")), folder / "main.c", "-o", folder / "main")
     return SimpleNamespace(folder=folder, job=job, record=record, program=program)

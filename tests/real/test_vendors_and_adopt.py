@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
+from support.builds import small_torch, write_matrix
 from support.commands import run, wheelyard
 from support.environments import main_index_variables
 from support.servers import FakeIndex, serving
@@ -86,9 +87,11 @@ def adopt(library, *options, cuda="13.0", torch="2.11"):
     return wheelyard("adopt", "in", "--cuda", cuda, "--torch", torch, "--json", *options)
 
 
-def test_adopt_imports_a_wheel_and_mends_its_rpath(library):
-    assert "undefined symbol: absent" in adopt(library("void absent(void); void f() { absent(); }")).json["refused"][0]
-    adopt(library("", "-Wl,-rpath,/opt/conda/lib")).ok()
+def test_adopt_imports_a_wheel_and_fixes_its_rpath(library):
+    write_matrix(Path(), {"other": {"versions": "1"}}, **small_torch())
+    broken = adopt(library("void absent(void); void f() { absent(); }"), torch="2.10")
+    assert "undefined symbol: absent" in broken.json["refused"][0]
+    adopt(library("", "-Wl,-rpath,/opt/conda/lib"), torch="2.10").ok()
     (wheel,) = json.loads(Path("wheelhouse/catalog/demo.json").read_text())["wheels"]
     assert {"rpath", "import"} <= set(wheel["checks"])
 

@@ -9,16 +9,13 @@ from playwright.sync_api import expect
 from support.commands import run, wheelyard
 from support.environments import PYTHON, main_index_variables, make_environment, torch_wheel, versions_in
 from support.servers import FakeIndex, serving
-from support.stores import fill_with_records
+from support.stores import fill_with_records, publisher_for
 from support.wheels import CELL, add_built_wheel, add_failure, job_for, sdist_bytes
 from uv import find_uv_bin
 
 from wheelyard.model.gpus import GpuCode
 from wheelyard.platforms.table import known_platforms
-from wheelyard.publish.pages import update_pages
-from wheelyard.publish.wheels import publish_wheel
 from wheelyard.store.folder import FolderStore
-from wheelyard.store.ledger import Ledger
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 
@@ -28,7 +25,7 @@ def site(tmp_path_factory):
     """Under a prefix that is awkward in a shell."""
     folder = tmp_path_factory.mktemp("site")
     store = FolderStore(folder / "www/it's (here)")
-    ledger = Ledger(store)
+    publisher = publisher_for(store.root)
     for package, version, torch, cuda, python, gpus in [
         ("demo", "1.0", "2.11", "13.0", PYTHON, ("9.0", "12.0")),
         ("demo", "1.0", "2.11", "12.8", PYTHON, ("9.0",)),
@@ -39,9 +36,9 @@ def site(tmp_path_factory):
     ]:
         job = job_for(replace(CELL, package=package, version=version, torch=torch, cuda=cuda, python=python))
         record = replace(add_built_wheel(folder, job), gpu_code=GpuCode(gpus))
-        publish_wheel(folder / record.filename, record, ledger)
-    ledger.add(add_failure(folder, job_for(replace(CELL, torch="2.10", cuda="12.8")), error=HOSTILE))
-    update_pages(ledger)
+        publisher.add_wheel(folder / record.filename, record)
+    publisher.ledger.add(add_failure(folder, job_for(replace(CELL, torch="2.10", cuda="12.8")), error=HOSTILE))
+    publisher.pages.update()
     wheelyard("yank", "--package=demo", "--version=1.1", "--reason", HOSTILE, "--store", store.root).ok()
     with serving(folder / "www") as url:
         yield f"{url}/it's%20(here)"
@@ -181,7 +178,7 @@ def test_a_new_environment_gets_the_channels_torch(page, site, shell, tool):
 def test_with_ten_thousand_wheels_the_home_page_loads_under_200_kb(page, tmp_path):
     store = FolderStore(tmp_path / "large")
     fill_with_records(store, 10_000)
-    update_pages(Ledger(store))
+    publisher_for(store.root).pages.update()
     responses = []
     page.on("response", responses.append)
     with serving(store.root) as url:

@@ -1,10 +1,10 @@
-"""A test that takes `place` or `store` runs on a folder and on a real MinIO."""
+"""A test that takes `location` or `store` runs on a folder and on a real MinIO."""
 
 import pytest
 from support.minio import Proxy, client_for, minio_server, new_public_bucket
 from support.servers import serving
 
-from wheelyard.store.places import open_store
+from wheelyard.store.kinds import open_store
 
 
 @pytest.fixture(scope="session")
@@ -37,20 +37,20 @@ def proxy(minio, bucket, monkeypatch):
 
 
 @pytest.fixture(params=["folder", "s3"])
-def place(request, tmp_path):
+def location(request, tmp_path):
     return str(tmp_path / "the störe") if request.param == "folder" else f"s3://{request.getfixturevalue('bucket')}/a/b"
 
 
 @pytest.fixture
-def store(place):
-    return open_store(place)
+def store(location):
+    return open_store(location).store
 
 
 @pytest.fixture
-def site(store):
+def site(store, location):
     """The URL at which the store is served."""
-    if store.is_bucket:
-        yield store.url
+    if location.startswith("s3:"):
+        yield open_store(location).hosting.url
     else:
         with serving(store.root) as url:
             yield url

@@ -1,5 +1,6 @@
 """What only a bucket has, and through a proxy, what AWS and others do that MinIO does not."""
 
+import os
 import random
 from pathlib import Path
 
@@ -11,11 +12,10 @@ from support.stores import PAGE, assert_links_hold, links, publish
 from support.wheels import add_built_wheel, job_for
 
 from wheelyard.model.errors import StoreError
-from wheelyard.model.sizes import MB
-from wheelyard.publish.wheels import Result
+from wheelyard.model.text import MB
+from wheelyard.publish.publisher import Result
 from wheelyard.store import bucket as bucket_module
-from wheelyard.store import s3_client
-from wheelyard.store.places import open_store
+from wheelyard.store.kinds import open_store
 from wheelyard.system.files import sha256_of
 
 JOB, BUILT = job_for(), Path("built")
@@ -23,16 +23,16 @@ JOB, BUILT = job_for(), Path("built")
 
 @pytest.fixture(autouse=True)
 def _short_pauses(monkeypatch):
-    monkeypatch.setattr(s3_client, "_FIRST_PAUSE_SECONDS", 0.0001)
+    monkeypatch.setattr(bucket_module, "_FIRST_PAUSE_SECONDS", 0.0001)
 
 
 def test_headers_and_both_keys_of_a_page(bucket):
-    store = open_store(f"s3://{bucket}")
+    store = open_store(f"s3://{bucket}").store
     record = add_built_wheel(BUILT, JOB)
-    publish(BUILT, [JOB], store)
+    publish(BUILT, [JOB], f"s3://{bucket}")
 
     def headers(key):
-        answer = requests.get(f"{store.url}/{key.replace('+', '%2B')}")
+        answer = requests.get(f"{os.environ['AWS_ENDPOINT_URL']}/{bucket}/{key.replace('+', '%2B')}")
         return answer.headers["Content-Type"], answer.headers["Cache-Control"]
 
     folder = PAGE.removesuffix("index.html")
@@ -46,7 +46,7 @@ def test_headers_and_both_keys_of_a_page(bucket):
 
 
 def test_listings_are_followed_to_their_last_page(proxy, bucket):
-    store = open_store(f"s3://{bucket}")
+    store = open_store(f"s3://{bucket}").store
     keys = [f"records/{number}" for number in range(7)]
     for key in keys:
         store.write(key, b"")
@@ -62,9 +62,9 @@ def test_refusals_and_lost_answers_are_retried(proxy, bucket, seed, monkeypatch)
     errors = [(409, "ConditionalRequestConflict"), (429, "TooManyRequests"), (500, "InternalError"), (503, "SlowDown")]
     proxy.edit = lambda request: s3_error(*chance.choice(errors)) if chance.random() < 0.15 else None
     proxy.amend = lambda request, answer: None if chance.random() < 0.1 else answer
-    store = open_store(f"s3://{bucket}")
+    store = open_store(f"s3://{bucket}").store
     add_built_wheel(BUILT, JOB)
-    assert [result for _, result in publish(BUILT, [JOB], store).wheels] == [Result.PUBLISHED]
+    assert [result for _, result in publish(BUILT, [JOB], f"s3://{bucket}").wheels] == [Result.PUBLISHED]
     assert len(links(store)) == 1
     assert_links_hold(store)
 
@@ -84,20 +84,20 @@ def test_a_part_spoilt_on_the_way_is_sent_again_and_a_lost_completion_is_recogni
 
     proxy.edit, proxy.amend = spoil, lose
     Path("file").write_bytes(bytes(6 * MB))
-    store = open_store(f"s3://{bucket}")
+    store = open_store(f"s3://{bucket}").store
     store.upload("files/x", Path("file"), sha256_of(Path("file")))
     assert (store.sha256("files/x"), faults) == (sha256_of(Path("file")), set())
 
 
 def test_if_match_on_a_missing_key_is_a_lost_race(proxy, bucket):
-    store = open_store(f"s3://{bucket}")
+    store = open_store(f"s3://{bucket}").store
     proxy.edit = lambda request: s3_error(404, "NoSuchKey") if request.path.endswith("/gone") else None
     assert not store.write_if("gone", b"", '"etag"')
 
 
 @pytest.mark.parametrize("error", [(403, "AccessDenied"), (503, "SlowDown"), (404, "NoSuchBucket")])
 def test_an_error_is_never_taken_for_an_empty_store(proxy, bucket, error):
-    store = open_store(f"s3://{bucket}")
+    store = open_store(f"s3://{bucket}").store
     proxy.edit = lambda request: s3_error(*error)
     for attempt in (lambda: store.read(PAGE), lambda: store.keys("records/")):
         with pytest.raises(StoreError):
@@ -122,11 +122,12 @@ def test_without_conditional_writes_only_a_single_writer_publishes(proxy, bucket
     add_built_wheel(BUILT, JOB)
     with pytest.raises(StoreError, match="--single-writer"):
         publish(BUILT, [JOB], open_store(f"s3://{bucket}"))
-    store = open_store(f"s3://{bucket}", single_writer=True)
+    hosted = open_store(f"s3://{bucket}", single_writer=True)
+    store = hosted.store
     assert store.keys("files/") == []
-    publish(BUILT, [JOB], store)
+    publish(BUILT, [JOB], hosted)
     add_built_wheel("rival", JOB, marker="rival")
-    assert [result for _, result in publish(Path("rival"), [JOB], store).wheels] == [Result.LOST]
+    assert [result for _, result in publish(Path("rival"), [JOB], hosted).wheels] == [Result.LOST]
     assert len(links(store)) == 1
 
 

@@ -15,7 +15,7 @@ PYTHON = f"3.{sys.version_info.minor}"
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_install_replace_and_yank(installer, place, store, site, index, tmp_path):
+def test_install_replace_and_yank(installer, location, store, site, index, tmp_path):
     index.add("torch-2.11.0-py3-none-any.whl", write_wheel("main", "torch-2.11.0-py3-none-any.whl").read_bytes())
     run(find_uv_bin(), "venv", "--python", sys.executable, "env").ok()
     program = {
@@ -32,13 +32,13 @@ def test_install_replace_and_yank(installer, place, store, site, index, tmp_path
     def release(marker, **changes):
         job = job_for(replace(CELL, python=PYTHON), **changes)
         record = add_built_wheel(marker, job, marker=marker)
-        publish(Path(marker), [job], store)
+        publish(Path(marker), [job], location)
         return record
 
     release("first")
     assert installed("demo==1.0") == "first"
     rebuilt = release("rebuilt", build_number=2)
     assert installed("--upgrade", "demo") == "rebuilt"
-    wheelyard("yank", rebuilt.filename, "--reason=bad", "--store", place).ok()
+    wheelyard("yank", rebuilt.filename, "--reason=bad", "--store", location).ok()
     assert installed("--force-reinstall", "demo") == "first"
     assert installed("demo==1.0+cu130torch2.11.build.2") == "rebuilt"

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from wheelyard.model.errors import StoreError
-from wheelyard.model.sizes import MB
+from wheelyard.model.text import MB
 from wheelyard.store import bucket
 
 

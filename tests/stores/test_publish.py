@@ -13,7 +13,7 @@ from support.wheels import CELL, add_built_wheel, add_failure, job_for
 
 from wheelyard.model.errors import StoreError
 from wheelyard.model.records import GpuTestRecord
-from wheelyard.publish.wheels import Result
+from wheelyard.publish.publisher import Result
 from wheelyard.store.folder import FolderStore
 from wheelyard.wheels.built import BuiltFolder
 
@@ -37,51 +37,51 @@ def test_a_page_has_all_that_an_installer_reads(accept, tmp_path):
     assert links(store)[record.filename].attrs["data-upload-time"].endswith("Z")
 
 
-def test_publishing_twice_changes_nothing(store):
+def test_publishing_twice_changes_nothing(store, location):
     add_built_wheel(BUILT, JOB)
     add_failure(BUILT, JOB, JOB.cells[1])
-    publish(BUILT, [JOB], store)
+    publish(BUILT, [JOB], location)
     before = contents(store)
-    assert [result for _, result in publish(BUILT, [JOB], store).wheels] == [Result.UNCHANGED]
+    assert [result for _, result in publish(BUILT, [JOB], location).wheels] == [Result.UNCHANGED]
     assert contents(store) == before
 
 
-def test_a_file_name_keeps_its_hash_for_good(store):
+def test_a_file_name_keeps_its_hash_for_good(store, location):
     first = add_built_wheel("first", JOB, marker="first")
     add_built_wheel("second", JOB, marker="second")
-    publish(Path("first"), [JOB], store)
-    assert [result for _, result in publish(Path("second"), [JOB], store).wheels] == [Result.LOST]
+    publish(Path("first"), [JOB], location)
+    assert [result for _, result in publish(Path("second"), [JOB], location).wheels] == [Result.LOST]
     assert first.sha256 in links(store)[first.filename].url
     assert_links_hold(store)
 
 
-def test_every_page_can_be_rebuilt_from_the_records(store, place):
+def test_every_page_can_be_rebuilt_from_the_records(store, location):
     add_built_wheel(BUILT, JOB)
     add_failure(BUILT, JOB, JOB.cells[1])
-    publish(BUILT, [JOB], store)
+    publish(BUILT, [JOB], location)
     before = contents(store)
     for entry in store.entries(""):
         if not entry.key.startswith(("records/", "files/")):
             store.delete(entry)
     store.write("index.html", b"defaced")
-    wheelyard("index", "--store", place).ok()
+    wheelyard("index", "--store", location).ok()
     assert contents(store) == before
 
 
-def test_a_wheel_outranks_a_failure_and_a_failure_alone_makes_no_page(store):
+def test_a_wheel_outranks_a_failure_and_a_failure_alone_makes_no_page(store, location):
     add_failure("failed", JOB)
-    publish(Path("failed"), [JOB], store)
+    publish(Path("failed"), [JOB], location)
     assert store.read("cu130/torch2.11/simple/demo/index.html") is None
     assert json.loads(store.read("catalog/demo.json").content)["failures"][0]["error"] == "it broke"
     add_built_wheel(BUILT, JOB)
-    publish(BUILT, [JOB], store)
+    publish(BUILT, [JOB], location)
     catalog = json.loads(store.read("catalog/demo.json").content)
     assert (len(catalog["wheels"]), catalog["failures"]) == (1, [])
 
 
-def test_text_from_a_wheel_stays_text(store):
+def test_text_from_a_wheel_stays_text(store, location):
     add_built_wheel(BUILT, JOB, headers='Requires-Python: "><script>alert(1)</script>\n')
-    publish(BUILT, [JOB], store)
+    publish(BUILT, [JOB], location)
     pages = [content for key, content in contents(store).items() if key.endswith(".html")]
     assert len(pages) >= 4
     assert not any(b"<script>alert" in page for page in pages)
@@ -140,30 +140,30 @@ def no_torch_pin():
         (no_torch_pin, "does not require torch"),
     ],
 )
-def test_the_folder_is_not_trusted(store, prepare, message):
+def test_the_folder_is_not_trusted(store, location, prepare, message):
     prepare()
-    (refusal,) = publish(BUILT, [JOB], store).refusals
+    (refusal,) = publish(BUILT, [JOB], location).refusals
     assert message in refusal
     assert contents(store) == {}
 
 
-def test_what_users_are_told_to_run_comes_from_the_job_not_the_folder(store):
+def test_what_users_are_told_to_run_comes_from_the_job_not_the_folder(store, location):
     record = add_built_wheel(BUILT, JOB)
     BuiltFolder(BUILT).add(replace(record, usage=replace(record.usage, install="malware"), requires_python="<0"))
-    ((published, _),) = publish(BUILT, [JOB], store).wheels
+    ((published, _),) = publish(BUILT, [JOB], location).wheels
     assert (published.usage.install, published.requires_python) == ("demo", None)
 
 
-def test_a_store_with_a_newer_record_is_left_as_it_was(store):
+def test_a_store_with_a_newer_record_is_left_as_it_was(store, location):
     store.write("records/demo/cu130/torch2.11/later.json", b'{"schema": 2, "kind": "wheel"}')
     before = contents(store)
     add_built_wheel(BUILT, JOB)
     with pytest.raises(StoreError, match="newer wheelyard"):
-        publish(BUILT, [JOB], store)
+        publish(BUILT, [JOB], location)
     assert contents(store) == before
 
 
-def test_a_gpu_test_can_be_a_condition_of_publishing(store):
+def test_a_gpu_test_can_be_a_condition_of_publishing(store, location):
     job = replace(JOB, require_gpu_test=True)
     wheel = add_built_wheel(BUILT, job)
     machine = {"gpu": "H100", "capability": "9.0", "driver": "580", "torch": "2.11.0"}
@@ -171,19 +171,19 @@ def test_a_gpu_test_can_be_a_condition_of_publishing(store):
         project="demo", cell=wheel.cell, filename=wheel.filename, sha256=wheel.sha256, passed=True, **machine
     )
 
-    assert "held back" in publish(BUILT, [job], store).refusals[0]
+    assert "held back" in publish(BUILT, [job], location).refusals[0]
     BuiltFolder(BUILT).add(replace(test, sha256="0" * 64))
-    assert "held back" in publish(BUILT, [job], store).refusals[0]
+    assert "held back" in publish(BUILT, [job], location).refusals[0]
     BuiltFolder(BUILT).add(replace(test, passed=False, error="it differs"))
-    assert "failed its GPU test: it differs" in publish(BUILT, [JOB], store).refusals[0]
+    assert "failed its GPU test: it differs" in publish(BUILT, [JOB], location).refusals[0]
     assert not links(store)
 
     BuiltFolder(BUILT).add(test)
-    publish(BUILT, [job], store)
+    publish(BUILT, [job], location)
     assert json.loads(store.read("catalog/demo.json").content)["wheels"][0]["gpu_tests"][0]["gpu"] == "H100"
 
 
-def test_the_stores_own_address_gives_the_home_page(store, site):
+def test_the_stores_own_address_gives_the_home_page(store, site, location):
     add_built_wheel(BUILT, JOB)
-    publish(BUILT, [JOB], store)
+    publish(BUILT, [JOB], location)
     assert requests.get(f"{site}/").content == store.read("index.html").content

@@ -8,7 +8,7 @@ from support.minio import s3_error
 from support.stores import publish
 from support.wheels import add_built_wheel, job_for
 
-from wheelyard.store.places import open_store
+from wheelyard.store.kinds import open_store
 
 JOB = job_for(pythons=("3.11", "3.12"))
 
@@ -22,7 +22,7 @@ def audit(proxy, bucket, minio, monkeypatch):
     def audit(*options):
         ran = wheelyard("audit", "--url", f"{proxy.url}/{bucket}/", "--json", *options)
         assert ran.status == any(not finding["harmless"] for finding in ran.json["findings"])
-        return ran.status, " ".join(f"{finding['problem']}; {finding['mend']}" for finding in ran.json["findings"])
+        return ran.status, " ".join(f"{finding['problem']}; {finding['fix']}" for finding in ran.json["findings"])
 
     return audit
 

@@ -11,7 +11,7 @@ from support.stores import assert_links_hold, links
 from support.wheels import add_built_wheel, job_for
 
 from wheelyard.store.bucket import PART_SIZE
-from wheelyard.store.places import open_store
+from wheelyard.store.kinds import open_store
 
 # Once a file is written aside, and before it gets its name.
 STOPS_AT_A_RENAME = """
@@ -27,15 +27,15 @@ main()
 ENDINGS = [".whl", ".whl.metadata", ".whl.json", "demo/index.html", "catalog.json"]
 
 
-def assert_stopped_cleanly_and_resumes(publisher, place, wheel):
+def assert_stopped_cleanly_and_resumes(publisher, location, wheel):
     assert publisher.communicate()[1].splitlines()[-1].startswith("Stopped.")
     assert publisher.returncode == 143
-    store = open_store(place)
+    store = open_store(location).store
     assert store.unfinished_uploads() == []
     assert_links_hold(store)
-    wheelyard("publish", "--store", place).ok()
+    wheelyard("publish", "--store", location).ok()
     assert list(links(store)) == [wheel.filename]
-    assert wheelyard("audit", "--deep", "--json", "--store", place).ok().json["findings"] == []
+    assert wheelyard("audit", "--deep", "--json", "--store", location).ok().json["findings"] == []
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

@@ -8,14 +8,15 @@ from pathlib import Path
 
 import pytest
 from support.commands import wheelyard
-from support.stores import PAGE, assert_links_hold, contents, links, publish
+from support.stores import PAGE, assert_links_hold, contents, links, publish, publisher_for
 from support.wheels import CELL, add_built_wheel, job_for
 
 from wheelyard.model.plans import State
-from wheelyard.plan.states import History
+from wheelyard.plan.history import History
 from wheelyard.publish.pruning import Ages, find_prunable, prune
-from wheelyard.publish.wheels import Result
+from wheelyard.publish.publisher import Result
 from wheelyard.store import folder as folder_module
+from wheelyard.store.kinds import open_store
 from wheelyard.store.layout import file_key
 from wheelyard.store.ledger import Ledger
 
@@ -24,15 +25,15 @@ AT_ONCE = ("--yanked-days=0", "--orphan-days=0")
 
 
 @pytest.fixture
-def wheels(store):
+def wheels(store, location):
     records = [add_built_wheel("built", job) for job in JOBS[:2]]
-    publish(Path("built"), JOBS, store)
+    publish(Path("built"), JOBS, location)
     return records
 
 
 @pytest.fixture
-def on_store(place):
-    return lambda *arguments: wheelyard(*arguments, "--store", place)
+def on_store(location):
+    return lambda *arguments: wheelyard(*arguments, "--store", location)
 
 
 def key_of(record):
@@ -67,7 +68,7 @@ def test_a_vague_or_idle_yank_is_bad_input(wheels, on_store, arguments):
     assert on_store("yank", *arguments).status == 2
 
 
-def test_prune_reports_until_told_to_delete_and_spares_what_is_young_or_live(store, wheels, on_store):
+def test_prune_reports_until_told_to_delete_and_spares_what_is_young_or_live(store, location, wheels, on_store):
     orphan = half_published(store)
     on_store("yank", wheels[0].filename, "--reason=old").ok()
     before = contents(store)
@@ -81,7 +82,7 @@ def test_prune_reports_until_told_to_delete_and_spares_what_is_young_or_live(sto
     assert list(links(store)) == [wheels[1].filename]
     assert on_store("audit", "--deep", "--json").ok().json["findings"] == []
 
-    assert {result for _, result in publish(Path("built"), JOBS, store).wheels} == {Result.UNCHANGED}
+    assert {result for _, result in publish(Path("built"), JOBS, location).wheels} == {Result.UNCHANGED}
     assert len(store.keys("files/")) == 2
     assert History(Ledger(store).of_project("demo")).state_of(JOBS[2].cells[0], JOBS[2]).state is State.STALE
 
@@ -93,18 +94,18 @@ def test_prune_never_empties_a_page(store, wheels, on_store):
     assert_links_hold(store)
 
 
-def test_what_is_published_or_restored_while_prune_looks_is_spared(store, wheels, on_store):
+def test_what_is_published_or_restored_while_prune_looks_is_spared(store, wheels, on_store, location):
     half_published(store)
     on_store("yank", wheels[0].filename, "--reason=old").ok()
-    ledger = Ledger(store)
-    found, _ = find_prunable(Ages(timedelta(0), timedelta(0)), ledger)
-    publish(Path("half"), JOBS, store)
+    publisher = publisher_for(location)
+    found, _ = find_prunable(Ages(timedelta(0), timedelta(0)), publisher)
+    publish(Path("half"), JOBS, location)
     on_store("yank", wheels[0].filename, "--undo").ok()
-    assert (len(found), prune(found, ledger), len(links(store))) == (2, [], 3)
+    assert (len(found), prune(found, publisher), len(links(store))) == (2, [], 3)
     assert_links_hold(store)
 
 
-def test_a_publisher_whose_file_is_pruned_under_it_is_told(store, wheels, on_store):
+def test_a_publisher_whose_file_is_pruned_under_it_is_told(store, location, wheels, on_store):
     class Overtaken:
         def __getattr__(self, name):
             return getattr(store, name)
@@ -115,14 +116,16 @@ def test_a_publisher_whose_file_is_pruned_under_it_is_told(store, wheels, on_sto
             return store.write_if(key, *rest)
 
     add_built_wheel("late", JOBS[2])
-    assert [result for _, result in publish(Path("late"), JOBS, Overtaken()).wheels] == [Result.LOST]
+    assert [
+        result for _, result in publish(Path("late"), JOBS, open_store(location)._replace(store=Overtaken())).wheels
+    ] == [Result.LOST]
     assert len(links(store)) == 2
 
 
-def test_prune_ends_unfinished_uploads(store, wheels, on_store, place, s3):
-    if store.is_bucket:
+def test_prune_ends_unfinished_uploads(store, wheels, on_store, location, s3):
+    if location.startswith("s3:"):
         for key in ("a/b/files/x/y.whl", "someone-elses/file"):
-            s3.create_multipart_upload(Bucket=place.split("/")[2], Key=key)
+            s3.create_multipart_upload(Bucket=location.split("/")[2], Key=key)
     else:
         (store.root / "files/.0123456789abcdef.partial").write_text("half")
     assert [file["why"] for file in on_store("prune", *AT_ONCE, "--delete", "--json").json["files"]] == [
@@ -131,7 +134,7 @@ def test_prune_ends_unfinished_uploads(store, wheels, on_store, place, s3):
     assert store.unfinished_uploads() == []
 
 
-def test_audit_finds_each_kind_of_damage_and_its_mends_work(store, wheels, on_store):
+def test_audit_finds_each_kind_of_damage_and_its_fixes_work(store, location, wheels, on_store):
     def problems(*options):
         ran = on_store("audit", "--json", *options)
         found = {finding["subject"]: finding["problem"] for finding in ran.json["findings"] if not finding["harmless"]}
@@ -149,7 +152,7 @@ def test_audit_finds_each_kind_of_damage_and_its_mends_work(store, wheels, on_st
         snapshot: "it differs from the records",
     }
     on_store("index").ok()
-    publish(Path("built"), JOBS, store)
+    publish(Path("built"), JOBS, location)
     assert problems() == {}
 
     store.write(key_of(wheels[1]), bytes(wheels[1].size))
@@ -163,7 +166,7 @@ def test_audit_lists_every_damaged_record_and_the_snapshot_restores_them(store, 
         store.write(key, rot)
     ran = on_store("audit", "--json")
     assert (ran.status, [finding["subject"] for finding in ran.json["findings"]]) == (1, keys)
-    assert "snapshots/projects/demo.json" in ran.json["findings"][0]["mend"]
+    assert "snapshots/projects/demo.json" in ran.json["findings"][0]["fix"]
     for key, copy in json.loads(store.read("snapshots/projects/demo.json").content).items():
         store.write(key, json.dumps(copy).encode())
     on_store("audit", "--deep").ok()

@@ -17,6 +17,7 @@ from wheelyard.cli import main
 
 WHEELYARD = (sys.executable, "-m", "wheelyard")
 REPOSITORY = Path(__file__).parents[2]
+RELEASES = REPOSITORY / "tests/released"
 
 
 @dataclass

@@ -12,12 +12,14 @@ from support.wheels import write_wheel
 PYTHON = f"3.{sys.version_info.minor}"
 
 
-def torch_wheel(version, cuda, *, shown=None, hip=None, abi=True, code=""):
+def torch_wheel(version, cuda, *, shown=None, hip=None, abi=True, code="", requires=(), folder="torches"):
     """`shown` is torch.__version__, which on PyPI has a label that the distribution lacks."""
     module = f"""from types import SimpleNamespace as _N
-__version__, version, _C = {shown or version!r}, _N(cuda={cuda!r}, hip={hip!r}), _N(_GLIBCXX_USE_CXX11_ABI={abi})
+from . import version
+__version__, _C, ops = {shown or version!r}, _N(_GLIBCXX_USE_CXX11_ABI={abi}), _N(loaded_libraries=[])
 {code}"""
-    return write_wheel("torches", f"torch-{version}-py3-none-any.whl", {"torch/__init__.py": module})
+    files = {"torch/__init__.py": module, "torch/version.py": f"cuda = {cuda!r}\nhip = {hip!r}"}
+    return write_wheel(folder, f"torch-{version}-py3-none-any.whl", files, requires=requires)
 
 
 def make_environment(root, *wheels, pip=False):

@@ -1,5 +1,5 @@
-from wheelyard.launcher.settings import Settings
-from wheelyard.model.sizes import GB
+from wheelyard.launcher.state import Settings
+from wheelyard.model.text import GB
 
 
 def settings_in(workspace, **changes):

@@ -18,10 +18,10 @@ from botocore.credentials import Credentials
 
 from support.commands import wait_until
 from support.servers import running
-from wheelyard.environments.conda import conda_environment
-from wheelyard.model.sources import Mirrors
+from wheelyard.environments.conda import conda_programs
+from wheelyard.model.locations import Mirrors
 from wheelyard.system.cache import Cache
-from wheelyard.system.context import Context
+from wheelyard.system.processes import Context
 
 KEY, SECRET = "dummykey", "dummysecret"
 AWS_VARIABLES = {
@@ -39,9 +39,7 @@ AWS_VARIABLES = {
 @contextmanager
 def minio_server(folder):
     """Yields its URL."""
-    program = (
-        conda_environment("minio", ["minio-server"], Context(Cache.from_environment(), Mirrors())).prefix / "bin/minio"
-    )
+    program = conda_programs("minio", ["minio-server"], Context(Cache.from_environment(), Mirrors())) / "minio"
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from support.builds import python_prefix
 from support.commands import run
-from wheelyard.environments.conda import conda_python
+from support.wheels import target_for
 from wheelyard.environments.toolchains import toolchain_for
 from wheelyard.environments.venvs import Venv
-from wheelyard.model.sources import Mirrors
-from wheelyard.platforms.table import known_platforms
+from wheelyard.model.locations import Mirrors
 from wheelyard.system.cache import Cache
-from wheelyard.system.context import Context
+from wheelyard.system.processes import Context
 from wheelyard.upstream.indexes import pypi_url
 
 
@@ -24,14 +24,14 @@ def context(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def toolchain(context):
-    return toolchain_for(known_platforms().toolkits["13.0"], "x86_64", (), context)
+    return toolchain_for(target_for(), context)
 
 
 @pytest.fixture
 def library(toolchain, context):
     def library(code, *flags, name="lib.so", compiler="gcc"):
         Path("code.c").write_text(code)
-        headers = conda_python("3.12", context).prefix / "include/python3.12"
+        headers = python_prefix("3.12", context) / "include/python3.12"
         run(toolchain.program(compiler), "-shared", "-fPIC", f"-I{headers}", "code.c", "-o", name, "-L.", *flags).ok()
         return Path(name).read_bytes()
 
@@ -41,7 +41,7 @@ def library(toolchain, context):
 @pytest.fixture
 def users_venv(context):
     with context.cache.scratch() as scratch:
-        venv = Venv.create(scratch / "env", conda_python("3.12", context).prefix / "bin/python", context)
+        venv = Venv.create(scratch / "env", python_prefix("3.12", context) / "bin/python", context)
         venv.install("installing torch", ["torch==2.11.0", "pip", "numpy"], [pypi_url(context.mirrors)], context)
         venv.share_bytecode(context.cache)
         yield venv

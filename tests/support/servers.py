@@ -9,12 +9,12 @@ from urllib.parse import quote, unquote
 
 from packaging.utils import canonicalize_name
 
-from wheelyard.store.server import folder_server
+from wheelyard.store.hosting import folder_server
 
 
 @contextmanager
 def running(server):
-    thread = threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01})
+    thread = threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True)
     thread.start()
     try:
         yield f"http://127.0.0.1:{server.server_port}"
@@ -31,8 +31,7 @@ def serving(folder):
 class FakeIndex:
     """A simple index whose files, and faults, a test sets."""
 
-    def __init__(self, port=0):
-        self.port = port
+    def __init__(self):
         self.links, self.files, self.requests = {}, {}, []
         self.authorizations = set()
         self.status = None  # answers every request with this
@@ -43,9 +42,9 @@ class FakeIndex:
 
     def add(self, filename, content=b"", *, sha256=None, yanked=False, requires_python=None, folder="simple"):
         project = filename.split("-")[0] if filename.endswith(".whl") else filename.rpartition("-")[0]
-        attributes = " data-yanked" * yanked + f' data-requires-python="{escape(requires_python or "")}"' * bool(
-            requires_python
-        )
+        attributes = " data-yanked" if yanked else ""
+        if requires_python:
+            attributes += f' data-requires-python="{escape(requires_python)}"'
         href = f"/files/{quote(filename)}#sha256={sha256 or hashlib.sha256(content).hexdigest()}"
         self.links.setdefault(f"/{folder}/{canonicalize_name(project)}/", []).append(
             f'<a href="{href}"{attributes}>{filename}</a>'
@@ -65,7 +64,7 @@ class FakeIndex:
             def log_message(self, *arguments):
                 pass
 
-        self._running = running(ThreadingHTTPServer(("127.0.0.1", self.port), Handler))
+        self._running = running(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
         self.root = self._running.__enter__()
         self.url = f"{self.root}/simple"
         return self

@@ -13,24 +13,33 @@ from pypi_simple import RepositoryPage
 from support.wheels import add_built_wheel, job_for
 from wheelyard.model.axes import python_tag
 from wheelyard.model.cells import Cell
-from wheelyard.model.documents import record_to_json
+from wheelyard.model.locations import Mirrors
 from wheelyard.model.recipes import Usage
-from wheelyard.model.sources import Mirrors
+from wheelyard.model.records import record_to_json
 from wheelyard.platforms.table import known_platforms
-from wheelyard.publish.folders import publish_folder
+from wheelyard.publish.built_folders import FolderPublisher
+from wheelyard.publish.publisher import Publisher
+from wheelyard.store.folder import FolderStore
+from wheelyard.store.hosting import HostedStore
+from wheelyard.store.kinds import open_store
 from wheelyard.store.layout import record_key
-from wheelyard.store.ledger import Ledger
 from wheelyard.system.cache import Cache
-from wheelyard.system.context import Context
+from wheelyard.system.processes import Context
 from wheelyard.wheels.built import BuiltFolder
 
 PAGE = "cu130/torch2.11/simple/demo/index.html"
 
 
 def publish(folder, jobs, store):
-    return publish_folder(
-        BuiltFolder(folder), jobs, Ledger(store), Context(Cache.from_environment(), Mirrors()), lambda event: None
-    )
+    """`store` is a location, a folder store, or what `open_store` returns."""
+    if not isinstance(store, HostedStore):
+        store = open_store(str(store.root) if isinstance(store, FolderStore) else store)
+    context = Context(Cache.from_environment(), Mirrors())
+    return FolderPublisher(Publisher(store), context, lambda event: None).publish(BuiltFolder(folder), jobs)
+
+
+def publisher_for(folder):
+    return Publisher(open_store(str(folder)))
 
 
 def links(store, page=PAGE):

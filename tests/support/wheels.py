@@ -5,16 +5,17 @@ import io
 import struct
 import tarfile
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 from wheelyard.model.axes import python_tag
 from wheelyard.model.cells import Cell
 from wheelyard.model.gpus import GpuCode
-from wheelyard.model.plans import Job
+from wheelyard.model.locations import SdistSource
+from wheelyard.model.plans import BuildJob
 from wheelyard.model.recipes import Recipe, Usage
 from wheelyard.model.records import Cost, FailureRecord, WheelRecord
-from wheelyard.model.sources import SdistSource
+from wheelyard.plan.resolution import Targets
+from wheelyard.platforms.table import known_platforms
 from wheelyard.wheels.archive import open_wheel, record_hash
 from wheelyard.wheels.built import BuiltFolder
 
@@ -64,11 +65,15 @@ def sdist_bytes(top, files):
     return buffer.getvalue()
 
 
+def target_for(cell=CELL, pythons=None, recipe=None):
+    return Targets(known_platforms()).resolve(cell.channel, cell.arch, pythons or [cell.python], recipe)
+
+
 def job_for(cell=CELL, *, recipe=None, **changes):
     axes = {name: value for name, value in vars(cell).items() if name != "python"}
     recipe = Recipe(cell.package, Usage(cell.package), **(recipe or {}))
-    job = Job(**axes, pythons=(cell.python,), gpus=("9.0",), build_number=1, source=SdistSource(), recipe=recipe)
-    return replace(job, **changes)
+    fields = {"pythons": (cell.python,), "gpus": ("9.0",), "build_number": 1, "source": SdistSource()} | changes
+    return BuildJob(**axes | fields, recipe=recipe, target=target_for(cell, fields["pythons"], recipe))
 
 
 def add_built_wheel(folder, job, cell=None, *, marker="", tags=None, **wheel_options):

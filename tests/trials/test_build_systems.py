@@ -35,7 +35,7 @@ def test_scikit_build_core_with_cmake_and_torch(tmp_path):
         "helper.cpp": 'extern "C" int answer() { return 42; }',
         "kernel.cu": KERNEL,
     }
-    record = built(tmp_path, files, config_settings={"cmake.define.FROM_RECIPE": "ON"}, unity=True)
+    record = built(tmp_path, files, real_torch=True, config_settings={"cmake.define.FROM_RECIPE": "ON"}, unity=True)
     assert record["gpu_code"]["cubins"] == ["9.0"]
     assert record["notes"] == [
         "the build does not link its objects directly, so it was built file by file, not as one unit"

@@ -10,7 +10,7 @@ import pytest
 from support.builds import MODULE, plain_setup, project_matrix
 from support.commands import WHEELYARD, run, wait_until, wheelyard
 
-from wheelyard.environments.conda import conda_environment
+from wheelyard.environments.conda import conda_programs
 
 
 def compilers_under(pid):
@@ -77,7 +77,7 @@ def test_sigterm_in_each_phase_is_said_and_the_next_run_needs_no_cleaning_up(tmp
 
 @pytest.mark.parametrize("name", ["bin/tree", "wheelyard-manifest.json"])
 def test_a_damaged_conda_environment_is_made_again(context, name):
-    prefix = conda_environment("damage-test", ["tree"], context).prefix
+    prefix = conda_programs("damage-test", ["tree"], context).parent
     (prefix / name).write_bytes(b"")  # in place, so the package that it is linked to is damaged too
-    conda_environment("damage-test", ["tree"], context)
+    conda_programs("damage-test", ["tree"], context)
     assert run(prefix / "bin/tree", "--version").ok().stdout.startswith("tree")

@@ -1,9 +1,9 @@
-from support.builds import MODULE, build, built, torch_setup
+from support.builds import MODULE, build, built, nvcc_setup
 
 KERNELS = {
     f"k{n}.cu": f"namespace {{ __global__ void k() {{}} }} void launch{n}() {{ k<<<1, 1>>>(); }}" for n in range(3)
 }
-FILES = KERNELS | {"module.cpp": MODULE, "setup.py": torch_setup([*KERNELS, "module.cpp"])}
+FILES = KERNELS | {"module.cpp": MODULE, "setup.py": nvcc_setup([*KERNELS, "module.cpp"])}
 
 
 def test_three_shards_give_the_same_wheel_as_one_build_and_a_lost_shard_costs_only_time(tmp_path, monkeypatch):

@@ -57,7 +57,7 @@ def test_a_packages_recipe_decides_its_label_and_a_build_number_replaces_it():
         ("", {"name": "torch"}, "it is torch itself"),
         ("", {"files": {"demo.py": ""}}, "no compiled code"),
         ("", {"files": FILES | {"../escape": ""}}, "outside its folder"),
-        ("", {"edit": lambda members: members.update({"demo/lib.so": empty_library() + b"rot"})}, "does not match"),
+        ("", {"edit": lambda members: members.update({"demo/lib.so": empty_library() + b"rot"})}, "RECORD is wrong"),
     ],
 )
 def test_a_wheel_that_contradicts_the_channel_or_is_damaged_is_refused(label, options, message):

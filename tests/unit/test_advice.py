@@ -3,8 +3,7 @@
 import pytest
 from support.commands import write_files
 
-from wheelyard.build.advice import advice_for
-from wheelyard.build.setup_scripts import SetupScript
+from wheelyard.builder.advice import SetupScript, advice_for
 from wheelyard.model.errors import CellError, MachineError
 
 SETUP = """
@@ -38,7 +37,7 @@ SETUP = """
         ("importing on Python 3.12", "RuntimeError: Found no NVIDIA driver on your system", "`imports:`"),
     ],
 )
-def test_an_error_names_the_key_that_mends_it(phase, error, key):
+def test_an_error_names_the_key_that_fixes_it(phase, error, key):
     assert key in advice_for(CellError(error), phase, SetupScript())
 
 

@@ -11,8 +11,7 @@ from ruamel.yaml import YAML
 from support.commands import REPOSITORY, git_repository, wheelyard, write_files
 
 from wheelyard.cli import wheelyard as command_group
-from wheelyard.config.matrix_keys import MatrixFile, PackageKeys
-from wheelyard.config.recipe_keys import RecipeFile
+from wheelyard.config.keys import MatrixFile, PackageKeys, RecipeFile
 from wheelyard.wheels.checks import CONTENT_CHECKS
 from wheelyard.wheels.imports import IMPORT_CHECKS
 

@@ -9,14 +9,13 @@ from pathlib import Path
 import pytest
 from support.wheels import sdist_bytes, write_wheel
 
-from wheelyard.build.advice import advice_for
-from wheelyard.build.setup_scripts import SetupScript
+from wheelyard.builder.advice import SetupScript, advice_for
 from wheelyard.diagnose.blame import blame
 from wheelyard.environments.venvs import Venv
 from wheelyard.model.errors import CellError, MachineError, ProgramError
-from wheelyard.model.sources import Mirrors
+from wheelyard.model.locations import Mirrors
 from wheelyard.system.cache import Cache
-from wheelyard.system.context import Context
+from wheelyard.system.processes import Context
 
 NAME = "demo-1.0-py3-none-any.whl"
 

@@ -3,15 +3,18 @@
 import json
 import socket
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from support.builds import write_matrix
 from support.commands import REPOSITORY, run, wheelyard
 from support.wheels import add_built_wheel, add_failure, empty_library, write_wheel
 
 from wheelyard.model.records import Cost
-from wheelyard.plan.documents import read_plan
+from wheelyard.plan.plan_file import read_plan
 from wheelyard.wheels.built import BuiltFolder
 
 DEMO = {"demo": {"versions": "1.0"}}
@@ -19,14 +22,6 @@ DEMO = {"demo": {"versions": "1.0"}}
 
 def plan(*options):
     return wheelyard("plan", "--json", *options).ok().json
-
-
-@pytest.fixture
-def outputs(tmp_path, monkeypatch):
-    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
-    monkeypatch.setenv("GITHUB_OUTPUT", str(tmp_path / "output"))
-    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary"))
-    return lambda: dict(line.split("=", 1) for line in Path("output").read_text().splitlines())
 
 
 @pytest.fixture
@@ -167,8 +162,8 @@ def test_a_preview_has_what_is_new_or_changed_and_one_cell_of_each(tmp_path, out
     )
     wheelyard("ci", "preview", "base/matrix.yaml").ok()
     assert [(job.package, job.version, len(job.pythons)) for job in read_plan(Path("plan.json")).jobs] == [
-        ("demo", "1.0", 1),
         ("new", "2", 1),
+        ("demo", "1.0", 1),
     ]
     assert "| same |" not in Path("summary").read_text()
 
@@ -194,7 +189,7 @@ def test_sessions_are_listed_offline_and_run_the_command(tmp_path):
         write_matrix(tmp_path, packages, torch=["2.11", ">=2.40"], mirrors={"pypi": address, "torch": address})
         assert (
             len(wheelyard("init", "--github", "--source=git+https://example.invalid/w@abc").ok().stdout.splitlines())
-            == 9
+            == 10
         )
         env = {"WHEELYARD_PYTHON": sys.executable}
         sessions = run("scripts/nox", "--list", "--json", "-t", "cu130", env=env).ok().json
@@ -211,6 +206,21 @@ def test_sessions_are_listed_offline_and_run_the_command(tmp_path):
     assert run("scripts/nox", "-s", "plan", "--", "--json", env=env).ok().json["cells"][0]["package"] == "demo"
     assert Path(".github/workflows/job.yml").read_text() == (REPOSITORY / ".github/workflows/job.yml").read_text()
     assert wheelyard("init", "--github").status == 2
+
+
+def test_init_pins_all_that_runs_beside_the_credential():
+    wheelyard("init", "--github", "--source=git+https://example.invalid/w@abc").ok()
+    pins = [Requirement(line) for line in Path("scripts/constraints.txt").read_text().splitlines()]
+    assert all(str(pin.specifier).startswith("==") for pin in pins)
+    wanted, seen = ["wheelyard", "hatchling"], set()
+    while wanted:
+        for requirement in map(Requirement, metadata.requires(wanted.pop()) or ()):
+            name = canonicalize_name(requirement.name)
+            if name not in seen and (not requirement.marker or requirement.marker.evaluate({"extra": ""})):
+                seen.add(name)
+                wanted.append(name)
+    assert "boto3" in seen
+    assert seen | {"hatchling"} <= {pin.name for pin in pins}
 
 
 def test_a_missing_container_engine_is_said_at_once(tmp_path, monkeypatch):

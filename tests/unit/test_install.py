@@ -6,27 +6,24 @@ from pathlib import Path
 import pytest
 from support.commands import run, wheelyard, write_files
 from support.environments import PYTHON, fake_gpu, main_index_variables, make_environment, torch_wheel, versions_in
+from support.stores import publisher_for
 from support.wheels import CELL, add_built_wheel, job_for, sdist_bytes, write_wheel
 from uv import find_uv_bin
 
+from wheelyard.client.constraints import obstacle_in
 from wheelyard.client.environment import read_environment
-from wheelyard.client.needs import obstacle_in
 from wheelyard.model.gpus import GpuCode
 from wheelyard.platforms.table import known_platforms
-from wheelyard.publish.pages import update_pages
-from wheelyard.publish.wheels import publish_wheel
-from wheelyard.store.folder import FolderStore
-from wheelyard.store.ledger import Ledger
 
 
 @pytest.fixture(autouse=True)
 def _store(tmp_path, index, monkeypatch):
-    ledger = Ledger(FolderStore(tmp_path / "store"))
+    publisher = publisher_for(tmp_path / "store")
     for torch, cuda, gpus in [("2.11", "13.0", ("9.0",)), ("2.10", "12.8", ("8.0", "9.0"))]:
         job = job_for(replace(CELL, python=PYTHON, torch=torch, cuda=cuda), recipe={"label": False})
         record = replace(add_built_wheel("built", job, marker=torch), gpu_code=GpuCode(gpus))
-        publish_wheel(Path("built", record.filename), record, ledger)
-    update_pages(ledger)
+        publisher.add_wheel(Path("built", record.filename), record)
+    publisher.pages.update()
     for version in ("2.11.0", "2.11.1"):
         index.add(f"torch-{version}-py3-none-any.whl", torch_wheel(version, "13.0").read_bytes())
     index.add("demo-2.0.tar.gz", sdist_bytes("demo-2.0", {"setup.py": "raise SystemExit"}))
@@ -72,6 +69,10 @@ def test_where_nothing_fits_it_names_the_fact_and_the_nearest(torch, options, me
         ("2.11.0+cpu", None, {}, "CPU-only"),
         ("2.11.0+rocm7.1", None, {"hip": "7.1"}, "ROCm build"),
         ("2.11.0.dev20260101+cu130", "13.0", {}, "nightly"),
+        ("2.11.0+custom", "13.0", {}, "custom build"),
+        ("2.11.0", "13.0", {"shown": "2.11.0+git1234abc"}, "custom build"),
+        ("2.11.0+cu128", "13.0", {}, "custom build"),
+        ("2.11.0.post300", "13.0", {}, "custom build"),
         ("2.11.0a0+eb65b36.nv26.02", "13.1", {}, "NGC container"),
         ("2.11.0", "13.0", {"code": "raise OSError('libcudnn.so.9')"}, "cannot be imported (OSError: libcudnn.so.9)"),
         ("2.11.0", "13.0", {"code": "import os; os.abort()"}, "crashes Python"),
@@ -83,6 +84,12 @@ def test_each_odd_torch_has_its_own_message(version, cuda, options, message):
     ran = install()
     assert (ran.status, message in ran.stderr) == (1, True)
     assert message in wheelyard("doctor", "--python=env").stdout
+
+
+def test_a_torch_that_conda_installed_is_no_release():
+    make_environment("env", torch_wheel("2.11.0", "13.0"))
+    next(Path("env").glob("lib/*/site-packages/torch-*/INSTALLER")).write_text("conda\n")
+    assert "is conda's build" in install().stderr
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,12 @@
+import json
 import shlex
+from pathlib import Path
 
 import pytest
+from support.commands import write_files
 from support.launchers import settings_in
 
+from wheelyard.launcher import unity
 from wheelyard.launcher.arguments import Command
 from wheelyard.launcher.flags import for_linking, rewrite
 
@@ -68,6 +72,17 @@ def test_flags(rewritten, line, expected):
 
 def test_debug_information_stays_when_asked_for(rewritten):
     assert rewritten("nvcc -g -lineinfo -Xcompiler -march=native", debug=True, gpus=[]) == "-g -lineinfo"
+
+
+@pytest.mark.parametrize("option", ["-B", "--sysroot", "-isysroot", "-iprefix", "-specs", "--an-unknown-one"])
+def test_a_unity_build_keeps_the_value_of_each_option(option, tmp_path):
+    write_files(tmp_path, {"state/sources.json": '["a.cpp"]'})
+    unity.defer(Command.parse("g++", ["-c", option, "the/value", "src/a.cpp", "-o", "a.o"]), settings_in(tmp_path))
+    assert json.loads(Path("a.o").read_text().partition("\n")[2])["words"] == ["-c", option, "the/value"]
+
+
+def test_a_folder_under_the_sysroot_stays_there(rewritten):
+    assert rewritten("g++ -I=/include --sysroot=/root") == "-I=/include --sysroot=/root"
 
 
 def test_a_response_file_is_rewritten_like_the_rest(rewritten, tmp_path):

@@ -1,6 +1,8 @@
 """The gate and the supervisor, with a stand-in for the compiler that uses memory as it is told."""
 
 import fcntl
+import json
+import shlex
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,11 +12,9 @@ import pytest
 from support.commands import wait_until
 from support.launchers import settings_in
 
-from wheelyard.launcher.estimates import estimate, remember
-from wheelyard.launcher.gate import Ticket, must_yield, threads_for
-from wheelyard.launcher.journal import Entry, Journal
-from wheelyard.launcher.supervisor import Attempt
-from wheelyard.model.sizes import GB, MB
+from wheelyard.launcher.state import Entry, Journal, estimate, remember
+from wheelyard.launcher.supervisor import Attempt, Ticket, must_yield, threads_for
+from wheelyard.model.text import GB, MB
 
 
 def running(need, **fields):
@@ -87,7 +87,9 @@ log("end")
 @pytest.fixture
 def launch(tmp_path):
     (tmp_path / "state").mkdir()
-    (tmp_path / "compiler").write_text(f"#!{sys.executable} -S\n{COMPILER}")
+    (tmp_path / "compiler.py").write_text(COMPILER)
+    # Through a shell, because a #! line cannot hold a path with a space.
+    (tmp_path / "compiler").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -S "$0.py" "$@"')
     (tmp_path / "compiler").chmod(0o755)
     (tmp_path / "events").touch()
     started = []
@@ -157,6 +159,19 @@ def test_a_compiler_ends_when_the_builder_is_gone(launch):
     launch.owner.close()
     assert patient.wait() != 0
     assert not compiler.is_running()
+
+
+def test_a_launcher_that_cannot_start_its_compiler_says_so_and_gives_its_ticket_back(launch, tmp_path):
+    assert launch("a.c", compilers={"gcc": "absent"}).wait() == 1
+    assert "the compiler could not be started" in (tmp_path / "stderr").read_text()
+    assert (tmp_path / "state/tickets.json").read_text().startswith("[]\n")
+
+
+def test_a_dead_launcher_that_nobody_has_reaped_holds_no_one_back(launch, tmp_path):
+    with subprocess.Popen(["true"]) as dead:
+        wait_until(lambda: psutil.Process(dead.pid).status() == psutil.STATUS_ZOMBIE)
+        (tmp_path / "state/tickets.json").write_text(json.dumps([vars(Ticket(dead.pid, GB, alone=True, threads=1))]))
+        assert launch("a.c").wait(timeout=60) == 0
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,7 @@ def test_relative_paths_start_at_the_matrix_file(tmp_path):
     matrix = "store: out\ntorch: 2.11\npython: 3.12\npackages: {mine: {versions: 1.0, source: {path: ../code}}}"
     write_files(tmp_path, {"conf é/matrix.yaml": matrix, "code/setup.py": ""})
     read = read_matrix(Path("conf é/matrix.yaml"))
-    assert read.places.store == str(tmp_path / "conf é/out")
+    assert read.locations.store == str(tmp_path / "conf é/out")
     assert read.packages[0].rules.source.path == str(tmp_path / "code")
 
 

@@ -1,14 +1,17 @@
 import json
+import shutil
 import socket
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.commands import git_repository, run, wheelyard, write_files
 from support.wheels import add_built_wheel, add_failure
 
 from wheelyard.model.records import now
-from wheelyard.plan.documents import read_plan
+from wheelyard.model.text import GB
+from wheelyard.plan.plan_file import read_plan
 
 
 def write_matrix(packages=None, **keys):
@@ -224,3 +227,28 @@ def test_a_saved_plan_holds_the_whole_recipe_and_no_credential():
 def test_a_file_that_is_no_plan_is_refused(content):
     Path("plan.json").write_text(content)
     assert wheelyard("build", "--plan", "plan.json").status == 2
+
+
+def test_another_builder_or_container_is_another_attempt():
+    write_matrix(builder="cibuildwheel")
+    add_failure("built", saved_jobs()[0])
+    wheelyard("publish", "built").ok()
+    assert values(plan()["cells"], "state") == ["failed"]
+    assert values(plan("--builder=native")["cells"], "state") == ["missing"]
+    write_matrix(builder="cibuildwheel", container={"image": "another"})
+    assert values(plan()["cells"], "state") == ["missing"]
+
+
+def test_too_little_disk_is_said_before_any_download_and_after_five_runs_needs_a_person(index, monkeypatch):
+    index.add("demo-1.0.tar.gz")
+    write_matrix(mirrors={"pypi": index.url})
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=3 * GB))
+    for _ in range(5):
+        assert values(plan()["cells"], "state") == ["missing"]
+        ran = wheelyard("release")
+        assert (ran.status, "too little disk" in ran.stdout, "3.0 GB free" in ran.stdout) == (1, True, True)
+    assert {path for path, _ in index.requests} == {"/simple/demo/"}
+    (cell,) = plan()["cells"]
+    assert cell["state"] == "failed"
+    assert cell["reason"].startswith("it needs a person: 5 runs ended in an error of the machine. The last: too little")
+    assert len(plan("--retry-failed")["jobs"]) == 1

@@ -17,18 +17,18 @@ from ruamel.yaml import YAML
 from support.commands import wheelyard
 from support.wheels import CELL, add_built_wheel, add_failure, empty_library, job_for, write_wheel
 
+from wheelyard.config.keys import MatrixFile, PackageKeys
 from wheelyard.config.matrix import read_matrix
-from wheelyard.config.matrix_keys import MatrixFile, PackageKeys
+from wheelyard.model.cells import Channel, WheelIdentity
 from wheelyard.model.errors import InputError
 from wheelyard.model.records import StatusRecord
-from wheelyard.model.wheel_names import WheelIdentity, channel_in
 from wheelyard.pages import simple, site
-from wheelyard.plan.documents import read_plan
+from wheelyard.plan.plan_file import read_plan
 from wheelyard.platforms.table import known_platforms
-from wheelyard.store.listings import listings_of
+from wheelyard.store.published import published_wheels_in
 from wheelyard.wheels.archive import open_wheel
 from wheelyard.wheels.checks import check_contents
-from wheelyard.wheels.relabel import relabel
+from wheelyard.wheels.repair import relabel
 
 TABLE = known_platforms()
 TAGS = "cp312-cp312-manylinux_2_28_x86_64"
@@ -79,7 +79,7 @@ GOOD = {"torch": "2.11", "python": "3.12", "packages": {"demo": {"versions": "1.
 def problems_of(content):
     Path("matrix.yaml").write_bytes(content)
     try:
-        assert read_matrix(Path("matrix.yaml"), offline=True).packages
+        assert read_matrix(Path("matrix.yaml")).packages
     except InputError as error:
         return error.problems or ["no problem is named"]
     return []
@@ -102,9 +102,9 @@ def test_any_value_under_any_key_is_read_or_refused(top, inner, value, at_top):
     st.integers(0, 5),
     st.binary(max_size=3) | st.text("&*!%|>'\"\\{}[]:,-?#\n\t <=@`").map(str.encode),
 )
-def test_any_slip_of_the_hand_is_read_or_refused(place, length, typed):
+def test_any_slip_of_the_hand_is_read_or_refused(position, length, typed):
     content = b"torch: [2.11]\npython: 3.12\npackages:\n  demo:\n    versions: '1.0'\n"
-    read_or_refuse(content[:place] + typed + content[place + length :])
+    read_or_refuse(content[:position] + typed + content[position + length :])
 
 
 def plan_of(content, *options):
@@ -171,7 +171,7 @@ def test_relabelling_keeps_every_byte_passes_the_checks_and_is_idempotent(files,
             assert {member: wheel.archive.read(member) for member in files} == files
             assert wheel.dist_info_file("METADATA").endswith(f"\n\n{description}".encode())
             assert relabel(wheel, Path(name, "twice"), job.identity, job.channel).read_bytes() == once.read_bytes()
-    assert channel_in(once.name) == job.channel
+    assert Channel.of_wheel(once.name) == job.channel
 
 
 @seeded(50)
@@ -201,7 +201,8 @@ def records_with(text, yanked):
         wheel = add_built_wheel("built", job_for(replace(CELL, version=f"1.{number}")))
         records.append(replace(wheel, notes=(text,), requires_python=text, source={text: text}))
         about = {"project": "demo", "cell": wheel.cell, "filename": wheel.filename}
-        records += [StatusRecord(**about, sequence=1, status="yanked", reason=text)] * is_yanked
+        if is_yanked:
+            records.append(StatusRecord(**about, sequence=1, status="yanked", reason=text))
     return [*records, add_failure("built", job_for(replace(CELL, version="9")), error=text, phase=text)]
 
 
@@ -214,7 +215,7 @@ MARKUP = st.lists(st.sampled_from(['"', "'", "<b>", "</a>", "<!--", "&amp;", " x
 @given(MARKUP, st.lists(st.booleans(), min_size=1, max_size=3), st.randoms())
 def test_pages_follow_the_records_in_any_order_and_keep_text_as_text(text, yanked, random):
     def pages(records):
-        listings = listings_of(records)
+        listings = published_wheels_in(records)
         return (
             simple.project_html("demo", listings, ""),
             simple.project_json("demo", listings, ""),

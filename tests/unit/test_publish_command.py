@@ -1,4 +1,4 @@
-"""`publish` and its fellows, as people really call them."""
+"""`publish`, `index`, `yank` and `prune`, as people really call them."""
 
 import json
 import shutil
@@ -12,7 +12,7 @@ from support.stores import assert_links_hold, links
 from support.wheels import CELL, add_built_wheel, add_failure, job_for
 
 from wheelyard.model.records import GpuTestRecord
-from wheelyard.plan.documents import read_plan
+from wheelyard.plan.plan_file import read_plan
 from wheelyard.store.folder import FolderStore
 from wheelyard.wheels.built import BuiltFolder
 
@@ -47,7 +47,7 @@ def test_a_release_during_the_build_or_another_packages_trouble_does_not_stop_it
     assert "demo-99" in result["refused"][0]
 
 
-def test_a_publisher_needs_the_matrixs_places_but_not_its_sources(store, tmp_path):
+def test_a_publisher_needs_the_matrixs_locations_but_not_its_sources(store, tmp_path):
     Path("plan.json").write_text(wheelyard("plan", "--json").stdout)
     add_built_wheel("built", JOB)
     write_matrix(tmp_path, {"other": {"versions": "1", "source": {"path": "absent"}}}, url="https://wheels.example.com")
@@ -99,7 +99,7 @@ def test_a_wheel_that_fails_on_a_gpu_is_not_paid_for_again(store):
     BuiltFolder(Path("built")).add(GpuTestRecord(**about, **machine, passed=False, error="it differs"))
     assert wheelyard("publish").status == 1
     assert states() == [("failed", f"{wheel.filename} is refused: it failed its GPU test: it differs")]
-    write_matrix(Path(), {"demo": {"versions": "1.0", "env": {"MENDED": 1}}})
+    write_matrix(Path(), {"demo": {"versions": "1.0", "env": {"FIXED": 1}}})
     assert wheelyard("publish").status == 1
     assert states() == [("missing", None)]
 

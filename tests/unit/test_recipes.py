@@ -6,8 +6,8 @@ from support.commands import wheelyard, write_files
 from support.wheels import CELL
 
 from wheelyard.config.matrix import read_matrix
-from wheelyard.config.recipes import RecipeBook
-from wheelyard.model.wheel_names import WheelIdentity
+from wheelyard.config.recipe_book import RecipeBook
+from wheelyard.model.cells import WheelIdentity
 
 MATRIX = "torch: 2.11\npython: 3.12\npackages:\n  %s\n"
 

@@ -1,24 +1,21 @@
 import os
-import shutil
 import sys
-from collections import namedtuple
 from pathlib import Path
 
 import psutil
 import pytest
-from support.commands import wait_until, wheelyard, write_files
+from support.commands import wait_until, write_files
 
-from wheelyard.cli.progress import plain_lines
-from wheelyard.model.errors import ProgramError
-from wheelyard.model.events import Notice, Phase, Progress
-from wheelyard.model.sizes import GB, MB
-from wheelyard.model.sources import Mirrors
+from wheelyard.cli.output import plain_lines
+from wheelyard.diagnose.blame import blame
+from wheelyard.model.errors import MachineError, ProgramError
+from wheelyard.model.locations import Mirrors
+from wheelyard.model.reports import Notice, Phase, Progress
+from wheelyard.model.text import GB, MB
 from wheelyard.system.cache import Cache
-from wheelyard.system.context import Context
 from wheelyard.system.files import describe_os_error
-from wheelyard.system.logs import Log
 from wheelyard.system.network import download_variables
-from wheelyard.system.processes import run
+from wheelyard.system.processes import Context, Log, run
 from wheelyard.system.resources import machine_limits
 
 LEAVES_A_CHILD = "import subprocess, time; print(subprocess.Popen(['sleep', '600'], process_group=0).pid, flush=True)"
@@ -46,9 +43,10 @@ def test_nothing_outlives_an_interrupt(tmp_path):
     assert not is_alive(int(log.path.read_text().split()[-1]))
 
 
-def test_a_program_that_hangs_is_stopped():
-    with pytest.raises(ProgramError, match=r"waiting failed: error: stopped after 0 s without finishing$"):
+def test_a_program_that_hangs_is_stopped_and_no_cell_is_blamed():
+    with pytest.raises(ProgramError, match=r"waiting failed: error: stopped after 0 s without finishing$") as failure:
         Context(Cache.from_environment(), Mirrors()).run("waiting", ["/bin/sleep", "600"], env={}, timeout=0)
+    assert isinstance(blame(failure.value), MachineError)
 
 
 def test_a_program_that_is_killed_is_told_from_one_that_hangs():
@@ -115,21 +113,6 @@ def test_scratch_folders_of_killed_runs_are_removed_and_live_ones_are_not():
         assert live.exists()
         assert not dead.exists()
     assert not live.exists()
-
-
-def test_too_little_disk_is_said_before_any_download(index, monkeypatch):
-    index.add("demo-1.0.tar.gz")
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("usage", "free")(3 * GB))
-    mirrors = f"{{pypi: '{index.url}', conda: '{index.url}'}}"
-    Path("matrix.yaml").write_text(
-        f"{{torch: 2.11, cuda: 13.0, python: 3.12, mirrors: {mirrors}, packages: {{demo: {{versions: 1.0}}}}}}"
-    )
-    ran = wheelyard("release")
-    assert ran.status == 1
-    assert "too little disk" in ran.stdout
-    assert "3.0 GB free" in ran.stdout
-    assert [path for path, _ in index.requests] == ["/simple/demo/"]
-    assert wheelyard("plan", "--json").json["cells"][0]["state"] == "missing"
 
 
 def test_progress_is_never_silent(capsys):

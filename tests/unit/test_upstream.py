@@ -4,22 +4,22 @@ from dataclasses import replace
 
 import pytest
 from support.commands import git_repository, run, write_files
-from support.wheels import CELL, job_for, sdist_bytes, write_wheel
+from support.wheels import CELL, job_for, sdist_bytes, target_for, write_wheel
 
-from wheelyard.build.sources import prepare_source
+from wheelyard.builder.sources import prepare_source
 from wheelyard.diagnose.blame import blame
+from wheelyard.environments.torches import torch_releases
 from wheelyard.environments.venvs import Venv
 from wheelyard.model.errors import CellError, MachineError, ProgramError
+from wheelyard.model.locations import FolderSource, GitSource, Mirrors
 from wheelyard.model.recipes import Patch
-from wheelyard.model.sources import FolderSource, GitSource, Mirrors
 from wheelyard.system.cache import Cache
-from wheelyard.system.context import Context
+from wheelyard.system.processes import Context
 from wheelyard.upstream.downloads import download
 from wheelyard.upstream.folders import folder_digest
 from wheelyard.upstream.indexes import files_of
 from wheelyard.upstream.metadata import metadata_of
 from wheelyard.upstream.sdists import find_sdist, unpack
-from wheelyard.upstream.torches import torch_releases
 
 
 @pytest.fixture
@@ -187,21 +187,26 @@ def test_a_folder_that_changed_since_the_plan_is_not_built(context, tmp_path):
 
 
 def test_torch_comes_from_pypi_or_from_its_own_index(index, context):
-    for version in ("2.11.1", "2.11.0", "2.12.0", "2.11.2rc1", "2.11.0+cu128", "2.11.3+cpu"):
+    def releases(cell):
+        target = target_for(cell)
+        known = replace(target.torch, releases=("2.11.0", "2.11.1", "2.11.2", "2.11.3", "2.11.4"))
+        return torch_releases(replace(target, torch=known), cell, context.mirrors)
+
+    for version in ("2.11.1", "2.11.0", "2.11.5", "2.12.0", "2.11.2rc1", "2.11.0+cu128", "2.11.3+cpu"):
         index.add(f"torch-{version}-cp312-cp312-manylinux_2_28_x86_64.whl")
         index.add(f"torch-{version}-cp312-cp312-manylinux_2_28_x86_64.whl", folder="whl/cu128")
     index.add("torch-2.11.4-cp311-cp311-manylinux_2_28_x86_64.whl")
-    assert [one.requirement for one in torch_releases(CELL, context)] == [
+    assert [one.requirement for one in releases(CELL)] == [
         "torch==2.11.0",
         "torch==2.11.1",
     ]
 
-    (own,) = torch_releases(replace(CELL, cuda="12.8"), context)
+    (own,) = releases(replace(CELL, cuda="12.8"))
     assert own.requirement.startswith(f"torch @ {index.root}/files/torch-2.11.0%2Bcu128-cp312")
     assert own.indexes == (index.url, f"{index.root}/whl/cu128")
     assert index.requests[-1][0] == "/whl/cu128/torch/"
-    with pytest.raises(MachineError, match=r"no torch 2\.11 for Python 3\.13"):
-        torch_releases(replace(CELL, python="3.13"), context)
+    with pytest.raises(MachineError, match=r"no torch 2\.11\.0 or .* for Python 3\.13"):
+        releases(replace(CELL, python="3.13"))
 
 
 @pytest.mark.parametrize(("line", "found"), [("cuda: Optional[str] = '12.8'", "CUDA 12.8"), ("cuda = None", "no CUDA")])

@@ -1,4 +1,7 @@
+import hashlib
+import re
 import zipfile
+from base64 import urlsafe_b64encode
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +14,7 @@ from wheelyard.model.gpus import GpuCode, parse_gpu
 from wheelyard.wheels import archive
 from wheelyard.wheels.archive import Binary, open_wheel
 from wheelyard.wheels.checks import check_contents, require_gpu_code, require_project, require_true_abi3
-from wheelyard.wheels.relabel import relabel
+from wheelyard.wheels.repair import relabel
 
 TAGS = "cp312-cp312-manylinux_2_28_x86_64"
 NAME = f"demo-1.0+cu130torch2.11-{TAGS}.whl"
@@ -30,6 +33,11 @@ def relabelled(folder, job=None, **options):
         return relabel(wheel, folder, job.identity, job.channel)
 
 
+def with_md5_hashes(members):
+    digest = urlsafe_b64encode(hashlib.md5(members["demo/lib.so"]).digest()).rstrip(b"=")
+    members[f"{INFO}/RECORD"] = re.sub(rb"sha256=[\w-]+", b"md5=" + digest, members[f"{INFO}/RECORD"], count=1)
+
+
 def test_a_good_wheel_passes(tmp_path):
     check(write_wheel(tmp_path, **GOOD))
 
@@ -46,8 +54,12 @@ def test_a_good_wheel_passes(tmp_path):
         ({"files": {"demo/__init__.py": ""}}, "holds no compiled code"),
         ({"files": {"demo/lib.so": empty_library("aarch64")}}, "compiled for aarch64"),
         ({"files": {"demo/lib.so": b"\x7fELF, and no more"}}, "damaged binary"),
-        ({"edit": lambda members: members.update({"demo/lib.so": empty_library() + b"!"})}, "does not match its line"),
-        ({"edit": lambda members: members.update({"extra.py": b""})}, "RECORD does not list 'extra.py'"),
+        (
+            {"edit": lambda members: members.update({"demo/lib.so": empty_library() + b"!"})},
+            "RECORD is wrong: hash / size of demo/lib.so",
+        ),
+        ({"edit": lambda members: members.update({"extra.py": b""})}, "RECORD is wrong: extra.py is not mentioned"),
+        ({"edit": with_md5_hashes}, "weaker than sha256"),
         ({"edit": lambda members: members.pop("demo/lib.so")}, "RECORD lists 'demo/lib.so'"),
         ({"edit": lambda members: members.pop(f"{INFO}/RECORD")}, "has no RECORD"),
         ({"files": {"other.dist-info/METADATA": ""}}, "2 .dist-info folders"),

@@ -10,43 +10,60 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
-from support.builds import KERNEL, MODULE, torch_setup, write_matrix
-from support.commands import git_repository, run, wheelyard, write_files
+from support.builds import (
+    APP_PROJECT,
+    BASE_PROJECT,
+    KERNEL,
+    MODULE,
+    SMALL_TORCH_CELL,
+    nvcc_setup,
+    python_prefix,
+    small_torch,
+    write_matrix,
+)
+from support.commands import RELEASES, git_repository, run, wheelyard, write_files
 from support.minio import KEY, SECRET, client_for, minio_server, new_public_bucket
 from support.servers import FakeIndex
-from support.wheels import sdist_bytes
+from support.wheels import sdist_bytes, target_for
 
-from wheelyard.environments.conda import conda_environment, conda_python
+from wheelyard.environments.conda import conda_programs
+from wheelyard.environments.torches import torch_releases
 from wheelyard.environments.venvs import Venv
-from wheelyard.model.sources import Mirrors
+from wheelyard.model.locations import Mirrors
 from wheelyard.system.cache import Cache
-from wheelyard.system.context import Context
+from wheelyard.system.processes import Context
 from wheelyard.upstream.indexes import pypi_url
 
 CONTEXT = Context(Cache.from_environment(), Mirrors())
 INPUTS = ("name", "path", "pattern", "merge-multiple", "ref", "subject-checksums")
-# uv's cache goes by the index's URL, so each new port would leave another 6 GB of torch in it.
-INDEX_PORT = 28913
 
 
-def add_sdist(index, name, version, kernels):
-    sources = {f"{number}.cu": text for number, text in enumerate(kernels)} | {"module.cpp": MODULE}
-    setup = dedent(torch_setup(sorted(sources))).replace('name="demo"', f"name={name!r}, version={version!r}")
-    index.add(f"{name}-{version}.tar.gz", sdist_bytes(f"{name}-{version}", sources | {"setup.py": setup}))
+def add_sdist(index, name, version, files):
+    index.add(
+        f"{name}-{version}.tar.gz", sdist_bytes(f"{name}-{version}", {key: dedent(text) for key, text in files.items()})
+    )
+
+
+def with_kernels(name, version, *kernels):
+    sources = {f"{number}.cu": text for number, text in enumerate(kernels)} | {
+        "module.cpp": MODULE.replace("demo", name)
+    }
+    return sources | {"setup.py": nvcc_setup(sorted(sources), name=name, options=f"version={version!r}")}
 
 
 class GitHub:
-    """A repository set up by `wheelyard init --github`, with a bucket, and act to run its workflows."""
+    """A repository with a bucket, and act to run its workflows."""
 
     def __init__(self, folder, minio, index):
         self.folder, self.minio, self.index = folder, minio, index
         self.repository = folder / "repository"
         self.bucket = new_public_bucket(client_for(minio))
-        self.act = conda_environment("act", ["act"], CONTEXT).prefix / "bin/act"
-        wheelyard("init", "--github", "--matrix", self.repository / "matrix.yaml").ok()
+        self.act = conda_programs("act", ["act"], CONTEXT) / "act"
 
     def commit(self, packages):
-        write_matrix(self.repository, packages, python=["3.11", "3.12"], mirrors={"pypi": self.index.url})
+        keys = small_torch()
+        keys["mirrors"]["pypi"] = self.index.url
+        write_matrix(self.repository, packages, python=["3.11", "3.12"], **keys)
         return git_repository(self.repository)
 
     def run(self, event, workflow, payload=None):
@@ -109,21 +126,30 @@ class GitHub:
 
 
 PACKAGES = {
-    "good": {"versions": "latest", "cpu_hours": 12, "imports": "demo"},
+    "app": {"versions": "1.0", "python": "3.12"},
+    "good": {"versions": "latest", "cpu_hours": 12},
+    "base": {"versions": "1.0", "python": "3.12"},
     "broken": {"versions": "1.0", "python": "3.12"},
 }
 
 
 @pytest.fixture(scope="module")
-def github(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("github")
-    with minio_server(folder) as minio, FakeIndex(INDEX_PORT) as index:
+def services(tmp_path_factory):
+    with minio_server(tmp_path_factory.mktemp("minio")) as minio, FakeIndex() as index:
         index.fallback = pypi_url(Mirrors())
-        add_sdist(index, "good", "1.0", [KERNEL, "__global__ void other() {}"])
-        add_sdist(index, "broken", "1.0", ["#include <absent.h>"])
-        github = GitHub(folder, minio, index)
-        github.base = github.commit(PACKAGES)
-        yield github
+        add_sdist(index, "app", "1.0", APP_PROJECT)
+        add_sdist(index, "base", "1.0", BASE_PROJECT)
+        add_sdist(index, "good", "1.0", with_kernels("good", "1.0", KERNEL, "__global__ void other() {}"))
+        add_sdist(index, "broken", "1.0", with_kernels("broken", "1.0", "#include <absent.h>"))
+        yield minio, index
+
+
+@pytest.fixture(scope="module")
+def github(tmp_path_factory, services):
+    github = GitHub(tmp_path_factory.mktemp("github"), *services)
+    wheelyard("init", "--github", "--matrix", github.repository / "matrix.yaml").ok()
+    github.base = github.commit(PACKAGES)
+    return github
 
 
 def test_a_dry_run_by_hand_only_plans(github):
@@ -134,48 +160,61 @@ def test_a_dry_run_by_hand_only_plans(github):
     assert "1 job(s) to run" in done.stdout
 
 
-def test_the_first_run_publishes_the_good_wheels_and_the_failure(github):
+def test_the_first_run_publishes_the_good_wheels_in_the_order_of_their_needs_and_the_failure(github):
     done = github.run("workflow_dispatch", "release.yml")
     assert done.returncode == 1
     assert [name for name in github.artifacts if name.startswith("objects")] == [
-        f"objects-good-1.0-cu130torch2.11-x86_64-{shard}" for shard in (1, 2)
+        f"objects-good-1.0-cu130torch2.10-x86_64-{shard}" for shard in (1, 2)
     ]
     wheels = github.catalog("good")["wheels"]
     assert [(wheel["cell"]["python"], wheel["cost"]["cuda_files_compiled"]) for wheel in wheels] == [
         ("3.11", 0),
         ("3.12", 0),
     ]
+    (app,), (base,) = github.catalog("app")["wheels"], github.catalog("base")["wheels"]
+    assert app["toolchain"]["built_with"] == base["filename"]
     assert "absent.h: No such file" in github.catalog("broken")["failures"][0]["error"]
-    assert "2 wheel(s) published and 1 cell(s) failed" in done.stdout
-    assert (github.folder / "attested").read_text() == "".join(
-        f"{one['sha256']}  {one['filename']}\n" for one in wheels
-    )
+    assert "4 wheel(s) published and 1 cell(s) failed" in done.stdout
+    assert set((github.folder / "attested").read_text().splitlines()) == {
+        f"{one['sha256']}  {one['filename']}" for one in [*wheels, app, base]
+    }
 
     with CONTEXT.cache.scratch() as scratch:
-        venv = Venv.create(scratch / "env", conda_python("3.12", CONTEXT).prefix / "bin/python", CONTEXT)
-        venv.install("installing torch", ["torch==2.11.0", "pip"], [pypi_url(Mirrors())], CONTEXT)
-        index = f"{github.minio}/{github.bucket}/cu130/torch2.11/simple/"
-        run(venv.python, "-m", "pip", "install", "good", "--only-binary=:all:", "--index-url", index).ok()
-        run(venv.python, "-c", "import demo").ok()
-
-
-def test_a_second_run_builds_nothing(github):
-    assert (github.run("schedule", "release.yml").returncode, github.artifacts) == (0, ["plan"])
+        venv = Venv.create(scratch / "env", python_prefix("3.12", CONTEXT) / "bin/python", CONTEXT)
+        indexes = [pypi_url(Mirrors()), f"{small_torch()['mirrors']['torch']}/cu130"]
+        torch = torch_releases(target_for(SMALL_TORCH_CELL), SMALL_TORCH_CELL, Mirrors(**small_torch()["mirrors"]))[0]
+        venv.install("installing torch", [torch.requirement, "pip"], indexes, CONTEXT)
+        index = f"{github.minio}/{github.bucket}/cu130/torch2.10/simple/"
+        run(venv.python, "-m", "pip", "install", "good", "app", "--only-binary=:all:", "--index-url", index).ok()
+        run(venv.python, "-c", "import good, app").ok()
 
 
 def test_a_new_version_on_the_index_is_all_that_the_schedule_builds(github):
-    add_sdist(github.index, "good", "1.1", [KERNEL])
+    add_sdist(github.index, "good", "1.1", with_kernels("good", "1.1", KERNEL))
     assert github.run("schedule", "release.yml").returncode == 0
-    assert github.artifacts == ["built-good-1.1-cu130torch2.11-x86_64-wheels", "plan"]
+    assert github.artifacts == ["built-good-1.1-cu130torch2.10-x86_64-wheels", "plan"]
     assert [wheel["cell"]["version"] for wheel in github.catalog("good")["wheels"]] == ["1.0", "1.0", "1.1", "1.1"]
 
 
+def test_a_run_with_nothing_missing_builds_nothing(github):
+    assert (github.run("schedule", "release.yml").returncode, github.artifacts) == (0, ["plan"])
+
+
 def test_a_pull_request_builds_one_cell_of_what_it_touches_and_publishes_nothing(github):
-    add_sdist(github.index, "fresh", "2.0", [KERNEL])
+    add_sdist(github.index, "fresh", "2.0", with_kernels("fresh", "2.0", KERNEL))
     github.commit(PACKAGES | {"fresh": {"versions": "2.0"}})
     done = github.run("pull_request", "pull-request.yml", {"pull_request": {"base": {"sha": github.base}}})
     assert done.returncode == 0
-    assert github.artifacts == ["built-fresh-2.0-cu130torch2.11-x86_64-wheels", "plan"]
+    assert github.artifacts == ["built-fresh-2.0-cu130torch2.10-x86_64-wheels", "plan"]
     assert len(list(github.folder.glob("artifacts/*/*.whl"))) == 1
     assert "| 3.11 3.12 |" in done.stdout
     assert "Contents" not in client_for(github.minio).list_objects_v2(Bucket=github.bucket, Prefix="records/fresh")
+
+
+@pytest.mark.parametrize("released", sorted(RELEASES.iterdir()), ids=lambda folder: folder.name)
+def test_the_workflows_of_an_earlier_release_still_shard_and_publish(released, services, tmp_path):
+    github = GitHub(tmp_path, *services)
+    shutil.copytree(released / "repository", github.repository)
+    github.commit({"good": {"versions": "1.0", "python": "3.12", "cpu_hours": 12}})
+    assert github.run("schedule", "release.yml").returncode == 0
+    assert [wheel["cost"]["cuda_files_compiled"] for wheel in github.catalog("good")["wheels"]] == [0]

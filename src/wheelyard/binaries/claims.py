@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 
 from wheelyard.binaries.elf import Elf
-from wheelyard.platforms.table import TorchBuild
+from wheelyard.model.cells import cuda_labels_in
+from wheelyard.model.targets import TorchBuild
 
 # The number in these names is CUDA's major version.
 _CUDA_LIBRARY = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink|cupti)\.so\.(\d+)")
@@ -20,9 +21,7 @@ def torch_symbols(elf: Elf) -> list[str]:
 def label_contradictions(label: str, build: TorchBuild) -> Iterator[str]:
     """Labels in the wild: cu12torch2.8cxx11abiTRUE, pt28cu128, cu.12.8.torch.2.8, cpu."""
     label = label.lower()
-    for match in re.finditer(r"cu(?:da)?[._]?(\d\d)[._]?(\d)?", label):
-        if not build.cuda.startswith(f"{match[1]}.{match[2] or ''}"):
-            yield f"its label says {match[0]}"
+    yield from (f"its label says {text}" for text, fits in cuda_labels_in(label, build.cuda).items() if not fits)
     for match in re.finditer(r"(?:torch|pt)[._]?(\d)(?:[._](\d+)|(\d+))", label):
         minors = {match[2] or match[3]}
         if match[3] and (len(match[3]) > 2 or match[3][0] != "1"):

@@ -6,7 +6,7 @@ __all__ = ["add_sessions"]
 
 
 def add_sessions(matrix: str | Path = "matrix.yaml") -> None:
-    """For a noxfile: adds a session for each of the matrix's jobs, and one for each of wheelyard's errands."""
-    from wheelyard.ci.sessions import register  # nox is slow to import
+    """For a noxfile: adds a session for each of the matrix's jobs, and one for each of the main commands."""
+    from wheelyard.ci.sessions import register  # slow to import
 
     register(Path(matrix))

@@ -1,17 +1,28 @@
-"""Nox sessions. Each runs the `wheelyard` command, and passes on whatever follows `--`."""
+"""Nox sessions, and which jobs have one of their own. PublishedWheel them needs no network.
+
+Each runs the `wheelyard` command, and passes on whatever follows `--`.
+"""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import nox
-
-from wheelyard.ci.job_sessions import job_sessions
-from wheelyard.config.matrix import read_matrix
+from wheelyard.config.matrix import Matrix, read_matrix
+from wheelyard.model.axes import Selection, is_exact
+from wheelyard.model.cells import Channel
 from wheelyard.model.errors import InputError
+from wheelyard.plan.expansion import platforms_of
+from wheelyard.platforms.table import known_platforms
 
-_ERRANDS = {
+if TYPE_CHECKING:
+    from nox import Session
+
+_MOST_SESSIONS = 10_000
+_COMMAND_SESSIONS = {
     "plan": "Show what is missing, published, failed and skipped.",
     "build": "Build the missing cells into built/.",
     "gpu-test": "Run built wheels' smoke tests on this machine's GPU.",
@@ -22,29 +33,69 @@ _ERRANDS = {
 }
 
 
+@dataclass(frozen=True)
+class JobSession:
+    package: str
+    version: str | None  # None: it is not pinned, so the session builds every version
+    channel: Channel
+    arch: str
+
+    @property
+    def name(self) -> str:
+        return f"wheel({'-'.join(filter(None, [self.package, self.version, self.channel.label, self.arch]))})"
+
+    @property
+    def tags(self) -> list[str]:
+        return [self.package, self.channel.cuda_tag, f"torch{self.channel.torch}", self.arch]
+
+    @property
+    def selectors(self) -> list[str]:
+        axes = {"package": self.package, "version": self.version, **vars(self.channel), "arch": self.arch}
+        return [f"--{axis}={value}" for axis, value in axes.items() if value]
+
+
+def job_sessions(matrix: Matrix) -> list[JobSession]:
+    return list(islice(_all_sessions(matrix), _MOST_SESSIONS))
+
+
+def _all_sessions(matrix: Matrix) -> Iterator[JobSession]:
+    for package in matrix.packages:
+        versions = dict.fromkeys(choice if is_exact(choice) else None for choice in package.versions)
+        for platform in platforms_of(package, Selection(), known_platforms()):
+            for version in versions:
+                axes = {"package": package.name, **platform.axes} | ({"version": version} if version else {})
+                cells = [axes | {"python": python} for python, gap in platform.pythons.items() if not gap]
+                if any(not matrix.reason_to_skip(package, cell) for cell in cells):
+                    yield JobSession(package.name, version, Channel(platform.cuda, platform.torch), platform.arch)
+
+
 def register(matrix_file: Path) -> None:
+    import nox  # slow to import, and `wheelyard ci` needs only the sessions' names
+
     # A bare `nox` must not build and publish everything; but `--list --json` shows only what is selected.
     is_listing = not {"-l", "--list", "--list-sessions"}.isdisjoint(sys.argv)
 
     def add(name: str, description: str, command: list[str], tags: list[str]) -> None:
-        session = _running(command, ["--matrix", str(matrix_file)])
+        session = _running(command, matrix_file)
         session.__doc__ = description
         nox.session(name=name, tags=tags, venv_backend="none", default=is_listing)(session)
 
-    for errand, description in _ERRANDS.items():
-        add(errand, description, [errand], [])
-    with suppress(InputError):  # the errands will say what is wrong with it
-        for job in job_sessions(read_matrix(matrix_file, offline=True)):
+    for name, description in _COMMAND_SESSIONS.items():
+        add(name, description, [name], [])
+    with suppress(InputError):  # the commands will say what is wrong with it
+        for job in job_sessions(read_matrix(matrix_file)):
             what = "this job" if job.version else "every version of it"
             add(job.name, f"Build {what} into built/.", ["build", *job.selectors], job.tags)
 
 
-def _running(command: list[str], options: list[str]) -> Callable[[nox.Session], None]:
-    def run(session: nox.Session) -> None:
+def _running(command: list[str], matrix_file: Path) -> Callable[["Session"], None]:
+    def run(session: "Session") -> None:
         arguments = session.posargs
-        own_matrix = any(word.startswith("--matrix") for word in arguments)
-        session.run(
-            sys.executable, "-m", "wheelyard", *command, *arguments, *([] if own_matrix else options), external=True
-        )
+        given = {word.partition("=")[0] for word in arguments}
+        defaults = [] if "--matrix" in given else ["--matrix", str(matrix_file)]
+        # nox runs sessions in any order. With a saved plan, the workflow has seen to the order.
+        if command[0] == "build" and "--plan" not in given:
+            defaults.append("--with-needs")
+        session.run(sys.executable, "-m", "wheelyard", *command, *arguments, *defaults, external=True)
 
     return run

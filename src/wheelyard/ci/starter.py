@@ -5,9 +5,14 @@ from importlib import metadata, resources
 from pathlib import Path
 
 from wheelyard.model.errors import InputError
-from wheelyard.model.sources import without_credentials
+from wheelyard.model.locations import without_credentials
 
 _WORKFLOWS = ("release.yml", "batch.yml", "job.yml", "build.yml", "pull-request.yml")
+_REQUIREMENTS = """\
+# What scripts/nox installs. It runs with the bucket's credential, so constraints.txt pins all that it brings in.
+# When you move to another wheelyard, take that one's scripts/constraints.txt too.
+wheelyard @ {}
+"""
 
 
 def write_starter(matrix: Path, github: bool, source: str | None) -> list[Path]:
@@ -21,8 +26,8 @@ def write_starter(matrix: Path, github: bool, source: str | None) -> list[Path]:
         root = matrix.parent
         files |= {root / ".github/workflows" / name: _template(name) for name in _WORKFLOWS}
         files |= {root / "noxfile.py": _template("noxfile.txt"), root / "scripts/nox": _template("nox")}
-        requirement = f"# What scripts/nox installs.\nwheelyard @ {source or _own_source()}\n"
-        files[root / "scripts/requirements.txt"] = requirement.encode()
+        files[root / "scripts/requirements.txt"] = _REQUIREMENTS.format(source or _own_source()).encode()
+        files[root / "scripts/constraints.txt"] = _template("constraints.txt")
     if existing := [path for path in files if path.exists()]:
         raise InputError(*(f"{path} exists already; edit it, or move it away to get a new one" for path in existing))
     for path, content in files.items():

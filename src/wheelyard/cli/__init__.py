@@ -9,7 +9,7 @@ from types import FrameType
 import click
 
 from wheelyard import __version__
-from wheelyard.cli import building, explaining, installing, maintaining, storing, workflows
+from wheelyard.cli import build_commands, ci_commands, install_commands, store_commands
 from wheelyard.model.errors import InputError, ProgramError, WheelyardError
 
 
@@ -20,12 +20,10 @@ def wheelyard() -> None:
 
 
 for _command in (
-    *installing.COMMANDS,
-    *explaining.COMMANDS,
-    *building.COMMANDS,
-    *storing.COMMANDS,
-    *maintaining.COMMANDS,
-    *workflows.COMMANDS,
+    *install_commands.COMMANDS,
+    *build_commands.COMMANDS,
+    *store_commands.COMMANDS,
+    *ci_commands.COMMANDS,
 ):
     wheelyard.add_command(_command)
 
@@ -65,7 +63,7 @@ def _stop(number: int, frame: FrameType | None) -> None:
 
 
 def _fail(error: WheelyardError) -> None:
-    from wheelyard.cli.text import printable
+    from wheelyard.cli.output import printable
 
     for line in error.problems if isinstance(error, InputError) else [str(error)]:
         click.echo(f"error: {printable(line)}", err=True)

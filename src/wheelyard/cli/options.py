@@ -1,20 +1,148 @@
-"""Options that several commands share."""
+"""The options that several commands share, and the matrix and store that they name."""
 
-from collections.abc import Callable, Iterable
-from functools import partial, wraps
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from wheelyard.cli.yard import Yard
-from wheelyard.model.axes import AXIS_PARSERS
-from wheelyard.model.choices import Selection, is_range, parse_choice
+from wheelyard.model.axes import AXIS_PARSERS, Selection, is_range, parse_choice
 from wheelyard.model.errors import InputError
 from wheelyard.model.gpus import parse_gpus
-from wheelyard.model.sizes import parse_size
+from wheelyard.model.locations import parse_url
+from wheelyard.model.text import parse_size
 
+if TYPE_CHECKING:
+    from wheelyard.config.matrix import Matrix
+    from wheelyard.config.recipe_book import RecipeRules
+    from wheelyard.model.locations import Locations
+    from wheelyard.model.plans import Job, Plan
+    from wheelyard.plan.planner import PlanOptions
+    from wheelyard.publish.publisher import Publisher
+    from wheelyard.store.hosting import HostedStore
+    from wheelyard.store.ledger import Ledger
+    from wheelyard.system.processes import Context
+
+DEFAULT_MATRIX = Path("matrix.yaml")
 Function = Callable[..., Any]
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, alone on stdout.")
+
+
+@dataclass
+class CommandConfig:
+    """The matrix and the store that a command works on. Each is opened only when it is asked for."""
+
+    matrix_file: Path | None
+    store_location: str | None
+    single_writer: bool = False
+
+    @property
+    def has_matrix(self) -> bool:
+        return bool(self.matrix_file) or DEFAULT_MATRIX.exists()
+
+    @cached_property
+    def matrix(self) -> "Matrix":
+        from wheelyard.plan.expansion import confirmed_matrix
+
+        return confirmed_matrix(self.matrix_file or DEFAULT_MATRIX)
+
+    @cached_property
+    def locations(self) -> "Locations":
+        """The matrix's `url` and `single_writer` are those of its own store, and of no other."""
+        from wheelyard.model.locations import Locations
+        from wheelyard.system.files import resolve_location
+
+        locations = Locations()
+        if "matrix" in vars(self):  # it has been read already
+            locations = self.matrix.locations
+        elif self.has_matrix:
+            from wheelyard.config.matrix import read_locations
+
+            try:
+                locations = read_locations(self.matrix_file or DEFAULT_MATRIX)
+            except InputError:
+                if self.matrix_file or not self.store_location:  # else it is only a file that lies in this folder
+                    raise
+        if self.store_location and resolve_location(self.store_location) != locations.store:
+            return Locations(self.store_location, mirrors=locations.mirrors)
+        return locations
+
+    @cached_property
+    def hosted(self) -> "HostedStore":
+        from wheelyard.store.kinds import open_store
+
+        _stated_url()  # a bad one is said before anything is written
+        return open_store(self.locations.store, self.single_writer or self.locations.single_writer)
+
+    @cached_property
+    def ledger(self) -> "Ledger":
+        from wheelyard.store.ledger import Ledger
+
+        return Ledger(self.hosted.store)
+
+    @cached_property
+    def publisher(self) -> "Publisher":
+        from wheelyard.publish.publisher import Publisher
+
+        return Publisher(self.hosted)
+
+    def require_something_published(self) -> None:
+        """A mistyped location must not pass for a healthy, empty store."""
+        from wheelyard.store.layout import FILES, RECORDS
+
+        if not (self.hosted.store.keys(RECORDS) or self.hosted.store.keys(FILES)):
+            raise InputError(
+                f"nothing is published at {self.hosted.hosting.url}; check --store or the matrix's `store`"
+            )
+
+    def rules_for(self, name: str) -> "RecipeRules":
+        """The matrix's rules for a package, or for one that it lacks, the recipe's."""
+        from wheelyard.config.recipe_book import RecipeBook
+
+        if not self.has_matrix:
+            return RecipeBook().rules_for(name)
+        package = self.matrix.package_named(name)
+        return package.rules if package else self.matrix.book.rules_for(name)
+
+    @property
+    def store_url(self) -> str:
+        return _stated_url() or self.locations.url or self.hosted.hosting.url
+
+    def context(self) -> "Context":
+        from wheelyard.system.cache import Cache
+        from wheelyard.system.processes import Context
+
+        folder = (self.matrix_file or DEFAULT_MATRIX).resolve().parent
+        return Context(Cache.from_environment(), self.locations.mirrors, matrix_folder=folder)
+
+    def plan(self, options: "PlanOptions") -> "Plan":
+        from wheelyard.plan.planner import make_plan
+
+        plan = make_plan(self.matrix, options, self.context(), self.ledger, self.store_url)
+        for problem in plan.unreachable:
+            click.echo(f"warning: {problem}", err=True)
+        return plan
+
+    def saved_jobs(self, path: Path, ids: Sequence[str], options: "PlanOptions") -> "tuple[list[Job], Context]":
+        """The jobs of a saved plan that these options select, and the context in which to run them."""
+        from wheelyard.plan.plan_file import jobs_named, matrix_folder_of, narrowed, read_plan
+
+        saved, context = read_plan(path), self.context()
+        context = replace(context, mirrors=saved.mirrors.with_credentials_of(context.mirrors))
+        if not self.matrix_file:
+            context = replace(context, matrix_folder=matrix_folder_of(saved, path))
+        return narrowed(jobs_named(saved, ids, path), saved, options), context
+
+
+def _stated_url() -> str | None:
+    url = os.environ.get("WHEELYARD_URL", "").rstrip("/")
+    try:
+        return url if not url or url.startswith("file://") else parse_url(url)
+    except ValueError as error:
+        raise InputError(f"WHEELYARD_URL: {error}") from None
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -28,17 +156,17 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
             self.fail(str(error), param, ctx)
 
 
-def yard_options(command: Function) -> Function:
+def config_options(command: Function) -> Function:
     @click.option("--matrix", type=click.Path(path_type=Path), metavar="FILE", help="Default: matrix.yaml.")
     @click.option(
-        "--store", envvar="WHEELYARD_STORE", metavar="PLACE", help="Default: the matrix's store, or wheelhouse."
+        "--store", envvar="WHEELYARD_STORE", metavar="LOCATION", help="Default: the matrix's store, or wheelhouse."
     )
     @click.option("--single-writer", is_flag=True, help="Allow a bucket with no conditional writes.")
     @wraps(command)
-    def with_yard(matrix: Path | None, store: str | None, single_writer: bool, **others: Any) -> Any:
-        return command(yard=Yard(matrix, store, single_writer), **others)
+    def with_config(matrix: Path | None, store: str | None, single_writer: bool, **others: Any) -> Any:
+        return command(config=CommandConfig(matrix, store, single_writer), **others)
 
-    return with_yard
+    return with_config
 
 
 def selector_options(command: Function) -> Function:
@@ -59,6 +187,7 @@ def plan_options(command: Function) -> Function:
     @click.option("--retry-failed", is_flag=True, help="Also build the cells that failed before.")
     @click.option("--builder", type=click.Choice(["native", "cibuildwheel"]), help="In place of the matrix's.")
     @click.option("--max-jobs", type=click.IntRange(min=1), help="Only so many jobs, newest first.")
+    @click.option("--with-needs", is_flag=True, help="Also the missing cells that the selected ones need.")
     @wraps(command)
     def with_options(**others: Any) -> Any:
         from wheelyard.plan.planner import PlanOptions
@@ -96,12 +225,9 @@ def saved_plan_options(command: Function) -> Function:
     return checked
 
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, alone on stdout.")
-
-
-def wheels_in(places: Iterable[Path]) -> list[Path]:
+def wheels_in(paths: Iterable[Path]) -> list[Path]:
     """A folder stands for the wheels in it."""
-    wheels = [wheel for place in places for wheel in (sorted(place.glob("*.whl")) if place.is_dir() else [place])]
+    wheels = [wheel for path in paths for wheel in (sorted(path.glob("*.whl")) if path.is_dir() else [path])]
     if not wheels:
         raise InputError("there is no wheel in that folder")
     return wheels

@@ -1,25 +1,42 @@
-"""How a build or a publish ended, for people and for programs."""
+"""A plan, and how a build or a publish ended, for people and for programs."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from wheelyard.cli.text import duration, print_result
+from wheelyard.cli.output import duration, print_result, printable, table
 from wheelyard.model.axes import python_order
-from wheelyard.model.documents import record_to_data
+from wheelyard.model.cells import Cell
+from wheelyard.model.locations import without_credentials
 from wheelyard.model.plans import Job, Plan, State
-from wheelyard.model.records import Cost, WheelRecord
-from wheelyard.model.sizes import format_size
-from wheelyard.model.sources import without_credentials
-from wheelyard.model.words import counted
+from wheelyard.model.records import Cost, WheelRecord, record_to_data
+from wheelyard.model.text import counted, format_size
 from wheelyard.pages.instructions import before_import, pip_command
-from wheelyard.publish.folders import Publication
-from wheelyard.publish.wheels import Result
+
+_HEADINGS = ("package", "version", "torch", "cuda", "arch", "python", "state")
+_MOST_COMMANDS = 12
+
+
+def describe_plan(plan: Plan) -> str:
+    """Cells that differ only in Python share a row."""
+    entries = [(one.cell, str(one.state), one.reason) for one in plan.cells]
+    entries += [(skip.cell, "skipped", skip.reason) for skip in plan.skipped]
+    pythons = defaultdict(list)
+    for cell, state, reason in entries:
+        words = f"{state}: {printable(reason)}" if reason else state
+        pythons[cell.package, cell.version, cell.torch, cell.cuda, cell.arch, words].append(cell.python)
+    rows = [(*key[:-1], " ".join(group), key[-1]) for key, group in pythons.items()]
+    states = Counter(one.state for one in plan.cells)
+    totals = [f"{states[state]:,} {state}" for state in State if states[state] or state is State.MISSING]
+    summary = f"{', '.join(totals)}, {len(plan.skipped):,} skipped; {counted(len(plan.jobs), 'job')} to run"
+    if plan.jobs:
+        summary += f", about {max(0.1, plan.cpu_hours):,.1f} CPU-hours"
+    return "\n".join([table([_HEADINGS, *rows]), "", *(f"note: {note}" for note in plan.notes), summary])
+
 
 if TYPE_CHECKING:
-    from wheelyard.build.jobs import Outcome
-
-_MOST_COMMANDS = 12
+    from wheelyard.builder.job_build import Outcome
+    from wheelyard.publish.publisher import Publication
 
 
 class Summary:
@@ -29,11 +46,14 @@ class Summary:
         self._lines: list[str] = []
         self._data: dict[str, Any] = {}
         self._failed = False
+        self._blocked: dict[Cell, str] = {}
 
     def add_left_alone(self, plan: Plan, jobs: Sequence[Job]) -> None:
         building = {cell for job in jobs for cell in job.cells}
         for one in plan.cells:
-            if one.state is State.STALE:
+            if one.is_blocked:
+                self._blocked[one.cell] = str(one.reason)
+            elif one.state is State.STALE:
                 self._lines.append(f"stale   {one.cell.id}: {one.reason}")
             elif one.state is State.FAILED and one.cell not in building:
                 self._lines.append(
@@ -58,23 +78,28 @@ class Summary:
             self._lines.append(f"built   {wheel.filename} ({figures})")
         for one in failed:
             self._lines += [f"FAILED  {one.cell.id}: {one.error}", f"        log: {one.log}"]
-        self._failed |= bool(failed)
+        self._blocked |= {one.cell: one.blocked for one in outcomes if one.blocked}
+        self._data["blocked"] = [vars(cell) | {"reason": reason} for cell, reason in self._blocked.items()]
+        self._lines += [f"blocked {cell.id}: {reason}" for cell, reason in self._blocked.items()]
+        self._failed |= any(one.error or one.blocked for one in outcomes)
 
     def add_shard(self, job: Job, shard: tuple[int, int], cost: Cost) -> None:
         self._data.setdefault("shards", []).append({"job": job.id, "shard": shard, "cost": vars(cost)})
         files = counted(cost.cuda_files_compiled + cost.host_files_compiled, "file")
         self._lines.append(f"shard {shard[0]}/{shard[1]} of {job.id}: {files} compiled into the cache")
 
-    def add_publication(self, publication: Publication) -> None:
+    def add_publication(self, publication: "Publication") -> None:
         self._data["published"] = [
             {"filename": wheel.filename, "sha256": wheel.sha256, "result": result.name.lower()}
             for wheel, result in publication.wheels
         ]
         self._data["refused"] = publication.refusals
         self._lines += [f"{wheel.filename}: {result}" for wheel, result in publication.wheels]
-        self._lines += [f"{failure.cell.id}: its failure is recorded" for failure in publication.failures]
+        for failure in publication.failures:
+            end = "it did not finish, and stays missing" if failure.is_unfinished else "its failure is recorded"
+            self._lines.append(f"{failure.cell.id}: {end}")
         self._lines += [f"FAILED  {refusal}" for refusal in publication.refusals]
-        self._failed |= bool(publication.refusals) or any(result is Result.LOST for _, result in publication.wheels)
+        self._failed |= bool(publication.refusals) or len(publication.in_store) < len(publication.wheels)
 
     def add_instructions(self, wheels: Iterable[WheelRecord], store_url: str) -> None:
         commands: dict[str, list[WheelRecord]] = defaultdict(list)
@@ -100,7 +125,7 @@ class Summary:
             raise SystemExit(1)
 
 
-def print_publication(publication: Publication, store_url: str, as_json: bool) -> None:
+def print_publication(publication: "Publication", store_url: str, as_json: bool) -> None:
     summary = Summary()
     summary.add_publication(publication)
     summary.add_instructions(publication.in_store, store_url)

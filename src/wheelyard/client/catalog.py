@@ -1,7 +1,6 @@
 """What a store offers, read from its catalog over HTTP or from a folder."""
 
 import json
-import re
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -11,16 +10,16 @@ from urllib.request import url2pathname
 from packaging.requirements import Requirement
 
 from wheelyard.model import SCHEMA
-from wheelyard.model.cells import Cell
+from wheelyard.model.cells import Cell, Channel
 from wheelyard.model.errors import InputError, StoreError
 from wheelyard.model.gpus import GpuCode
+from wheelyard.model.locations import Mirrors, without_credentials
 from wheelyard.model.recipes import Usage
-from wheelyard.model.sources import Mirrors, without_credentials
-from wheelyard.upstream.http import TIMEOUT, new_session, reaching
+from wheelyard.upstream.downloads import TIMEOUT, new_session, reaching
 
 
 @dataclass(frozen=True)
-class Offer:
+class Candidate:
     """One wheel in the catalog."""
 
     project: str
@@ -50,17 +49,22 @@ class Offer:
 
 
 class Catalog:
-    def __init__(self, place: str) -> None:
+    def __init__(self, location: str) -> None:
         """A channel's URL is taken for its store's."""
-        url = place if "://" in place else Path(place).resolve().as_uri()
+        url = location if "://" in location else Path(location).resolve().as_uri()
         if not url.startswith(("http://", "https://", "file://")):
-            raise InputError(f"--index {without_credentials(place)} is not where pip can reach the store; give its URL")
-        self.url = re.sub(r"(/cu\d+/torch[\d.]+(/simple)?)?(/index\.html)?/*$", "", url.partition("?")[0], count=1)
+            raise InputError(
+                f"--index {without_credentials(location)} is not where pip can reach the store; give its URL"
+            )
+        self.url = url.partition("?")[0].rstrip("/").removesuffix("/index.html")
+        *top, cuda_tag, torch = self.url.removesuffix("/simple").split("/")
+        if Channel.from_path(f"{cuda_tag}/{torch}"):
+            self.url = "/".join(top)
         self.projects: dict[str, str] = dict(self._read("catalog.json", "projects"))  # by each name that one answers to
 
-    def offers(self, project: str) -> list[Offer]:
+    def candidates(self, project: str) -> list[Candidate]:
         try:
-            return list(map(_offer, self._read(f"catalog/{project}.json", "wheels")))
+            return list(map(_candidate, self._read(f"catalog/{project}.json", "wheels")))
         except (LookupError, TypeError, ValueError):
             raise StoreError(f"the catalog of {project} is damaged; its owner should run `wheelyard index`") from None
 
@@ -89,9 +93,9 @@ def _fetch(url: str) -> bytes | None:
         return answer.content
 
 
-def _offer(wheel: dict[str, Any]) -> Offer:
+def _candidate(wheel: dict[str, Any]) -> Candidate:
     usage = {name: wheel["usage"][name] for name in Usage.__dataclass_fields__ if name in wheel["usage"]}
-    return Offer(
+    return Candidate(
         project=wheel["project"],
         cell=Cell(**{axis: wheel["cell"][axis] for axis in Cell.__dataclass_fields__}),
         filename=wheel["filename"],

@@ -1,4 +1,4 @@
-"""Picks the wheel that meets an environment's needs, or says which fact is in the way and what comes nearest."""
+"""Picks the wheel that meets an environment's constraints, or says which fact is in the way and what comes nearest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,13 +7,13 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from wheelyard.client.catalog import Catalog, Offer
-from wheelyard.client.needs import Needs, NoFitError
+from wheelyard.client.catalog import Candidate, Catalog
+from wheelyard.client.constraints import Constraints, NoFitError
+from wheelyard.diagnose.explaining import Explanation
 from wheelyard.model.axes import as_version
-from wheelyard.model.cells import Channel
+from wheelyard.model.cells import Channel, tags_of, tags_serve
 from wheelyard.model.errors import InputError
-from wheelyard.model.wheel_names import tags_of, tags_serve
-from wheelyard.model.words import nearest
+from wheelyard.model.text import nearest
 from wheelyard.platforms.table import known_platforms
 
 # The easiest for a user to change comes first.
@@ -21,12 +21,12 @@ _HARDNESS = {"version": 1, "CUDA": 2, "torch": 3, "Python": 4, "driver": 6, "GPU
 
 
 @dataclass(frozen=True)
-class Wish:
+class Request:
     requirement: Requirement
-    offers: Sequence[Offer]
+    candidates: Sequence[Candidate]
 
 
-def wish_for(text: str, catalog: Catalog) -> Wish:
+def request_for(text: str, catalog: Catalog) -> Request:
     try:
         requirement = Requirement(text)
     except InvalidRequirement:
@@ -34,69 +34,112 @@ def wish_for(text: str, catalog: Catalog) -> Wish:
     name = canonicalize_name(requirement.name)
     if name not in catalog.projects:
         raise InputError(f"the index has no {name}{nearest(name, catalog.projects)}")
-    if not (offers := catalog.offers(catalog.projects[name])):
+    if not (candidates := catalog.candidates(catalog.projects[name])):
         raise NoFitError(f"the index has no wheel of {name} left")
-    return Wish(requirement, [replace(offer, extras=frozenset(requirement.extras)) for offer in offers])
+    return Request(requirement, [replace(candidate, extras=frozenset(requirement.extras)) for candidate in candidates])
 
 
-def choose(wishes: Sequence[Wish], needs: Needs) -> list[Offer]:
-    """All from one channel: the one that is needed, or where that is open, the newest that serves every wish."""
-    fitting = [[offer for offer in wish.offers if not misfits(offer, wish, needs)] for wish in wishes]
-    for wish, offers in zip(wishes, fitting, strict=True):
-        if not offers:
-            raise NoFitError(_why_not(wish, needs))
-    shared = set.intersection(*({offer.cell.channel for offer in offers} for offers in fitting))
+def choose(requests: Sequence[Request], constraints: Constraints) -> list[Candidate]:
+    """All from one channel: the one that is needed, or where that is open, the newest that serves every request."""
+    fitting = [
+        [candidate for candidate in request.candidates if not misfits(candidate, request, constraints)]
+        for request in requests
+    ]
+    for request, candidates in zip(requests, fitting, strict=True):
+        if not candidates:
+            raise NoFitError(_why_not(request, constraints))
+    shared = set.intersection(*({candidate.cell.channel for candidate in candidates} for candidates in fitting))
     if not shared:
         raise NoFitError(
             "no one torch has wheels of all those packages; install them one at a time to see which each has"
         )
-    channel = max(shared, key=lambda one: _channel_rank(one, needs))
-    return [max((one for one in offers if one.cell.channel == channel), key=newness) for offers in fitting]
+    channel = max(shared, key=lambda one: _channel_rank(one, constraints))
+    return [max((one for one in candidates if one.cell.channel == channel), key=newness) for candidates in fitting]
 
 
-def misfits(offer: Offer, wish: Wish, needs: Needs) -> dict[str, tuple[str, str]]:
+def misfits(candidate: Candidate, request: Request, constraints: Constraints) -> dict[str, tuple[str, str]]:
     """For each fact that is in the way, what the environment has and what the wheel is for."""
-    cell, tags = offer.cell, tags_of(offer.filename)
+    cell, tags = candidate.cell, tags_of(candidate.filename)
     toolkit = known_platforms().toolkit(cell.cuda)
-    unserved = [one for one in needs.capabilities if not (toolkit.runs_on(one) and offer.gpu_code.runs_on(one))]
+    unserved = [
+        one for one in constraints.capabilities if not (toolkit.runs_on(one) and candidate.gpu_code.runs_on(one))
+    ]
     facts: dict[str, tuple[bool, object, str]] = {
-        "version": (wish.requirement.specifier.contains(offer.version, True), wish.requirement.specifier, cell.version),
-        "torch": (needs.torch in {None, cell.torch}, needs.torch, cell.torch),
-        "CUDA": (needs.cuda in {None, cell.cuda}, needs.cuda, cell.cuda),
-        "Python": (tags_serve(tags, needs.python, cell.arch), needs.python, cell.python),
-        "CPU": (needs.arch == cell.arch, needs.arch, cell.arch),
-        "GPU": (not unserved, ", ".join(unserved), ", ".join(offer.gpu_code.cubins) or f"those of CUDA {cell.cuda}"),
-        "driver": (not needs.driver or toolkit.runs_with(needs.driver), needs.driver, f"{toolkit.driver} or later"),
+        "version": (
+            request.requirement.specifier.contains(candidate.version, True),
+            request.requirement.specifier,
+            cell.version,
+        ),
+        "torch": (constraints.torch in {None, cell.torch}, constraints.torch, cell.torch),
+        "CUDA": (constraints.cuda in {None, cell.cuda}, constraints.cuda, cell.cuda),
+        "Python": (tags_serve(tags, constraints.python, cell.arch), constraints.python, cell.python),
+        "CPU": (constraints.arch == cell.arch, constraints.arch, cell.arch),
+        "GPU": (
+            not unserved,
+            ", ".join(unserved),
+            ", ".join(candidate.gpu_code.cubins) or f"those of CUDA {cell.cuda}",
+        ),
+        "driver": (
+            not constraints.driver or toolkit.runs_with(constraints.driver),
+            constraints.driver,
+            f"{toolkit.driver} or later",
+        ),
     }
-    facts["yank"] = (offer.yanked is None, offer.yanked, "")
+    facts["yank"] = (candidate.yanked is None, candidate.yanked, "")
     return {name: (str(has), wants) for name, (fits, has, wants) in facts.items() if not fits}
 
 
-def _why_not(wish: Wish, needs: Needs) -> str:
-    def distance(offer: Offer) -> tuple[Any, ...]:
-        gap = abs(as_version(offer.cell.torch).minor - as_version(needs.torch).minor) if needs.torch else 0
-        return sum(_HARDNESS[name] for name in misfits(offer, wish, needs)), gap
+def _why_not(request: Request, constraints: Constraints) -> str:
+    def distance(candidate: Candidate) -> tuple[Any, ...]:
+        gap = (
+            abs(as_version(candidate.cell.torch).minor - as_version(constraints.torch).minor)
+            if constraints.torch
+            else 0
+        )
+        return sum(_HARDNESS[name] for name in misfits(candidate, request, constraints)), gap
 
-    newest_first = sorted(wish.offers, key=newness, reverse=True)
-    live = [offer for offer in newest_first if offer.yanked is None]
-    for offer in newest_first:
-        if misfits(offer, wish, needs).keys() == {"yank"} or not live:
-            return f"{offer.filename} is yanked ({offer.yanked}), and no other wheel fits, so nothing was changed"
-    offer = min(live, key=distance)
-    cell, gaps = offer.cell, misfits(offer, wish, needs)
+    newest_first = sorted(request.candidates, key=newness, reverse=True)
+    live = [candidate for candidate in newest_first if candidate.yanked is None]
+    for candidate in newest_first:
+        if misfits(candidate, request, constraints).keys() == {"yank"} or not live:
+            return (
+                f"{candidate.filename} is yanked ({candidate.yanked}), and no other wheel fits, so nothing was changed"
+            )
+    candidate = min(live, key=distance)
+    cell, gaps = candidate.cell, misfits(candidate, request, constraints)
     in_the_way = " and ".join(f"{name} {has}" for name, (has, _) in gaps.items())
     wanted = " and ".join(f"{name} {wants}" for name, (_, wants) in gaps.items())
     how = f". --dry-run --torch {cell.torch} --cuda {cell.cuda} gives the commands for a new environment"
     return (
         f"no wheel of {cell.package} fits {in_the_way}, so nothing was changed. The nearest needs {wanted}: "
         f"{cell.package} {cell.version} for torch {cell.torch}, CUDA {cell.cuda}, Python {cell.python}, {cell.arch}"
-    ) + how * (gaps.keys() <= {"torch", "CUDA"})
+    ) + (how if gaps.keys() <= {"torch", "CUDA"} else "")
 
 
-def newness(offer: Offer) -> tuple[Any, ...]:
-    return as_version(offer.cell.version), offer.build_number, as_version(offer.cell.torch)
+def newness(candidate: Candidate) -> tuple[Any, ...]:
+    return as_version(candidate.cell.version), candidate.build_number, as_version(candidate.cell.torch)
 
 
-def _channel_rank(channel: Channel, needs: Needs) -> tuple[Any, ...]:
-    on_pypi = known_platforms().build(channel.torch, channel.cuda, needs.arch).on_pypi
+def _channel_rank(channel: Channel, constraints: Constraints) -> tuple[Any, ...]:
+    on_pypi = known_platforms().build(channel.torch, channel.cuda, constraints.arch).on_pypi
     return as_version(channel.torch), on_pypi, as_version(channel.cuda)
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    package: str | None  # None: the log names none that the index has
+    candidate: Candidate | None = None
+
+
+def suggest(log: Explanation, catalog: Catalog) -> Suggestion:
+    names = map(canonicalize_name, log.packages)
+    package = next((known for name in names for known in catalog.projects if f"{name}-".startswith(f"{known}-")), None)
+    if not package:
+        return Suggestion(None)
+    request = Request(Requirement(package), catalog.candidates(catalog.projects[package]))
+
+    def constraints(candidate: Candidate) -> Constraints:
+        return Constraints(log.python or candidate.cell.python, log.arch or "x86_64", log.torch, log.cuda, (), None)
+
+    fitting = [candidate for candidate in request.candidates if not misfits(candidate, request, constraints(candidate))]
+    return Suggestion(package, max(fitting, key=newness, default=None))

@@ -10,13 +10,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelyard.binaries.claims import code_contradictions, label_contradictions, torch_symbols
-from wheelyard.binaries.elf import ELF_MAGIC, Elf, read_elf, undefined_in
-from wheelyard.binaries.fatbins import merged
+from wheelyard.binaries.elf import ELF_MAGIC, Elf, merged_gpu_code, read_elf, undefined_in
+from wheelyard.client.constraints import obstacle_in
 from wheelyard.client.environment import Distribution, Environment
-from wheelyard.client.needs import obstacle_in
-from wheelyard.model.findings import Finding
-from wheelyard.platforms.libraries import TORCH_LIBRARY
-from wheelyard.platforms.table import TorchBuild, known_platforms
+from wheelyard.model.libraries import TORCH_LIBRARY
+from wheelyard.model.reports import Finding
+from wheelyard.model.targets import TorchBuild
+from wheelyard.platforms.table import known_platforms
 
 _SYSTEM_FOLDERS = ("/usr/local/cuda/lib64", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64")
 
@@ -25,8 +25,8 @@ def examine(environment: Environment) -> list[Finding]:
     findings = list(_split_sets(environment))
     torch = environment.torch
     if obstacle := obstacle_in(environment):
-        problem, _, mend = obstacle.rpartition(". ")
-        findings.append(Finding("environment", problem, mend, harmless=bool(torch and torch.cuda)))
+        problem, _, fix = obstacle.rpartition(". ")
+        findings.append(Finding("environment", problem, fix, harmless=bool(torch and torch.cuda)))
     if torch and torch.cuda:
         build = TorchBuild(torch.minor, torch.cuda, environment.arch, (), False, 0, torch.cxx11_abi)
         findings += [*_driver(environment, torch.cuda), *_shadowed_cudnn(environment)]
@@ -54,14 +54,14 @@ def _extension(distribution: Distribution, build: TorchBuild, environment: Envir
     if not any(TORCH_LIBRARY.match(library) for elf in binaries.values() for library in elf.needed):
         return
     subject = f"{distribution.name} {distribution.version}"
-    mend = f"install its build for this environment: `wheelyard install {distribution.name} --index URL`"
+    fix = f"install its build for this environment: `wheelyard install {distribution.name} --index URL`"
     if evidence := next(_contradictions(distribution, binaries, build, environment), None):
-        yield Finding(subject, f"it was built for another torch, CUDA or C++ ABI: {evidence}", mend)
-    code = merged(elf.gpu_code for elf in binaries.values())
+        yield Finding(subject, f"it was built for another torch, CUDA or C++ ABI: {evidence}", fix)
+    code = merged_gpu_code(elf.gpu_code for elf in binaries.values())
     for gpu in environment.gpus:
         if not code.runs_on(gpu.capability):
             yield Finding(
-                subject, f"it has no code for the {gpu.name} ({gpu.capability}), only {', '.join(code.cubins)}", mend
+                subject, f"it has no code for the {gpu.name} ({gpu.capability}), only {', '.join(code.cubins)}", fix
             )
 
 

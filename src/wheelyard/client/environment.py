@@ -42,6 +42,7 @@ class Distribution:
     version: str
     requires: list[str]
     build_tag: str | None
+    installer: str
     libraries: list[str]
 
 

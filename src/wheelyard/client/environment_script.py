@@ -22,6 +22,7 @@ def distributions() -> list[dict[str, Any]]:
         if one.metadata and one.metadata["Name"]:
             libraries = [str(one.locate_file(file)) for file in files]
             described = {"name": one.metadata["Name"], "version": one.version, "requires": one.requires or []}
+            described["installer"] = (one.read_text("INSTALLER") or "").strip()
             found.append({**described, "build_tag": next(iter(build), None), "libraries": libraries})
     return found
 
@@ -43,9 +44,9 @@ def torch() -> dict[str, Any]:
 def main(answer: Path) -> None:
     del sys.path[0]  # this file's folder
     installed = distributions()
+    is_free_threaded = sysconfig.get_config_var("Py_GIL_DISABLED")
     facts = {
-        "python": f"{sys.version_info[0]}.{sys.version_info[1]}"
-        + "t" * bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+        "python": f"{sys.version_info[0]}.{sys.version_info[1]}{'t' if is_free_threaded else ''}",
         "system": platform.system(),
         "arch": platform.machine(),
         "glibc": platform.libc_ver()[1] if platform.libc_ver()[0] == "glibc" else None,

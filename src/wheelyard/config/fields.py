@@ -9,12 +9,25 @@ from typing import Annotated, Any
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
-from wheelyard.model.axes import parse_arch, parse_cuda, parse_package, parse_python, parse_torch, parse_version
-from wheelyard.model.choices import LATEST, is_range, parse_choice
+from wheelyard.model.axes import (
+    LATEST,
+    is_range,
+    parse_arch,
+    parse_choice,
+    parse_cuda,
+    parse_package,
+    parse_python,
+    parse_torch,
+    parse_version,
+)
 from wheelyard.model.gpus import parse_gpus
-from wheelyard.model.sizes import parse_size
-from wheelyard.model.sources import parse_url, without_credentials
+from wheelyard.model.locations import parse_url, without_credentials
+from wheelyard.model.text import parse_size
 from wheelyard.system.files import absolute
+
+Name = Annotated[str, AfterValidator(parse_package)]
+Url = Annotated[str, AfterValidator(parse_url)]
+Size = Annotated[int, BeforeValidator(lambda value: parse_size(str(value)), json_schema_input_type=str)]
 
 
 class Keys(BaseModel):
@@ -121,12 +134,9 @@ _OneOrMany = BeforeValidator(_as_list)
 _Values = BeforeValidator(as_values)
 _NotEmpty = AfterValidator(_not_empty)
 
-Name = Annotated[str, AfterValidator(parse_package)]
-Url = Annotated[str, AfterValidator(parse_url)]
 Folder = Annotated[str, AfterValidator(_folder)]
 File = Annotated[str, AfterValidator(_file)]
 Subdirectory = Annotated[str, AfterValidator(_subdirectory)]
-Size = Annotated[int, BeforeValidator(lambda value: parse_size(str(value)), json_schema_input_type=str)]
 Variables = dict[Annotated[str, AfterValidator(_variable)], str]
 OneRequirement = Annotated[str, AfterValidator(_requirement), _Public]
 NameWithExtras = Annotated[str, AfterValidator(_requirement), AfterValidator(_name_with_extras)]

@@ -1,24 +1,35 @@
-"""matrix.yaml, read and checked."""
+"""matrix.yaml, read and checked. Nothing here uses the network."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wheelyard.config.known_values import unknown_values
-from wheelyard.config.matrix_keys import Exclusion, MatrixFile, PackageKeys, PlaceKeys, RunnerKeys
-from wheelyard.config.recipes import RecipeBook, RecipeRules
-from wheelyard.config.validation import validated
-from wheelyard.config.yaml_files import YamlFile
-from wheelyard.model.axes import parse_package
-from wheelyard.model.choices import Selection, is_exact
+from wheelyard.config.fields import as_values
+from wheelyard.config.keys import Exclusion, LocationKeys, MatrixFile, PackageKeys, RunnerKeys
+from wheelyard.config.recipe_book import RecipeBook, RecipeRules
+from wheelyard.config.yaml_files import KeyPath, YamlFile, validated
+from wheelyard.model.axes import (
+    LATEST,
+    Selection,
+    as_version,
+    fits,
+    is_exact,
+    is_range,
+    parse_choice,
+    parse_cuda,
+    parse_package,
+    parse_python,
+    parse_torch,
+)
 from wheelyard.model.errors import InputError
-from wheelyard.model.places import Places
+from wheelyard.model.gpus import parse_gpu
+from wheelyard.model.locations import Locations, Mirrors, WheelsSource, parse_url
 from wheelyard.model.plans import Builder, Container
-from wheelyard.model.sources import Mirrors
-from wheelyard.platforms.table import known_platforms
-from wheelyard.store.places import resolve_place
+from wheelyard.platforms.table import Table, known_platforms
+from wheelyard.system.files import resolve_location
 
 _FREE_RUNNERS: dict[str, tuple[str, ...]] = {"x86_64": ("ubuntu-24.04",), "aarch64": ("ubuntu-24.04-arm",)}
 # A free runner has memory for two large compiles at a time, and six hours.
@@ -46,15 +57,24 @@ class Package:
     def name(self) -> str:
         return self.rules.package
 
+    @property
+    def vendor(self) -> WheelsSource | None:
+        source = self.rules.source
+        return WheelsSource(source.wheels, source.copied) if source and source.wheels else None
+
 
 @dataclass(frozen=True)
 class Matrix:
     path: Path
-    places: Places
+    locations: Locations
     max_jobs: int
     book: RecipeBook
     packages: tuple[Package, ...]
     exclusions: tuple[tuple[Selection, str], ...]  # each with its reason
+
+    @property
+    def folder(self) -> Path:
+        return self.path.resolve().parent
 
     def package_named(self, name: str) -> Package | None:
         return next((one for one in self.packages if name in {one.name, one.rules.distribution}), None)
@@ -66,27 +86,57 @@ class Matrix:
         return package.rules.skip_reason(cell)
 
 
-def read_matrix(path: Path, offline: bool = False) -> Matrix:
-    """Raises InputError with every problem in the file. Only a version newer than our table is looked up."""
-    file = _read(path)
-    keys = validated(file, MatrixFile)
-    file.problems += unknown_values(file, offline)
-    matrix = _matrix(file, keys) if keys else None
-    if file.problems or not matrix:
-        raise InputError(*sorted(file.problems, key=_line_number))
-    return matrix
+class MatrixDraft:
+    """A matrix file that has been parsed. Whether its torches, CUDAs and Pythons exist is still to be checked."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = _read(path)
+        keys = validated(self._file, MatrixFile)
+        self._matrix = _matrix(self._file, keys) if keys else None
+
+    @property
+    def names_newer_values(self) -> bool:
+        """Whether it names one that may have come out since our table was written."""
+        return any(may_be_new for _, may_be_new in _unknown_in(self._file, known_platforms()))
+
+    @property
+    def mirrors(self) -> Mirrors:
+        """Even of a file with problems."""
+        with suppress(AttributeError, LookupError, TypeError, ValueError):
+            data: Any = self._file.data
+            return Mirrors(**{name: parse_url(url) for name, url in data["mirrors"].items() if url})
+        return Mirrors()
+
+    def checked(self, table: Table | None = None, doubt: str = "") -> Matrix:
+        """Raises InputError with every problem in the file.
+
+        With no `table`, ours is used, and a value that may be newer passes. `doubt` is said of each such value.
+        """
+        problems = list(self._file.problems)
+        for problem, may_be_new in _unknown_in(self._file, table or known_platforms()):
+            if not may_be_new:
+                problems.append(problem)
+            elif table:
+                problems.append(problem + doubt)
+        if problems or not self._matrix:
+            raise InputError(*sorted(problems, key=_line_number))
+        return self._matrix
 
 
-def read_places(path: Path) -> Places:
+def read_matrix(path: Path) -> Matrix:
+    return MatrixDraft(path).checked()
+
+
+def read_locations(path: Path) -> Locations:
     """For the commands that build nothing, which must work on a machine that lacks the packages' sources."""
     file = _read(path)
     if isinstance(file.data, dict):
-        others = set(MatrixFile.names()) - set(PlaceKeys.names())
+        others = set(MatrixFile.names()) - set(LocationKeys.names())
         file.data = {key: value for key, value in file.data.items() if key not in others}
-    keys = validated(file, PlaceKeys)
+    keys = validated(file, LocationKeys)
     if file.problems or not keys:
         raise InputError(*file.problems)
-    return _places(file, keys)
+    return _locations(file, keys)
 
 
 def _read(path: Path) -> YamlFile:
@@ -95,9 +145,9 @@ def _read(path: Path) -> YamlFile:
     return YamlFile.read(path)
 
 
-def _places(file: YamlFile, keys: PlaceKeys) -> Places:
-    store = resolve_place(keys.store, file.path.resolve().parent)
-    return Places(store, keys.url, keys.single_writer, Mirrors(**dict(keys.mirrors)))
+def _locations(file: YamlFile, keys: LocationKeys) -> Locations:
+    store = resolve_location(keys.store, file.path.resolve().parent)
+    return Locations(store, keys.url, keys.single_writer, Mirrors(**dict(keys.mirrors)))
 
 
 def _matrix(file: YamlFile, keys: MatrixFile) -> Matrix:
@@ -114,7 +164,7 @@ def _matrix(file: YamlFile, keys: MatrixFile) -> Matrix:
             file.problems.append(f"{file.where('packages', spelling)}: {error}")
     names = {alias: one.name for one in packages.values() for alias in (one.name, one.rules.distribution)}
     exclusions = tuple(_exclusion(file, number, entry, names) for number, entry in enumerate(keys.exclude))
-    return Matrix(file.path, _places(file, keys), keys.max_jobs, book, tuple(packages.values()), exclusions)
+    return Matrix(file.path, _locations(file, keys), keys.max_jobs, book, tuple(packages.values()), exclusions)
 
 
 def _package(file: YamlFile, top: MatrixFile, spelling: str, entry: PackageKeys, book: RecipeBook) -> Package:
@@ -163,3 +213,43 @@ def _exclusion(file: YamlFile, number: int, entry: Exclusion, names: Mapping[str
 def _line_number(problem: str) -> int:
     match = re.search(r":(\d+): ", problem)
     return int(match[1]) if match else 0
+
+
+def _unknown_in(file: YamlFile, table: Table) -> Iterator[tuple[str, bool]]:
+    """Each value that does not exist, and whether it may have come out since the table was written.
+
+    It works on the raw data, so that these problems are reported together with any other.
+    """
+    capabilities = sorted({gpu for toolkit in table.toolkits.values() for gpu in toolkit.gpus}, key=parse_gpu)
+    axes: dict[str, tuple[Callable[[str], str], list[str]]] = {
+        "torch": (parse_torch, table.torches),
+        "cuda": (parse_cuda, table.cudas),
+        "python": (parse_python, table.pythons),
+        "gpus": (lambda text: parse_gpu(text).capability, capabilities),
+    }
+    for key_path, text in _axis_values(file.data):
+        axis = next(part for part in reversed(key_path) if isinstance(part, str))
+        parse, known = axes[axis]
+        with suppress(ValueError):  # reported with the other keys
+            choice = parse_choice(text, parse) if text.lower() != LATEST else known[-1]
+            # An exclusion may name what does not exist, but 2.1 for 2.10 has surely lost its zero.
+            must_exist = key_path[0] != "exclude" or f"{text}0" in known
+            if must_exist and not any(fits(value, choice) for value in known):
+                is_later = ">" in choice if is_range(choice) else as_version(choice) > as_version(known[-1])
+                problem = f"{file.where(*key_path)}: there is no {axis} {text}; choose from {', '.join(known)}"
+                yield problem, is_later and axis != "gpus"
+
+
+def _axis_values(data: Any) -> Iterator[tuple[KeyPath, str]]:
+    if not isinstance(data, dict):
+        return
+    packages = data["packages"] if isinstance(data.get("packages"), dict) else {}
+    scopes: list[tuple[KeyPath, Any]] = [((), data), *((("packages", name), entry) for name, entry in packages.items())]
+    exclusions = data["exclude"] if isinstance(data.get("exclude"), list) else []
+    scopes += [(("exclude", number), entry) for number, entry in enumerate(exclusions)]
+    for scope, keys in scopes:
+        for axis in ("torch", "cuda", "python", "gpus"):
+            values = as_values(keys.get(axis) if isinstance(keys, dict) else None)
+            for index, text in enumerate(values if isinstance(values, list) else []):
+                if isinstance(text, str):
+                    yield from (((*scope, axis, index), one) for one in (text.split() if axis == "gpus" else [text]))

@@ -1,35 +1,55 @@
-"""YAML as plain data that remembers its lines. Every scalar stays text, so 2.10 is never 2.1."""
+"""YAML as plain data that remembers its lines, so that each problem can name its file and line.
+
+Every scalar stays text, so 2.10 is never 2.1.
+"""
 
 import re
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar, get_args
 
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
+from wheelyard.config.fields import Keys
 from wheelyard.model.errors import InputError
-from wheelyard.model.sizes import MB, format_size
+from wheelyard.model.text import MB, format_size, nearest
 
 MAX_SIZE = MB // 4
 MAX_DEPTH = 16
 MAX_VALUES = 100_000  # with aliases written out
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 _CURLY_QUOTES = ("\N{LEFT DOUBLE QUOTATION MARK}", "\N{LEFT SINGLE QUOTATION MARK}")
 _QUOTE_RANGES = 'a range needs quotes, as in ">=2.9"'
+Model = TypeVar("Model", bound=Keys)
+_EXPECTED = {
+    "string_type": "one value",
+    "tuple_type": "a list",
+    "dict_type": "keys and values",
+    "model_type": "keys and values",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+    "float_type": "a number",
+    "float_parsing": "a number",
+    "int_type": "a whole number",
+    "int_parsing": "a whole number",
+}
 
 
 @dataclass
 class YamlFile:
     path: Path
     data: object = None
-    lines: dict[Place, int] = field(default_factory=dict)
+    lines: dict[KeyPath, int] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     _values: int = 0
 
@@ -61,44 +81,44 @@ class YamlFile:
             file.data = {key: value for key, value in file.data.items() if not key.startswith("x-")}
         return file
 
-    def where(self, *place: str | int) -> str:
+    def where(self, *key_path: str | int) -> str:
         """`file:line` of a value, or of the nearest thing around it."""
-        while place and place not in self.lines:
-            place = place[:-1]
-        return f"{self.path}:{self.lines.get(place, 1)}"
+        while key_path and key_path not in self.lines:
+            key_path = key_path[:-1]
+        return f"{self.path}:{self.lines.get(key_path, 1)}"
 
-    def _plain(self, node: Node, place: Place, depth: int = 0) -> object:
+    def _plain(self, node: Node, key_path: KeyPath, depth: int = 0) -> object:
         self._values += 1
         if self._values > MAX_VALUES or depth > MAX_DEPTH:
             raise InputError(f"{self.path}: its aliases expand to over {MAX_VALUES:,} values or {MAX_DEPTH} levels")
-        self.lines.setdefault(place, node.start_mark.line + 1)
+        self.lines.setdefault(key_path, node.start_mark.line + 1)
         if isinstance(node, ScalarNode):
             return None if node.tag == _NULL else self._text(node)
         if isinstance(node, MappingNode):
-            return self._mapping(node, place, depth + 1)
-        return [self._plain(item, (*place, index), depth + 1) for index, item in enumerate(node.value)]
+            return self._mapping(node, key_path, depth + 1)
+        return [self._plain(item, (*key_path, index), depth + 1) for index, item in enumerate(node.value)]
 
-    def _mapping(self, node: MappingNode, place: Place, depth: int) -> dict[str, object]:
+    def _mapping(self, node: MappingNode, key_path: KeyPath, depth: int) -> dict[str, object]:
         own: dict[str, object] = {}
         merged: dict[str, object] = {}
         for key, value in sorted(node.value, key=lambda pair: pair[0].tag == _MERGE):
             line = key.start_mark.line + 1
             if key.tag == _MERGE:
                 for part in [value] if isinstance(value, MappingNode | ScalarNode) else value.value:
-                    if isinstance(inherited := self._plain(part, place, depth), dict):
+                    if isinstance(inherited := self._plain(part, key_path, depth), dict):
                         merged = inherited | merged
                     else:
                         self.problems.append(f"{self.path}:{line}: only keys and values can be merged with <<")
             elif not isinstance(key, ScalarNode):
                 self.problems.append(f"{self.path}:{line}: a key must be plain text; quote a value that has braces")
             elif key.value in own:
-                first = self.lines[*place, key.value]
+                first = self.lines[*key_path, key.value]
                 self.problems.append(
                     f"{self.path}:{line}: duplicate key {key.value!r}, first on line {first}; keep one"
                 )
             else:
-                self.lines.setdefault((*place, key.value), line)
-                own[self._text(key)] = self._plain(value, (*place, key.value), depth)
+                self.lines.setdefault((*key_path, key.value), line)
+                own[self._text(key)] = self._plain(value, (*key_path, key.value), depth)
         return merged | own
 
     def _text(self, node: ScalarNode) -> str:
@@ -119,17 +139,72 @@ def _syntax_problem(path: Path, error: MarkedYAMLError, content: bytes) -> str:
     line = error.problem_mark.line if error.problem_mark else 0
     text = b"".join(content.splitlines()[line : line + 1])
     if b"\t" in text:
-        mend = "; YAML takes spaces, not tabs"
+        fix = "; YAML takes spaces, not tabs"
     elif _NO_BREAK_SPACE.encode() in b"".join(content.splitlines()[max(line - 1, 0) : line + 1]):
-        mend = "; this line or the one above has a no-break space, so type its spaces again"
+        fix = "; this line or the one above has a no-break space, so type its spaces again"
     elif text.startswith(b"`") or content.lstrip().startswith(b"`"):
-        mend = "; take away the lines of a Markdown fence"
+        fix = "; take away the lines of a Markdown fence"
     elif re.search(rb"[:\[,-] *[>!]=?\d", text) and not re.search(rb"[\"']", text):
-        mend = f"; {_QUOTE_RANGES}"
+        fix = f"; {_QUOTE_RANGES}"
     elif re.search(rb"\w\{\w+\}|\{\w+\}[/\w]", text):
-        mend = '; a value with braces needs quotes, as in "v{version}"'
+        fix = '; a value with braces needs quotes, as in "v{version}"'
     elif text.rstrip().endswith(b","):
-        mend = "; take away the comma at its end"
+        fix = "; take away the comma at its end"
     else:
-        mend = ""
-    return f"{path}:{line + 1}: not valid YAML: {' '.join(filter(None, [error.context, error.problem]))}{mend}"
+        fix = ""
+    return f"{path}:{line + 1}: not valid YAML: {' '.join(filter(None, [error.context, error.problem]))}{fix}"
+
+
+def validated(file: YamlFile, model: type[Model]) -> Model | None:
+    """None if it is not valid; the reasons are then in `file.problems`."""
+    try:
+        return model.model_validate(file.data, context={"folder": file.path.parent})
+    except ValidationError as error:
+        details = error.errors()
+        unknown = {one["loc"][:-1] for one in details if one["type"] == "extra_forbidden"}
+        for one in details:
+            # A key that is missing beside an unknown one was most likely misspelt, which is said already.
+            if not (one["type"] == "missing" and one["loc"][:-1] in unknown):
+                file.problems.append(f"{file.where(*one['loc'])}: {_describe(one, model)}")
+        return None
+
+
+def _describe(error: ErrorDetails, model: type[Keys]) -> str:
+    key_path = error["loc"]
+    name = ".".join(part for part in key_path if isinstance(part, str) and part != "[key]") or "the file"
+    match error["type"]:
+        case "extra_forbidden":
+            return f"unknown key {key_path[-1]!r}{nearest(str(key_path[-1]), _keys_at(model, key_path[:-1]))}"
+        case "missing":
+            return f"{name} is missing"
+        case "value_error":
+            return f"{name}: {error['ctx']['error']}"
+        case "too_long":
+            return f"{name} has over {error['ctx']['max_length']:,} entries; split the file"
+        case "too_short" | "string_too_short":
+            return f"{name} is empty"
+        case kind if kind in _EXPECTED:
+            return f"{name}: expected {_EXPECTED[kind]}, but found {_kind_of(error['input'])}"
+        case _:
+            return f"{name}: {error['msg'].replace('Input should', 'must')}"
+
+
+def _kind_of(value: Any) -> str:
+    if isinstance(value, str):
+        return repr(value[:60])
+    return "nothing" if value is None else "keys and values" if isinstance(value, dict) else "a list"
+
+
+def _keys_at(model: type[Keys], key_path: KeyPath) -> list[str]:
+    is_package_name = False
+    for part in key_path:
+        if isinstance(part, str) and not is_package_name:
+            model = _model_in(model.model_fields[part].annotation) or model
+        is_package_name = part == "packages" and not is_package_name
+    return model.names()
+
+
+def _model_in(annotation: Any) -> type[Keys] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Keys):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -34,18 +34,27 @@ _NETWORK = re.compile(
 )
 # Every index has these. uv says this of one that refuses its password.
 _INDEX_REFUSED = re.compile(r" (torch|setuptools|wheel|packaging|numpy) was not found in the package registry")
-_FILE_SYSTEM = re.compile(r"\(os error \d+\)|Input/output error|Too many open files")
+_FILE_SYSTEM = re.compile(r"\(os error \d+\)|Input/output error|Too many open files|the compiler could not be started")
 _STOPPED = re.compile(r"ended by signal (9|15|2)$|Cannot allocate memory")
+_GPU_TROUBLE = re.compile(
+    r"CUDA(?: error:)? out of memory|OutOfMemoryError|_STATUS_ALLOC_FAILED|cudaErrorMemoryAllocation"
+    r"|busy or unavailable|cudaErrorDevicesUnavailable|fallen off the bus|GPU is lost|GPU requires reset"
+    r"|uncorrectable (?:ECC|NVLink) error|system not yet initialized"
+    r"|CUDA (?:unknown error|driver initialization failed)"
+    r"|no CUDA-capable device is detected|No CUDA GPUs are available|[Dd]river/library version mismatch"
+)
 
 
 def blame(error: ProgramError) -> CellError | MachineError:
+    if error.timed_out:
+        return MachineError(f"{error}. The machine may be overloaded; run again")
     explanation = explain([error.output])
     lines = [COLOUR.sub("", line[: 4 * MAX_LINE]).rstrip() for line in error.output.splitlines()]
     cause = explanation.cause
     if cause and cause.id == "wheel-download-failed" and any(map(_COMPILER.search, lines)):
         cause = None  # the build got over that, and went on to compile
     if cause and cause.machine:
-        return MachineError(f"{error.task} failed: {explanation.line}. {cause.meaning} Mend that, and run again")
+        return MachineError(f"{error.task} failed: {explanation.line}. {cause.meaning} Fix that, and run again")
     if stopped := next(filter(_STOPPED.search, lines), None):
         return MachineError(f"{error.task} failed: {stopped.strip()[:MAX_LINE]}. The machine may be out of memory")
     last = next((line.strip()[:MAX_LINE] for line in reversed(lines) if line.strip()), "no output")
@@ -55,7 +64,7 @@ def blame(error: ProgramError) -> CellError | MachineError:
     if _NETWORK.search(first):
         return MachineError(f"{error.task} failed: {first}. Check the network, proxy and mirrors, and run again")
     if error.blameless or _FILE_SYSTEM.search(first):
-        return MachineError(f"{error.task} failed: {first}. Mend that, and run again")
+        return MachineError(f"{error.task} failed: {first}. Fix that, and run again")
     return CellError(f"{error.task} failed: {first}", cause.id if cause else None)
 
 
@@ -78,3 +87,8 @@ def _with_continuation(lines: list[str], start: int) -> str:
     while end < min(len(lines), start + 8) and lines[end][:1] in {" ", "└", "├", "│", "╰"}:
         end += 1
     return re.sub("[─│└├╰▶\u00d7]", " ", " ".join(lines[start:end]))
+
+
+def gpu_trouble_in(output: str) -> str | None:
+    """The line that shows a GPU which is busy, full or broken, and so says nothing of the code that ran on it."""
+    return next((line.strip()[:MAX_LINE] for line in output.splitlines() if _GPU_TROUBLE.search(line)), None)

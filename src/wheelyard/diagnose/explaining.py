@@ -1,11 +1,20 @@
-"""Reads a failed install's log, in one pass and bounded memory. A wrong cause is worse than none."""
+"""Finds the cause of a failure in its log, in one pass and bounded memory. A wrong cause is worse than none.
+
+The causes, and the phrases that show each, are in causes.toml.
+"""
 
 import re
+import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib import resources
+from importlib.resources.abc import Traversable
 
-from wheelyard.diagnose.causes import START_OF_NAME, Cause, Phrase, Sign, causes, signs
+from wheelyard.model.axes import parse_cuda
 
+_WILDCARD_REACH = 160
+START_OF_NAME = re.compile(r"(?<![\w-])")
 MAX_LINE = 600
 _OVERLAP = 4000
 COLOUR = re.compile(r"\x1b\[[0-9;?]{0,24}[A-Za-z]")
@@ -25,14 +34,13 @@ _COMPILING = re.compile(
     r"|Building wheel for \S+ \([\w.]+\)(?: \.\.\.(?! (?:done|error))|: (?:started|still running))"
     r"|Building wheels for collected packages|\bBuilding [\w.-]+ ?(?:==|@)"
 )
-_BUILDING = [Phrase(text) for text in ("setup.py", "build_meta", "Failed to build", "Building wheel", "build_wheel")]
 _FAILURE = re.compile(
     r"\b\w*[Ee]rror: |\bERROR: (?!pip's dependency resolver)|FAILED|\.\.\. error|Failed to build|Error \d"
 )
 _SUCCESS = re.compile(r"Successfully installed|Installed \d+ packages? in")
 _TORCH = re.compile(
-    rf"{START_OF_NAME.pattern}(?:py)?torch(?:\.__version__ += |==|-| )(2\.\d+)\.\d+(?:\+cu(\d\d)(\d))?"
-    r"|\((2\.\d+)\.\d+\+cu(\d\d)(\d)\)"
+    rf"{START_OF_NAME.pattern}(?:py)?torch(?:\.__version__ += |==|-| )(2\.\d+)\.\d+(?:\+(cu\d{{3,4}}))?"
+    r"|\((2\.\d+)\.\d+\+(cu\d{3,4})\)"
 )
 _PYTHON = re.compile(r"python(3\.\d+)/")
 # Not just any wheel's tag: an error may name the ones that do not fit.
@@ -49,6 +57,96 @@ _NAMED_PACKAGE = re.compile(
     r"|/pip-install-\w+/([A-Za-z][\w-]*)_[0-9a-f]{32}"
     r"|/([A-Za-z]\w*+)\.egg-info"
 )
+
+
+@dataclass(frozen=True)
+class Phrase:
+    text: str
+
+    @cached_property
+    def word(self) -> str:
+        """A word that every match holds. Looking for it first is what makes a long log quick."""
+        return str(max(re.split(r"\{.*?\}|[\s*#^]", self.text, flags=re.DOTALL), key=len))
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        # Each wildcard is bounded and never tried twice, so the time is linear in the log.
+        first, *rest = map(_as_regex, self.text.removeprefix("^").split("*"))
+        return re.compile(first + "".join(f"(?>[^\\n]{{0,{_WILDCARD_REACH}}}?{part})" for part in rest))
+
+    def matches(self, text: str) -> Iterator[re.Match[str]]:
+        found = self.pattern.finditer(text) if self.word in text else iter(())
+        # Tested apart: a pattern that opens with a lookbehind is tried at every character.
+        return (one for one in found if not self.text.startswith("^") or START_OF_NAME.match(text, one.start()))
+
+
+@dataclass(frozen=True)
+class Cause:
+    id: str
+    meaning: str
+    fix: str
+    machine: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Sign:
+    cause: Cause
+    phrase: Phrase
+    kind: str  # says, while_building, while_compiling or hints
+    unless: tuple[Phrase, ...]
+
+
+@cache
+def _entries() -> list[dict[str, object]]:
+    entries = _read(resources.files(__package__) / "causes.toml")
+    for recipe in sorted(resources.files("wheelyard").joinpath("recipes").iterdir(), key=lambda folder: folder.name):
+        for entry in _read(recipe / "causes.toml"):
+            entries.insert([one["id"] for one in entries].index(entry["before"]), entry)
+    return entries
+
+
+def _read(file: Traversable) -> list[dict[str, object]]:
+    return list(tomllib.loads(file.read_text(encoding="utf-8"))["cause"]) if file.is_file() else []
+
+
+@cache
+def causes() -> dict[str, Cause]:
+    described = [entry for entry in _entries() if "meaning" in entry]
+    return {
+        str(one["id"]): Cause(str(one["id"]), str(one["meaning"]), str(one["fix"]), "machine" in one)
+        for one in described
+    }
+
+
+@cache
+def signs() -> list[Sign]:
+    """The most telling first."""
+
+    def phrases(entry: dict[str, object], key: str) -> tuple[Phrase, ...]:
+        texts = entry.get(key)
+        return tuple(map(Phrase, texts)) if isinstance(texts, list) else ()
+
+    found = [
+        Sign(causes()[str(entry["id"])], phrase, kind, phrases(entry, "unless"))
+        for entry in _entries()
+        for kind in ("says", "while_building", "while_compiling", "hints")
+        for phrase in phrases(entry, kind)
+    ]
+    return sorted(found, key=lambda sign: sign.kind == "hints")
+
+
+def _as_regex(text: str) -> str:
+    def choice(piece: str) -> str:
+        return f"(?:{'|'.join(map(_plain, piece[1:-1].split('|')))})" if piece.startswith("{") else _plain(piece)
+
+    return "".join(map(choice, re.split(r"(\{.*?\})", text, flags=re.DOTALL)))
+
+
+def _plain(text: str) -> str:
+    return "".join({" ": r"\s{1,200}+", "#": r"\d{1,12}+"}.get(char) or re.escape(char) for char in text)
+
+
+_BUILDING = [Phrase(text) for text in ("setup.py", "build_meta", "Failed to build", "Building wheel", "build_wheel")]
 
 
 @dataclass(frozen=True)
@@ -93,15 +191,19 @@ class _Scan:
             self.shown.add("while_building")
         if "while_compiling" not in self.shown and _COMPILING.search(text):
             self.shown |= {"while_building", "while_compiling"}
-        if "hints" not in self.shown and any(word in text for word in ("rror", "RROR", "FAILED", "Failed")):
-            self.shown |= {"hints"} if any(not _is_in_warning(one) for one in _FAILURE.finditer(text)) else set()
+        may_show_failure = "hints" not in self.shown and any(
+            word in text for word in ("rror", "RROR", "FAILED", "Failed")
+        )
+        if may_show_failure and any(not _is_in_warning(one) for one in _FAILURE.finditer(text)):
+            self.shown.add("hints")
 
     def _read_facts(self, text: str) -> None:
         self.ruled_out |= {one for sign in signs() for one in sign.unless if any(one.matches(text))}
         edges = text[:20_000] + "\n" + text[-20_000:]
         for match in _TORCH.finditer(edges):
-            torch, major, minor = match.groups()[:3] if match[1] else match.groups()[3:]
-            self.torch = (torch, f"{major}.{minor}" if major else self.torch[1] if torch == self.torch[0] else None)
+            torch, tag = match.groups()[:2] if match[1] else match.groups()[2:]
+            if tag or torch != self.torch[0]:
+                self.torch = (torch, parse_cuda(tag) if tag else None)
         self.python = next(reversed(_PYTHON.findall(edges)), self.python)
         self.arch = next(map("".join, reversed(_ARCH.findall(edges))), self.arch)
         self.failed_packages = _last_first(_FAILED_PACKAGE, edges, self.failed_packages)

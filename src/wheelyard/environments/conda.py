@@ -1,78 +1,117 @@
 """Conda environments, made once and kept in the cache. One that is found damaged is made again."""
 
 import json
+import platform
 import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from wheelyard.environments.integrity import resized, sizes_under
-from wheelyard.model.axes import python_tag
-from wheelyard.model.digests import digest_of
+from wheelyard.model.errors import ProgramError
+from wheelyard.model.libraries import DRIVER_LIBRARIES, MANYLINUX_GLIBC
+from wheelyard.model.locations import without_credentials
+from wheelyard.model.targets import CONDA_SUBDIRS, CondaSpec, Target, name_version_build
+from wheelyard.model.text import digest_of
 from wheelyard.system.cache import Cache
-from wheelyard.system.context import Context
 from wheelyard.system.files import write_whole
 from wheelyard.system.network import download_variables
+from wheelyard.system.processes import Context
 
 _MANIFEST = "wheelyard-manifest.json"
-_DRIVER_STUBS = {"libcuda.so.1": "cuda-driver-dev", "libnvidia-ml.so.1": "cuda-nvml-dev"}
+_DRIVER_LIBRARY_STUBS = "targets/*/lib/stubs"
+_SOLVE_SECONDS = 300
 
 
 @dataclass(frozen=True)
 class CondaEnvironment:
     prefix: Path
-    packages: Mapping[str, str]  # name to "VERSION BUILD"
+    packages: Mapping[str, str]  # SUBDIR/FILENAME to sha256
 
     def version_of(self, package: str) -> str:
-        return self.packages[package].split()[0]
+        return next(version for name, version, _ in map(name_version_build, self.packages) if name == package)
 
 
-def is_cached(name: str, specs: Sequence[str], cache: Cache) -> bool:
-    return (_prefix(name, specs, cache) / _MANIFEST).exists()
+def is_cached(spec: CondaSpec, cache: Cache) -> bool:
+    return (_prefix(spec, cache) / _MANIFEST).exists()
 
 
 def conda_environment(
-    name: str, specs: Sequence[str], context: Context, finish: Callable[[Path], None] | None = None
+    spec: CondaSpec, context: Context, finish: Callable[[Path], None] | None = None
 ) -> CondaEnvironment:
     """A prefix cannot be moved, so it is made in place. It counts once `finish` has run and it has its manifest."""
-    prefix, downloads = _prefix(name, specs, context.cache), context.cache.root / "conda"
+    if not spec.packages:
+        (answer,) = solve([spec], context)
+        if isinstance(answer, str):
+            raise ProgramError(f"installing {spec.name} from conda-forge", answer)
+        spec = answer
+    prefix = _prefix(spec, context.cache)
     with context.cache.lock(prefix.name):
         with suppress(OSError, ValueError):
-            manifest = json.loads((prefix / _MANIFEST).read_bytes())
-            if not (damaged := resized(prefix, manifest["sizes"])):
-                return CondaEnvironment(prefix, manifest["packages"])
-            _discard_packages_of(damaged, prefix, downloads)
+            if not (damaged := resized(prefix, json.loads((prefix / _MANIFEST).read_bytes()))):
+                return CondaEnvironment(prefix, spec.packages)
+            _discard_packages_of(damaged, prefix, context.cache.root / "conda")
         shutil.rmtree(prefix, ignore_errors=True)
-        solver = [sys.executable, "-P", "-m", f"{__package__}.solver"]
-        context.run(
-            f"installing {name} from conda-forge",
-            [*solver, prefix, downloads, prefix / "packages.json", *specs],
-            env=download_variables() | {"WHEELYARD_CHANNEL": context.mirrors.conda or "conda-forge"},
-        )
+        request = {"install": spec.packages, "prefix": str(prefix)}
+        _run_solver(f"installing {spec.name} from conda-forge", request, context, timeout=None)
         if finish:
             finish(prefix)
-        packages = json.loads((prefix / "packages.json").read_bytes())
-        write_whole(prefix / _MANIFEST, json.dumps({"packages": packages, "sizes": sizes_under(prefix)}).encode())
-        return CondaEnvironment(prefix, packages)
+        write_whole(prefix / _MANIFEST, json.dumps(sizes_under(prefix)).encode())
+        return CondaEnvironment(prefix, spec.packages)
 
 
-def conda_python(python: str, context: Context) -> CondaEnvironment:
-    minor = python.removesuffix("t")
-    return conda_environment(
-        f"python{python}", [f"python {minor}.*", f"python_abi {minor}.* *_{python_tag(python)}"], context
-    )
+def conda_programs(name: str, specs: Sequence[str], context: Context) -> Path:
+    """The folder of programs that have no say in a wheel's bytes, and so are not locked."""
+    return conda_environment(CondaSpec(name, tuple(specs), CONDA_SUBDIRS[platform.machine()]), context).prefix / "bin"
 
 
-def driver_stubs(context: Context) -> dict[str, Path]:
+def driver_stubs(target: Target, context: Context) -> dict[str, Path]:
     """Each of the driver's libraries, with all its symbols and no GPU behind them."""
-    prefix = conda_environment("driver-stubs", list(_DRIVER_STUBS.values()), context).prefix
-    return {name: next(prefix.glob(f"targets/*/lib/stubs/{name.removesuffix('.1')}")) for name in _DRIVER_STUBS}
+    (folder,) = conda_environment(target.driver_stubs, context).prefix.glob(_DRIVER_LIBRARY_STUBS)
+    return {name: folder / name.removesuffix(".1") for name in sorted(DRIVER_LIBRARIES)}
 
 
-def _prefix(name: str, specs: Sequence[str], cache: Cache) -> Path:
-    return cache.root / "environments" / f"{name}-{digest_of(sorted(specs))[:10]}"
+def solve(
+    specs: Sequence[CondaSpec], context: Context, preferred: Callable[[CondaSpec], Iterable[str]] = lambda spec: ()
+) -> list[CondaSpec | str]:
+    """Each with its packages, or why it has none. An answer is kept, so that later plans and builds agree with it.
+
+    Raises ProgramError if conda-forge cannot be reached.
+    """
+    channel = without_credentials(context.mirrors.conda or "")
+    requests = [{"specs": spec.specs, "subdir": spec.subdir, "preferred": list(preferred(spec))} for spec in specs]
+    files = [context.cache.root / "conda/solved" / f"{digest_of([channel, request])}.json" for request in requests]
+    answers: dict[int, dict[str, str] | str] = {}
+    for number, file in enumerate(files):
+        with suppress(OSError, ValueError):
+            answers[number] = json.loads(file.read_bytes())
+    if unsolved := [number for number in range(len(specs)) if number not in answers]:
+        request = {"solve": [requests[number] for number in unsolved], "glibc": MANYLINUX_GLIBC}
+        found = _run_solver("asking conda-forge", request, context, _SOLVE_SECONDS)
+        for number, answer in zip(unsolved, found, strict=True):
+            answers[number] = answer
+            if isinstance(answer, dict):
+                write_whole(files[number], json.dumps(answer).encode())
+    return [
+        answer if isinstance(answer := answers[number], str) else replace(spec, packages=answer)
+        for number, spec in enumerate(specs)
+    ]
+
+
+def _run_solver(task: str, request: Mapping[str, object], context: Context, timeout: float | None) -> Any:
+    with context.cache.scratch() as scratch:
+        (scratch / "request.json").write_text(json.dumps({**request, "cache": str(context.cache.root / "conda")}))
+        command: list[str | Path] = [sys.executable, "-P", "-m", f"{__package__}.solver"]
+        env = download_variables() | {"WHEELYARD_CHANNEL": context.mirrors.conda or "conda-forge"}
+        context.run(task, [*command, scratch / "request.json", scratch / "answer.json"], env=env, timeout=timeout)
+        return json.loads((scratch / "answer.json").read_bytes())
+
+
+def _prefix(spec: CondaSpec, cache: Cache) -> Path:
+    return cache.root / "environments" / f"{spec.name}-{digest_of(spec.packages)[:10]}"
 
 
 def _discard_packages_of(files: Sequence[str], prefix: Path, downloads: Path) -> None:

@@ -18,6 +18,13 @@ def resized(root: Path, sizes: Mapping[str, int]) -> list[str]:
     return [name for name, size in sizes.items() if _size(f"{root}/{name}") != size]
 
 
+def _size(path: str) -> int:
+    try:
+        return os.lstat(path).st_size
+    except OSError:
+        return -1
+
+
 def damaged_distributions(site_packages: Path) -> list[str]:
     """Those with a file that no RECORD has at its size. Some distributions overwrite each other's files."""
     claims: dict[str, dict[str, int]] = defaultdict(dict)
@@ -29,10 +36,3 @@ def damaged_distributions(site_packages: Path) -> list[str]:
                 claims[row[0]][distribution] = int(row[2])
     damaged = (sizes for name, sizes in claims.items() if _size(f"{site_packages}/{name}") not in sizes.values())
     return sorted({distribution for sizes in damaged for distribution in sizes})
-
-
-def _size(path: str) -> int:
-    try:
-        return os.lstat(path).st_size
-    except OSError:
-        return -1

@@ -1,47 +1,86 @@
-"""Solves and installs one conda environment. The only module that imports rattler.
+"""Solves and installs conda environments. The only module that imports rattler.
 
-It runs as a program of its own, so that rattler gets our certificate settings and gives its memory back.
+It runs as a program of its own, so that rattler gets our certificate settings and gives its memory back:
+`python -m wheelyard.environments.solver REQUEST ANSWER`.
 """
 
 import asyncio
 import json
 import os
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import rattler
-from rattler.exceptions import GatewayError, InstallerError, SolverError
+from rattler.exceptions import GatewayError, InstallerError, InvalidMatchSpecError, SolverError
+
+from wheelyard.model.targets import name_version_build
 
 
-async def create(prefix: Path, cache: Path, channel: str, specs: list[str]) -> dict[str, str]:
-    """Returns each package's version and build."""
-    client = rattler.Client.default_client()
-    records = await rattler.solve(
-        [channel],
-        specs,
-        gateway=rattler.Gateway(cache_dir=cache / "repodata", client=client),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
+async def solve(gateway: rattler.Gateway, channel: str, glibc: str, environment: dict[str, Any]) -> dict[str, str]:
+    """For the oldest system that our wheels claim, not for this one, so that any builder can install the answer."""
+    system = {"__unix": "0", "__linux": "4.18", "__glibc": glibc}
+    virtual = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+        for name, version in system.items()
+    ]
+
+    async def solve_keeping(packages: Iterable[str]) -> dict[str, str]:
+        records = await rattler.solve(
+            [channel],
+            environment["specs"],
+            gateway=gateway,
+            platforms=[environment["subdir"], "noarch"],
+            virtual_packages=virtual,
+            constraints=["{} =={} {}".format(*name_version_build(package)) for package in packages],
+        )
+        return {f"{one.subdir}/{one.file_name}": one.sha256.hex() for one in records if one.sha256}
+
+    if environment["preferred"]:
+        with suppress(SolverError):
+            return await solve_keeping(environment["preferred"])
+    return await solve_keeping(())
+
+
+async def install(packages: dict[str, str], prefix: str, channel: str, cache: Path, client: rattler.Client) -> None:
+    """Needs no repodata. rattler checks each download against its hash."""
+    base_url = rattler.Channel(channel).base_url.rstrip("/")
+    records = []
+    for package, sha256 in packages.items():
+        subdir, _, filename = package.partition("/")
+        name, version, build = name_version_build(package)
+        record = rattler.PackageRecord(
+            name, version, rattler.BuildString(build), 0, subdir, sha256=bytes.fromhex(sha256)
+        )
+        records.append(rattler.RepoDataRecord(record, filename, f"{base_url}/{package}", base_url))
     await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=False, client=client)
-    return {record.name.normalized: f"{record.version} {record.build}" for record in records}
 
 
-async def main(prefix: str, cache: str, result: str, *specs: str) -> None:
+async def answer_to(request: dict[str, Any]) -> list[dict[str, str] | str]:
+    """For each environment to solve, its packages or why it has none."""
+    channel, cache, client = os.environ["WHEELYARD_CHANNEL"], Path(request["cache"]), rattler.Client.default_client()
+    if "install" in request:
+        await install(request["install"], request["prefix"], channel, cache, client)
+    gateway = rattler.Gateway(cache_dir=cache / "repodata", client=client)
+    answers: list[dict[str, str] | str] = []
+    for environment in request.get("solve", ()):
+        try:
+            answers.append(await solve(gateway, channel, request["glibc"], environment))
+        except (SolverError, InvalidMatchSpecError) as error:
+            answers.append(f"Cannot solve the request: {str(error).removeprefix('Cannot solve the request ')}")
+    return answers
+
+
+async def main(request: str, answer: str) -> NoReturn:
+    status = 0
     try:
-        packages = await create(Path(prefix), Path(cache), os.environ["WHEELYARD_CHANNEL"], list(specs))
-    except SolverError as error:
-        _end(1, str(error))
+        Path(answer).write_text(json.dumps(await answer_to(json.loads(Path(request).read_bytes()))), encoding="utf-8")
     except (GatewayError, InstallerError) as error:
-        _end(1, f"error: failed to fetch from conda-forge: {' '.join(str(error).split())}")
-    Path(result).write_text(json.dumps(packages), encoding="utf-8")
-    _end(0)
-
-
-def _end(status: int, message: str = "") -> NoReturn:
-    """Skips Python's shutdown, during which rattler's threads may still call into it, and then crash."""
-    if message:
-        print(message, file=sys.stderr, flush=True)
+        print(f"error: failed to fetch from conda-forge: {' '.join(str(error).split())}", file=sys.stderr, flush=True)
+        status = 1
+    # Skips Python's shutdown, during which rattler's threads may still call into it, and then crash.
     os._exit(status)
 
 

@@ -3,20 +3,19 @@
 import os
 import re
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelyard.environments.conda import CondaEnvironment, conda_environment, is_cached
-from wheelyard.model.digests import digest_of
-from wheelyard.platforms.table import Toolkit, known_platforms
+from wheelyard.model.targets import CONDA_SUBDIRS, CondaSpec, Target
+from wheelyard.model.text import digest_of
 from wheelyard.system.cache import Cache
-from wheelyard.system.context import Context
 from wheelyard.system.files import write_whole
+from wheelyard.system.processes import Context
 
 # Raise this when `_make_manylinux` changes, so that cached toolchains are made again.
 _REVISION = 2
-_CONDA_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 _CUDA_TARGETS = {"x86_64": "x86_64-linux", "aarch64": "sbsa-linux"}
 
 # Since gcc 13, <iostream> leaves it to libstdc++ to set up std::cout. Older libraries expect each user to.
@@ -25,6 +24,9 @@ _STREAMS = """\
 namespace std { __attribute__((visibility("hidden"))) void ios_base_library_init() {} }
 static std::ios_base::Init streams;
 """
+# nvcc finds its headers and libraries from the path that it was started by, and `bin/nvcc` is the launcher.
+REAL_NVCC = "real/nvcc"
+_PROGRAMS = ("bin2c", "crt", "cudafe++", "cuobjdump", "fatbinary", "nvdisasm", "nvlink", "ptxas")
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Toolchain:
 
     @property
     def versions(self) -> dict[str, str]:
-        platform = _CONDA_PLATFORMS[self.arch]
+        platform = CONDA_SUBDIRS[self.arch]
         packages = {"nvcc": "cuda-nvcc", "gcc": f"gcc_impl_{platform}", "glibc": f"sysroot_{platform}"}
         return {name: self.environment.version_of(package) for name, package in packages.items()}
 
@@ -57,42 +59,25 @@ class Toolchain:
         return _program(self.prefix, self.arch, name)
 
 
-def has_toolchain(toolkit: Toolkit, arch: str, extras: Sequence[str], cache: Cache) -> bool:
-    return is_cached(_name(toolkit), _specs(toolkit, arch, extras), cache)
+def has_toolchain(target: Target, cache: Cache) -> bool:
+    return is_cached(_spec(target), cache)
 
 
-def toolchain_for(toolkit: Toolkit, arch: str, extras: Sequence[str], context: Context) -> Toolchain:
-    environment = conda_environment(
-        _name(toolkit), _specs(toolkit, arch, extras), context, lambda prefix: _make_manylinux(prefix, arch, context)
-    )
-    return Toolchain(environment, arch)
+def toolchain_for(target: Target, context: Context) -> Toolchain:
+    environment = conda_environment(_spec(target), context, lambda prefix: _make_manylinux(prefix, target, context))
+    return Toolchain(environment, target.arch)
 
 
-def _name(toolkit: Toolkit) -> str:
-    return f"cuda{toolkit.version}-r{_REVISION}"
-
-
-def _specs(toolkit: Toolkit, arch: str, extras: Sequence[str]) -> list[str]:
-    platform = _CONDA_PLATFORMS[arch]
-    return [
-        f"cuda-version {toolkit.version}.*",
-        "cuda-nvcc",
-        "cuda-cudart-dev",
-        "cuda-driver-dev",
-        f"gxx_{platform} {toolkit.gcc}.*",
-        f"sysroot_{platform} {known_platforms().manylinux.glibc}.*",
-        "ccache >=4.11",
-        "make",
-        "ninja",
-        *extras,
-    ]
+def _spec(target: Target) -> CondaSpec:
+    """Its name also stands for what `_make_manylinux` adds."""
+    return replace(target.toolchain, name=f"{target.toolchain.name}-{digest_of([_REVISION, target.libstdcxx])[:4]}")
 
 
 def _program(prefix: Path, arch: str, name: str) -> Path:
     return prefix / "bin" / f"{arch}-conda-linux-gnu-{name}"
 
 
-def _make_manylinux(prefix: Path, arch: str, context: Context) -> None:
+def _make_manylinux(prefix: Path, target: Target, context: Context) -> None:
     """Make conda's gcc link as a manylinux image's does.
 
     As shipped, it puts its own folder in every RPATH, and binds to its own libstdc++, so that as little as
@@ -105,14 +90,45 @@ def _make_manylinux(prefix: Path, arch: str, context: Context) -> None:
     write_whole(specs, re.sub(rb"%\{!static:-rpath [^}]*\}", lambda match: rpath, specs.read_bytes()))
 
     folder = specs.parent
-    oldest = conda_environment("libstdcxx", [f"libstdcxx-ng {known_platforms().manylinux.libstdcxx}.*"], context)
+    oldest = conda_environment(target.libstdcxx, context)
     shutil.copyfile(oldest.prefix / "lib" / "libstdc++.so.6", folder / "libstdc++_manylinux.so")
     (folder / "streams.cpp").write_text(_STREAMS)
     for command in (
-        [_program(prefix, arch, "g++"), "-O2", "-fPIC", "-c", "streams.cpp"],
-        [_program(prefix, arch, "ar"), "rcsD", "libstdc++_streams.a", "streams.o"],
+        [_program(prefix, target.arch, "g++"), "-O2", "-fPIC", "-c", "streams.cpp"],
+        [_program(prefix, target.arch, "ar"), "rcsD", "libstdc++_streams.a", "streams.o"],
     ):
         env = {"PATH": str(prefix / "bin")}
         context.run("preparing the toolchain", [*map(str, command)], cwd=folder, env=env, blameless=True)
     for link in list(prefix.glob("**/libstdc++.so")):
         write_whole(link, b"GROUP(-lstdc++_manylinux -lstdc++_streams -l:libstdc++.a)\n")
+
+
+def make_cuda_home(home: Path, toolchain: Toolchain, site_packages: Path) -> None:
+    """A CUDA_HOME with the usual layout, made of links into the toolchain and into torch's NVIDIA wheels.
+
+    Where both have a file, the toolchain's wins: its headers are the ones that match nvcc.
+    """
+    roots = [toolchain.cuda_target, *sorted(site_packages.glob("nvidia/*/"))]
+    _merge(home / "include", (path for root in roots for path in root.glob("include/*")))
+    _merge(home / "lib64", (path for root in roots for path in root.glob("lib/*") if path.name != "cmake"))
+    for library in sorted((home / "lib64").glob("lib*.so.*")):
+        _link(library.with_name(library.name.partition(".so.")[0] + ".so"), library)
+    programs = toolchain.prefix / "bin"
+    _merge(home / "bin", (programs / name for name in _PROGRAMS if (programs / name).exists()))
+    _merge((home / REAL_NVCC).parent, (programs / name for name in ("nvcc", "nvcc.profile", "crt")))
+    _link(home / "lib", home / "lib64")
+    _link(home / "nvvm", toolchain.prefix / "nvvm")
+    # meson insists on this folder, and once it exists nvcc takes it for its top.
+    _merge(home / "targets" / toolchain.cuda_target.name, (home / name for name in ("bin", "include", "lib", "nvvm")))
+
+
+def _merge(folder: Path, paths: Iterable[Path]) -> None:
+    folder.mkdir(parents=True)
+    for path in paths:
+        if path.name not in {"__init__.py", "__pycache__"}:
+            _link(folder / path.name, path)
+
+
+def _link(link: Path, target: Path) -> None:
+    if not link.is_symlink():
+        link.symlink_to(target)

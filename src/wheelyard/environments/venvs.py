@@ -1,5 +1,6 @@
 """Virtual environments. uv fills them with hard links, so a second torch costs no disk."""
 
+import json
 import os
 import re
 import shutil
@@ -7,14 +8,36 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from uv import find_uv_bin
+
 from wheelyard.environments.integrity import damaged_distributions
-from wheelyard.environments.uv import run_uv
+from wheelyard.model.cells import project_of
 from wheelyard.model.errors import MachineError, ProgramError
 from wheelyard.system.cache import Cache
-from wheelyard.system.context import Context
+from wheelyard.system.files import absolute
+from wheelyard.system.network import build_network_variables, inherited, proxy_variables
+from wheelyard.system.processes import Context
 
 _UNINSTALLABLE = re.compile(r"Failed to (?:install: |read `)(\w[\w.-]*?)(?:-\d|==)")
 _LARGE_PACKAGES = ("torch", "torchgen", "triton", "sympy", "mpmath", "numpy", "setuptools")
+_SETTINGS = {
+    "UV_NO_PROGRESS": "1",
+    "UV_NO_WRAP": "1",
+    "UV_PYTHON_DOWNLOADS": "never",
+    "UV_HTTP_TIMEOUT": "300",
+    "UV_LOCK_TIMEOUT": "3600",
+}
+
+
+@dataclass(frozen=True)
+class LocalWheels:
+    """The channel's own wheels, for requirements that name them."""
+
+    needed: Sequence[Path] = ()  # no other version or build of these projects is allowed
+    find_links: Sequence[str] = ()  # folders and pages that are searched beside the indexes
+
+
+_NO_LOCAL_WHEELS = LocalWheels()
 
 
 @dataclass(frozen=True)
@@ -47,16 +70,23 @@ class Venv:
         context: Context,
         *,
         pure_sdists: Sequence[str] = (),
-        siblings: Sequence[str] = (),
+        local: LocalWheels = _NO_LOCAL_WHEELS,
     ) -> None:
         """Each requirement comes from the first of `indexes` that has a version of it that fits.
 
-        Only `pure_sdists` are built: uv would use the machine's own compilers. `siblings` are places for --find-links.
+        Only `pure_sdists` are built: uv would use the machine's own compilers.
         """
         listing = self.root / "requirements.txt"  # so that no credential shows in the list of processes
         arguments: list[str | Path] = ["pip", "install", "--python", self.python, "--requirements", listing]
         arguments += ["--index-strategy=unsafe-first-match", "--link-mode=hardlink", "--only-binary=:all:"]
-        arguments += [f"--no-binary={name}" for name in pure_sdists] + [f"--find-links={one}" for one in siblings]
+        arguments += [f"--no-binary={name}" for name in pure_sdists]
+        arguments += [f"--find-links={location}" for location in local.find_links]
+        if local.needed:
+            constraints = self.root / "constraints.txt"
+            constraints.write_text(
+                "".join(f"{project_of(one.name)} @ {one.resolve().as_uri()}\n" for one in local.needed)
+            )
+            arguments += [f"--constraints={constraints.as_uri()}"]  # uv would split a path at its spaces
         listing.write_text("\n".join(requirements), encoding="utf-8")
         try:
             try:
@@ -106,3 +136,38 @@ class Venv:
             site.rglob("lib*.so*"), key=lambda path: (path.relative_to(site).parts[0] in {"torch", "nvidia"}, path)
         )
         return {path.name: path.relative_to(site) for path in paths}
+
+
+def run_uv(
+    task: str,
+    arguments: Sequence[str | Path],
+    context: Context,
+    indexes: Sequence[str] = (),
+    blameless: bool = False,
+) -> None:
+    """uv may itself run a stranger's build backend, so no password is in its environment."""
+    with context.cache.scratch() as scratch:
+        config, home = scratch / "uv.toml", scratch / "home"
+        home.mkdir()
+        config.write_text(_config(indexes), encoding="utf-8")
+        paths = {
+            "HOME": str(home),
+            "NETRC": str(absolute(os.environ.get("NETRC") or "~/.netrc")),
+            "UV_CACHE_DIR": str(context.cache.root / "uv"),
+        }
+        env = inherited("PATH", "TMPDIR", "LANG") | build_network_variables() | paths | _SETTINGS
+        context.run(task, [find_uv_bin(), "--config-file", config, *arguments], env=env, blameless=blameless)
+
+
+def _config(indexes: Sequence[str]) -> str:
+    proxies = {name.lower(): url for name, url in proxy_variables().items() if url}
+    settings: dict[str, object] = {
+        f"{scheme}-proxy": url
+        for scheme in ("http", "https")
+        if (url := proxies.get(f"{scheme}_proxy") or proxies.get("all_proxy"))
+    }
+    settings["no-proxy"] = proxies.get("no_proxy", "").replace(",", " ").split()
+    lines = [f"{name} = {json.dumps(value)}" for name, value in settings.items()]
+    for number, url in enumerate(indexes, start=1):
+        lines += ["[[index]]", f"url = {json.dumps(url)}", f"default = {json.dumps(number == len(indexes))}"]
+    return "\n".join(lines)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".C")
 _SOURCE_SUFFIXES = (*CXX_SUFFIXES, ".c", ".cu")
 
-# The options whose value can be the next word, under every spelling, with the spelling that we keep.
+# The options whose value we look at, under every spelling, with the spelling that we keep.
 _COMMON = ["-o", "-I", "-D", "-U", "-L", "-l", "-x", "-MF", "-MT", "-include", "-isystem", "-Xlinker", "-std"]
-_GCC = ["-MQ", "-idirafter", "-imacros", "-iquote", "-Xassembler", "-Xpreprocessor", "--param", "-z", "-u"]
+_GCC = ["-MQ", "-idirafter", "-imacros", "-iquote"]
 _NVCC = {
     "--output-file": "-o",
     "--include-path": "-I",
@@ -35,8 +35,33 @@ _NVCC = {
     "-Xfatbin": "-Xfatbin",
     "-Xnvlink": "-Xnvlink",
 }
-_GCC_VALUED = {name: name for name in _COMMON + _GCC} | {"--std": "-std"}
+_GCC_VALUED = {name: name for name in _COMMON + _GCC} | {"--std": "-std", "--output": "-o", "--language": "-x"}
 _NVCC_VALUED = {name: name for name in [*_COMMON, *_NVCC.values()]} | _NVCC
+# All others whose value can be the next word. That word is no input file.
+_OTHER_GCC_VALUED = frozenset({
+    "-A", "-B", "-F", "-J", "-R", "-T", "-Tbss", "-Tdata", "-Ttext", "-Xassembler", "-Xpreprocessor", "-aux-info",
+    "-dumpbase", "-dumpbase-ext", "-dumpdir", "-e", "-h", "-imultiarch", "-imultilib", "-iprefix", "-isysroot",
+    "-iwithprefix", "-iwithprefixbefore", "-specs", "-u", "-wrapper", "-z", "--assert", "--define-macro", "--dump",
+    "--dumpbase", "--dumpbase-ext", "--dumpdir", "--entry", "--for-assembler", "--for-linker", "--force-link",
+    "--imacros", "--include", "--include-directory", "--include-directory-after", "--include-prefix",
+    "--include-with-prefix", "--include-with-prefix-after", "--include-with-prefix-before", "--library-directory",
+    "--machine", "--output-pch", "--param", "--prefix", "--specs", "--sysroot", "--undefine-macro",
+})  # fmt: skip
+_OTHER_NVCC_VALUED = frozenset({
+    "--Ofast-compile", "-Ofc", "--archive-options", "-Xarchive", "--archiver-binary", "-arbin", "--brief-diagnostics",
+    "-brief-diag", "--define-macro", "--dependency-drive-prefix", "-ddp", "--drive-prefix", "-dp", "--entries", "-e",
+    "--host-linker-script", "-hls", "--input-drive-prefix", "-idp", "--jump-table-density", "-jtd",
+    "--libdevice-directory", "-ldir", "--library", "--library-path", "--machine", "-m", "--nvlink-options",
+    "--optimization-info", "-opt-info", "--optimize", "-O", "--output-directory", "-odir", "--relocatable-device-code",
+    "-rdc", "--target-directory", "-target-dir", "--undefine-macro",
+    *(dashes + name for dashes in ("-", "--") for name in (
+        "Werror", "compress-mode", "cudadevrt", "cudart", "default-stream", "device-entity-has-hidden-visibility",
+        "device-stack-protector", "diag-error", "diag-suppress", "diag-warn", "dopt", "fdevice-time-trace", "fmad",
+        "frandom-seed", "ftemplate-backtrace-limit", "ftemplate-depth", "ftz", "keep-dir", "maxrregcount", "prec-div",
+        "prec-sqrt", "run-args", "sanitize", "split-compile", "split-compile-extended", "static-global-template-stub",
+        "time",
+    )),
+})  # fmt: skip
 _GLUED = ("-isystem", "-I", "-D", "-U", "-L", "-l")
 _COMPILE_ONLY = {"-c", "--compile", "-dc", "--device-c", "-dw", "--device-w"}
 _NO_OBJECT = {"-E", "-S", "-M", "-MM", "-fsyntax-only", "-ptx", "--ptx", "-cubin", "--cubin", "-fatbin", "--fatbin"}
@@ -113,7 +138,7 @@ class Command:
 
 def _parse(tool: str, words: Iterator[str]) -> Iterator[Argument]:
     for word in words:
-        argument = _argument(_NVCC_VALUED if tool == "nvcc" else _GCC_VALUED, word, words)
+        argument = _argument(tool == "nvcc", word, words)
         if argument.name in {"-optf", "@"} and argument.value:
             # Read here, so that the flags in a response file are rewritten and hashed like the rest.
             yield from _parse(tool, iter(shlex.split(Path(argument.value).read_text(encoding="utf-8"))))
@@ -121,15 +146,21 @@ def _parse(tool: str, words: Iterator[str]) -> Iterator[Argument]:
             yield argument
 
 
-def _argument(valued: dict[str, str], word: str, rest: Iterator[str]) -> Argument:
+def _argument(is_nvcc: bool, word: str, rest: Iterator[str]) -> Argument:
     if word.startswith("@"):
         return Argument("@", word[1:])
     if not word.startswith("-"):
         return Argument("", word)
+    valued = _NVCC_VALUED if is_nvcc else _GCC_VALUED
     name, equals, value = word.partition("=")
-    if name in valued:
+    # To gcc, -I=DIR is a folder under the sysroot.
+    if name in valued and (is_nvcc or not equals or name.startswith(("--", "-std"))):
         return Argument(valued[name], value if equals else next(rest, None))
-    if valued is _NVCC_VALUED and word.startswith("-t") and word[2:].isdigit():
+    if is_nvcc and word in _OTHER_NVCC_VALUED:
+        return Argument(f"{word}={next(rest, '')}")  # as one word, which ccache cannot take for a file either
+    if not is_nvcc and word in _OTHER_GCC_VALUED:
+        return Argument(word, next(rest, None))
+    if is_nvcc and word.startswith("-t") and word[2:].isdigit():
         return Argument("-t", word[2:])
     # nvcc has options of its own that start with -l, such as -lineinfo and -lib.
     glued = next((prefix for prefix in _GLUED if word.startswith(prefix) and prefix != "-l"), None)

@@ -9,10 +9,8 @@ from pathlib import Path
 from . import unity
 from .arguments import Command
 from .flags import for_linking, rewrite
-from .journal import Entry, Journal
-from .objects import compile_object, label_of, on_cache_miss
-from .settings import Settings
-from .shards import is_in_slice, pretend
+from .objects import compile_object, label_of, on_cache_miss, pretend
+from .state import Entry, Journal, Settings
 from .supervisor import compiler_words, supervise
 
 ON_CACHE_MISS = "wheelyard-compile"
@@ -39,8 +37,8 @@ def main(arguments: list[str]) -> int:
 
 def _is_probe(command: Command, settings: Settings) -> bool:
     """A configure step is asking about the compiler, and must get the compiler's own answer."""
-    places = [str(Path.cwd()), *command.inputs]
-    return any(_PROBE.search(place.removeprefix(settings.workspace)) for place in places)
+    paths = [str(Path.cwd()), *command.inputs]
+    return any(_PROBE.search(path.removeprefix(settings.workspace)) for path in paths)
 
 
 def _become_compiler(command: Command, settings: Settings) -> None:
@@ -83,3 +81,15 @@ def _link(command: Command, settings: Settings) -> int:
             journal.add(Entry("compiled", label_of(source, settings), made, command.is_cuda, attempt.peak_memory))
         journal.add(Entry("linked", os.path.realpath(output), objects))
     return attempt.status
+
+
+def is_in_slice(label: str, settings: Settings) -> bool:
+    """Whether this shard compiles the file, or only pretends to.
+
+    Files are dealt out in turn, in name order, because neighbours cost much the same.
+    """
+    assert settings.shard
+    number, count = settings.shard
+    same_kind = [name for name in settings.original_files() if Path(name).suffix == Path(label).suffix]
+    # Any other file is generated, or is setup.py trying a flag. It needs a true answer in every shard.
+    return label not in same_kind or same_kind.index(label) % count == number - 1

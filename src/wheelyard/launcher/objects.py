@@ -15,8 +15,7 @@ from pathlib import Path
 
 from .arguments import Command
 from .flags import stable_path
-from .journal import Entry, Journal, Kind
-from .settings import Settings
+from .state import Entry, Journal, Kind, Settings
 from .supervisor import supervise
 
 DEPENDENCY_FLAGS = (
@@ -96,3 +95,11 @@ def _environment(command: Command, settings: Settings) -> dict[str, str]:
         "CCACHE_COMPILERCHECK": f"{settings.ccache_env['CCACHE_COMPILERCHECK']} {sorted(keyed.items())!r}",
     }
     return keyed | fixed | ccache
+
+
+def pretend(command: Command, content: bytes = b"") -> None:
+    """Leave the files that the build tool expects, without compiling. They never pass through the cache."""
+    output = command.output or "a.out"
+    Path(output).write_bytes(content)
+    if depfile := dependency_file(command):
+        Path(depfile).write_text(f"{output}:\n".replace(" ", "\\ "))

@@ -16,10 +16,8 @@ from pathlib import Path
 
 from .arguments import CXX_SUFFIXES, Argument, Command
 from .flags import stable_path
-from .journal import Entry, Journal
-from .objects import DEPENDENCY_FLAGS, compile_object, label_of
-from .settings import Settings
-from .shards import pretend
+from .objects import DEPENDENCY_FLAGS, compile_object, label_of, pretend
+from .state import Entry, Journal, Settings
 
 _MAGIC = b"!wheelyard placeholder\n"
 
@@ -46,7 +44,9 @@ def may_defer(command: Command, settings: Settings) -> bool:
 
 def defer(command: Command, settings: Settings) -> None:
     assert command.output
-    flags = command.without("", "-o", "-MF", "-MT", *DEPENDENCY_FLAGS)
+    # Any other word that looks like an input stays, as it may be the value of an option that we do not know.
+    flags = command.using(argument for argument in command.arguments if argument != Argument("", command.sources[0]))
+    flags = flags.without("-o", "-MF", "-MT", "-MQ", "-MP", *DEPENDENCY_FLAGS)
     source = os.path.abspath(command.sources[0])  # noqa: PTH100 (links must stay unresolved)
     fields = {"source": source, "folder": str(Path.cwd()), "tool": flags.tool, "words": flags.words()}
     pretend(command, _MAGIC + json.dumps(fields).encode())

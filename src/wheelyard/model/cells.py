@@ -1,22 +1,64 @@
-"""Cells and channels."""
+"""Cells and channels, and the names of their wheels."""
 
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 
-from packaging.specifiers import SpecifierSet
+from packaging.requirements import Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.tags import parse_tag
+from packaging.utils import canonicalize_name
 
-from wheelyard.model.axes import python_tag
+from wheelyard.model.axes import as_version, parse_cuda, python_tag
+
+_CUDA_TAG, _TORCH_MINOR = r"cu\d{3,4}", r"\d+\.\d+"
+_CHANNEL_PATH = re.compile(rf"(?<![^/\s\"'>])({_CUDA_TAG})/torch({_TORCH_MINOR})(?![^/])")
+_CHANNEL_IN_FILENAME = re.compile(rf"[+_]({_CUDA_TAG})torch({_TORCH_MINOR})(?:\.build\.\d+)?-")
+# As other builders write it: cu12, cu128, cuda12.8, cu.12.8.
+_CUDA_IN_ANY_LABEL = re.compile(r"cu(?:da)?[._]?(\d\d)([._]?)(\d{0,2})")
+
+
+def cuda_tag(cuda: str) -> str:
+    return "cu" + cuda.replace(".", "")
+
+
+def cuda_labels_in(label: str, cuda: str) -> dict[str, bool]:
+    """Each CUDA version that anyone's label names, and whether it can mean `cuda`."""
+    found = {}
+    for match in _CUDA_IN_ANY_LABEL.finditer(label):
+        major, separator, digits = match.groups()
+        minors = {digits} if separator else {digits, digits[:1]}  # with no dots, cu1281 is 12.8.1
+        readings = {f"{major}.{minor}" for minor in minors}
+        found[match[0].rstrip("._")] = cuda in readings if digits else cuda.startswith(f"{major}.")
+    return found
 
 
 @dataclass(frozen=True)
 class Channel:
-    """The index for one CUDA build of one torch minor."""
+    """The index for one CUDA build of one torch minor. Its name is written and read only here."""
 
     cuda: str
     torch: str
 
+    @classmethod
+    def from_path(cls, path: str) -> "Channel | None":
+        match = _CHANNEL_PATH.fullmatch(path)
+        return cls(parse_cuda(match[1]), match[2]) if match else None
+
+    @classmethod
+    def paths_in(cls, text: str) -> "list[Channel]":
+        """Each channel whose path a URL or a page holds, once and in order."""
+        return [cls(parse_cuda(tag), torch) for tag, torch in dict.fromkeys(_CHANNEL_PATH.findall(text))]
+
+    @classmethod
+    def of_wheel(cls, filename: str) -> "Channel | None":
+        """The channel that our label or build tag names."""
+        match = _CHANNEL_IN_FILENAME.search(filename)
+        return cls(parse_cuda(match[1]), match[2]) if match else None
+
     @property
     def cuda_tag(self) -> str:
-        return "cu" + self.cuda.replace(".", "")
+        return cuda_tag(self.cuda)
 
     @property
     def path(self) -> str:
@@ -58,3 +100,77 @@ class Cell:
     @property
     def id(self) -> str:
         return f"{self.package}-{self.version}-{self.channel.label}-{python_tag(self.python)}-{self.arch}"
+
+
+@dataclass(frozen=True)
+class WheelIdentity:
+    """The part of a wheel's file name that comes before its tags."""
+
+    distribution: str
+    version: str
+    build_tag: str | None
+
+    @classmethod
+    def of(cls, distribution: str, version: str, channel: Channel, build_number: int, label: bool) -> "WheelIdentity":
+        if not label:
+            return cls(distribution, version, f"{build_number}_{channel.label}")
+        # The number is a segment of its own, so that 10 sorts above 2.
+        rebuild = f".build.{build_number}" if build_number > 1 else ""
+        return cls(distribution, f"{version}+{channel.label}{rebuild}", None)
+
+    @property
+    def stem(self) -> str:
+        """What `.dist-info` and `.data` are appended to."""
+        return f"{self.distribution.replace('-', '_')}-{self.version}"
+
+    def filename(self, tags: str) -> str:
+        return "-".join(filter(None, [self.stem, self.build_tag, tags])) + ".whl"
+
+
+def project_of(filename: str) -> str:
+    return str(canonicalize_name(filename.partition("-")[0]))
+
+
+def wheel_serves(filename: str, cell: Cell) -> bool:
+    return tags_serve(tags_of(filename), cell.python, cell.arch)
+
+
+def tags_of(filename: str) -> str:
+    return "-".join(filename.removesuffix(".whl").split("-")[-3:])
+
+
+@lru_cache(maxsize=4096)
+def tags_serve(tags: str, python: str, arch: str) -> bool:
+    """Whether pip under this Python would take a wheel with these tags. An abi3 wheel serves many."""
+    return any(
+        (tag.platform == "any" or ("linux" in tag.platform and tag.platform.endswith(f"_{arch}")))
+        and "musl" not in tag.platform
+        and _abi_serves(tag.interpreter, tag.abi, python)
+        for tag in parse_tag(tags)
+    )
+
+
+def _abi_serves(interpreter: str, abi: str, python: str) -> bool:
+    if abi == "abi3":
+        oldest = interpreter.removeprefix("cp3")
+        return not python.endswith("t") and oldest.isdigit() and int(oldest) <= as_version(python).minor
+    if abi == "none":
+        return interpreter in {"py3", python_tag(python).removesuffix("t")}
+    return abi == python_tag(python)
+
+
+@lru_cache(maxsize=4096)
+def python_allowed(requires_python: str | None, python: str) -> bool:
+    """Whether the newest releases of this Python minor fit. Like pip, ignores a requirement that it cannot read."""
+    try:
+        return SpecifierSet(requires_python or "").contains(f"{python.removesuffix('t')}.99")
+    except InvalidSpecifier:
+        return True
+
+
+def applies(requirement: Requirement, python: str, arch: str) -> bool:
+    """Whether its marker holds on Linux with this Python and CPU, and no extras."""
+    minor = python.removesuffix("t")
+    machine = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": arch, "extra": ""}
+    machine |= {"python_version": minor, "python_full_version": f"{minor}.99"}
+    return not requirement.marker or requirement.marker.evaluate(machine)

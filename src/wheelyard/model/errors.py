@@ -1,4 +1,4 @@
-"""Every error that wheelyard raises on purpose. A message gives the cause, then the mend."""
+"""Every error that wheelyard raises on purpose. A message gives the cause, then the fix."""
 
 
 class WheelyardError(Exception):
@@ -29,6 +29,10 @@ class MachineError(WheelyardError):
     """The machine or the network failed. No cell is blamed, so the next run tries again."""
 
 
+class BlockedError(WheelyardError):
+    """A cell needs another package's wheel, and there is none. The cell stays missing, and has not failed."""
+
+
 class StoreError(WheelyardError):
     """The store cannot be read or written."""
 
@@ -36,9 +40,10 @@ class StoreError(WheelyardError):
 class ProgramError(WheelyardError):
     """Another program failed. Its output decides whether the cell or the machine is to blame."""
 
-    def __init__(self, task: str, output: str, blameless: bool = False) -> None:
+    def __init__(self, task: str, output: str, blameless: bool = False, timed_out: bool = False) -> None:
         self.task = task
         self.output = output
         self.blameless = blameless  # no package's code or recipe had a say in it
+        self.timed_out = timed_out
         last_line = next(reversed(output.strip().splitlines()), "no output")
         super().__init__(f"{task} failed: {last_line.strip()}")

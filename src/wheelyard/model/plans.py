@@ -1,17 +1,21 @@
 """A plan: the matrix with everything resolved, set against the store."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 from wheelyard import __version__
-from wheelyard.model.cells import Cell, Channel
-from wheelyard.model.digests import digest_of
+from wheelyard.model.cells import Cell, Channel, WheelIdentity
+from wheelyard.model.locations import BuildSource, Mirrors, WheelsSource
 from wheelyard.model.recipes import Recipe
-from wheelyard.model.records import Inputs
-from wheelyard.model.sources import Mirrors, Source
-from wheelyard.model.wheel_names import WheelIdentity
+from wheelyard.model.records import Cost, FailureRecord, Inputs
+from wheelyard.model.targets import Target
+from wheelyard.model.text import digest_of
+
+Builder = Literal["native", "cibuildwheel"]
 
 
 class State(StrEnum):
@@ -19,9 +23,6 @@ class State(StrEnum):
     PUBLISHED = "published"
     FAILED = "failed"
     STALE = "stale"
-
-
-Builder = Literal["native", "cibuildwheel"]
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,40 @@ class Container:
     arguments: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class WheelLink:
+    filename: str
+    sha256: str | None
+    url: str | None  # None: it is in a store that has no public address
+
+
 @dataclass(frozen=True, kw_only=True)
-class Job:
-    """Cells that differ only in Python. One runner builds them, and compiles their kernels once."""
+class Need:
+    """Another package of the matrix, whose wheel a job builds against or requires."""
+
+    package: str
+    version: str
+    project: str
+    build_number: int
+    pythons: tuple[str, ...]  # those of the job's that need it
+    is_missing: bool  # from the store, when the plan was made
+    wheels: tuple[WheelLink, ...] = ()  # those that existed then
+
+    def cell_for(self, cell: Cell) -> Cell:
+        """The cell whose wheel `cell` needs."""
+        return replace(cell, package=self.package, version=self.version)
+
+    def unmet(self, why: str) -> str:
+        return unmet_need(self.package, self.version, why)
+
+
+def unmet_need(package: str, version: str, why: str) -> str:
+    return f"it needs {package} {version}, which {why}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Job:
+    """Cells that differ only in Python."""
 
     package: str
     version: str
@@ -45,16 +77,10 @@ class Job:
     pythons: tuple[str, ...]
     gpus: tuple[str, ...]
     build_number: int
-    source: Source
     recipe: Recipe
-    require_gpu_test: bool = False
-    builder: Builder = "native"
-    container: Container = Container()
     runner: tuple[str, ...] = ()  # GitHub's labels
-    gpu_runner: tuple[str, ...] = ()
-    cpu_hours: float = 0  # an estimate
-    shards: int = 1
     origin: str = ""  # the file and line that asked for this version
+    is_selected: bool = True  # False: it is here only because a selected job needs it
 
     @property
     def id(self) -> str:
@@ -71,27 +97,92 @@ class Job:
     def cell_for(self, python: str) -> Cell:
         return Cell(self.package, self.version, self.cuda, self.torch, python, self.arch)
 
-    @property
+
+@dataclass(frozen=True, kw_only=True)
+class BuildJob(_Job):
+    """One runner builds its cells, and compiles their kernels once."""
+
+    source: BuildSource
+    target: Target
+    needs: tuple[Need, ...] = ()
+    require_gpu_test: bool = False
+    builder: Builder = "native"
+    container: Container = Container()
+    gpu_runner: tuple[str, ...] = ()
+    cpu_hours: float = 0  # an estimate
+    shards: int = 1
+
+    @cached_property
     def inputs(self) -> Inputs:
         gpus = () if self.recipe.kernels is False else self.gpus
         return Inputs(self.source.identity, self.recipe.digest, gpus, self.build_number)
 
-    @property
+    @cached_property
     def attempt(self) -> str:
-        """Wider than `inputs`: a new way to import, or a new wheelyard, stales no wheel but may mend a failure."""
-        return digest_of([self.inputs, self.recipe.usage, self.recipe.kernels, self.recipe.smoke, __version__])
+        """All that can fix a failure. Much of it, such as a new way to import, makes no published wheel stale."""
+        recipe = self.recipe
+        container = [] if self.builder == "native" else [self.builder, self.container]
+        return digest_of([self.inputs, recipe.usage, recipe.kernels, recipe.smoke, __version__, *container])
 
     @property
     def identity(self) -> WheelIdentity:
         recipe = self.recipe
         return WheelIdentity.of(recipe.distribution, self.version, self.channel, self.build_number, recipe.label)
 
+    def needs_of(self, cell: Cell) -> list[Need]:
+        return [need for need in self.needs if cell.python in need.pythons]
+
+    def failure(self, cell: Cell, phase: str, error: str, cost: Cost, cause: str | None = None) -> FailureRecord:
+        return FailureRecord(
+            project=self.recipe.distribution,
+            cell=cell,
+            inputs=self.inputs,
+            attempt=self.attempt,
+            phase=phase,
+            error=error,
+            cause=cause,
+            cost=cost,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class VendorJob(_Job):
+    """A vendor's own wheels, which the publisher lists. Nothing is built."""
+
+    source: WheelsSource
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.source.identity, self.recipe.digest, (), self.build_number)
+
+
+Job = BuildJob | VendorJob
+
+
+def build_jobs_in(jobs: Iterable[Job]) -> list[BuildJob]:
+    return [job for job in jobs if isinstance(job, BuildJob)]
+
+
+def needed_cells(job: Job) -> list[Cell]:
+    """The cells that must get their wheels before this job can run."""
+    needs = job.needs if isinstance(job, BuildJob) else ()
+    return [
+        need.cell_for(cell) for need in needs if need.is_missing for cell in job.cells if cell.python in need.pythons
+    ]
+
+
+def edges_among(jobs: Sequence[Job]) -> dict[str, list[str]]:
+    """For each job's id, the ids of those among `jobs` that it runs after."""
+    edges = {job.id: list(dict.fromkeys(cell.job_id for cell in needed_cells(job))) for job in jobs}
+    return {name: [other for other in earlier if other in edges] for name, earlier in edges.items()}
+
 
 @dataclass(frozen=True)
 class PlannedCell:
     cell: Cell
     state: State
-    reason: str | None = None  # why it failed or is stale, that it is yanked, or which build it replaces
+    reason: str | None = None  # why it failed, waits or is stale, that it is yanked, or which build it replaces
+    is_blocked: bool = False  # by a need that will have no wheel
 
 
 @dataclass(frozen=True)
@@ -106,7 +197,45 @@ class Skip:
 class Plan:
     cells: tuple[PlannedCell, ...]
     skipped: tuple[Skip, ...]
-    jobs: tuple[Job, ...]  # each with only the Pythons that are still to build
+    jobs: tuple[Job, ...]  # each with only the Pythons that are still to build, and after those that it needs
     notes: tuple[str, ...]
     mirrors: Mirrors
     unreachable: tuple[str, ...] = ()  # indexes that could not be asked for new torch builds
+    matrix: Path = Path("matrix.yaml")  # as it was named; relative sources start at its folder
+    with_needs: bool = False  # whether building one of its jobs also builds what that needs
+
+    @property
+    def cpu_hours(self) -> float:
+        return round(sum(job.cpu_hours for job in build_jobs_in(self.jobs)), 2)
+
+
+def with_earlier_jobs(ids: Iterable[str], edges: Mapping[str, Sequence[str]]) -> list[str]:
+    """The ids in their order, each after all that it needs."""
+    ordered: dict[str, None] = {}
+    seen = set()
+
+    def visit(name: str) -> None:
+        if name not in seen:
+            seen.add(name)
+            for earlier in edges[name]:
+                visit(earlier)
+            ordered[name] = None
+
+    for name in ids:
+        visit(name)
+    return list(ordered)
+
+
+def with_only(jobs: Sequence[Job], cells: Set[Cell], with_needs: bool) -> list[Job]:
+    """The jobs cut down to these cells and, if asked, to the missing ones that those need."""
+
+    def cut(job: Job, kept: Set[Cell]) -> Job:
+        return replace(job, pythons=tuple(cell.python for cell in job.cells if cell in kept))
+
+    needed = {other for job in jobs if with_needs for other in needed_cells(cut(job, cells))}
+    kept = {*cells, *needed}
+    return [
+        replace(cut(job, kept), is_selected=not cells.isdisjoint(job.cells))
+        for job in jobs
+        if not kept.isdisjoint(job.cells)
+    ]

@@ -1,12 +1,13 @@
 """What is particular to one upstream package."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 
-from wheelyard.model.digests import digest_of
+from wheelyard.model.text import digest_of
 
 SITE_PACKAGES = "{site}"
+_NO_SAY_IN_THE_WHEEL = {"usage", "needs", "supported_gpus", "kernels", "memory", "cpu_hours", "smoke"}
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Recipe:
     build_requires: tuple[str, ...] = ()
     conda_requires: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()
+    needs: tuple[str, ...] | None = None  # None: they are read from the source
     patches: tuple[Patch, ...] = ()
     unity: int = 0
     debug: bool = False
@@ -57,8 +59,6 @@ class Recipe:
     @cached_property
     def digest(self) -> str:
         """Changes when the wheel would. Fields at their defaults are left out, so a new field stales nothing."""
-        blank = vars(Recipe("", Usage("")))
-        shaping = replace(
-            self, usage=Usage(""), supported_gpus=None, kernels=None, memory=None, cpu_hours=None, smoke=None
-        )
-        return digest_of({name: value for name, value in vars(shaping).items() if value != blank[name]})
+        blank = Recipe("", Usage(""))
+        values = {one.name: getattr(self, one.name) for one in fields(self) if one.name not in _NO_SAY_IN_THE_WHEEL}
+        return digest_of({name: value for name, value in values.items() if value != getattr(blank, name)})

@@ -2,16 +2,20 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter, ValidationError
 
 from wheelyard.model.axes import as_version
-from wheelyard.model.cells import Cell, Channel
+from wheelyard.model.cells import Cell, Channel, wheel_serves
 from wheelyard.model.gpus import GpuCode
 from wheelyard.model.recipes import Usage
-from wheelyard.model.wheel_names import wheel_serves
 
 ADOPTED = "adopted"  # the source of a wheel that was built elsewhere
-UNFINISHED = "unfinished"  # the phase of a failure that says nothing about its cell
+UNFINISHED = "unfinished"  # the phase of a failure that is blamed on the machine, and not on its cell
+NO_RESULT = "its job left no wheel to publish: it timed out, the runner failed, or the wheel was refused"
+MAX_RECORD_SIZE = 1024**2
 
 
 def now() -> datetime:
@@ -98,11 +102,15 @@ class WheelRecord(_CellRecord):
 class FailureRecord(_CellRecord):
     kind: Literal["failure"] = "failure"
     inputs: Inputs
-    attempt: str  # a digest of all that went into the attempt; see Job.attempt
+    attempt: str  # a digest of all that went into the attempt; see BuildJob.attempt
     phase: str
     error: str
     cause: str | None = None  # as `explain` names it
     cost: Cost
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.phase == UNFINISHED
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +139,7 @@ class StatusRecord(_CellRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class VoidRecord(_Record):
-    """Takes the place of a wheel's record, so that a file with none can be deleted without a publisher claiming it."""
+    """Stands in for a wheel's record, so that a file with none can be deleted without a publisher claiming it."""
 
     kind: Literal["void"] = "void"
     channel: Channel
@@ -139,3 +147,58 @@ class VoidRecord(_Record):
 
 
 Record = WheelRecord | FailureRecord | GpuTestRecord | StatusRecord | VoidRecord
+
+
+_AnyRecord = Annotated[Record, Field(discriminator="kind")]
+
+
+@cache
+def _record_adapter() -> TypeAdapter[Record]:
+    return TypeAdapter(_AnyRecord)
+
+
+@cache
+def _list_adapter() -> TypeAdapter[list[Record]]:
+    return TypeAdapter(list[_AnyRecord])
+
+
+@cache
+def _snapshot_adapter() -> TypeAdapter[dict[str, Record]]:
+    return TypeAdapter(dict[str, _AnyRecord])
+
+
+def record_to_json(record: Record) -> bytes:
+    return _record_adapter().dump_json(record, indent=1) + b"\n"
+
+
+def record_to_data(record: Record) -> dict[str, Any]:
+    return dict(_record_adapter().dump_python(record, mode="json"))
+
+
+def records_to_data(records: list[Record]) -> list[dict[str, Any]]:
+    return list(_list_adapter().dump_python(records, mode="json"))
+
+
+def record_from_json(document: bytes | str) -> Record:
+    """Raises ValueError, with one line for the user."""
+    try:
+        return _record_adapter().validate_json(document)
+    except ValidationError as error:
+        raise ValueError(describe_invalid(error)) from None
+
+
+def snapshot_to_json(records: dict[str, Record]) -> bytes:
+    return _snapshot_adapter().dump_json(records)
+
+
+def snapshot_from_json(document: bytes) -> dict[str, Record]:
+    """Raises ValueError."""
+    return _snapshot_adapter().validate_json(document)
+
+
+def describe_invalid(error: ValidationError) -> str:
+    problems = error.errors()
+    if any(problem["loc"][-1:] == ("schema",) or problem["type"] == "union_tag_invalid" for problem in problems):
+        return "it was written by a newer wheelyard; upgrade this one"
+    first = problems[0]
+    return f"it is damaged ({'.'.join(map(str, first['loc'])) or 'the document'}: {first['msg']})"

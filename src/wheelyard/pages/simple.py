@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from wheelyard.pages.templates import render
-from wheelyard.store.listings import Listing
+from wheelyard.store.published import PublishedWheel
 
 _API_VERSION = "1.1"
 _PROJECT_TO_ROOT = "../../../../"
 
 
-def project_html(project: str, listings: Sequence[Listing], digest: str) -> bytes:
-    return render("simple_project.html", title=project, listings=listings, root=_PROJECT_TO_ROOT, digest=digest)
+def project_html(project: str, wheels: Sequence[PublishedWheel], digest: str) -> bytes:
+    return render("simple_project.html", title=project, wheels=wheels, root=_PROJECT_TO_ROOT, digest=digest)
 
 
-def project_json(project: str, listings: Sequence[Listing], digest: str) -> bytes:
-    versions = list(dict.fromkeys(listing.wheel.filename.split("-")[1] for listing in listings))
-    return _document(digest, name=project, versions=versions, files=[_file(listing) for listing in listings])
+def project_json(project: str, wheels: Sequence[PublishedWheel], digest: str) -> bytes:
+    versions = list(dict.fromkeys(published.wheel.filename.split("-")[1] for published in wheels))
+    return _document(digest, name=project, versions=versions, files=[_file(published) for published in wheels])
 
 
 def projects_html(projects: Sequence[str], digest: str) -> bytes:
@@ -28,18 +28,18 @@ def projects_json(projects: Sequence[str], digest: str) -> bytes:
     return _document(digest, projects=[{"name": project} for project in projects])
 
 
-def _file(listing: Listing) -> dict[str, Any]:
-    wheel = listing.wheel
+def _file(published: PublishedWheel) -> dict[str, Any]:
+    wheel = published.wheel
     # No "dist-info-metadata": pip before 23.2 crashes on its value in JSON.
     fields = {
         "filename": wheel.filename,
-        "url": listing.url(_PROJECT_TO_ROOT),
+        "url": published.url(_PROJECT_TO_ROOT),
         "hashes": {"sha256": wheel.sha256},
         "core-metadata": {"sha256": wheel.metadata_sha256} if wheel.metadata_sha256 else None,
         "requires-python": wheel.requires_python,
         "size": wheel.size,
-        "upload-time": listing.upload_time,
-        "yanked": None if listing.yanked is None else listing.yanked or True,
+        "upload-time": published.upload_time,
+        "yanked": None if published.yanked is None else published.yanked or True,
     }
     return {name: value for name, value in fields.items() if value is not None}
 

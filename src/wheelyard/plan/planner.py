@@ -1,21 +1,24 @@
 """Makes the plan."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from wheelyard.config.matrix import Matrix, Package
+from wheelyard.model.axes import LATEST, Selection
 from wheelyard.model.cells import Cell
-from wheelyard.model.choices import Selection
 from wheelyard.model.errors import InputError
-from wheelyard.model.plans import Builder, Job, Plan, PlannedCell, Skip, State
-from wheelyard.model.records import Record
-from wheelyard.model.sources import WheelsSource
-from wheelyard.model.words import nearest
-from wheelyard.plan.platforms import Platform, buildable_gpus, platforms_of, table_for
-from wheelyard.plan.scheduling import estimated_hours, in_order_of_need, shards_for
-from wheelyard.plan.states import History
+from wheelyard.model.locations import WheelsSource
+from wheelyard.model.plans import Builder, BuildJob, Job, Plan, PlannedCell, Skip, State, VendorJob
+from wheelyard.model.text import nearest
+from wheelyard.plan.expansion import Platform, buildable_gpus, platforms_of, table_for
+from wheelyard.plan.history import History, PlannedJob, estimated_hours, in_order_of_priority, shards_for
+from wheelyard.plan.needs import NeedFinder
+from wheelyard.plan.resolution import Targets
 from wheelyard.plan.versions import Release, Releases
-from wheelyard.system.context import Context
+from wheelyard.platforms.table import Table
+from wheelyard.store.ledger import Ledger
+from wheelyard.system.processes import Context
 
 MAX_CELLS = 200_000
 
@@ -27,144 +30,249 @@ class PlanOptions:
     retry_failed: bool = False
     builder: Builder | None = None
     max_jobs: int | None = None
+    with_needs: bool = False
 
 
 def make_plan(
-    matrix: Matrix, records_of: Callable[[str], Iterable[Record]], options: PlanOptions, context: Context
+    matrix: Matrix, options: PlanOptions, context: Context, ledger: Ledger | None = None, store_url: str = ""
 ) -> Plan:
-    return _Planner(matrix, options, context).plan(records_of)
+    """With no ledger, as if the store were empty."""
+    return _Planner(matrix, options, context, ledger).plan(store_url)
 
 
-def plan_of_everything(matrix: Matrix, context: Context) -> Plan:
-    """As if the store were empty."""
-    return make_plan(matrix, lambda project: (), PlanOptions(), context)
+def all_jobs(matrix: Matrix, context: Context) -> list[Job]:
+    """With all their Pythons, and without their needs."""
+    return [planned.job for planned in _Planner(matrix, PlanOptions(), context, None).selected_jobs()]
 
 
-class _Planner:
-    def __init__(self, matrix: Matrix, options: PlanOptions, context: Context) -> None:
-        self._matrix, self._options, self._context = matrix, options, context
-        self._selection = _with_package_names(options.selection, matrix)
-        self._table, self._unreachable = table_for(self._packages(), context)
-        self._skipped: list[Skip] = []
-        self._notes: dict[str, None] = {}
+def publishable_jobs(matrix: Matrix, filenames: Sequence[str], context: Context) -> list[Job]:
+    """The jobs of the packages that these files are named after.
 
-    def plan(self, records_of: Callable[[str], Iterable[Record]]) -> Plan:
-        to_build = {State.MISSING, State.FAILED} if self._options.retry_failed else {State.MISSING}
-        cells: list[PlannedCell] = []
-        jobs = []
-        for package, releases, platforms in self._resolved_packages():
-            history = History(records_of(package.rules.distribution))
-            for job in self._jobs(package, releases, platforms):
-                planned = [history.state_of(cell, job) for cell in job.cells]
-                cells += planned
-                if pythons := tuple(one.cell.python for one in planned if one.state in to_build):
-                    unfinished = history.times_unfinished(job)
-                    jobs.append((_costed(job, pythons, package, history.hours_for_a_target, unfinished), unfinished))
-        self._require_selectors_match([one.cell for one in cells] + [skip.cell for skip in self._skipped])
-        chosen = in_order_of_need(jobs)[: self._options.max_jobs]
-        if len(chosen) < len(jobs):
-            self._notes[f"{len(jobs) - len(chosen):,} more job(s) are left for later runs, by the limit on jobs"] = None
-        notes, mirrors = tuple(self._notes), self._matrix.places.mirrors
-        return Plan(tuple(cells), tuple(self._skipped), tuple(chosen), notes, mirrors, self._unreachable)
+    `latest` allows any release on the index, since a newer one may have come out during the build.
+    """
+    names = [name.replace("_", "-") for name in filenames]
+    packages = []
+    for package in matrix.packages:
+        if any(name.startswith((f"{package.name}-", f"{package.rules.distribution}-")) for name in names):
+            versions = {
+                ">=0" if one == LATEST and not package.vendor else one: line for one, line in package.versions.items()
+            }
+            packages.append(replace(package, versions=versions))
+    return all_jobs(replace(matrix, packages=tuple(packages)), context)
 
-    def _packages(self) -> list[Package]:
-        return [package for package in self._matrix.packages if self._selection.admits({"package": package.name})]
 
-    def _resolved_packages(self) -> list[tuple[Package, Releases, list[Platform]]]:
-        resolved, problems, size = [], list[str](), 0
-        for package in self._packages():
-            platforms = list(platforms_of(package, self._selection, self._table))
-            try:
-                releases = _releases_of(package, self._context)
-            except InputError as error:
-                problems += error.problems
-                continue
-            resolved.append((package, releases, platforms))
-            if (size := size + len(releases) * sum(len(platform.pythons) for platform in platforms)) > MAX_CELLS:
-                raise InputError(f"{self._matrix.path}: has over {MAX_CELLS:,} cells; narrow its axes, or split it")
-        if problems:
-            raise InputError(*problems)
-        return resolved
+class _PackageJobs:
+    """Turns one package's axes into jobs."""
 
-    def _jobs(self, package: Package, releases: Releases, platforms: list[Platform]) -> Iterator[Job]:
-        for platform in platforms:
+    def __init__(
+        self, package: Package, matrix: Matrix, options: PlanOptions, table: Table, targets: Targets, context: Context
+    ) -> None:
+        self.package = package
+        self.releases = _releases_of(package, table, context)
+        self.skipped: list[Skip] = []
+        self.notes: list[str] = []
+        self._matrix, self._options, self._table, self._targets = matrix, options, table, targets
 
-            def fits_platform(release: Release, platform: Platform = platform) -> bool:
-                return not all(reason for _, reason in self._cells(package, releases, release, platform))
+    def jobs_on(self, platform: Platform, selection: Selection) -> Iterator[Job]:
+        """Oldest version first. The cells that cannot be built are added to `skipped`."""
 
-            for release in releases.for_platform(fits_platform):
-                if self._selection.admits({"version": release.version}):
-                    yield from self._job(package, releases, release, platform)
+        def fits_platform(release: Release) -> bool:
+            return not all(reason for _, reason in self._cells(release, platform))
 
-    def _job(self, package: Package, releases: Releases, release: Release, platform: Platform) -> Iterator[Job]:
-        """None or one; the cells that cannot be built are noted as skipped."""
+        for release in self.releases.for_platform(fits_platform):
+            if selection.admits({"version": release.version}) and (job := self._job(release, platform, selection)):
+                yield job
+
+    def _job(self, release: Release, platform: Platform, selection: Selection) -> Job | None:
+        package = self.package
         axes = {"package": package.name, "version": release.version, **platform.axes}
         recipe = package.rules.recipe_for(axes)
         wanted_gpus = self._options.gpus or package.gpus
         gpus, dropped = buildable_gpus(wanted_gpus, self._table.toolkit(platform.cuda), recipe.supported_gpus)
         cells = []
-        for cell, reason in self._cells(package, releases, release, platform):
-            if self._selection.choices and not self._selection.admits(vars(cell)):
+        for cell, reason in self._cells(release, platform):
+            if selection.choices and not selection.admits(vars(cell)):
                 continue
             if reason or not gpus:
-                self._skipped.append(Skip(cell, reason or "; ".join(dropped)))
+                self.skipped.append(Skip(cell, reason or "; ".join(dropped)))
             else:
                 cells.append(cell)
         if not cells:
-            return
+            return None
+        pythons = tuple(cell.python for cell in cells)
+        shared: dict[str, Any] = axes | {"pythons": pythons, "gpus": gpus, "recipe": recipe}
+        shared |= {"build_number": package.build_number, "origin": release.origin}
+        source = self.releases.source_of(release, cells)
+        if isinstance(source, WheelsSource):
+            return VendorJob(**shared, source=source, runner=package.runners["x86_64"])
         if recipe.kernels is not False:
-            self._notes |= dict.fromkeys(f"{package.name}: {why}, so it is left out" for why in dropped)
-        yield Job(
-            package=package.name,
-            version=release.version,
-            cuda=platform.cuda,
-            torch=platform.torch,
-            arch=platform.arch,
-            pythons=tuple(cell.python for cell in cells),
-            gpus=gpus,
-            build_number=package.build_number,
-            source=releases.source_of(release, cells),
-            recipe=recipe,
+            self.notes += [f"{package.name}: {why}, so it is left out" for why in dropped]
+        return BuildJob(
+            **shared,
+            source=source,
+            target=self._targets.resolve(cells[0].channel, platform.arch, pythons, recipe),
             require_gpu_test=package.require_gpu_test,
             builder=self._options.builder or package.builder,
             container=package.container,
             runner=package.runners[platform.arch],
             gpu_runner=package.gpu_runners.get(platform.arch, ()),
-            origin=release.origin,
         )
 
-    def _cells(
-        self, package: Package, releases: Releases, release: Release, platform: Platform
-    ) -> Iterator[tuple[Cell, str | None]]:
+    def _cells(self, release: Release, platform: Platform) -> Iterator[tuple[Cell, str | None]]:
         """Each with the reason to skip it, if there is one."""
         for python, gap in platform.pythons.items():
-            cell = Cell(package.name, release.version, platform.cuda, platform.torch, python, platform.arch)
-            reason = gap or self._matrix.reason_to_skip(package, vars(cell))
-            yield cell, reason or releases.reason_against(release, cell)
+            cell = Cell(self.package.name, release.version, platform.cuda, platform.torch, python, platform.arch)
+            reason = gap or self._matrix.reason_to_skip(self.package, vars(cell))
+            yield cell, reason or self.releases.reason_against(release, cell)
+
+
+class _Planner:
+    def __init__(self, matrix: Matrix, options: PlanOptions, context: Context, ledger: Ledger | None) -> None:
+        self._matrix, self._options, self._ledger = matrix, options, ledger
+        self._context = replace(context, matrix_folder=matrix.folder)
+        self._selection = _with_package_names(options.selection, matrix)
+        self._packages = [one for one in matrix.packages if self._selection.admits({"package": one.name})]
+        self._table, self._unreachable = table_for(self._packages, context)
+        self._targets = Targets(self._table)
+        self._to_build = {State.MISSING, State.FAILED} if options.retry_failed else {State.MISSING}
+        self._skipped: list[Skip] = []
+        self._notes: list[str] = []
+        self._histories: dict[str, History] = {}
+        self._needed_packages: dict[str, _PackageJobs] = {}
+        self._needed_jobs: dict[object, list[PlannedJob]] = {}
+
+    def plan(self, store_url: str) -> Plan:
+        selected = self.selected_jobs()
+        cells = {planned.cell: planned for one in selected for planned in one.cells.values()}
+        self._require_selectors_match([*cells, *(skip.cell for skip in self._skipped)])
+        finder = NeedFinder(self._matrix, self._jobs_beside, self._to_build, store_url, self._context)
+        jobs = [
+            (self._to_run(planned, pythons, finder), planned.history.times_unfinished(planned.job))
+            for planned, pythons in self._cells_to_run(selected, cells, finder)
+        ]
+        chosen = in_order_of_priority(jobs)[: self._options.max_jobs]
+        notes = [*self._notes, *finder.notes]
+        if len(chosen) < len(jobs):
+            notes.append(f"{len(jobs) - len(chosen):,} more job(s) are left for later runs, by the limit on jobs")
+        return Plan(
+            cells=tuple(cells.values()),
+            skipped=tuple(self._skipped),
+            jobs=tuple(chosen),
+            notes=tuple(dict.fromkeys(notes)),
+            mirrors=self._matrix.locations.mirrors,
+            unreachable=self._unreachable,
+            matrix=self._matrix.path,
+        )
+
+    def selected_jobs(self) -> list[PlannedJob]:
+        planned: list[PlannedJob] = []
+        for package_jobs, platforms in self._expanded_packages():
+            for platform in platforms:
+                planned += map(self._with_states, package_jobs.jobs_on(platform, self._selection))
+            self._skipped += package_jobs.skipped
+            self._notes += package_jobs.notes
+        return planned
+
+    def _expanded_packages(self) -> list[tuple[_PackageJobs, list[Platform]]]:
+        expanded, problems, size = [], list[str](), 0
+        for package in self._packages:
+            platforms = list(platforms_of(package, self._selection, self._table))
+            try:
+                package_jobs = self._package_jobs(package)
+            except InputError as error:
+                problems += error.problems
+                continue
+            expanded.append((package_jobs, platforms))
+            size += len(package_jobs.releases) * sum(len(platform.pythons) for platform in platforms)
+            if size > MAX_CELLS:
+                raise InputError(f"{self._matrix.path}: has over {MAX_CELLS:,} cells; narrow its axes, or split it")
+        if problems:
+            raise InputError(*problems)
+        return expanded
+
+    def _cells_to_run(
+        self, selected: Sequence[PlannedJob], cells: dict[Cell, PlannedCell], finder: NeedFinder
+    ) -> list[tuple[PlannedJob, list[str]]]:
+        """Each job with its Pythons to build. Updates `cells` with those that are blocked or added."""
+        to_run: dict[str, tuple[PlannedJob, list[str]]] = {}
+        suppliers = []
+        for planned in selected:
+            pythons = []
+            for python, one in planned.cells.items():
+                if one.state not in self._to_build:
+                    continue
+                found = finder.suppliers_of(planned.job, python)
+                if found.blocked:
+                    cells[one.cell] = PlannedCell(one.cell, State.MISSING, found.blocked, is_blocked=True)
+                else:
+                    pythons.append(python)
+                    suppliers += [(supplier, python) for supplier in found.jobs.values()]
+            if pythons:
+                to_run[planned.job.id] = planned, pythons
+        for supplier, python in suppliers if self._options.with_needs else ():
+            one = supplier.cells[python]
+            if one.state in self._to_build and one.cell not in cells:
+                cells[one.cell] = one
+                added = replace(supplier, job=replace(supplier.job, is_selected=False))
+                to_run.setdefault(supplier.job.id, (added, []))[1].append(python)
+        return list(to_run.values())
+
+    def _to_run(self, planned: PlannedJob, pythons: Sequence[str], finder: NeedFinder) -> Job:
+        """The job with only these Pythons, and with their needs and cost."""
+        job, history = planned.job, planned.history
+        if isinstance(job, VendorJob):
+            return replace(job, pythons=tuple(pythons))
+        package = self._matrix.package_named(job.package)
+        assert package
+        hours = estimated_hours(job.recipe, len(job.gpus), len(pythons), history.hours_for_a_target)
+        return replace(
+            job,
+            pythons=tuple(pythons),
+            target=self._targets.resolve(job.channel, job.arch, pythons, job.recipe),
+            needs=finder.needs_of(job, pythons),
+            cpu_hours=hours,
+            shards=shards_for(hours, package.shard_hours, history.times_unfinished(job)),
+        )
+
+    def _jobs_beside(self, package: Package, job: Job) -> list[PlannedJob]:
+        """A needed package is planned whether or not it is selected."""
+        key = package.name, job.channel, job.arch
+        if key not in self._needed_jobs:
+            if package.name not in self._needed_packages:
+                self._needed_packages[package.name] = self._package_jobs(package)
+            beside = Selection({"torch": (job.torch,), "cuda": (job.cuda,), "arch": (job.arch,)})
+            self._needed_jobs[key] = [
+                self._with_states(other)
+                for platform in platforms_of(package, beside, self._table)
+                for other in self._needed_packages[package.name].jobs_on(platform, Selection())
+            ]
+        return self._needed_jobs[key]
+
+    def _package_jobs(self, package: Package) -> _PackageJobs:
+        return _PackageJobs(package, self._matrix, self._options, self._table, self._targets, self._context)
+
+    def _with_states(self, job: Job) -> PlannedJob:
+        project = job.recipe.distribution
+        if project not in self._histories:
+            self._histories[project] = History(self._ledger.of_project(project) if self._ledger else ())
+        history = self._histories[project]
+        return PlannedJob(job, {cell.python: history.state_of(cell, job) for cell in job.cells}, history)
 
     def _require_selectors_match(self, cells: list[Cell]) -> None:
         choices = self._selection.choices
         given = " ".join(f"--{axis} {choice}" for axis in choices for choice in choices[axis])
         if choices and not cells:
             raise InputError(f"{self._matrix.path}: no cell matches {given}; `wheelyard plan` lists them all")
-        if choices and (idle := self._selection.idle_among(list(map(vars, cells)))):
-            raise InputError(*(f"{self._matrix.path}: {selector} matches no cell" for selector in idle))
+        if choices and (unmatched := self._selection.unmatched_in(list(map(vars, cells)))):
+            raise InputError(*(f"{self._matrix.path}: {selector} matches no cell" for selector in unmatched))
 
 
-def _costed(job: Job, pythons: tuple[str, ...], package: Package, recorded: float | None, unfinished: int) -> Job:
-    if isinstance(job.source, WheelsSource):
-        return replace(job, pythons=pythons, runner=package.runners["x86_64"])
-    hours = estimated_hours(job.recipe, len(job.gpus), len(pythons), recorded)
-    return replace(job, pythons=pythons, cpu_hours=hours, shards=shards_for(hours, package.shard_hours, unfinished))
-
-
-def _releases_of(package: Package, context: Context) -> Releases:
-    source = package.rules.source
-    if not source or not source.wheels:
+def _releases_of(package: Package, table: Table, context: Context) -> Releases:
+    if not package.vendor:
         return Releases(package, context)
     from wheelyard.plan.vendor_releases import VendorReleases  # slow to import
 
-    return VendorReleases(package, WheelsSource(source.wheels, source.copied), context)
+    return VendorReleases(package, package.vendor, table, context)
 
 
 def _with_package_names(selection: Selection, matrix: Matrix) -> Selection:

@@ -9,25 +9,23 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelyard.config.matrix import Package
-from wheelyard.model.axes import as_version
-from wheelyard.model.cells import Cell
-from wheelyard.model.choices import is_exact
+from wheelyard.model.axes import as_version, is_exact
+from wheelyard.model.cells import Cell, cuda_labels_in, project_of, python_allowed, wheel_serves
 from wheelyard.model.errors import InputError
-from wheelyard.model.sources import VendorFile, WheelsSource, without_credentials
-from wheelyard.model.wheel_names import project_of, python_allowed, wheel_serves
+from wheelyard.model.locations import VendorFile, WheelsSource, without_credentials
 from wheelyard.plan.versions import Release, Releases
-from wheelyard.system.context import Context
+from wheelyard.platforms.table import Table
+from wheelyard.system.processes import Context
 from wheelyard.upstream.indexes import IndexFile, files_of, pypi_url
 from wheelyard.upstream.metadata import metadata_of, requirements_for
-from wheelyard.upstream.torches import is_on_pypi
 
 # Their major version is CUDA's.
 _VERSIONED_AS_CUDA = {"cuda-python", "cuda-bindings", "cuda-toolkit", "nvidia-cuda-runtime", "nvidia-cuda-nvrtc"}
 
 
 class VendorReleases(Releases):
-    def __init__(self, package: Package, source: WheelsSource, context: Context) -> None:
-        self._source = source
+    def __init__(self, package: Package, source: WheelsSource, table: Table, context: Context) -> None:
+        self._source, self._table = source, table
         self._files = defaultdict(list)
         self._verdicts: dict[Cell, IndexFile | str] = {}
         project = package.rules.distribution
@@ -67,13 +65,13 @@ class VendorReleases(Releases):
         for requirement in requirements:
             if canonicalize_name(requirement.name) == "torch" and not cell.channel.fits(requirement.specifier):
                 return f"it requires {requirement}"
-        label = re.search(r"cu(\d{2,3})", file.version.local or "")
-        evidence = {f"it is labelled {label[0]}": cell.channel.cuda_tag.startswith(label[0])} if label else {}
+        labels = cuda_labels_in(file.version.local or "", cell.cuda)
+        evidence = {f"it is labelled {label}": fit for label, fit in labels.items()}
         evidence |= {
             f"it requires {one}": fit for one in requirements if (fit := _fits_cuda(one, cell.cuda)) is not None
         }
         if not evidence and self._source.url.rstrip("/") == pypi_url(self._context.mirrors).rstrip("/"):
-            on_pypi = is_on_pypi(cell, self._context)
+            on_pypi = self._table.build(cell.torch, cell.cuda, cell.arch).on_pypi
             evidence = {"a wheel on PyPI is built for the CUDA of PyPI's torch": on_pypi}
         return next((why for why, fit in evidence.items() if not fit), None)
 

@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelyard.config.matrix import Package
-from wheelyard.model.axes import as_version
-from wheelyard.model.cells import Cell
-from wheelyard.model.choices import LATEST, fits, is_exact
+from wheelyard.model.axes import LATEST, as_version, fits, is_exact
+from wheelyard.model.cells import Cell, python_allowed
 from wheelyard.model.errors import InputError
-from wheelyard.model.sources import FolderSource, GitSource, SdistSource, Source
-from wheelyard.model.wheel_names import python_allowed
-from wheelyard.system.context import Context
+from wheelyard.model.locations import BuildSource, FolderSource, GitSource, SdistSource, WheelsSource, located
+from wheelyard.system.processes import Context
 from wheelyard.upstream.folders import folder_digest
 from wheelyard.upstream.git import resolve_ref
 
@@ -28,7 +26,7 @@ class Releases:
 
     def __init__(self, package: Package, context: Context) -> None:
         self._package, self._context = package, context
-        self._sources: dict[Source, Source] = {}
+        self._sources: dict[BuildSource, BuildSource] = {}
         self._listed = {} if all(map(is_exact, package.versions)) else self._list()
         self._fixed: dict[str, Release] = {}
         for choice, origin in package.versions.items():
@@ -61,9 +59,9 @@ class Releases:
             return None
         return f"{cell.package} {cell.version} requires Python {release.requires_python}"
 
-    def source_of(self, release: Release, cells: Sequence[Cell]) -> Source:
+    def source_of(self, release: Release, cells: Sequence[Cell]) -> BuildSource | WheelsSource:
         keys = self._package.rules.source
-        source = keys.for_version(release.version) if keys else SdistSource()
+        source = keys.for_version(release.version, self._context.matrix_folder) if keys else SdistSource()
         if source not in self._sources:
             self._sources[source] = self._pinned(source, release.origin)
         return self._sources[source]
@@ -75,12 +73,13 @@ class Releases:
         files = sdists_of(self._package.rules.distribution, self._context.mirrors)
         return {str(one.version): one.requires_python for one in files if not (one.yanked or one.version.is_prerelease)}
 
-    def _pinned(self, source: Source, origin: str) -> Source:
-        if isinstance(source, FolderSource):
-            return replace(source, digest=folder_digest(Path(source.path)))
-        if isinstance(source, GitSource):
-            try:
-                return replace(source, commit=resolve_ref(source.url, source.ref, self._context))
-            except LookupError as error:
-                raise InputError(f"{origin}: {error}") from None
+    def _pinned(self, source: BuildSource, origin: str) -> BuildSource:
+        match source, located(source, self._context.matrix_folder):
+            case FolderSource() as folder, FolderSource(path=path):
+                return replace(folder, digest=folder_digest(Path(path)))
+            case GitSource() as repository, GitSource(url=url):
+                try:
+                    return replace(repository, commit=resolve_ref(url, repository.ref, self._context))
+                except LookupError as error:
+                    raise InputError(f"{origin}: {error}") from None
         return source

@@ -1,1 +1,1 @@
-"""Facts about torch, CUDA and Linux, kept as data in platforms.toml."""
+"""Facts about torch, CUDA and conda-forge, kept as data in platforms.toml and conda-lock.json."""

@@ -9,7 +9,9 @@ from importlib import resources
 from typing import Any
 
 from wheelyard.model.axes import as_version, python_order
+from wheelyard.model.cells import cuda_tag
 from wheelyard.model.gpus import GpuCode, GpuTarget, parse_gpu
+from wheelyard.model.targets import TorchBuild
 
 ARCHS = ("x86_64", "aarch64")
 _FIRST_MAJOR_WITH_SUFFIX = {"a": 9, "f": 10}
@@ -39,32 +41,9 @@ class Toolkit:
 
 
 @dataclass(frozen=True)
-class TorchBuild:
-    """One CUDA build of one torch minor, for one CPU arch."""
-
-    torch: str
-    cuda: str
-    arch: str
-    pythons: tuple[str, ...]
-    on_pypi: bool
-    cxx_standard: int
-    cxx11_abi: bool
-
-
-@dataclass(frozen=True)
-class Manylinux:
-    policy: str
-    glibc: str
-    libstdcxx: str
-    ceilings: Mapping[str, str]
-    libraries: frozenset[str]
-
-
-@dataclass(frozen=True)
 class Table:
     builds: Mapping[tuple[str, str, str], TorchBuild]  # by torch, CUDA and arch
     toolkits: Mapping[str, Toolkit]
-    manylinux: Manylinux
     default_gpus: tuple[str, ...]
     torch_index: str
     gpu_names: Mapping[str, list[str]]  # by compute capability
@@ -95,13 +74,17 @@ class Table:
     def cudas_of(self, torch: str, arch: str) -> list[str]:
         return [cuda for cuda in self.cudas if (torch, cuda, arch) in self.builds]
 
+    def torch_index_of(self, cuda: str) -> str:
+        return f"{self.torch_index}/{cuda_tag(cuda)}"
+
     def build(self, torch: str, cuda: str, arch: str) -> TorchBuild:
         """One that the table lacks is taken to be like the nearest older one, and to be on PyTorch's index."""
         if known := self.builds.get((torch, cuda, arch)):
             return known
         older = [one for one in self.builds.values() if as_version(one.torch) <= as_version(torch)]
         like = max(older or self.builds.values(), key=lambda one: (as_version(one.torch), as_version(one.cuda)))
-        return replace(like, torch=torch, cuda=cuda, arch=arch, on_pypi=False)
+        releases = like.releases if like.torch == torch else ()
+        return replace(like, torch=torch, cuda=cuda, arch=arch, on_pypi=False, releases=releases)
 
     def toolkit(self, cuda: str) -> Toolkit:
         """One that the table lacks is taken to be like the nearest older one."""
@@ -129,7 +112,6 @@ def known_platforms() -> Table:
             for cuda, row in data["cuda"].items()
         },
         gpu_names=data["gpu_names"],
-        manylinux=Manylinux(**data["manylinux"] | {"libraries": frozenset(data["manylinux"]["libraries"])}),
         default_gpus=tuple(data["default_gpus"]),
         torch_index=data["torch_index"],
     )
@@ -145,6 +127,7 @@ def _builds_of(torch: str, row: dict[str, Any]) -> list[TorchBuild]:
             on_pypi=row["pypi"].get(arch) == cuda,
             cxx_standard=row["cxx"],
             cxx11_abi=arch != "x86_64" or cuda not in row.get("old_abi", "").split(),
+            releases=tuple(row["releases"].split()),
         )
         for arch in ARCHS
         for cuda in row[arch].split()

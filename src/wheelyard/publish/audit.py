@@ -1,64 +1,173 @@
-"""Compares a store's records, files and pages."""
+"""Compares a store's records, files and pages, and checks its site as an anonymous installer meets it."""
 
+import re
+import secrets
 from collections.abc import Iterator
+from http import HTTPStatus
+from urllib.parse import urldefrag
 
-from wheelyard.model.findings import Finding
-from wheelyard.publish.page_set import View, pages_of
+import requests
+from pypi_simple import Link, RepositoryPage
+
+from wheelyard.model.cells import Channel
+from wheelyard.model.locations import Mirrors
+from wheelyard.model.reports import Finding
+from wheelyard.publish.page_writer import PageWriter
+from wheelyard.store.hosting import HostedStore
 from wheelyard.store.interface import Entry, Store
 from wheelyard.store.layout import FILES
 from wheelyard.store.ledger import Ledger, UnreadableRecordError
-from wheelyard.store.listings import Listing, listings_of
+from wheelyard.store.published import PublishedWheel, published_wheels_in
+from wheelyard.upstream.downloads import TIMEOUT, new_session, reaching
 
 _REINDEX = "run `wheelyard index`"
 _RESTORE = "publish that wheel again or restore it from a backup; failing that, yank it and raise build_number"
+_PUBLIC = "let anonymous clients get the store's objects, and check the URL"
+_STALE = "purge the CDN, and have it honour Cache-Control: no-cache on pages; if you copy the store, copy it again"
+_DIGEST = re.compile(rb'name="wheelyard:records" content="(\w+)"')
+_LONGEST_CACHE_SECONDS = 600
 
 
-def audit_store(store: Store, deep: bool) -> list[Finding]:
-    """`deep` reads every file again. A publish that is under way shows as a page that is behind."""
-    ledger = Ledger(store, trust_snapshots=False)
-    try:
-        records = ledger.everything()
-    except UnreadableRecordError:  # files and pages cannot be judged without them
-        return list(_unreadable_records(ledger))
-    listings = {one.key: one for one in listings_of(records) if not one.wheel.link}
-    files = {entry.key: entry for entry in store.entries(FILES)}
-    findings = [finding for listing in listings.values() for finding in _audit_files(listing, files, store, deep)]
-    findings += [
-        Finding(key, "no live wheel's record names it", "`wheelyard prune` deletes it", harmless=True)
-        for key in files
-        if key.removesuffix(".metadata") not in listings
-    ]
-    findings += _audit_pages(ledger)
-    return findings + [Finding(key, "it differs from the records", _REINDEX) for key in ledger.false_snapshots()]
+class StoreAudit:
+    def __init__(self, hosted: HostedStore, deep: bool) -> None:
+        """`deep` reads every file again."""
+        self._store, self._deep = hosted.store, deep
+        self._ledger = Ledger(hosted.store, trust_snapshots=False)
+        self._pages = PageWriter(self._ledger, hosted.hosting)
+
+    def findings(self) -> list[Finding]:
+        """A publish that is under way shows as a page that is behind."""
+        try:
+            records = self._ledger.everything()
+        except UnreadableRecordError:  # files and pages cannot be judged without them
+            return list(self._unreadable_records())
+        wheels = {one.key: one for one in published_wheels_in(records) if not one.wheel.link}
+        files = {entry.key: entry for entry in self._store.entries(FILES)}
+        findings = [finding for published in wheels.values() for finding in self._files_of(published, files)]
+        findings += [
+            Finding(key, "no live wheel's record names it", "`wheelyard prune` deletes it", harmless=True)
+            for key in files
+            if key.removesuffix(".metadata") not in wheels
+        ]
+        for key, expected in self._pages.expected_pages():
+            stored = self._store.read(key)
+            if not stored or stored.content != expected:
+                findings.append(Finding(key, "it differs from the records" if stored else "it is missing", _REINDEX))
+        return findings + [
+            Finding(key, "it differs from the records", _REINDEX) for key in self._ledger.false_snapshots()
+        ]
+
+    def _unreadable_records(self) -> Iterator[Finding]:
+        for group, keys in self._ledger.record_keys().items():
+            for key in keys:
+                try:
+                    self._ledger.read([key])
+                except UnreadableRecordError as error:
+                    snapshot = f"snapshots/projects/{group.project}.json"
+                    fix = f"if it is damaged, restore it from a backup or from its copy in {snapshot}, and audit again"
+                    yield Finding(key, error.why, fix)
+
+    def _files_of(self, published: PublishedWheel, files: dict[str, Entry]) -> Iterator[Finding]:
+        wheel = published.wheel
+        for key, sha256 in ((published.key, wheel.sha256), (f"{published.key}.metadata", wheel.metadata_sha256)):
+            if key not in files:
+                yield Finding(key, "it is missing", _RESTORE)
+            elif key == published.key and files[key].size != wheel.size:
+                yield Finding(key, f"it has {files[key].size:,} bytes, and its record says {wheel.size:,}", _RESTORE)
+            elif self._deep and self._store.sha256(key) != sha256:
+                yield Finding(key, "its sha256 differs from its record's", f"delete it, then {_RESTORE}")
 
 
-def _unreadable_records(ledger: Ledger) -> Iterator[Finding]:
-    for shelf, keys in ledger.shelves().items():
-        for key in keys:
-            try:
-                ledger.read([key])
-            except UnreadableRecordError as error:
-                snapshot = f"snapshots/projects/{shelf.project}.json"
-                mend = f"if it is damaged, restore it from a backup or from its copy in {snapshot}, and audit again"
-                yield Finding(key, error.why, mend)
+def audit_site(url: str, store: Store | None) -> list[Finding]:
+    """With the store, pages are compared with its own; without, with what the host gives past its cache."""
+    with new_session() as session, reaching(f"audit {url}", Mirrors()):
+        session.auth = lambda request: request  # not even .netrc
+        findings = list(_SiteAudit(url.rstrip("/") + "/", store, session).findings())
+    # One mistake shows on every page, and is said once.
+    return list({(finding.problem, finding.fix): finding for finding in reversed(findings)}.values())[::-1]
 
 
-def _audit_files(listing: Listing, files: dict[str, Entry], store: Store, deep: bool) -> Iterator[Finding]:
-    wheel = listing.wheel
-    for key, sha256 in ((listing.key, wheel.sha256), (f"{listing.key}.metadata", wheel.metadata_sha256)):
-        if key not in files:
-            yield Finding(key, "it is missing", _RESTORE)
-        elif key == listing.key and files[key].size != wheel.size:
-            yield Finding(key, f"it has {files[key].size:,} bytes, and its record says {wheel.size:,}", _RESTORE)
-        elif deep and store.sha256(key) != sha256:
-            yield Finding(key, "its sha256 differs from its record's", f"delete it, then {_RESTORE}")
+class _SiteAudit:
+    def __init__(self, root: str, store: Store | None, session: requests.Session) -> None:
+        self._root, self._store, self._session = root, store, session
 
+    def findings(self) -> Iterator[Finding]:
+        home = self._get(self._root + "index.html")
+        channels = [channel.path for channel in Channel.paths_in(home.text)] if home.ok else []
+        if not channels:
+            problem = "it lists no channel" if home.ok else f"it answers {home.status_code}"
+            yield Finding(home.url, problem, f"{_PUBLIC}: it is the top of the store, and something must be published")
+            return
+        yield from self._staleness("", home)
+        for channel in channels:
+            yield from self._missing_project(channel)
+            findings, projects = self._page(f"{channel}/simple/")
+            yield from findings
+            for project in projects:
+                folder = f"{channel}/simple/{project.text}/"
+                findings, wheels = self._page(folder)
+                yield from findings
+                # The newest that is in the store stands for the rest.
+                for link in [link for link in wheels if link.url.startswith(self._root)][-1:]:
+                    yield from self._wheel(link)
 
-def _audit_pages(ledger: Ledger) -> Iterator[Finding]:
-    view = View(ledger)
-    for page in pages_of(view.shelves, ledger.store) if view.shelves else []:
-        if (expected := page.render(view)) is None:
-            continue
-        stored = ledger.store.read(page.key)
-        if not stored or stored.content != expected:
-            yield Finding(page.key, "it differs from the records" if stored else "it is missing", _REINDEX)
+    def _missing_project(self, channel: str) -> Iterator[Finding]:
+        answer = self._get(f"{self._root}{channel}/simple/no-such-project-{secrets.token_hex(4)}/")
+        if answer.status_code != HTTPStatus.NOT_FOUND:
+            fix = "on S3, grant s3:ListBucket to whoever may get objects, or have the CDN turn 403 into 404"
+            yield Finding(
+                f"{self._root}{channel}/simple/",
+                f"a project that is not there gives {answer.status_code}, not 404, which stops uv",
+                fix if answer.status_code == HTTPStatus.FORBIDDEN else "turn off the host's fallback or login page",
+            )
+
+    def _page(self, folder: str) -> tuple[list[Finding], list[Link]]:
+        answer = self._get(self._root + folder)
+        if not answer.ok or not _DIGEST.search(answer.content):
+            beside = self._get(f"{self._root}{folder}index.html").ok
+            problem = "a folder's URL does not give its page" if beside else f"it answers {answer.status_code}"
+            return [
+                Finding(answer.url, problem, "have the host serve index.html for a folder" if beside else _PUBLIC)
+            ], []
+        findings = list(self._staleness(folder, answer))
+        kind = answer.headers.get("Content-Type", "none").partition(";")[0].strip().lower()
+        if kind not in {"text/html", "application/vnd.pypi.simple.v1+html"}:
+            problem = f"a page has the content type {kind}, which pip and uv refuse"
+            findings.append(Finding(answer.url, problem, "serve pages as text/html; a copying tool may have lost that"))
+        return findings, RepositoryPage.from_html(answer.content, base_url=answer.url).links
+
+    def _staleness(self, folder: str, answer: requests.Response) -> Iterator[Finding]:
+        if self._store:
+            stored = self._store.read(f"{folder}index.html")
+            fresh = [stored.content] if stored else []
+        else:
+            uncached = (f"{self._root}{folder}{name}?{secrets.token_hex(4)}" for name in ("", "index.html"))
+            fresh = [self._get(url).content for url in uncached]
+        if {digest for content in fresh for digest in _DIGEST.findall(content)} - set(_DIGEST.findall(answer.content)):
+            yield Finding(answer.url, "a page is stale: the store has a newer one", _STALE)
+        ages = re.findall(r"max-?age=(\d+)", answer.headers.get("Cache-Control", ""))
+        if any(int(age) > _LONGEST_CACHE_SECONDS for age in ages):
+            yield Finding(
+                answer.url, "pages may be cached for long, so new wheels and yanks show late", _STALE, harmless=True
+            )
+
+    def _wheel(self, link: Link) -> Iterator[Finding]:
+        url = urldefrag(link.url).url
+        status = self._status(url)
+        if status >= HTTPStatus.BAD_REQUEST:
+            # Its page was served, so what differs is the name.
+            plus = "have the CDN pass %2B on unchanged: S3 reads a bare + as a space. Else, " if "%2B" in url else ""
+            yield Finding(url, f"a wheel answers {status}", f"{plus}{_PUBLIC}; `wheelyard audit` shows if it is there")
+            return
+        if "data-core-metadata" in link.attrs and self._status(f"{url}.metadata") >= HTTPStatus.BAD_REQUEST:
+            yield Finding(f"{url}.metadata", "a wheel's .metadata is not served, which stops pip and uv", _PUBLIC)
+        if "%2B" in url and self._status(url.replace("%2B", "+")) >= HTTPStatus.BAD_REQUEST:
+            fix = "our links say %2B, which works; keep it in copied URLs, or have the CDN rewrite + to %2B"
+            yield Finding(url, "a bare + in a URL is read as a space", fix, harmless=True)
+
+    def _get(self, url: str) -> requests.Response:
+        return self._session.get(url, headers={"Accept": "text/html"}, timeout=TIMEOUT)
+
+    def _status(self, url: str) -> int:
+        with self._session.get(url, headers={"Range": "bytes=0-0"}, stream=True, timeout=TIMEOUT) as answer:
+            return answer.status_code

@@ -1,42 +1,40 @@
 """Lists a vendor's own wheels, with their bytes untouched."""
 
-from wheelyard.model.cells import Cell
+from collections.abc import Iterator
+from pathlib import Path
+
+from wheelyard.model.cells import Cell, wheel_serves
 from wheelyard.model.gpus import GpuCode
-from wheelyard.model.plans import Job
+from wheelyard.model.locations import VendorFile, WheelsSource, with_credentials_of
+from wheelyard.model.plans import VendorJob
 from wheelyard.model.records import Cost, WheelRecord
-from wheelyard.model.sources import VendorFile, WheelsSource
-from wheelyard.model.wheel_names import wheel_serves
-from wheelyard.publish.wheels import Result, publish_wheel
-from wheelyard.store.ledger import Ledger
-from wheelyard.system.context import Context
 from wheelyard.system.files import sha256_of
-from wheelyard.upstream.vendors import download_vendors, size_of
+from wheelyard.system.processes import Context
+from wheelyard.upstream.downloads import RemoteFile, download, new_session, reaching
+from wheelyard.upstream.metadata import size_by_range
 from wheelyard.wheels.archive import WheelFacts, open_wheel
 
 
-def list_vendors(job: Job, source: WheelsSource, ledger: Ledger, context: Context) -> list[tuple[WheelRecord, Result]]:
-    results = []
+def vendor_wheels(job: VendorJob, context: Context) -> Iterator[tuple[Path | None, WheelRecord]]:
+    """Each wheel's record, with its file if that is to be copied into the store."""
+    source = job.source
     for file in source.files:
         cell = next((one for one in job.cells if wheel_serves(file.filename, one)), None)
-        if not cell:
-            continue
-        if source.copy:
-            path = download_vendors(file, source, context)
+        if cell and source.copy:
+            path = _download(file, source, context)
             with open_wheel(path) as wheel:
-                record = _record(job, cell, wheel.facts(), link=None)
-            results.append((record, publish_wheel(path, record, ledger)))
-        else:
-            record = _record(job, cell, _facts_from_index(file, source, context), link=file.url)
-            results.append((record, publish_wheel(None, record, ledger)))
-    return results
+                facts = wheel.facts()
+            yield path, _record(job, cell, facts, link=None)
+        elif cell:
+            yield None, _record(job, cell, _facts_from_index(file, source, context), link=file.url)
 
 
 def _facts_from_index(file: VendorFile, source: WheelsSource, context: Context) -> WheelFacts:
-    size = file.sha256 and (file.size or size_of(file, context))
+    size = file.sha256 and (file.size or _size_of(file, context))
     if file.sha256 and size:
         sha256 = file.sha256
     else:
-        path = download_vendors(file, source, context)
+        path = _download(file, source, context)
         sha256, size = sha256_of(path), path.stat().st_size
     return WheelFacts(
         filename=file.filename,
@@ -47,7 +45,7 @@ def _facts_from_index(file: VendorFile, source: WheelsSource, context: Context) 
     )
 
 
-def _record(job: Job, cell: Cell, facts: WheelFacts, link: str | None) -> WheelRecord:
+def _record(job: VendorJob, cell: Cell, facts: WheelFacts, link: str | None) -> WheelRecord:
     return WheelRecord(
         project=job.recipe.distribution,
         cell=cell,
@@ -61,3 +59,13 @@ def _record(job: Job, cell: Cell, facts: WheelFacts, link: str | None) -> WheelR
         cost=Cost(),
         link=link,
     )
+
+
+def _size_of(file: VendorFile, context: Context) -> int | None:
+    with new_session() as session, reaching(f"find {file.filename}", context.mirrors):
+        return size_by_range(file.url, session)
+
+
+def _download(file: VendorFile, source: WheelsSource, context: Context) -> Path:
+    url = with_credentials_of(source.url, file.url)
+    return download(RemoteFile(filename=file.filename, url=url, sha256=file.sha256), context)

@@ -1,1 +1,1 @@
-"""Whole errands, each of which takes several parts."""
+"""The commands that combine planning, building and publishing: release, adopt and gpu-test."""

@@ -8,30 +8,33 @@ from pathlib import Path
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from wheelyard import __version__
-from wheelyard.config.recipes import RecipeRules
+from wheelyard.config.recipe_book import RecipeRules
 from wheelyard.diagnose.blame import blame
+from wheelyard.environments.venvs import LocalWheels
 from wheelyard.model.axes import as_version, parse_python
-from wheelyard.model.cells import Cell, Channel
+from wheelyard.model.cells import Cell, Channel, WheelIdentity, project_of, tags_of, tags_serve
 from wheelyard.model.errors import CellError, InputError, MachineError, ProgramError
-from wheelyard.model.events import Phase, Reporter
 from wheelyard.model.recipes import Recipe
 from wheelyard.model.records import ADOPTED, Cost, Inputs, WheelRecord
-from wheelyard.model.wheel_names import WheelIdentity, project_of, tags_of, tags_serve
-from wheelyard.platforms.table import ARCHS, Table, TorchBuild, known_platforms
-from wheelyard.publish.folders import Publication
-from wheelyard.publish.pages import update_pages
-from wheelyard.publish.wheels import publish_wheel
-from wheelyard.release.siblings import sibling_pages
-from wheelyard.store.ledger import Ledger
-from wheelyard.system.context import Context
+from wheelyard.model.reports import Phase, Reporter
+from wheelyard.model.targets import TorchBuild
+from wheelyard.plan.resolution import target_of
+from wheelyard.platforms.table import ARCHS, Table, known_platforms
+from wheelyard.publish.publisher import Publication, Publisher
 from wheelyard.system.files import require_disk, sha256_of
+from wheelyard.system.processes import Context
 from wheelyard.upstream.discovery import discover
 from wheelyard.wheels.archive import Wheel, open_wheel
-from wheelyard.wheels.checks import CONTENT_CHECKS, check_contents, require_compiled_code, require_gpu_code
-from wheelyard.wheels.foreign import require_fits, require_known_libraries
+from wheelyard.wheels.checks import (
+    CONTENT_CHECKS,
+    check_contents,
+    require_compiled_code,
+    require_fits,
+    require_gpu_code,
+    require_known_libraries,
+)
 from wheelyard.wheels.imports import IMPORT_CHECKS, check_import
-from wheelyard.wheels.relabel import relabel
-from wheelyard.wheels.repair import with_rpaths
+from wheelyard.wheels.repair import relabel, with_rpaths
 
 
 def torch_builds_of(channel: Channel, wheels: Sequence[Path], context: Context) -> list[TorchBuild]:
@@ -63,7 +66,7 @@ class Adoption:
     build_number: int
     run_imports: bool
     rules_for: Callable[[str], RecipeRules]
-    ledger: Ledger
+    publisher: Publisher
     context: Context
     report: Reporter
 
@@ -84,11 +87,12 @@ class Adoption:
                     verdict = "is refused" if isinstance(blamed := blame(error), CellError) else "was not checked"
                     publication.refusals.append(f"{path.name} {verdict}: {blamed}")
                 else:
-                    self.ledger.of_project(record.project)  # a store that we cannot read is found before any write
+                    # A store that we cannot read is found before anything is written to it.
+                    self.publisher.ledger.of_project(record.project)
                     self.report(Phase(path.name, "publishing"))
-                    publication.wheels.append((record, publish_wheel(adopted, record, self.ledger)))
+                    publication.wheels.append((record, self.publisher.add_wheel(adopted, record)))
         if publication.wheels:
-            update_pages(self.ledger)
+            self.publisher.pages.update()
         return publication
 
     def _checked(self, path: Path, scratch: Path) -> tuple[Path, WheelRecord]:
@@ -97,7 +101,7 @@ class Adoption:
             require_disk(
                 scratch, path.stat().st_size + 2 * sum(one.file_size for one in wheel.members), f"adopting {path.name}"
             )
-            build, cell, recipe = self._place(wheel)
+            build, cell, recipe = self._identify(wheel)
             identity = WheelIdentity.of(
                 recipe.distribution, cell.version, self.channel, self.build_number, recipe.label
             )
@@ -113,9 +117,9 @@ class Adoption:
             check_contents(wheel, binaries, cell, identity)
             toolchain = {"wheelyard": __version__}
             if self.run_imports:
-                siblings = sibling_pages(self.channel, self.ledger)
+                local = LocalWheels(find_links=self.publisher.hosted.find_links(self.channel))
                 toolchain["checked_with_torch"] = check_import(
-                    wheel, binaries, cell, recipe.usage, siblings, self.context
+                    wheel, binaries, cell, target_of(cell, self.context), recipe.usage, local, self.context
                 )
             else:
                 require_known_libraries(wheel, binaries)
@@ -132,7 +136,7 @@ class Adoption:
                 cost=Cost(),
             )
 
-    def _place(self, wheel: Wheel) -> tuple[TorchBuild, Cell, Recipe]:
+    def _identify(self, wheel: Wheel) -> tuple[TorchBuild, Cell, Recipe]:
         """The version is the file name's, without its label: upstream's METADATA often has no label, or another."""
         name, channel = wheel.path.name, self.channel
         project, stated = project_of(name), canonicalize_name(wheel.metadata.get("name", ""))

@@ -8,25 +8,32 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from wheelyard.diagnose.blame import blame
+from wheelyard.diagnose.blame import blame, gpu_trouble_in
+from wheelyard.environments.venvs import LocalWheels
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import InputError, MachineError, ProgramError
-from wheelyard.model.events import Phase, Reporter
 from wheelyard.model.recipes import Recipe
 from wheelyard.model.records import GpuTestRecord, WheelRecord
-from wheelyard.system.context import Context
+from wheelyard.model.reports import Phase, Reporter
+from wheelyard.model.targets import Target
 from wheelyard.system.files import sha256_of
-from wheelyard.system.logs import Log
 from wheelyard.system.network import inherited
+from wheelyard.system.processes import Context, Log
 from wheelyard.wheels.built import BuiltFolder
 from wheelyard.wheels.imports import install_cleanly
 
-_SMOKE_SECONDS = 1800
+_SMOKE_SECONDS, _PLAIN_TORCH_SECONDS = 1800, 300
+_PLAIN_TORCH = "import torch; assert torch.ones(1 << 20, device='cuda').sum().item() == 1 << 20"
 _NO_GPU = "no NVIDIA GPU was found, so nothing was tested; run `wheelyard gpu-test` on a machine that has one"
 
 
 def run_gpu_test(
-    wheel: Path, recipe_for: Callable[[Cell], Recipe], python: Path | None, context: Context, report: Reporter
+    wheel: Path,
+    recipe_for: Callable[[Cell], Recipe],
+    target_for: Callable[[Cell], Target],
+    python: Path | None,
+    context: Context,
+    report: Reporter,
 ) -> GpuTestRecord:
     """Writes the result beside the wheel. `python` names an environment that has the wheel; else one is made."""
     folder = BuiltFolder(wheel.parent)
@@ -40,7 +47,7 @@ def run_gpu_test(
     with context.cache.scratch() as scratch:
         if python is None:
             report(Phase(built.cell.id, "installing the wheel"))
-            python = _install(wheel, built, scratch / "env", context)
+            python = _install(wheel, built, target_for(built.cell), scratch / "env", context)
         report(Phase(built.cell.id, "running the smoke test"))
         env = inherited("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES") | {"HOME": str(scratch), "LANG": "C.UTF-8"}
         found = _inspect(python, wheel, env, scratch, context)
@@ -50,9 +57,7 @@ def run_gpu_test(
         try:
             context.run("the smoke test", [python, "-I", "smoke.py"], env=env, cwd=scratch, timeout=_SMOKE_SECONDS)
         except ProgramError as failure:
-            if isinstance(blamed := blame(failure), MachineError):
-                raise blamed from None
-            error = str(blamed)
+            error = _fault_of_the_wheel(failure, python, env, context)
     record = GpuTestRecord(
         project=built.project,
         cell=built.cell,
@@ -66,6 +71,25 @@ def run_gpu_test(
     return record
 
 
+def _fault_of_the_wheel(failure: ProgramError, python: Path, env: dict[str, str], context: Context) -> str:
+    """Raises MachineError if the GPU or the machine is to blame, because then the test says nothing of the wheel."""
+    trouble = gpu_trouble_in(failure.output)
+    if not trouble:
+        try:
+            context.run("plain torch", [python, "-I", "-c", _PLAIN_TORCH], env=env, timeout=_PLAIN_TORCH_SECONDS)
+        except ProgramError as error:
+            trouble = str(error)
+    if trouble:
+        raise MachineError(
+            f"the GPU is not fit for a test, so nothing was recorded: {trouble}. Fix that, and run again"
+        )
+    if failure.timed_out:
+        return str(failure)  # the GPU answers, so the wheel's own code hangs
+    if isinstance(blamed := blame(failure), MachineError):
+        raise blamed from None
+    return str(blamed)
+
+
 def _record_of(wheel: Path, folder: BuiltFolder) -> WheelRecord:
     file = wheel.with_name(f"{wheel.name}.json")
     record = folder.read(file) if file.exists() else None
@@ -76,12 +100,13 @@ def _record_of(wheel: Path, folder: BuiltFolder) -> WheelRecord:
     return record
 
 
-def _install(wheel: Path, built: WheelRecord, root: Path, context: Context) -> Path:
+def _install(wheel: Path, built: WheelRecord, target: Target, root: Path, context: Context) -> Path:
     try:
         ctypes.CDLL("libcuda.so.1")  # before gigabytes are downloaded for nothing
     except OSError:
         raise MachineError(_NO_GPU) from None
-    return install_cleanly(wheel, built.cell, built.usage, [str(wheel.parent)], root, context).python
+    local = LocalWheels(BuiltFolder(wheel.parent).needed_wheels(built.cell), [wheel.parent.resolve().as_uri()])
+    return install_cleanly(wheel, built.cell, target, built.usage, local, root, context).python
 
 
 def _inspect(python: Path, wheel: Path, env: dict[str, str], scratch: Path, context: Context) -> dict[str, Any]:

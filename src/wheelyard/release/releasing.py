@@ -7,22 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wheelyard.build.cells import BuildOptions
-from wheelyard.build.container import find_engine
-from wheelyard.build.jobs import Outcome, build_job, can_build_here, require_sources
-from wheelyard.config.matrix import Matrix
+from wheelyard.builder.cell_build import BuildOptions
+from wheelyard.builder.container import find_engine
+from wheelyard.builder.job_build import Outcome, build_job, can_build_here, require_sources
 from wheelyard.diagnose.blame import blame
 from wheelyard.model.errors import MachineError, ProgramError, StoreError, WheelyardError
-from wheelyard.model.events import Notice, Reporter
-from wheelyard.model.plans import Job, Plan
-from wheelyard.model.records import WheelRecord
-from wheelyard.publish.folders import Publication, publish_folder
-from wheelyard.publish.pages import update_pages
+from wheelyard.model.plans import BuildJob, Job, VendorJob, build_jobs_in
+from wheelyard.model.reports import Notice, Reporter
+from wheelyard.plan.resolution import with_solved_targets
+from wheelyard.publish.built_folders import FolderPublisher
+from wheelyard.publish.publisher import Publication, Publisher
 from wheelyard.release.gpu_tests import run_gpu_test
-from wheelyard.release.siblings import sibling_pages
-from wheelyard.store.ledger import Ledger
-from wheelyard.store.listings import listings_of
-from wheelyard.system.context import Context
+from wheelyard.system.processes import Context
 from wheelyard.system.resources import Limits
 from wheelyard.wheels.built import BuiltFolder
 
@@ -35,31 +31,42 @@ class ReleaseResult:
     publication: Publication = field(default_factory=Publication)
 
 
-def buildable_jobs(jobs: Sequence[Job], context: Context, report: Reporter) -> list[Job]:
-    """Those that this machine can build, once their sources are known to exist."""
-    here = [job for job in jobs if can_build_here(job)]
-    if others := sorted({job.arch for job in jobs if not can_build_here(job)}):
+def runnable_jobs(jobs: Sequence[Job], context: Context, report: Reporter) -> list[Job]:
+    """Those that this machine can run, once their sources are known to exist."""
+    here = [job for job in jobs if isinstance(job, VendorJob) or can_build_here(job)]
+    if others := sorted({job.arch for job in build_jobs_in(jobs) if not can_build_here(job)}):
         message = f"{len(jobs) - len(here)} job(s) need a Linux machine with an {others[0]} CPU"
         if not here:
             raise MachineError(f"{message}; run this there")
         report(Notice(f"{message}, and are left out"))
-    for container in {job.container for job in here if job.builder == "cibuildwheel"}:
+    for container in {job.container for job in build_jobs_in(here) if job.builder == "cibuildwheel"}:
         find_engine(container)
-    require_sources(here, context.mirrors)
+    require_sources(build_jobs_in(here), context.mirrors)
     return here
 
 
-def release(jobs: Sequence[Job], ledger: Ledger, limits: Limits, context: Context, report: Reporter) -> ReleaseResult:
+def run_job(job: Job, options: BuildOptions, context: Context, report: Reporter) -> list[Outcome]:
+    """Leaves in the output folder what `publish` needs."""
+    options.out.create()
+    if isinstance(job, VendorJob):
+        options.out.ask_to_list(job)
+        return []
+    return build_job(job, options, context, report)
+
+
+def release(
+    jobs: Sequence[Job], publisher: Publisher, limits: Limits, context: Context, report: Reporter
+) -> ReleaseResult:
     result = ReleaseResult()
-    jobs = buildable_jobs(jobs, context, report)
+    jobs, _ = with_solved_targets(runnable_jobs(jobs, context, report), context)
     for job in jobs:
         out = BuiltFolder(_new_run_folder(job, context))
-        outcomes = build_job(job, BuildOptions(out, limits, sibling_pages(job.channel, ledger)), context, report)
-        result.outcomes += outcomes
-        if job.require_gpu_test:
+        options = BuildOptions(out, limits, lambda: publisher.ledger, publisher.hosted.find_links(job.channel))
+        result.outcomes += run_job(job, options, context, report)
+        if isinstance(job, BuildJob) and job.require_gpu_test:
             _test_on_gpu(job, out, context, report)
         try:
-            publication = publish_folder(out, [job], ledger, context, report)
+            publication = FolderPublisher(publisher, context, report).publish(out, [job])
         except StoreError as error:
             raise StoreError(f"{error}. The wheels are kept; go on with `wheelyard publish {out.path}`") from None
         result.publication.wheels += publication.wheels
@@ -67,22 +74,8 @@ def release(jobs: Sequence[Job], ledger: Ledger, limits: Limits, context: Contex
         for record, _ in publication.wheels:
             out.remove_wheel(record)
     if not jobs:
-        update_pages(ledger)  # the last run may have died between its records and its pages
+        publisher.pages.update()  # the last run may have died between its records and its pages
     return result
-
-
-def published_wheels(matrix: Matrix, plan: Plan, ledger: Ledger) -> list[WheelRecord]:
-    """The store's wheels for the plan's cells, the newest build last."""
-    cells = {one.cell for one in plan.cells}
-    names = {cell.package for cell in cells}
-    records = [
-        one
-        for package in matrix.packages
-        if package.name in names
-        for one in ledger.of_project(package.rules.distribution)
-    ]
-    wheels = [one.wheel for one in listings_of(records) if one.wheel.cell in cells and one.yanked is None]
-    return sorted(wheels, key=lambda wheel: wheel.inputs.build_number)
 
 
 def _new_run_folder(job: Job, context: Context) -> Path:
@@ -96,9 +89,9 @@ def _new_run_folder(job: Job, context: Context) -> Path:
     return Path(tempfile.mkdtemp(prefix=f"{job.package}-{time.strftime('%Y%m%d')}-", dir=runs))
 
 
-def _test_on_gpu(job: Job, out: BuiltFolder, context: Context, report: Reporter) -> None:
+def _test_on_gpu(job: BuildJob, out: BuiltFolder, context: Context, report: Reporter) -> None:
     for wheel in sorted(out.path.glob("*.whl")):
         try:
-            run_gpu_test(wheel, lambda cell: job.recipe, None, context, report)
+            run_gpu_test(wheel, lambda cell: job.recipe, lambda cell: job.target, None, context, report)
         except WheelyardError as error:  # the wheel is then held back, and kept
             report(Notice(str(blame(error) if isinstance(error, ProgramError) else error)))

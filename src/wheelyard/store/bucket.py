@@ -2,9 +2,11 @@
 
 import hashlib
 import math
+import random
+import time
 from base64 import b64encode
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
@@ -13,28 +15,129 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import boto3
+from botocore import UNSIGNED
+from botocore.config import Config
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    HTTPClientError,
+    IncompleteReadError,
+)
+from botocore.exceptions import ConnectionError as UnreachableError
+
 from wheelyard.model.errors import StoreError
-from wheelyard.model.sizes import MB
-from wheelyard.store.headers import cache_control, content_type
+from wheelyard.model.locations import without_credentials
+from wheelyard.model.text import MB
+from wheelyard.store.hosting import HostedStore, Hosting, cache_control, content_type
 from wheelyard.store.interface import Entry, Stored
 from wheelyard.store.layout import FILES
-from wheelyard.store.s3_client import RefusedError, S3Client
 
+_CONNECTIONS = 16
+_ATTEMPTS, _ATTEMPTS_TO_CONNECT = 9, 3
+_FIRST_PAUSE_SECONDS = 0.05
+_BAD_CREDENTIALS = "the credentials are wrong or have expired; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_CAUSES = {
+    "NoSuchBucket": "the bucket does not exist; create it, or check its name and AWS_ENDPOINT_URL",
+    "AccessDenied": "access is denied; the credentials need to list, get and put under this prefix",
+    "XMinioStorageFull": "the storage is full",
+} | dict.fromkeys(["InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"], _BAD_CREDENTIALS)
 PART_SIZE = 16 * MB
 _PARTS_AT_ONCE = 4
 _MAX_PARTS = 10_000
 _PROBE = "snapshots/probe"
 
 
-class BucketStore:
-    is_bucket = True
+class RefusedError(StoreError):
+    """The service answered no. For some requests that is an ordinary answer."""
 
-    def __init__(self, bucket: str, prefix: str, single_writer: bool) -> None:
-        self._s3, self.prefix, self._single_writer = S3Client(bucket), prefix, single_writer
+    def __init__(self, message: str, status: int, code: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+class S3Client:
+    """Retries a request where that can help, and otherwise turns its failure into one line with the cause."""
+
+    def __init__(self, bucket: str) -> None:
+        self.bucket = bucket
+        config = Config(
+            # botocore would not retry a 409, nor a body that is cut short.
+            retries={"total_max_attempts": 1},
+            # We send Content-MD5, which every service checks. Several refuse boto3's own checksums.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+            max_pool_connections=_CONNECTIONS,
+            connect_timeout=15,
+        )
+        try:
+            session = boto3.session.Session()
+            # A public bucket can be planned against with no credentials at all.
+            self._anonymous = session.get_credentials() is None
+            unsigned = Config(signature_version=UNSIGNED)
+            self._client = session.client("s3", config=config.merge(unsigned) if self._anonymous else config)
+        except (BotoCoreError, ValueError) as error:
+            raise StoreError(without_credentials(f"cannot open s3://{bucket}: {error}")) from None
 
     @property
-    def url(self) -> str:
-        return f"{self._s3.endpoint}/{self._s3.bucket}/{quote(self.prefix)}".rstrip("/")
+    def endpoint(self) -> str:
+        return without_credentials(str(self._client.meta.endpoint_url)).rstrip("/")
+
+    def call(self, operation: str, consume: Any = None, **parameters: Any) -> Any:
+        """`consume` reads the response's body, inside the retries."""
+        key = parameters.get("Key") or parameters.get("Prefix", "")
+        failed = f"cannot {operation.partition('_')[0]} s3://{self.bucket}/{key}"
+        attempt = 0
+        while True:
+            attempt += 1
+            try:
+                response = getattr(self._client, operation)(Bucket=self.bucket, **parameters)
+                return consume(response) if consume else response
+            except ClientError as error:
+                refusal = _refusal(failed, error, self._anonymous)
+                if attempt == _ATTEMPTS or not _may_pass(refusal):
+                    raise refusal from None
+            except (UnreachableError, HTTPClientError, IncompleteReadError) as error:
+                if attempt >= (_ATTEMPTS_TO_CONNECT if isinstance(error, UnreachableError) else _ATTEMPTS):
+                    raise StoreError(f"{failed}: {self.endpoint} does not answer ({type(error).__name__})") from None
+            except BotoCoreError as error:
+                raise StoreError(without_credentials(f"{failed}: {error}")) from None
+            time.sleep(_FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.5, 1))
+
+    def pages(self, operation: str, items: str, markers: dict[str, str], **parameters: Any) -> Iterator[Any]:
+        """The items of every page of a listing. `markers` maps each request's marker to its field in the last page."""
+        while True:
+            page = self.call(operation, **parameters)
+            yield from page.get(items, [])
+            if not page.get("IsTruncated"):
+                return
+            parameters |= {marker: page[field] for marker, field in markers.items()}
+
+
+def _refusal(failed: str, error: ClientError, anonymous: bool) -> RefusedError:
+    details = error.response.get("Error", {})
+    status, code = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), details.get("Code", "")
+    cause = _CAUSES.get(code) or f"the service answered {status} {code} ({details.get('Message', 'no reason')})"
+    if anonymous and code == "AccessDenied":
+        cause = "there are no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+    return RefusedError(f"{failed}: {cause}", status, code)
+
+
+def _may_pass(refusal: RefusedError) -> bool:
+    spoilt_on_the_way = refusal.code in {"BadDigest", "RequestTimeout", "IncompleteBody"}
+    return spoilt_on_the_way or refusal.status in {408, 409, 429, 500, 502, 503, 504}
+
+
+def open_bucket(bucket: str, path: str, single_writer: bool) -> HostedStore:
+    s3, prefix = S3Client(bucket), "".join(f"{part}/" for part in path.split("/") if part)
+    url = f"{s3.endpoint}/{bucket}/{quote(prefix)}".rstrip("/")
+    hosting = Hosting(url, finds_index_html=False, has_top_key=bool(prefix))
+    return HostedStore(BucketStore(s3, prefix, single_writer), hosting)
+
+
+class BucketStore:
+    def __init__(self, s3: S3Client, prefix: str, single_writer: bool) -> None:
+        self._s3, self._prefix, self._single_writer = s3, prefix, single_writer
 
     def read(self, key: str) -> Stored | None:
         try:
@@ -43,6 +146,10 @@ class BucketStore:
             if refusal.code == "NoSuchKey":
                 return None
             raise
+
+    def read_many(self, keys: Sequence[str]) -> list[Stored | None]:
+        with ThreadPoolExecutor(_CONNECTIONS) as pool:
+            return list(pool.map(self.read, keys))
 
     def sha256(self, key: str) -> str:
         def digest(response: Any) -> str:
@@ -53,22 +160,29 @@ class BucketStore:
 
         return str(self._get(key, digest))
 
+    def download(self, key: str, file: Path) -> None:
+        def save(response: Any) -> None:
+            with file.open("wb") as output:
+                output.writelines(response["Body"].iter_chunks(MB))
+
+        self._get(key, save)
+
     def keys(self, prefix: str) -> list[str]:
         return [entry.key for entry in self.entries(prefix)]
 
     def entries(self, prefix: str) -> list[Entry]:
         markers = {"ContinuationToken": "NextContinuationToken"}
-        items = self._s3.pages("list_objects_v2", "Contents", markers, Prefix=self.prefix + prefix)
-        entries = (Entry(item["Key"].removeprefix(self.prefix), item["Size"], item["LastModified"]) for item in items)
+        items = self._s3.pages("list_objects_v2", "Contents", markers, Prefix=self._prefix + prefix)
+        entries = (Entry(item["Key"].removeprefix(self._prefix), item["Size"], item["LastModified"]) for item in items)
         return sorted(entries, key=lambda entry: entry.key)
 
     def unfinished_uploads(self) -> list[Entry]:
         # With no Prefix, which MinIO takes for a whole key.
         markers = {"KeyMarker": "NextKeyMarker", "UploadIdMarker": "NextUploadIdMarker"}
         return [
-            Entry(item["Key"].removeprefix(self.prefix), 0, item["Initiated"], item["UploadId"])
+            Entry(item["Key"].removeprefix(self._prefix), 0, item["Initiated"], item["UploadId"])
             for item in self._s3.pages("list_multipart_uploads", "Uploads", markers)
-            if item["Key"].startswith(self.prefix + FILES)
+            if item["Key"].startswith(self._prefix + FILES)
         ]
 
     def write_if(self, key: str, content: bytes, etag: str | None) -> bool:
@@ -90,22 +204,22 @@ class BucketStore:
         if size <= PART_SIZE:
             self._put(key, b"".join(parts))
             return
-        place = {"Key": self.prefix + key}
-        place["UploadId"] = self._s3.call("create_multipart_upload", **place, **_headers(key))["UploadId"]
+        upload = {"Key": self._prefix + key}
+        upload["UploadId"] = self._s3.call("create_multipart_upload", **upload, **_headers(key))["UploadId"]
         try:
-            self._s3.call("complete_multipart_upload", **place, MultipartUpload={"Parts": self._send(parts, place)})
+            self._s3.call("complete_multipart_upload", **upload, MultipartUpload={"Parts": self._send(parts, upload)})
         except BaseException as error:
             with suppress(StoreError):  # `prune` will find it
-                self._s3.call("abort_multipart_upload", **place)
+                self._s3.call("abort_multipart_upload", **upload)
             # A retry finds no upload if its first try completed it.
             if not (isinstance(error, RefusedError) and error.code == "NoSuchUpload" and self.sha256(key) == sha256):
                 raise
 
     def delete(self, entry: Entry) -> None:
         if entry.upload_id:
-            self._s3.call("abort_multipart_upload", Key=self.prefix + entry.key, UploadId=entry.upload_id)
+            self._s3.call("abort_multipart_upload", Key=self._prefix + entry.key, UploadId=entry.upload_id)
         else:
-            self._s3.call("delete_object", Key=self.prefix + entry.key)
+            self._s3.call("delete_object", Key=self._prefix + entry.key)
 
     @cached_property
     def _has_conditions(self) -> bool:
@@ -126,10 +240,10 @@ class BucketStore:
         _ = self._has_conditions
 
     def _get(self, key: str, consume: Any) -> Any:
-        return self._s3.call("get_object", consume, Key=self.prefix + key)
+        return self._s3.call("get_object", consume, Key=self._prefix + key)
 
     def _put(self, key: str, content: bytes, **condition: str) -> None:
-        self._s3.call("put_object", Key=self.prefix + key, **_body(content), **_headers(key), **condition)
+        self._s3.call("put_object", Key=self._prefix + key, **_body(content), **_headers(key), **condition)
 
     def _put_if(self, key: str, content: bytes, etag: str | None) -> bool:
         try:
@@ -142,11 +256,11 @@ class BucketStore:
             raise
         return True
 
-    def _send(self, parts: Iterator[bytes], place: dict[str, str]) -> list[dict[str, Any]]:
+    def _send(self, parts: Iterator[bytes], upload: dict[str, str]) -> list[dict[str, Any]]:
         """Only a few parts are in memory at a time."""
 
         def send(number: int, part: bytes) -> dict[str, Any]:
-            response = self._s3.call("upload_part", **place, PartNumber=number, **_body(part))
+            response = self._s3.call("upload_part", **upload, PartNumber=number, **_body(part))
             return {"PartNumber": number, "ETag": response["ETag"]}
 
         sent = []

@@ -2,28 +2,31 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from wheelyard.model.errors import StoreError
+from wheelyard.model.errors import InputError, StoreError
+from wheelyard.store.hosting import HostedStore, Hosting
 from wheelyard.store.interface import Entry, Stored
 from wheelyard.store.layout import FILES, RECORDS
-from wheelyard.system.files import OUTPUT_MARKER, is_written_aside, sha256_of, write_whole, written_aside
-from wheelyard.system.locks import file_lock
+from wheelyard.system.files import OUTPUT_MARKER, file_lock, is_written_aside, sha256_of, write_whole, written_aside
+
+
+def open_folder(root: Path) -> HostedStore:
+    if root.exists() and not root.is_dir():
+        raise InputError(f"the store {root} is a file; name a folder")
+    if (root / "index.html").exists() and not any((root / name).exists() for name in (OUTPUT_MARKER, RECORDS)):
+        raise InputError(f"{root} has an index.html that a store would overwrite; name a folder of its own")
+    return HostedStore(FolderStore(root), Hosting(root.as_uri()))
 
 
 @dataclass(frozen=True)
 class FolderStore:
     root: Path
-    is_bucket = False
-    prefix = ""
-
-    @property
-    def url(self) -> str:
-        return self.root.as_uri()
 
     def read(self, key: str) -> Stored | None:
         # Without pathlib or a context manager, which cost more than reading a record does.
@@ -36,9 +39,16 @@ class FolderStore:
             raise self._failure("read", key, error) from None
         return Stored(content, hashlib.sha256(content).hexdigest())
 
+    def read_many(self, keys: Sequence[str]) -> list[Stored | None]:
+        return list(map(self.read, keys))
+
     def sha256(self, key: str) -> str:
         with self._doing("read", key):
             return sha256_of(self.root / key)
+
+    def download(self, key: str, file: Path) -> None:
+        with self._doing("read", key):
+            shutil.copyfile(self.root / key, file)
 
     def keys(self, prefix: str) -> list[str]:
         with self._doing("list", prefix):

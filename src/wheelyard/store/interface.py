@@ -1,5 +1,9 @@
-"""What every kind of store can do. Each method raises StoreError; a failed read is never an empty answer."""
+"""What every kind of store can do. How its keys are served is in hosting.py.
 
+Each method raises StoreError; a failed read is never an empty answer.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -21,21 +25,15 @@ class Entry:
 
 
 class Store(Protocol):
-    @property
-    def is_bucket(self) -> bool:
-        """A bucket's requests are slow enough to be made side by side, and it does not look for index.html."""
-
-    @property
-    def prefix(self) -> str:
-        """What a bucket puts before each key. With none, the empty key cannot be written."""
-
-    @property
-    def url(self) -> str:
-        """Where pip can reach it, when the matrix names no better place."""
-
     def read(self, key: str) -> Stored | None: ...
 
+    def read_many(self, keys: Sequence[str]) -> list[Stored | None]:
+        """In the order of `keys`, as quickly as this kind of store allows."""
+
     def sha256(self, key: str) -> str:
+        """Of a key that exists, however large."""
+
+    def download(self, key: str, file: Path) -> None:
         """Of a key that exists, however large."""
 
     def keys(self, prefix: str) -> list[str]:

@@ -3,19 +3,17 @@
 import re
 from dataclasses import dataclass
 
-from wheelyard.model.axes import parse_cuda
 from wheelyard.model.cells import Channel
-from wheelyard.model.digests import digest_of
-from wheelyard.model.documents import record_to_data
-from wheelyard.model.records import Record, StatusRecord, VoidRecord, WheelRecord
+from wheelyard.model.records import Record, StatusRecord, VoidRecord, WheelRecord, record_to_data
+from wheelyard.model.text import digest_of
 
 RECORDS = "records/"
 FILES = "files/"
-_RECORD_KEY = re.compile(r"records/([a-z0-9-]+)/(cu\d{3})/torch(\d+\.\d+)/[^/\s()]+\.json")
+_RECORD_KEY = re.compile(r"records/([a-z0-9-]+)/(.+)/[^/\s()]+\.json")
 
 
 @dataclass(frozen=True)
-class Shelf:
+class ProjectChannel:
     """One project in one channel."""
 
     project: str
@@ -38,13 +36,17 @@ def record_key(record: Record) -> str:
         name = f"{record.filename}.status-{record.sequence}"
     else:
         name = f"{record.kind}-{digest_of(record_to_data(record))}"
-    return f"{RECORDS}{Shelf(record.project, record.channel).path}/{name}.json"
+    return f"{RECORDS}{ProjectChannel(record.project, record.channel).path}/{name}.json"
 
 
-def by_shelf(keys: list[str]) -> dict[Shelf, list[str]]:
+def by_project_channel(keys: list[str]) -> dict[ProjectChannel, list[str]]:
     """Anything that is not a record's key, such as an editor's backup or a file manager's copy, is left out."""
     groups: dict[tuple[str, ...], list[str]] = {}
     for key in keys:
         if match := _RECORD_KEY.fullmatch(key):
             groups.setdefault(match.groups(), []).append(key)
-    return {Shelf(project, Channel(parse_cuda(cuda), torch)): keys for (project, cuda, torch), keys in groups.items()}
+    return {
+        ProjectChannel(project, channel): keys
+        for (project, path), keys in groups.items()
+        if (channel := Channel.from_path(path))
+    }

@@ -5,17 +5,18 @@ thousand records takes one request, and one more for each that it lacks.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from wheelyard.model.documents import record_from_json, record_to_json, snapshot_from_json, snapshot_to_json
-from wheelyard.model.errors import StoreError
-from wheelyard.model.records import Record
-from wheelyard.store.interface import Store
-from wheelyard.store.layout import RECORDS, Shelf, by_shelf, record_key
+from wheelyard.model.cells import Cell
+from wheelyard.model.errors import BlockedError, StoreError
+from wheelyard.model.plans import BuildJob, Need
+from wheelyard.model.records import Record, record_from_json, record_to_json, snapshot_from_json, snapshot_to_json
+from wheelyard.store.interface import Store, Stored
+from wheelyard.store.layout import RECORDS, ProjectChannel, by_project_channel, record_key
+from wheelyard.store.published import PublishedWheel, open_failures, published_wheels_in
 
-_READERS = 16
+_READ_AT_ONCE = 1000
 
 
 class UnreadableRecordError(StoreError):
@@ -32,18 +33,41 @@ class Ledger:
         self._stored_snapshots: dict[str, set[str]] = {}
         self._wanted_snapshots: dict[str, Sequence[str]] = {}
 
-    def shelves(self, project: str | None = None) -> dict[Shelf, list[str]]:
+    def record_keys(self, project: str | None = None) -> dict[ProjectChannel, list[str]]:
         """A fresh listing of the records' keys."""
-        return by_shelf(self.store.keys(f"{RECORDS}{project}/" if project else RECORDS))
+        return by_project_channel(self.store.keys(f"{RECORDS}{project}/" if project else RECORDS))
 
     def of_project(self, project: str) -> list[Record]:
-        return self.read([key for keys in self.shelves(project).values() for key in keys], f"projects/{project}")
+        return self.read([key for keys in self.record_keys(project).values() for key in keys], f"projects/{project}")
 
     def everything(self) -> list[Record]:
         keys: dict[str, list[str]] = defaultdict(list)
-        for shelf, shelf_keys in self.shelves().items():
-            keys[shelf.project] += shelf_keys
+        for group, group_keys in self.record_keys().items():
+            keys[group.project] += group_keys
         return [record for project in keys for record in self.read(keys[project], f"projects/{project}")]
+
+    def live_wheels(self, projects: Iterable[str]) -> list[PublishedWheel]:
+        """Those that are not yanked, the newest build last."""
+        records = [record for project in dict.fromkeys(projects) for record in self.of_project(project)]
+        live = [published for published in published_wheels_in(records) if published.yanked is None]
+        return sorted(live, key=lambda published: published.wheel.inputs.build_number)
+
+    def wheel_for(self, need: Need, cell: Cell) -> PublishedWheel:
+        """The wheel that `cell` needs. Raises BlockedError, with the reason, if there is none."""
+        wanted = need.cell_for(cell)
+        for published in reversed(self.live_wheels([need.project])):
+            if published.wheel.cell.job_id == wanted.job_id and published.wheel.fills(wanted, need.build_number):
+                return published
+        failures = [one for one in open_failures(self.of_project(need.project)) if one.cell == wanted]
+        raise BlockedError(need.unmet(f"failed: {failures[0].error}" if failures else "has no wheel yet"))
+
+    def why_blocked(self, job: BuildJob, cell: Cell) -> str | None:
+        try:
+            for need in job.needs_of(cell):
+                self.wheel_for(need, cell)
+        except BlockedError as blocked:
+            return str(blocked)
+        return None
 
     def read(self, keys: Sequence[str], snapshot: str | None = None) -> list[Record]:
         """`snapshot` names a set of keys that is read together again and again."""
@@ -51,11 +75,9 @@ class Ledger:
             self._wanted_snapshots[snapshot] = keys
             self._load_snapshot(snapshot)
         missing = [key for key in keys if key not in self._known]
-        if self.store.is_bucket and len(missing) > 1:
-            with ThreadPoolExecutor(_READERS) as pool:
-                self._known.update(zip(missing, pool.map(self._fetch, missing), strict=True))
-        else:
-            self._known.update((key, self._fetch(key)) for key in missing)
+        for start in range(0, len(missing), _READ_AT_ONCE):
+            batch = missing[start : start + _READ_AT_ONCE]
+            self._known.update(zip(batch, map(_parsed, batch, self.store.read_many(batch)), strict=True))
         return [self._known[key] for key in keys]
 
     def add(self, record: Record) -> Record:
@@ -68,7 +90,7 @@ class Ledger:
             raise StoreError(f"the record {key} was not written, as nobody could read it: {error}") from None
         self.store.write_if(key, document, None)
         # Read back even after a refusal: a retried request can be refused by its own first try.
-        holder = self._known[key] = self._fetch(key)
+        holder = self._known[key] = _parsed(key, self.store.read(key))
         for keys in self._stored_snapshots.values():
             keys.discard(key)  # a snapshot may have outlived a store that was emptied by hand
         return holder
@@ -85,7 +107,8 @@ class Ledger:
         for key in map(_snapshot_key, self._wanted_snapshots):
             with suppress(ValueError):  # nobody would believe it
                 copies = snapshot_from_json(stored.content) if (stored := self.store.read(key)) else {}
-                false += [key] * any(self._known.get(name, copy) != copy for name, copy in copies.items())
+                if any(self._known.get(name, copy) != copy for name, copy in copies.items()):
+                    false.append(key)
         return false
 
     def _load_snapshot(self, name: str) -> None:
@@ -100,15 +123,15 @@ class Ledger:
         self._known = records | self._known
         self._stored_snapshots[name] = records.keys() - false
 
-    def _fetch(self, key: str) -> Record:
-        stored = self.store.read(key)
-        if stored is None:
-            raise StoreError(f"the record {key} is gone; records must never be deleted")
-        try:
-            return record_from_json(stored.content)
-        except ValueError as error:
-            raise UnreadableRecordError(key, str(error)) from None
-
 
 def _snapshot_key(name: str) -> str:
     return f"snapshots/{name}.json"
+
+
+def _parsed(key: str, stored: Stored | None) -> Record:
+    if stored is None:
+        raise StoreError(f"the record {key} is gone; records must never be deleted")
+    try:
+        return record_from_json(stored.content)
+    except ValueError as error:
+        raise UnreadableRecordError(key, str(error)) from None

@@ -12,9 +12,8 @@ from pathlib import Path
 import platformdirs
 
 from wheelyard.model.errors import InputError
-from wheelyard.model.sizes import parse_size
-from wheelyard.system.files import absolute, naming, write_whole
-from wheelyard.system.locks import file_lock
+from wheelyard.model.text import parse_size
+from wheelyard.system.files import absolute, file_lock, naming, write_whole
 
 OWNER_LOCK = "owner.lock"
 CACHE_TAG = "CACHEDIR.TAG"

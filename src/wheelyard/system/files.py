@@ -1,6 +1,7 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and locks on them."""
 
 import errno
+import fcntl
 import hashlib
 import os
 import re
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wheelyard.model.errors import MachineError
-from wheelyard.model.sizes import format_size
+from wheelyard.model.text import format_size
 
 PARTIAL_SUFFIX = ".partial"
 # In a store or a folder of built wheels, so that a source folder around it can leave it out.
@@ -57,6 +58,15 @@ def absolute(path: str | Path, folder: Path = Path()) -> Path:
     return Path(folder, os.path.expanduser(path)).resolve()  # noqa: PTH111 (pathlib's raises for an unknown user)
 
 
+def is_address(location: str) -> bool:
+    return bool(re.match(r"\w+:", location))
+
+
+def resolve_location(location: str, folder: Path = Path()) -> str:
+    """The one spelling of a store's location. A relative path starts at `folder`."""
+    return location.rstrip("/") if is_address(location) else str(absolute(location, folder))
+
+
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -77,3 +87,11 @@ def require_disk(folder: Path, needed: int, purpose: str) -> None:
             f"too little disk: {purpose} needs about {format_size(needed)} in {folder}, which has "
             f"{format_size(free)} free. Free some space, or set WHEELYARD_CACHE to a folder on a larger disk"
         )
+
+
+@contextmanager
+def file_lock(path: Path) -> Iterator[None]:
+    """The folder must exist. Unlike filelock's, this one waits without polling, and imports no asyncio."""
+    with path.open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

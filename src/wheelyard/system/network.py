@@ -1,8 +1,10 @@
-"""The user's proxy and certificate settings, in the form that each of our tools reads."""
+"""The user's proxy and certificate settings in the form that each tool reads, and what must not be logged."""
 
 import os
+import re
+from urllib.parse import urlsplit
 
-from wheelyard.model.sources import without_credentials
+from wheelyard.model.locations import Mirrors, without_credentials
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "PIP_CERT")
@@ -36,3 +38,16 @@ def download_variables() -> dict[str, str]:
 
 def inherited(*names: str) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def redact(text: str, mirrors: Mirrors) -> str:
+    text = without_credentials(text)
+    for name, url in vars(mirrors).items():
+        if url:
+            address = urlsplit(without_credentials(url))
+            text = text.replace(address.geturl().rstrip("/"), f"<{name} mirror>")
+            # Errors name the host alone, and files lie beside the index, not under it.
+            for part in filter(None, [address.hostname, address.path.rstrip("/").removesuffix("/simple")]):
+                if part in text:
+                    text = re.sub(rf"(?<![\w.-]){re.escape(part)}(?![\w-])", f"<{name} mirror>", text)
+    return text

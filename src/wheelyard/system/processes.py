@@ -1,4 +1,4 @@
-"""The one place that starts other programs."""
+"""The one place that starts other programs, and keeps their logs."""
 
 import os
 import select
@@ -14,12 +14,29 @@ from pathlib import Path
 
 import psutil
 
-from wheelyard.model.errors import MachineError
-from wheelyard.system.logs import Log
+from wheelyard.model.errors import MachineError, ProgramError
+from wheelyard.model.locations import Mirrors
+from wheelyard.system.cache import Cache
+from wheelyard.system.files import naming
+from wheelyard.system.network import redact
 
 _TICK_SECONDS = 1.0
 _READ_SIZE = 1 << 16
 _KEPT_CHUNKS = 4096
+
+
+class Log:
+    """One file that gets everything done for a cell. It never holds a credential or a mirror's address."""
+
+    def __init__(self, path: Path, mirrors: Mirrors) -> None:
+        self.path = path
+        self._mirrors = mirrors
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("")
+
+    def write(self, text: str) -> None:
+        with naming(self.path), self.path.open("a", encoding="utf-8", errors="replace") as file:
+            file.write(redact(text, self._mirrors))
 
 
 @dataclass(frozen=True)
@@ -139,3 +156,32 @@ def _end_session(leader: int) -> None:
             with suppress(psutil.NoSuchProcess):
                 member.send_signal(signal.SIGKILL)
         time.sleep(0.01)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What every step that fetches or runs something needs."""
+
+    cache: Cache
+    mirrors: Mirrors
+    log: Log | None = None
+    matrix_folder: Path = Path()  # where a source's relative path starts
+
+    def run(
+        self,
+        task: str,
+        command: Sequence[str | Path],
+        *,
+        env: Mapping[str, str],
+        cwd: Path | None = None,
+        watch: Callable[[int], None] | None = None,
+        timeout: float | None = None,
+        blameless: bool = False,
+    ) -> str:
+        """Run a program that must succeed, and return its output. `task` completes "... failed"."""
+        finished = run(command, env=env, log=self.log, cwd=cwd, watch=watch, timeout=timeout)
+        if finished.failed:
+            was_killed = finished.status < 0 and not finished.timed_out
+            killed = f"\nerror: ended by signal {-finished.status}" if was_killed else ""
+            raise ProgramError(task, redact(finished.output, self.mirrors) + killed, blameless, finished.timed_out)
+        return finished.output

@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 from packaging.tags import parse_tag
 
 from wheelyard.model.axes import as_version, parse_python, python_order
-from wheelyard.model.cells import Channel
+from wheelyard.model.cells import cuda_tag, tags_of
 from wheelyard.model.errors import MachineError
-from wheelyard.model.wheel_names import tags_of
 from wheelyard.platforms.table import ARCHS, Table, known_platforms
-from wheelyard.system.context import Context
+from wheelyard.system.processes import Context
 from wheelyard.upstream.indexes import IndexFile, files_of, pypi_url, torch_index_url
 from wheelyard.upstream.metadata import metadata_of, requirements_for
 
@@ -40,15 +39,20 @@ def discover(context: Context) -> Discovery:
             name = "PyPI" if on_pypi else "PyTorch's index"
             unreachable.append(f"{name} may have torch builds that are not planned: {error}")
             continue
-        for key, pythons in found.items():
-            old = builds.get(key) or table.build(*key)
-            known = old.pythons if key in builds else ()
-            merged = tuple(sorted({*known, *pythons}, key=python_order))
-            builds[key] = replace(old, pythons=merged, on_pypi=old.on_pypi or on_pypi)
+        for key, wheels in found.items():
+            old = builds.get(key) or replace(table.build(*key), pythons=())
+            pythons = {*old.pythons, *(python for file in wheels for python in _pythons_of(file))}
+            releases = {*old.releases, *(file.version.public for file in wheels)}
+            builds[key] = replace(
+                old,
+                pythons=tuple(sorted(pythons, key=python_order)),
+                releases=tuple(sorted(releases, key=as_version)),
+                on_pypi=old.on_pypi or on_pypi,
+            )
     return Discovery(replace(table, builds=builds), tuple(unreachable))
 
 
-def cuda_of(file: IndexFile, arch: str, context: Context) -> str | None:
+def _cuda_of(file: IndexFile, arch: str, context: Context) -> str | None:
     """A torch wheel on PyPI has no label; its CUDA shows in what it requires."""
     python = next(iter(_pythons_of(file)), "3.12")
     for requirement in requirements_for(metadata_of(file, context), python, arch):
@@ -58,25 +62,26 @@ def cuda_of(file: IndexFile, arch: str, context: Context) -> str | None:
     return None
 
 
-def _on_pypi(table: Table, context: Context) -> dict[_Key, set[str]]:
+def _on_pypi(table: Table, context: Context) -> dict[_Key, list[IndexFile]]:
     files = files_of("torch", pypi_url(context.mirrors), context.mirrors)
+    known = {(build.torch, build.arch): build.cuda for build in table.builds.values() if build.on_pypi}
     return {
-        (torch, cuda, arch): {python for file in wheels for python in _pythons_of(file)}
+        (torch, cuda, arch): wheels
         for (torch, arch), wheels in _by_minor_and_arch(files, table).items()
-        if torch not in table.torches and (cuda := cuda_of(wheels[0], arch, context))
+        if (cuda := known.get((torch, arch)) if torch in table.torches else _cuda_of(wheels[0], arch, context))
     }
 
 
-def _on_torchs_index(table: Table, context: Context) -> dict[_Key, set[str]]:
+def _on_torchs_index(table: Table, context: Context) -> dict[_Key, list[IndexFile]]:
     """It has no list of its channels, so we ask for each that may exist."""
 
     def files_in(cuda: str) -> tuple[IndexFile, ...]:
-        index = torch_index_url(Channel(cuda, "").cuda_tag, context.mirrors)
+        index = torch_index_url(table.torch_index_of(cuda), context.mirrors)
         return files_of("torch", index, context.mirrors, probing=True)
 
     newest = as_version(table.cudas[-1])
     candidates = [cuda for cuda in table.cudas if as_version(cuda) >= as_version(_OLDEST_PROBED)]
-    candidates += [f"{newest.major}.{minor}" for minor in range(min(10, newest.minor + _MINORS_AHEAD))]
+    candidates += [f"{newest.major}.{minor}" for minor in range(newest.minor + _MINORS_AHEAD + 1)]
     candidates += [f"{newest.major + 1}.{minor}" for minor in range(_MINORS_AHEAD)]
     candidates = list(dict.fromkeys(candidates))
     with ThreadPoolExecutor(8) as pool:
@@ -84,7 +89,7 @@ def _on_torchs_index(table: Table, context: Context) -> dict[_Key, set[str]]:
     if not any(pages.values()):
         raise MachineError("it shows no torch at all, not even those that we know")
     return {
-        (torch, cuda, arch): {python for file in wheels for python in _pythons_of(file)}
+        (torch, cuda, arch): wheels
         for cuda, files in pages.items()
         for (torch, arch), wheels in _by_minor_and_arch(_labelled(files, cuda), table).items()
     }
@@ -92,7 +97,7 @@ def _on_torchs_index(table: Table, context: Context) -> dict[_Key, set[str]]:
 
 def _labelled(files: Iterable[IndexFile], cuda: str) -> list[IndexFile]:
     """A channel's page also lists wheels without a label, which may be for the CPU alone."""
-    return [file for file in files if file.version.local == Channel(cuda, "").cuda_tag]
+    return [file for file in files if file.version.local == cuda_tag(cuda)]
 
 
 def _by_minor_and_arch(files: Iterable[IndexFile], table: Table) -> dict[tuple[str, str], list[IndexFile]]:

@@ -1,22 +1,58 @@
-"""Downloads, kept in the cache under their hash."""
+"""HTTP with the user's proxy, certificates and .netrc, and downloads that are kept in the cache under their hash."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
 import requests
+from requests.adapters import HTTPAdapter, Retry
 
-from wheelyard.model.digests import digest_of
+from wheelyard import __version__
 from wheelyard.model.errors import MachineError
-from wheelyard.system.context import Context
+from wheelyard.model.locations import Mirrors
+from wheelyard.model.text import digest_of
 from wheelyard.system.files import PARTIAL_SUFFIX, naming, sha256_of
-from wheelyard.upstream.http import TIMEOUT, new_session, reaching
-from wheelyard.upstream.indexes import IndexFile
+from wheelyard.system.network import ca_bundle, redact
+from wheelyard.system.processes import Context
 
+TIMEOUT = (15.0, 120.0)
 _ATTEMPTS = 4
 
 
-def download(file: IndexFile, context: Context) -> Path:
-    """The file's place in the cache. A download that was cut goes on from where it stopped."""
+@dataclass(frozen=True, kw_only=True)
+class RemoteFile:
+    filename: str
+    url: str
+    sha256: str | None
+
+
+def new_session() -> requests.Session:
+    session = requests.Session()
+    session.headers["User-Agent"] = f"wheelyard/{__version__}"
+    session.verify = ca_bundle() or True
+    retry = Retry(total=3, connect=1, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=retry))
+    return session
+
+
+@contextmanager
+def reaching(task: str, mirrors: Mirrors) -> Iterator[None]:
+    """Turns a failed request into a MachineError."""
+    try:
+        yield
+    except requests.RequestException as error:
+        cause: Any = getattr(error.args[0], "reason", error) if error.args else error
+        raise MachineError(
+            redact(f"cannot {task}: {cause}. Check the network, proxy and mirrors, and run again", mirrors)
+        ) from None
+
+
+def download(file: RemoteFile, context: Context) -> Path:
+    """The file's path in the cache. A download that was cut goes on from where it stopped."""
     name = digest_of(file.sha256 or file.url)
     target = context.cache.root / "downloads" / name / file.filename
     partial = target.with_name(target.name + PARTIAL_SUFFIX)
@@ -37,7 +73,7 @@ def download(file: IndexFile, context: Context) -> Path:
         return partial.replace(target)
 
 
-def _is_intact(path: Path, file: IndexFile) -> bool:
+def _is_intact(path: Path, file: RemoteFile) -> bool:
     return not file.sha256 or sha256_of(path) == file.sha256
 
 

@@ -19,10 +19,15 @@ _MARKERS = ("pyvenv.cfg", CACHE_TAG, OUTPUT_MARKER)
 
 
 def folder_digest(root: Path) -> str:
-    return digest_of_paths(_sources(root), root)
+    return _digest_of_paths(_sources(root), root)
 
 
-def digest_of_paths(paths: Iterable[Path], root: Path) -> str:
+def tree_digest(root: Path) -> str:
+    """Of every file, with nothing left out."""
+    return _digest_of_paths(sorted(root.rglob("*")), root)
+
+
+def _digest_of_paths(paths: Iterable[Path], root: Path) -> str:
     digest = hashlib.sha256()
     for path in paths:
         if path.is_file() or path.is_symlink():
@@ -42,8 +47,10 @@ def copy_folder(root: Path, tree: Path) -> list[str]:
         elif path.is_file():
             shutil.copyfile(path, target)
             target.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
+        elif path.is_dir() and path.is_symlink():
+            left_out.append(str(path.relative_to(root)))
         elif path.is_dir():
-            left_out.append(str(path.relative_to(root))) if path.is_symlink() else target.mkdir()
+            target.mkdir()
     return left_out
 
 

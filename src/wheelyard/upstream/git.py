@@ -3,15 +3,16 @@
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
-from wheelyard.model.digests import digest_of
-from wheelyard.model.sources import GitSource, without_credentials
-from wheelyard.system.context import Context
+from wheelyard.model.locations import GitSource, without_credentials
+from wheelyard.model.text import digest_of
 from wheelyard.system.files import write_whole
 from wheelyard.system.network import certificate_variables
-from wheelyard.upstream.folders import digest_of_paths
+from wheelyard.system.processes import Context
+from wheelyard.upstream.folders import tree_digest
 
 
 def resolve_ref(url: str, ref: str, context: Context) -> str:
@@ -47,6 +48,19 @@ def check_out(source: GitSource, tree: Path, find_git_lfs: Callable[[], Path], c
         shutil.copytree(kept, tree, symlinks=True)
 
 
+def read_files(source: GitSource, names: Sequence[str], context: Context) -> dict[str, bytes]:
+    """Those of the project's files that exist. It fetches no submodule and, if the server allows, no other file."""
+    with context.cache.scratch() as scratch:
+        git = partial(_git, context, source.url, scratch)
+        git("init", "--quiet")
+        git("remote", "add", "origin", "--", source.url)
+        git("fetch", "--quiet", "--depth=1", "--filter=blob:none", "origin", source.commit)
+        git("sparse-checkout", "set", "--no-cone", *(f"/{Path(source.subdirectory, name)}" for name in names))
+        git("checkout", "--quiet", "--detach", "FETCH_HEAD")
+        paths = [scratch / source.subdirectory / name for name in names]
+        return {path.name: path.read_bytes() for path in paths if path.is_file() and not path.is_symlink()}
+
+
 def apply_patch(name: str, patch: Path, tree: Path, context: Context) -> None:
     # The ceiling stops git from taking a repository above the tree for the one to patch.
     env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CEILING_DIRECTORIES": str(tree.parent)}
@@ -54,7 +68,7 @@ def apply_patch(name: str, patch: Path, tree: Path, context: Context) -> None:
 
 
 def _digest(tree: Path) -> bytes:
-    return digest_of_paths(sorted(tree.rglob("*")), tree).encode()
+    return tree_digest(tree).encode()
 
 
 def _fetch(source: GitSource, tree: Path, find_git_lfs: Callable[[], Path], context: Context) -> None:
@@ -73,7 +87,10 @@ def _fetch(source: GitSource, tree: Path, find_git_lfs: Callable[[], Path], cont
         git("-c", f"alias.pull-lfs=!{pull}", "pull-lfs", extra_path=programs)
         git("submodule", "foreach", "--recursive", pull, extra_path=programs)
     for path in list(tree.rglob(".git")):
-        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
 
 
 def _git(context: Context, url: str, folder: Path | None, *arguments: str, extra_path: Path | None = None) -> str:

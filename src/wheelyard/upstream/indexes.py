@@ -12,17 +12,13 @@ from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sd
 from packaging.version import Version
 
 from wheelyard.model.errors import MachineError
-from wheelyard.model.sources import Mirrors, with_credentials_of
-from wheelyard.platforms.table import known_platforms
-from wheelyard.upstream.http import TIMEOUT, new_session, reaching
+from wheelyard.model.locations import Mirrors, with_credentials_of
+from wheelyard.upstream.downloads import TIMEOUT, RemoteFile, new_session, reaching
 
 
-@dataclass(frozen=True)
-class IndexFile:
-    filename: str
+@dataclass(frozen=True, kw_only=True)
+class IndexFile(RemoteFile):
     version: Version
-    url: str
-    sha256: str | None
     requires_python: str | None = None
     yanked: bool = False
     size: int | None = None
@@ -37,8 +33,9 @@ def pypi_url(mirrors: Mirrors) -> str:
     return mirrors.pypi or pypi_simple.PYPI_SIMPLE_ENDPOINT
 
 
-def torch_index_url(cuda_tag: str, mirrors: Mirrors) -> str:
-    return f"{(mirrors.torch or known_platforms().torch_index).rstrip('/')}/{cuda_tag}"
+def torch_index_url(public_url: str, mirrors: Mirrors) -> str:
+    """PyTorch's index for one CUDA, or the same folder of its mirror."""
+    return f"{mirrors.torch}/{public_url.rpartition('/')[2]}" if mirrors.torch else public_url
 
 
 @cache

@@ -14,13 +14,12 @@ import requests
 from packaging.metadata import RawMetadata, parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 
-from wheelyard.model.digests import digest_of
+from wheelyard.model.cells import applies
 from wheelyard.model.errors import MachineError
-from wheelyard.model.sizes import MB
-from wheelyard.system.context import Context
+from wheelyard.model.text import MB, digest_of
 from wheelyard.system.files import write_whole
-from wheelyard.upstream.downloads import download
-from wheelyard.upstream.http import TIMEOUT, new_session, reaching
+from wheelyard.system.processes import Context
+from wheelyard.upstream.downloads import TIMEOUT, download, new_session, reaching
 from wheelyard.upstream.indexes import IndexFile
 
 _MAX_METADATA = 16 * MB
@@ -39,15 +38,11 @@ def metadata_of(file: IndexFile, context: Context) -> RawMetadata:
 
 
 def requirements_for(metadata: RawMetadata, python: str, arch: str) -> list[Requirement]:
-    """Those that hold on Linux with this Python and CPU, and no extras."""
-    minor = python.removesuffix("t")
-    machine = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": arch, "extra": ""}
-    machine |= {"python_version": minor, "python_full_version": f"{minor}.99"}
     requirements = []
     for text in metadata.get("requires_dist", []):
         with suppress(InvalidRequirement):  # it says nothing of torch or CUDA that we could read
             requirements.append(Requirement(text))
-    return [one for one in requirements if not one.marker or one.marker.evaluate(machine)]
+    return [one for one in requirements if applies(one, python, arch)]
 
 
 def _beside(file: IndexFile, session: requests.Session) -> bytes:
@@ -61,7 +56,9 @@ def _beside(file: IndexFile, session: requests.Session) -> bytes:
 def _inside(file: IndexFile, session: requests.Session, context: Context) -> bytes:
     size = size_by_range(file.url, session)
     stream = (
-        io.BufferedReader(_RemoteFile(file.url, size, session), MB // 4) if size else download(file, context).open("rb")
+        io.BufferedReader(_RangeReader(file.url, size, session), MB // 4)
+        if size
+        else download(file, context).open("rb")
     )
     try:
         with stream, zipfile.ZipFile(stream) as archive:
@@ -80,7 +77,7 @@ def size_by_range(url: str, session: requests.Session) -> int | None:
     return int(total) if answer.status_code == HTTPStatus.PARTIAL_CONTENT and total.isdigit() else None
 
 
-class _RemoteFile(io.RawIOBase):
+class _RangeReader(io.RawIOBase):
     def __init__(self, url: str, size: int, session: requests.Session) -> None:
         self._url, self._size, self._session, self._position = url, size, session, 0
 

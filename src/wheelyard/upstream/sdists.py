@@ -10,8 +10,8 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelyard.model.errors import CellError
-from wheelyard.model.sizes import GB, format_size
-from wheelyard.model.sources import Mirrors
+from wheelyard.model.locations import Mirrors
+from wheelyard.model.text import GB, format_size
 from wheelyard.upstream.indexes import IndexFile, sdists_of
 
 _MAX_MEMBERS = 500_000

@@ -14,12 +14,13 @@ from pathlib import Path, PurePosixPath
 from typing import TypedDict
 
 from installer.records import InvalidRecordEntry, parse_record_file
+from installer.sources import WheelFile
 from packaging.metadata import RawMetadata, parse_email
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from wheelyard.binaries.elf import ELF_MAGIC, Elf, read_elf
 from wheelyard.model.errors import CellError
-from wheelyard.model.sizes import GB, MB, format_size
+from wheelyard.model.text import GB, MB, format_size
 from wheelyard.system.files import sha256_of
 
 MAX_SIZE = 16 * GB
@@ -46,7 +47,7 @@ class Binary:
 
     @property
     def installed(self) -> PurePosixPath | None:
-        """Its place under site-packages; None for scripts and data."""
+        """Its path under site-packages; None for scripts and data."""
         top, *rest = PurePosixPath(self.member).parts
         if not top.endswith(".data"):
             return PurePosixPath(self.member)
@@ -59,6 +60,21 @@ class Binary:
             return None
         parts = [*self.installed.parent.parts, self.installed.name.partition(".")[0]]
         return ".".join(parts) if parts[-1] in self.elf.module_inits and all(map(str.isidentifier, parts)) else None
+
+
+class _WheelWithRecord(WheelFile):
+    """For a wheel that is still to be relabelled, whose name need not match its folder, and whose RECORD is read."""
+
+    def __init__(self, archive: zipfile.ZipFile, dist_info: str, record: list[str]) -> None:
+        super().__init__(archive)
+        self._dist_info, self._record = dist_info, record
+
+    @cached_property
+    def dist_info_dir(self) -> str:
+        return self._dist_info
+
+    def read_dist_info(self, filename: str) -> str:
+        return "\n".join(filter(None, self._record)) if filename == "RECORD" else super().read_dist_info(filename)
 
 
 class Wheel:
@@ -104,21 +120,20 @@ class Wheel:
     def require_true_record(self) -> None:
         try:
             lines = self.dist_info_file("RECORD").decode().splitlines()
-            listed = {name: (digest, size) for name, digest, size in parse_record_file(filter(None, lines))}
+            listed = {name: digest for name, digest, _ in parse_record_file(filter(None, lines))}
+            _WheelWithRecord(self.archive, self.dist_info, lines).validate_record()
         except (InvalidRecordEntry, UnicodeError) as error:
             raise self.refuse(f"its RECORD cannot be read: {error}") from None
-        for info in self.members:
-            digest, size = listed.pop(info.filename, (None, None))
-            if info.filename.startswith(f"{self.dist_info}/RECORD"):
-                continue
-            if digest is None:
-                raise self.refuse(f"its RECORD does not list {info.filename!r}")
-            with self.archive.open(info) as member:
-                actual = record_hash(hashlib.file_digest(member, "sha256").digest())  # type: ignore[call-overload]
-            if digest != actual or size != str(info.file_size):
-                raise self.refuse(f"{info.filename!r} does not match its line in RECORD")
-        if missing := [name for name in listed if not name.endswith("/")]:
-            raise self.refuse(f"its RECORD lists {missing[0]!r}, which it does not hold")
+        except WheelFile.validation_error as error:
+            issue = getattr(error, "issues", [str(error)])[0].removeprefix(f"In {self.archive.filename}, ")
+            raise self.refuse(f"its RECORD is wrong: {issue}") from None
+        # installer looks only at the files that are there, and takes a hash of any strength.
+        names = set(self.archive.namelist())
+        for name, digest in listed.items():
+            if name not in names and not name.endswith("/"):
+                raise self.refuse(f"its RECORD lists {name!r}, which it does not hold")
+            if digest and not digest.startswith(("sha256=", "sha384=", "sha512=")):
+                raise self.refuse(f"its RECORD has a hash weaker than sha256 for {name!r}")
 
     def binaries(self, scratch: Path) -> list[Binary]:
         """Extracts the libraries and programs into `scratch`."""

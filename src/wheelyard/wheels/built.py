@@ -3,20 +3,29 @@
 WHEEL, WHEEL.json           a checked wheel and its record; the record is written last
 WHEEL.gpu-test.json         what `gpu-test` found
 CELL.failure.json           a cell that failed
+CELL.unfinished             a cell that the machine failed
+needs/CELL/WHEEL            the wheels of other packages that a cell is built and tested with
 JOB.vendor                  asks for a vendor's wheels to be listed; the plan says which
 logs/CELL.log
 """
 
 import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from wheelyard.model.cells import Cell, Channel
-from wheelyard.model.documents import MAX_RECORD_SIZE, record_from_json, record_to_json
 from wheelyard.model.errors import CellError
-from wheelyard.model.plans import Job
-from wheelyard.model.records import FailureRecord, GpuTestRecord, WheelRecord
-from wheelyard.model.wheel_names import channel_in
+from wheelyard.model.plans import VendorJob
+from wheelyard.model.records import (
+    MAX_RECORD_SIZE,
+    FailureRecord,
+    GpuTestRecord,
+    WheelRecord,
+    record_from_json,
+    record_to_json,
+)
 from wheelyard.system.files import OUTPUT_MARKER, write_whole, written_aside
 
 BuildRecord = WheelRecord | FailureRecord | GpuTestRecord
@@ -32,7 +41,10 @@ class BuiltFolder:
 
     def is_one(self) -> bool:
         """An artifact may have lost its hidden marker."""
-        return any(any(self.path.glob(pattern)) for pattern in (OUTPUT_MARKER, "*.whl", "*.failure.json", "*.vendor"))
+        return any(
+            any(self.path.glob(pattern))
+            for pattern in (OUTPUT_MARKER, "*.whl", "*.failure.json", "*.unfinished", "*.vendor")
+        )
 
     def log_of(self, cell: Cell) -> Path:
         return self.path / "logs" / f"{cell.id}.log"
@@ -46,26 +58,48 @@ class BuiltFolder:
     def remove_wheel(self, record: WheelRecord) -> None:
         self._file_of(record).unlink(missing_ok=True)
         (self.path / record.filename).unlink(missing_ok=True)
+        shutil.rmtree(self.needs_folder(record.cell), ignore_errors=True)
 
     def add(self, record: BuildRecord) -> None:
         write_whole(self._file_of(record), record_to_json(record))
 
-    def ask_to_list(self, job: Job) -> None:
+    def ask_to_list(self, job: VendorJob) -> None:
         write_whole(self.path / f"{job.id}.vendor", b"")
 
-    def asks_to_list(self, job: Job) -> bool:
+    def asks_to_list(self, job: VendorJob) -> bool:
         return (self.path / f"{job.id}.vendor").exists()
 
     def forget_failure(self, cell: Cell) -> None:
-        (self.path / f"{cell.id}.failure.json").unlink(missing_ok=True)
+        for suffix in (".failure.json", ".unfinished"):
+            (self.path / f"{cell.id}{suffix}").unlink(missing_ok=True)
+
+    def needs_folder(self, cell: Cell) -> Path:
+        return self.path / "needs" / cell.id
+
+    def needed_wheels(self, cell: Cell) -> list[Path]:
+        return sorted(self.needs_folder(cell).glob("*.whl"))
+
+    def wheel_for(self, cell: Cell, build_number: int) -> Path | None:
+        """A checked wheel that fills this cell."""
+        for record in self._records(self.path.glob("*.whl.json")):
+            if (
+                isinstance(record, WheelRecord)
+                and record.cell.job_id == cell.job_id
+                and record.fills(cell, build_number)
+            ):
+                return self.path / record.filename
+        return None
+
+    def failure_of(self, cell: Cell) -> FailureRecord | None:
+        records = self._records(self.path / f"{cell.id}{suffix}" for suffix in (".failure.json", ".unfinished"))
+        return next((record for record in records if isinstance(record, FailureRecord)), None)
 
     def wheels_of(self, channel: Channel) -> list[Path]:
-        return [wheel for wheel in sorted(self.path.glob("*.whl")) if channel_in(wheel.name) == channel]
+        return [wheel for wheel in sorted(self.path.glob("*.whl")) if Channel.of_wheel(wheel.name) == channel]
 
     def record_files(self) -> list[Path]:
-        return sorted(
-            [*self.path.glob("*.whl.json"), *self.path.glob("*.gpu-test.json"), *self.path.glob("*.failure.json")]
-        )
+        patterns = ("*.whl.json", "*.gpu-test.json", "*.failure.json", "*.unfinished")
+        return sorted(file for pattern in patterns for file in self.path.glob(pattern))
 
     def read(self, file: Path) -> BuildRecord:
         """The folder may come from a machine that ran strangers' code, so a record must be where it says it is."""
@@ -79,8 +113,14 @@ class BuiltFolder:
             raise CellError(f"{file.name!r} is refused: it is not the record of a build under that name")
         return record
 
+    def _records(self, files: Iterable[Path]) -> Iterator[BuildRecord]:
+        """Leaves out those that are missing or damaged."""
+        for file in files:
+            with suppress(CellError):
+                yield self.read(file)
+
     def _file_of(self, record: BuildRecord) -> Path:
         if isinstance(record, FailureRecord):
-            return self.path / f"{record.cell.id}.failure.json"
+            return self.path / (record.cell.id + (".unfinished" if record.is_unfinished else ".failure.json"))
         suffix = ".json" if isinstance(record, WheelRecord) else ".gpu-test.json"
         return self.path / (Path(record.filename).name + suffix if "/" not in record.filename else "")

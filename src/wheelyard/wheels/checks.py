@@ -7,12 +7,19 @@ from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from wheelyard.binaries.fatbins import merged
-from wheelyard.model.cells import Cell
+from wheelyard.binaries.claims import code_contradictions, label_contradictions
+from wheelyard.binaries.elf import merged_gpu_code
+from wheelyard.model.cells import Cell, WheelIdentity, tags_of, tags_serve
 from wheelyard.model.gpus import GpuCode, parse_gpu
-from wheelyard.model.wheel_names import WheelIdentity, tags_of, tags_serve
-from wheelyard.platforms.libraries import is_manylinux_library, is_too_new
-from wheelyard.platforms.table import known_platforms
+from wheelyard.model.libraries import (
+    DRIVER_LIBRARIES,
+    MANYLINUX_POLICY,
+    NVIDIA_LIBRARY,
+    TORCH_LIBRARY,
+    is_manylinux_library,
+    is_too_new,
+)
+from wheelyard.model.targets import TorchBuild
 from wheelyard.wheels.archive import Binary, Wheel
 
 CONTENT_CHECKS = ("name", "record", "torch-pin", "compiled-code", "rpath", "symbol-versions", "abi3")
@@ -73,8 +80,9 @@ def require_old_enough_symbols(wheel: Wheel, binaries: Sequence[Binary]) -> None
     for binary in binaries:
         for library, version in binary.elf.needed_versions:
             if is_manylinux_library(library) and is_too_new(version):
-                policy = known_platforms().manylinux.policy
-                raise wheel.refuse(f"{binary.member} needs {version} of {library}, which is newer than {policy} allows")
+                raise wheel.refuse(
+                    f"{binary.member} needs {version} of {library}, which is newer than {MANYLINUX_POLICY} allows"
+                )
 
 
 def require_true_abi3(wheel: Wheel, binaries: Sequence[Binary]) -> None:
@@ -88,7 +96,7 @@ def require_gpu_code(wheel: Wheel, binaries: Sequence[Binary], gpus: Sequence[st
     """Returns the code found. `expected` says whether a wheel with none at all is wrong."""
     # A library that the repair copied in has its own makers' targets.
     own = {one.member: one.elf.gpu_code for one in binaries if not one.member.partition("/")[0].endswith(".libs")}
-    code = merged(own.values())
+    code = merged_gpu_code(own.values())
     if expected and not code:
         raise wheel.refuse(
             "its source has CUDA files, but it came out CPU-only. Set the package's own CUDA switch under `env:`, "
@@ -103,3 +111,27 @@ def require_gpu_code(wheel: Wheel, binaries: Sequence[Binary], gpus: Sequence[st
                 "If the package cannot do more, say so with `supported_gpus:`"
             )
     return code
+
+
+def require_fits(wheel: Wheel, binaries: Sequence[Binary], build: TorchBuild) -> None:
+    """For a wheel that was built elsewhere: neither its label nor its code names another torch or CUDA."""
+    version, *build_tag = wheel.path.name.split("-")[1:-3]
+    labels = [text.partition("+")[2] for text in (version, wheel.metadata.get("version", ""))] + build_tag
+    said = [
+        *label_contradictions(" ".join(labels), build),
+        *code_contradictions({b.member: b.elf for b in binaries}, build),
+    ]
+    if said:
+        abi = "the C++11 ABI" if build.cxx11_abi else "the old C++ ABI"
+        raise wheel.refuse(f"{said[0]}, but the channel has CUDA {build.cuda}, torch {build.torch} and {abi}")
+
+
+def require_known_libraries(wheel: Wheel, binaries: Sequence[Binary]) -> None:
+    """With no environment to look in, only those that every user of the channel has can be vouched for."""
+    own = {binary.member.rpartition("/")[2] for binary in binaries} | DRIVER_LIBRARIES | {"libgomp.so.1"}
+    for binary in binaries:
+        for name in binary.elf.needed:
+            if not (
+                name in own or is_manylinux_library(name) or NVIDIA_LIBRARY.match(name) or TORCH_LIBRARY.match(name)
+            ):
+                raise wheel.refuse(f"{binary.member} needs {name}; only without --no-import can we see who supplies it")

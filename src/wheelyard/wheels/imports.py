@@ -8,48 +8,49 @@ from importlib import resources
 from pathlib import Path, PurePosixPath
 
 from wheelyard.binaries.elf import versions_of
-from wheelyard.environments.conda import conda_python, driver_stubs
-from wheelyard.environments.venvs import Venv
+from wheelyard.environments.conda import driver_stubs
+from wheelyard.environments.torches import TorchEnvironment, torch_releases
+from wheelyard.environments.venvs import LocalWheels, Venv
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import ProgramError
+from wheelyard.model.libraries import DRIVER_LIBRARIES, NVIDIA_LIBRARY, is_manylinux_library, is_too_new
 from wheelyard.model.recipes import Usage
-from wheelyard.platforms.libraries import DRIVER_LIBRARIES, NVIDIA_LIBRARY, is_manylinux_library, is_too_new
-from wheelyard.system.context import Context
-from wheelyard.upstream.torches import torch_releases
+from wheelyard.model.targets import Target
+from wheelyard.system.processes import Context
 from wheelyard.wheels.archive import Binary, Wheel
 
 IMPORT_CHECKS = ("install", "libraries", "import", "symbols", "own-cuda")
 _IMPORT_SECONDS = 600
+_DRIVER_FOLDER = "driver"
 
 
 def install_cleanly(
-    wheel: Path, cell: Cell, usage: Usage, siblings: Sequence[str], root: Path, context: Context
+    wheel: Path, cell: Cell, target: Target, usage: Usage, local: LocalWheels, root: Path, context: Context
 ) -> Venv:
-    """Install as the command that we print would, with the channel's newest torch.
-
-    `siblings` are --find-links pages with the channel's other wheels.
-    """
-    torch = torch_releases(cell, context)[-1]
-    venv = Venv.create(root, conda_python(cell.python, context).prefix / "bin" / "python", context)
-    venv.install(
-        "installing the wheel with its requirements",
-        [wheel.resolve().as_uri(), f"{usage.install}=={cell.version}", torch.requirement],
-        [*torch.indexes, *usage.indexes],
-        context,
-        pure_sdists=usage.pure_sdists,
-        siblings=siblings,
+    """Install as the command that we print would, with the target's newest torch."""
+    torch = torch_releases(target, cell, context.mirrors)[-1]
+    environment = TorchEnvironment(root, target, cell, torch, usage, local, context)
+    environment.install(
+        "installing the wheel with its requirements", [wheel.resolve().as_uri(), f"{usage.install}=={cell.version}"]
     )
-    venv.require_torch_cuda(cell.cuda)
-    venv.share_bytecode(context.cache)
-    return venv
+    return environment.venv
 
 
 def check_import(
-    wheel: Wheel, binaries: Sequence[Binary], cell: Cell, usage: Usage, siblings: Sequence[str], context: Context
+    wheel: Wheel,
+    binaries: Sequence[Binary],
+    cell: Cell,
+    target: Target,
+    usage: Usage,
+    local: LocalWheels,
+    context: Context,
 ) -> str:
     """Returns the version of the torch that it was imported with."""
     with context.cache.scratch() as scratch:
-        venv = install_cleanly(wheel.path, cell, usage, siblings, scratch / "env", context)
+        venv = install_cleanly(wheel.path, cell, target, usage, local, scratch / "env", context)
+        (venv.root / _DRIVER_FOLDER).mkdir()
+        for name, stub in driver_stubs(target, context).items():
+            (venv.root / _DRIVER_FOLDER / name).symlink_to(stub)
         _ImportCheck(wheel, binaries, usage, venv, context).run()
         return venv.torch_version
 
@@ -129,13 +130,8 @@ class _ImportCheck:
         return set(result["loaded"])
 
     def _variables(self) -> dict[str, str]:
-        driver = self.venv.root / "driver"
-        if not driver.exists():
-            driver.mkdir()
-            for name, stub in driver_stubs(self.context).items():
-                (driver / name).symlink_to(stub)
         stated = self.usage.variables(self.venv.site_packages)
-        folders = [stated.get("LD_LIBRARY_PATH"), str(driver)]
+        folders = [stated.get("LD_LIBRARY_PATH"), str(self.venv.root / _DRIVER_FOLDER)]
         return stated | {
             "PATH": f"{self.venv.python.parent}{os.pathsep}{os.defpath}",
             "HOME": str(self.venv.root),

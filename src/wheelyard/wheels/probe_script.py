@@ -17,7 +17,7 @@ from typing import Any
 _SYSTEM_CUDA = re.compile(r"/(usr/local|usr/lib|opt)/(nvidia/)?cuda")
 
 
-class _SymbolPlace(ctypes.Structure):
+class _SymbolInfo(ctypes.Structure):
     _fields_ = (("file", ctypes.c_char_p), *((name, ctypes.c_void_p) for name in ("base", "name", "address")))
 
 
@@ -68,11 +68,11 @@ def suppliers(path: str, symbols: list[str]) -> dict[str, str | None]:
         address = process.dlsym(ctypes.c_void_p(library._handle), symbol.encode()) or process.dlsym(
             None, symbol.encode()
         )
-        place = _SymbolPlace()
+        info = _SymbolInfo()
         if not address:
             found[symbol] = None
-        elif process.dladdr(ctypes.c_void_p(address), ctypes.byref(place)):  # it places no thread-local variable
-            found[symbol] = os.fsdecode(place.file)
+        elif process.dladdr(ctypes.c_void_p(address), ctypes.byref(info)):  # it finds no thread-local variable
+            found[symbol] = os.fsdecode(info.file)
     return found
 
 
@@ -82,8 +82,10 @@ def main(request_file: str, answer_file: str) -> None:
     for module in request["imports"]:
         importlib.import_module(module)
     for binary in request["binaries"]:
-        if binary["load"]:
-            import_extension(binary["module"], binary["path"]) if binary["module"] else ctypes.CDLL(binary["path"])
+        if binary["load"] and binary["module"]:
+            import_extension(binary["module"], binary["path"])
+        elif binary["load"]:
+            ctypes.CDLL(binary["path"])
     loaded = loaded_files()
     found = {b["path"]: suppliers(b["path"], b["symbols"]) for b in request["binaries"] if b["path"] in loaded}
     Path(answer_file).write_text(json.dumps({"loaded": sorted(loaded), "suppliers": found}))

@@ -1,26 +1,47 @@
-"""Makes a freshly built wheel a manylinux wheel that finds torch's and NVIDIA's libraries where pip puts them."""
+"""Makes a freshly built wheel a manylinux wheel of its channel. The same input always gives the same bytes.
 
+It gets the channel's label and torch pin, and finds torch's and NVIDIA's libraries where pip puts them.
+"""
+
+import csv
+import hashlib
+import io
 import os
+import re
 import sys
+import time
+import zipfile
 from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import IO
 
-from wheelyard.model.plans import Job
-from wheelyard.platforms.libraries import DRIVER_LIBRARIES, NVIDIA_LIBRARY, TORCH_LIBRARY, is_manylinux_library
-from wheelyard.platforms.table import known_platforms
-from wheelyard.system.context import Context
-from wheelyard.wheels.archive import Binary, open_wheel
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from wheelyard.model.cells import Channel, WheelIdentity, tags_of
+from wheelyard.model.libraries import (
+    DRIVER_LIBRARIES,
+    MANYLINUX_POLICY,
+    NVIDIA_LIBRARY,
+    TORCH_LIBRARY,
+    is_manylinux_library,
+)
+from wheelyard.model.plans import BuildJob
+from wheelyard.system.files import written_aside
+from wheelyard.system.processes import Context
+from wheelyard.wheels.archive import Binary, Wheel, open_wheel, record_hash
 from wheelyard.wheels.checks import require_compiled_code, require_old_enough_symbols
-from wheelyard.wheels.relabel import SOURCE_DATE_EPOCH, relabel
+
+SOURCE_DATE_EPOCH = 1_704_067_200  # 2024-01-01
 
 
 def repair(
-    raw: Path, job: Job, installed: Mapping[str, Path], graftable: Sequence[Path], scratch: Path, context: Context
+    raw: Path, job: BuildJob, installed: Mapping[str, Path], graftable: Sequence[Path], scratch: Path, context: Context
 ) -> Path:
     """Returns the finished wheel, in `scratch`.
 
-    `installed` are the build environment's libraries, by their place under site-packages; they are left out.
+    `installed` are the build environment's libraries, by their path under site-packages; they are left out.
     Any other library that the wheel needs is copied into it from the `graftable` folders.
     """
     with open_wheel(raw) as wheel:
@@ -37,9 +58,9 @@ def repair(
 
 
 def with_rpaths(binaries: Sequence[Binary], installed: Mapping[str, Path], context: Context) -> dict[str, Path]:
-    """Mends the RPATH of each extracted binary, and returns those that changed."""
-    places = {**installed, **{one.installed.name: Path(one.installed) for one in binaries if one.installed}}
-    return {binary.member: binary.path for binary in binaries if _set_rpath(binary, places, context)}
+    """Fixes the RPATH of each extracted binary, and returns those that changed."""
+    paths = {**installed, **{one.installed.name: Path(one.installed) for one in binaries if one.installed}}
+    return {binary.member: binary.path for binary in binaries if _set_rpath(binary, paths, context)}
 
 
 def _is_never_copied(library: str) -> bool:
@@ -49,7 +70,7 @@ def _is_never_copied(library: str) -> bool:
 def _auditwheel(
     raw: Path, arch: str, left_out: Sequence[str], graftable: Sequence[Path], folder: Path, context: Context
 ) -> Path:
-    options = ["--plat", f"{known_platforms().manylinux.policy}_{arch}", "--only-plat", "--zip-compression-level=0"]
+    options = ["--plat", f"{MANYLINUX_POLICY}_{arch}", "--only-plat", "--zip-compression-level=0"]
     options += [f"--exclude={name}" for name in left_out]
     env = {
         "PATH": f"{_patchelf().parent}{os.pathsep}{os.defpath}",
@@ -63,13 +84,13 @@ def _auditwheel(
     return audited
 
 
-def _set_rpath(binary: Binary, places: Mapping[str, Path], context: Context) -> bool:
+def _set_rpath(binary: Binary, paths: Mapping[str, Path], context: Context) -> bool:
     """Drop this machine's folders, and add a way to each library that it needs. Returns whether that changed it."""
     folders = list(binary.elf.relative_rpath)
     if binary.installed:
         for name in binary.elf.needed:
-            if name in places and not is_manylinux_library(name):
-                way = os.path.relpath(f"/{places[name].parent}", f"/{binary.installed.parent}")
+            if name in paths and not is_manylinux_library(name):
+                way = os.path.relpath(f"/{paths[name].parent}", f"/{binary.installed.parent}")
                 folders.append("$ORIGIN" if way == "." else f"$ORIGIN/{way}")
     rpath = tuple(dict.fromkeys(folders))
     if rpath == binary.elf.rpath:
@@ -84,3 +105,86 @@ def _patchelf() -> Path:
     """PyPI's, wherever it was installed: a system's own is often too old."""
     (script,) = (file for file in metadata.files("patchelf") or [] if file.name == "patchelf")
     return Path(str(script.locate())).resolve()
+
+
+def relabel(
+    wheel: Wheel,
+    folder: Path,
+    identity: WheelIdentity,
+    channel: Channel,
+    requires: Sequence[str] = (),
+    replaced: Mapping[str, Path] = {},
+) -> Path:
+    """`requires` are added to the wheel's own; `replaced` gives new content for some members."""
+    old_stem = wheel.dist_info.removesuffix(".dist-info")
+    requirements = [channel.torch_pin, *_without_torch(wheel, channel), *requires]
+    texts = {
+        f"{wheel.dist_info}/METADATA": _with_headers(
+            wheel.dist_info_file("METADATA"), {"Version": [identity.version], "Requires-Dist": requirements}
+        ),
+        f"{wheel.dist_info}/WHEEL": _with_headers(
+            wheel.dist_info_file("WHEEL"), {"Build": [identity.build_tag] if identity.build_tag else []}
+        ),
+    }
+    members = [info for info in wheel.members if not info.filename.startswith(f"{wheel.dist_info}/RECORD")]
+    members.sort(key=lambda info: (info.filename.startswith(wheel.dist_info), info.filename))
+    target = folder / identity.filename(tags_of(wheel.path.name))
+    record = io.StringIO()
+    rows = csv.writer(record, lineterminator="\n")
+    with written_aside(target) as partial, zipfile.ZipFile(partial, "w") as output:
+        for info in members:
+            name = re.sub(rf"^{re.escape(old_stem)}(?=\.(dist-info|data)/)", identity.stem, info.filename)
+            with _content(wheel, info.filename, texts, replaced) as content:
+                rows.writerow(_add(output, name, content, info.file_size, bool(info.external_attr >> 16 & 0o100)))
+        rows.writerow([f"{identity.stem}.dist-info/RECORD", "", ""])
+        _add(output, f"{identity.stem}.dist-info/RECORD", io.BytesIO(record.getvalue().encode()), 0, False)
+    return target
+
+
+def _without_torch(wheel: Wheel, channel: Channel) -> list[str]:
+    """The pin replaces the package's own torch requirement, which must allow the channel."""
+    kept = []
+    for text in wheel.metadata.get("requires_dist", []):
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            raise wheel.refuse(f"its requirement {text!r} cannot be read") from None
+        if canonicalize_name(requirement.name) != "torch" or requirement.marker:
+            kept.append(text)
+        elif not channel.fits(requirement.specifier):
+            raise wheel.refuse(f"it requires {text}, which leaves out torch {channel.torch}; exclude that torch")
+    return kept
+
+
+def _with_headers(document: bytes, headers: Mapping[str, Sequence[str]]) -> bytes:
+    """Replace some headers, and leave every other byte as it is."""
+    head, *body = re.split(rb"\r?\n\r?\n", document, maxsplit=1)
+    fields = re.split(rb"\r?\n(?![ \t])", head.rstrip(b"\r\n"))
+    for name, values in headers.items():
+        old = [field.lower().startswith(f"{name.lower()}:".encode()) for field in fields]
+        position = old.index(True) if any(old) else len(fields)
+        fields = [field for field, is_old in zip(fields, old, strict=True) if not is_old]
+        fields[position:position] = [
+            f"{name}: {' '.join(value.splitlines())}".encode() for value in dict.fromkeys(values)
+        ]
+    return b"\n".join(fields) + b"\n" + b"".join(b"\n" + text for text in body)
+
+
+def _content(wheel: Wheel, name: str, texts: Mapping[str, bytes], replaced: Mapping[str, Path]) -> IO[bytes]:
+    if name in texts:
+        return io.BytesIO(texts[name])
+    return replaced[name].open("rb") if name in replaced else wheel.archive.open(name)
+
+
+def _add(output: zipfile.ZipFile, name: str, content: IO[bytes], rough_size: int, executable: bool) -> list[str]:
+    """Returns the member's row in RECORD."""
+    info = zipfile.ZipInfo(name, time.gmtime(SOURCE_DATE_EPOCH)[:6])
+    info.external_attr = (0o100755 if executable else 0o100644) << 16
+    info.compress_type = zipfile.ZIP_DEFLATED
+    info.file_size = rough_size  # tells zipfile whether it needs zip64
+    digest = hashlib.sha256()
+    with output.open(info, "w") as member:
+        while chunk := content.read(1 << 20):
+            digest.update(chunk)
+            member.write(chunk)
+    return [name, record_hash(digest.digest()), str(info.file_size)]

@@ -1,1 +1,0 @@
-"""Turns a job into checked wheels. Needs no credential."""

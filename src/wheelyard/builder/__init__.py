@@ -1,0 +1,1 @@
+"""Turns a job into checked wheels. Constraints no credential."""

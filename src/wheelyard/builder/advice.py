@@ -1,0 +1,85 @@
+"""What a recipe must supply, going by what the package's setup.py reads and how its build failed."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelyard.model.errors import CellError, MachineError
+
+# With no GPU present, packages build their CUDA code only if told to.
+CUDA_SWITCHES = ("FORCE_CUDA", "USE_CUDA", "WITH_CUDA", "BUILD_WITH_CUDA", "CUDA_EXT")
+
+_VARIABLE = re.compile(r"""(?:environ(?:\.get)?[\[(]|getenv\()\s*["']([A-Z][A-Z0-9_]{1,80})["']""")
+_SWITCH = re.compile(r"FORCE|CUDA|GPU|BUILD|WITH|ENABLE|EXT|OPS")
+_GPU_QUERY = re.compile(r"cuda\.(is_available|device_count|get_device_capability|get_device_properties)\(")
+_FROM_GIT = "build from its repository with `source: {git: URL, ref: TAG}`"
+_OWN_DOWNLOAD = "This build downloads something itself; where it cannot, take that step out with `patches:`"
+_MOST_SWITCHES = 8
+# For each phase, by its first word: a phrase of the error, and its fix. The first that is found counts.
+_ANY_PHASE = {
+    r"no usable wheels|building from source is disabled": (
+        "A requirement has no wheel. If it needs no compiler, name it under `pure_sdists:`; "
+        "otherwise add it to the matrix, and name it under `needs:`"
+    ),
+}
+_FIXES = {
+    "compiling": {
+        r"No module named": "Add the package that has it under `build_requires:`",
+        r"no known rule to make it|\.(cu|cpp|cc|txt|md|rst)'?: No such file|No such file or directory: '[^']*\.\w+'": (
+            f"The source lacks that file; {_FROM_GIT}"
+        ),
+        r"\.\w*h\w*: No such file": (
+            f"Add the conda-forge package that has it under `conda_requires:`. If it is the package's own, {_FROM_GIT}"
+        ),
+        r"cannot find -l|Could NOT find|Could not find a package|not found($|,| or)|No such file or directory: '": (
+            "Add the conda-forge package that has it under `conda_requires:`"
+        ),
+        r"no GPU was detected": "The source fixes its GPU target as `native`; take that out with `patches:`",
+        r":\d+: (fatal )?error|\(\d+\): error": (
+            "The source does not compile with this torch and CUDA; fix it with `patches:`, or exclude this cell"
+        ),
+    },
+    "importing": {
+        r"No module named": "Add the package that has it under `requires:`, or choose the modules with `imports:`",
+        r"no NVIDIA driver|No CUDA GPUs|CUDA driver": "Name modules that load with no GPU under `imports:`",
+    },
+}
+_NOTHING_BUILT = re.compile(r"ran no compiler|came out CPU-only|holds no compiled code")
+
+
+@dataclass(frozen=True)
+class SetupScript:
+    """What a package's setup.py shows of its habits, without being run."""
+
+    switches: tuple[str, ...] = ()  # the variables that it reads, and that may decide what is built
+    asks_for_gpu: bool = False
+
+    @classmethod
+    def of(cls, project: Path) -> "SetupScript":
+        script = project / "setup.py"
+        text = script.read_text("utf-8", "replace") if script.is_file() else ""
+        switches = dict.fromkeys(filter(_SWITCH.search, _VARIABLE.findall(text)))
+        return cls(tuple(switches), bool(_GPU_QUERY.search(text)))
+
+    @property
+    def forcing_variables(self) -> dict[str, str]:
+        """A family of packages copies one setup.py, which downloads a wheel unless this is set."""
+        return {name: "TRUE" for name in self.switches if name.endswith("_FORCE_BUILD")}
+
+
+def advice_for(failure: CellError | MachineError, phase: str, script: SetupScript) -> str | None:
+    error = str(failure)
+    if isinstance(failure, MachineError):
+        return _OWN_DOWNLOAD if phase == "compiling" and re.search(r"[Dd]ownload|clone|urlopen", error) else None
+    fixes = _ANY_PHASE | _FIXES.get(phase.split()[0], {})
+    if fix := next((fix for phrase, fix in fixes.items() if re.search(phrase, error)), None):
+        return fix
+    if phase != "compiling" and not _NOTHING_BUILT.search(error):
+        return None
+    switches = [name for name in script.switches if name not in {*script.forcing_variables, *CUDA_SWITCHES}]
+    habits = []
+    if switches:
+        habits.append(f"reads {', '.join(switches[:_MOST_SWITCHES])}, which `env:` can set")
+    if script.asks_for_gpu:
+        habits.append("asks torch for a GPU, which `assume_gpu: true` answers")
+    return f"Its setup.py {'; it '.join(habits)}" if habits else None

@@ -1,0 +1,59 @@
+"""Calls the package's own build backend."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+import build
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from wheelyard.builder.sources import SourceTree
+from wheelyard.builder.workspace import Workspace
+from wheelyard.model.errors import CellError, WheelyardError
+from wheelyard.model.recipes import Recipe
+from wheelyard.system.processes import Context
+
+# Packages that need torch to build are installed with --no-build-isolation, and take these for granted.
+_TAKEN_FOR_GRANTED = ("setuptools", "wheel", "packaging", "numpy")
+
+
+def declared_requirements(source: SourceTree, recipe: Recipe) -> list[str]:
+    try:
+        declared = build.ProjectBuilder(source.project).build_system_requires
+    except build.BuildException as error:
+        raise CellError(f"the source cannot be built: {error}") from None
+    cmake = ["cmake"] if any(Path(name).name == "CMakeLists.txt" for name in source.files) else []
+    return [*_TAKEN_FOR_GRANTED, *cmake, *without_torch(declared), *recipe.build_requires]
+
+
+def build_wheel(
+    workspace: Workspace,
+    env: Mapping[str, str],
+    install: Callable[[list[str]], None],
+    watch: Callable[[int], None],
+    context: Context,
+) -> Path:
+    source, recipe, venv = workspace.source, workspace.job.recipe, workspace.venv
+
+    def runner(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
+        context.run("the build", cmd, cwd=source.project, env={**env, **(extra_environ or {})}, watch=watch)
+
+    builder = build.ProjectBuilder(source.project, python_executable=str(venv.python), runner=runner)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the backend's own, passed on by `build`
+            if further := without_torch(builder.get_requires_for_build("wheel", recipe.config_settings)):
+                install(further)
+            return Path(builder.build("wheel", source.root.with_name("raw"), recipe.config_settings))
+    except build.BuildBackendException as error:
+        if isinstance(error.exception, WheelyardError | OSError):
+            raise error.exception from None
+        raise CellError(f"the build backend failed: {error}. A missing backend goes under `build_requires:`") from None
+
+
+def without_torch(requirements: Iterable[str]) -> list[str]:
+    """The cell decides which torch."""
+    try:
+        return sorted(text for text in requirements if canonicalize_name(Requirement(text).name) != "torch")
+    except InvalidRequirement as error:
+        raise CellError(f"a build requirement of the source cannot be read: {str(error).splitlines()[0]}") from None

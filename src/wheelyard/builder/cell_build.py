@@ -1,0 +1,214 @@
+"""Builds one cell: environment, compile, repair, check."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from wheelyard import __version__
+from wheelyard.builder.advice import SetupScript
+from wheelyard.builder.backend import build_wheel, declared_requirements, without_torch
+from wheelyard.builder.container import build_in_container
+from wheelyard.builder.needed_wheels import NeededWheels, local_wheels
+from wheelyard.builder.sources import prepare_source
+from wheelyard.builder.tally import Tally
+from wheelyard.builder.workspace import Launch, Workspace, build_variables
+from wheelyard.diagnose.blame import blame
+from wheelyard.environments.conda import conda_environment
+from wheelyard.environments.toolchains import has_toolchain, toolchain_for
+from wheelyard.environments.torches import TorchEnvironment, torch_releases
+from wheelyard.model.cells import Cell, wheel_serves
+from wheelyard.model.errors import MachineError, ProgramError
+from wheelyard.model.locations import SdistSource
+from wheelyard.model.plans import BuildJob
+from wheelyard.model.records import Cost, WheelRecord
+from wheelyard.model.reports import Notice, Phase, Reporter
+from wheelyard.model.targets import LAUNCHER_PYTHON, Target
+from wheelyard.model.text import GB
+from wheelyard.store.ledger import Ledger
+from wheelyard.system.cache import Cache
+from wheelyard.system.files import require_disk, write_whole
+from wheelyard.system.processes import Context
+from wheelyard.system.resources import Limits, cpu_seconds
+from wheelyard.wheels.archive import open_wheel
+from wheelyard.wheels.built import BuiltFolder
+from wheelyard.wheels.checks import CONTENT_CHECKS, check_contents, require_gpu_code, require_project
+from wheelyard.wheels.imports import IMPORT_CHECKS, check_import
+from wheelyard.wheels.repair import repair
+
+_WORK_SIZE, _TOOLCHAIN_SIZE, _TORCH_SIZE = 2 * GB, 2 * GB, 7 * GB
+_INSTALLING = "installing the build's requirements"
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    out: BuiltFolder
+    limits: Limits
+    open_ledger: Callable[[], Ledger]  # for the wheels that a job needs
+    find_links: Sequence[str] = ()  # pages with more of the channel's wheels
+
+
+class _UnityNotPossibleError(Exception):
+    pass
+
+
+class CellBuild:
+    def __init__(self, job: BuildJob, cell: Cell, options: BuildOptions, context: Context, report: Reporter) -> None:
+        self.phase = "starting"
+        self.script = SetupScript()
+        self._job, self._cell, self._options, self._context, self._report = job, cell, options, context, report
+        self._started = time.monotonic(), cpu_seconds()
+        self._compiling = Cost()
+        self._notes: list[str] = []
+
+    def run(self) -> WheelRecord:
+        """Leaves the wheel and its record in the output folder."""
+        try:
+            return self._attempt(self._job.recipe.unity)
+        except _UnityNotPossibleError:
+            self._note("the build does not link its objects directly, so it was built file by file, not as one unit")
+            return self._attempt(unity=0)
+
+    def run_shard(self, shard: tuple[int, int]) -> Cost:
+        """Leaves its slice of the objects in the compiler cache, and nothing else."""
+        _require_room(self._cell, self._job.target, self._context.cache)
+        with self._context.cache.scratch() as root:
+            workspace, environment = self._prepare(root, self._job.recipe.unity, shard)
+            tally = Tally(workspace.state, self._report)
+            try:
+                self._call_backend(workspace, environment, tally)
+            except ProgramError as error:
+                # A build may stumble over our empty objects, once it is past the compiles.
+                if tally.has_failed() or not tally.of_kind("started") or isinstance(blame(error), MachineError):
+                    raise
+        return self.cost()
+
+    def cost(self) -> Cost:
+        return replace(
+            self._compiling,
+            cpu_seconds=round(cpu_seconds() - self._started[1], 1),
+            wall_seconds=round(time.monotonic() - self._started[0], 1),
+        )
+
+    def _attempt(self, unity: int) -> WheelRecord:
+        _require_room(self._cell, self._job.target, self._context.cache)
+        with self._context.cache.scratch() as root:
+            workspace, environment = self._prepare(root, unity)
+            raw = self._compile(workspace, environment)
+            self._enter("repairing")
+            with open_wheel(raw) as wheel:
+                from_sdist = isinstance(self._job.source, SdistSource)
+                require_project(wheel, self._job.recipe.distribution, self._job.version if from_sdist else None)
+            if requires := without_torch(self._job.recipe.requires):  # the repair must see where their libraries are
+                environment.install(_INSTALLING, requires)
+            graftable = [workspace.toolchain.prefix / "lib"]
+            repaired = repair(raw, self._job, workspace.venv.libraries(), graftable, root / "repair", self._context)
+            record = self._check(repaired, workspace, environment)
+            self._options.out.add_wheel(repaired, record)
+            return record
+
+    def _prepare(
+        self, root: Path, unity: int, shard: tuple[int, int] | None = None
+    ) -> tuple[Workspace, TorchEnvironment]:
+        job, cell, options, context = self._job, self._cell, self._options, self._context
+        needed = NeededWheels(options.out, options.open_ledger, context).gather(job, cell)
+        local = local_wheels(job, needed, options.out, options.find_links, root / "find-links")
+        self._enter("fetching the source")
+        source = prepare_source(job, root / "src", context)
+        self.script = source.script
+        for note in source.notes:
+            self._note(note)
+        torch = torch_releases(job.target, cell, context.mirrors)[0]
+        self._enter("installing the toolchain")
+        toolchain = toolchain_for(job.target, context)
+        self._enter(f"installing torch {torch.version}")
+        environment = TorchEnvironment(root / "env", job.target, cell, torch, job.recipe.usage, local, context)
+        environment.install(_INSTALLING, declared_requirements(source, job.recipe))
+        write_whole(_torch_marker(cell, context.cache), b"")
+        workspace = Workspace(root, job, toolchain, environment.python, environment.venv, source)
+        launch = Launch(options.limits, unity, shard)
+        if job.builder == "cibuildwheel":
+            python = conda_environment(job.target.python(LAUNCHER_PYTHON), context).prefix / "bin/python"
+            launch = replace(launch, interpreter=str(python))
+        workspace.lay_out(torch.version, launch, context.cache)
+        return workspace, environment
+
+    def _call_backend(self, workspace: Workspace, environment: TorchEnvironment, tally: Tally) -> Path:
+        self._enter("compiling")
+        env = build_variables(workspace, self._options.limits.cores)
+        install = partial(environment.install, _INSTALLING)
+        try:
+            if self._job.builder == "cibuildwheel":
+                return build_in_container(workspace, self._cell, env, install, tally.update, self._context)
+            return build_wheel(workspace, env, install, tally.update, self._context)
+        finally:
+            tally.update()
+            self._compiling = tally.cost()
+
+    def _compile(self, workspace: Workspace, environment: TorchEnvironment) -> Path:
+        tally = Tally(workspace.state, self._report)
+        try:
+            raw = self._call_backend(workspace, environment, tally)
+        except ProgramError:
+            if not tally.has_unlinked_placeholders():
+                raise
+        if tally.has_unlinked_placeholders():
+            raise _UnityNotPossibleError
+        self._notes += [entry.text for entry in tally.of_kind("note")]
+        if note := tally.bypass_note():
+            self._note(note)
+        return raw
+
+    def _check(self, path: Path, workspace: Workspace, environment: TorchEnvironment) -> WheelRecord:
+        job, context = self._job, self._context
+        self._enter("checking")
+        with open_wheel(path) as wheel:
+            binaries = wheel.binaries(workspace.root / "checked")
+            check_contents(wheel, binaries, self._cell, job.identity)
+            expected = workspace.source.has_cuda_files if job.recipe.kernels is None else job.recipe.kernels
+            gpu_code = require_gpu_code(wheel, binaries, job.gpus, expected)
+            # An abi3 wheel is built once, and imported under every Python that it serves.
+            served = [cell for cell in job.cells if wheel_serves(path.name, cell)]
+            for cell in served:
+                self._enter(f"importing on Python {cell.python}")
+                newest = check_import(wheel, binaries, cell, job.target, job.recipe.usage, environment.local, context)
+            versions = {"torch": environment.torch.version, "checked_with_torch": newest, "wheelyard": __version__}
+            if needed := environment.local.needed:
+                versions["built_with"] = " ".join(one.name for one in needed)
+            return WheelRecord(
+                project=job.recipe.distribution,
+                cell=self._cell,
+                **wheel.facts(),
+                inputs=job.inputs,
+                source=workspace.source.provenance,
+                toolchain=workspace.toolchain.versions | versions,
+                gpu_code=gpu_code,
+                checks=(*CONTENT_CHECKS, "gpu-code", *IMPORT_CHECKS),
+                usage=job.recipe.usage,
+                cost=self.cost(),
+                notes=tuple(dict.fromkeys(self._notes)),
+            )
+
+    def _enter(self, phase: str) -> None:
+        self.phase = phase
+        self._report(Phase(self._cell.id, phase))
+
+    def _note(self, text: str) -> None:
+        self._notes.append(text)
+        self._report(Notice(text))
+
+
+def _require_room(cell: Cell, target: Target, cache: Cache) -> None:
+    """Says before the first download if the cache's disk is too small."""
+    needed = _WORK_SIZE
+    if not has_toolchain(target, cache):
+        needed += _TOOLCHAIN_SIZE
+    if not _torch_marker(cell, cache).exists():
+        needed += _TORCH_SIZE
+    require_disk(cache.root, needed, f"building {cell.id}")
+
+
+def _torch_marker(cell: Cell, cache: Cache) -> Path:
+    """Inside uv's cache, so that it goes when the downloads go."""
+    return cache.root / "uv" / "wheelyard" / cell.channel.label

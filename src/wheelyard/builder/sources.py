@@ -1,0 +1,110 @@
+"""A job's source: fetched, patched and looked over before anything compiles."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelyard.builder.advice import SetupScript
+from wheelyard.environments.conda import conda_programs
+from wheelyard.model.errors import CellError, MachineError
+from wheelyard.model.locations import FolderSource, GitSource, SdistSource, located, without_credentials
+from wheelyard.model.plans import BuildJob
+from wheelyard.system.files import sha256_of
+from wheelyard.system.processes import Context
+from wheelyard.upstream import git
+from wheelyard.upstream.downloads import download
+from wheelyard.upstream.folders import copy_folder, folder_digest
+from wheelyard.upstream.sdists import find_sdist, unpack
+
+_LFS_POINTER = b"version https://git-lfs"
+_MAX_POINTER_SIZE = 1024
+
+
+@dataclass(frozen=True)
+class SourceTree:
+    root: Path
+    project: Path  # the folder with setup.py or pyproject.toml
+    files: tuple[str, ...]  # relative to root, before the build adds any
+    provenance: dict[str, str]
+    notes: tuple[str, ...]
+    script: SetupScript
+
+    @property
+    def has_cuda_files(self) -> bool:
+        return any(name.endswith(".cu") for name in self.files)
+
+
+def prepare_source(job: BuildJob, root: Path, context: Context) -> SourceTree:
+    provenance, links_out = _lay_out(job, root, context)
+    for patch in job.recipe.patches:
+        file = root.with_name("current.patch")
+        file.write_text(patch.text, encoding="utf-8")
+        git.apply_patch(patch.name, file, root, context)
+    project = root / job.source.subdirectory if isinstance(job.source, FolderSource | GitSource) else root
+    if not any((project / name).is_file() for name in ("setup.py", "pyproject.toml")):
+        raise CellError("the source has no setup.py or pyproject.toml; if they are further down, give `subdirectory:`")
+    files = tuple(sorted(os.path.relpath(Path(top, name), root) for top, _, names in os.walk(root) for name in names))
+    gaps = _gaps(root, files)
+    # An sdist holds what its authors chose to build from, so there a gap may be harmless.
+    if gaps and not isinstance(job.source, SdistSource):
+        raise CellError(gaps[0])
+    notes = [
+        f"{link} leads outside the source, and is left out. If the build needs it, give a folder that holds both as "
+        "`path`, and the project as `subdirectory`"
+        for link in links_out[:3]
+    ]
+    return SourceTree(root, project, files, provenance, (*notes, *gaps[:3]), SetupScript.of(project))
+
+
+def _lay_out(job: BuildJob, root: Path, context: Context) -> tuple[dict[str, str], list[str]]:
+    """Returns what the record says of the source, and the links that were left out."""
+    match located(job.source, context.matrix_folder):
+        case SdistSource():
+            sdist = _unpack_sdist(job, root, context)
+            return {"sdist": sdist.name, "sha256": sha256_of(sdist)}, []
+        case GitSource(url=url, ref=ref, commit=commit) as repository:
+            git.check_out(repository, root, lambda: conda_programs("git-lfs", ["git-lfs"], context), context)
+            public = {} if url.startswith(("/", "file:")) else {"git": without_credentials(url)}
+            return public | {"ref": ref, "commit": commit}, []
+        case FolderSource(path=path, digest=digest):
+            if not Path(path).is_dir() or folder_digest(Path(path)) != digest:
+                raise MachineError(
+                    f"{path} is missing, or has changed since the plan was made; plan again. "
+                    "If the matrix is in another folder, name it with --matrix"
+                )
+            return {"folder": Path(path).name, "sha256": digest}, copy_folder(Path(path), root)
+
+
+def _unpack_sdist(job: BuildJob, root: Path, context: Context) -> Path:
+    try:
+        file = find_sdist(job.recipe.distribution, job.version, context.mirrors)
+    except LookupError as error:
+        raise CellError(str(error)) from None
+    sdist = download(file, context)
+    try:
+        unpack(sdist, root)
+    except CellError as error:
+        if file.sha256:
+            raise
+        sdist.unlink(missing_ok=True)
+        raise MachineError(f"{error}. Its index gives no hash, so the download may be at fault") from None
+    return sdist
+
+
+def _gaps(root: Path, files: tuple[str, ...]) -> list[str]:
+    gaps = []
+    for name in files:
+        path = root / name
+        if path.is_symlink():
+            continue
+        if path.name == ".gitmodules":
+            listed = re.findall(r"^\s*path\s*=\s*(.+?)\s*$", path.read_text("utf-8", "replace"), re.MULTILINE)
+            gaps += [
+                f"the submodule {os.path.relpath(folder, root)} is empty; run `git submodule update --init --recursive`"
+                for folder in (path.parent / one for one in listed)
+                if folder.is_dir() and not any(folder.iterdir())
+            ]
+        elif path.stat().st_size < _MAX_POINTER_SIZE and path.read_bytes().startswith(_LFS_POINTER):
+            gaps.append(f"{name} is a Git LFS pointer, not the file itself; run `git lfs pull`")
+    return gaps

@@ -1,0 +1,101 @@
+"""What the launcher's journal says about a build."""
+
+import re
+from pathlib import Path
+
+from wheelyard.launcher.state import Entry, Journal, Settings, recall
+from wheelyard.model.errors import CellError
+from wheelyard.model.records import Cost
+from wheelyard.model.reports import Notice, Progress, Reporter
+
+_NINJA_OBJECT = re.compile(r"^build ((?:\$.|[^\s:$])+\.o):", re.MULTILINE)
+
+
+class Tally:
+    def __init__(self, state: Path, report: Reporter) -> None:
+        self._settings = Settings.load(state / "settings.json")
+        self._journal = Journal(state)
+        self._report = report
+        self._read = 0
+        self._has_deferred = False
+        self._expected: set[Path] = set()
+        self._done: set[Path] = set()
+        self._peak_memory = 0
+
+    def update(self, memory: int = 0) -> None:
+        """Report the progress since the last call."""
+        self._peak_memory = max(self._peak_memory, memory)
+        entries = self._journal.entries()[self._read :]
+        self._read += len(entries)
+        for folder in {entry.text for entry in entries if entry.kind == "started"}:
+            self._expected |= _objects_planned_in(Path(folder))
+        if not self._has_deferred and any(entry.kind == "deferred" for entry in entries):
+            self._has_deferred = True
+            self._report(Notice("the C++ files are compiled as one unit, so they will all finish at once"))
+        for entry in entries:
+            self._expected.update(map(Path, entry.objects if entry.kind != "linked" else []))
+            self._done.update(map(Path, entry.objects if entry.kind in {"compiled", "cached"} else []))
+            if entry.kind == "note":
+                self._report(Notice(entry.text))
+        self._report(Progress(len(self._done), len(self._expected), memory))
+
+    def of_kind(self, *kinds: str) -> list[Entry]:
+        return [entry for entry in self._journal.entries() if entry.kind in kinds]
+
+    def cost(self) -> Cost:
+        history = self._settings.history
+        compiled, cached = self.of_kind("compiled"), self.of_kind("cached")
+        return Cost(
+            peak_memory=max([self._peak_memory, *(entry.peak_memory for entry in compiled)]),
+            cuda_files_compiled=sum(len(entry.objects) for entry in compiled if entry.cuda),
+            host_files_compiled=sum(len(entry.objects) for entry in compiled if not entry.cuda),
+            files_from_cache=sum(len(entry.objects) for entry in cached),
+            cold_cpu_seconds=round(sum(recall(entry.text, history)[1] for entry in compiled + cached), 1),
+        )
+
+    def has_unlinked_placeholders(self) -> bool:
+        """Whether a unity build's placeholders went somewhere other than a link, such as into a static library."""
+        unmade = {name for entry in self.of_kind("deferred") for name in entry.objects} - self._made()
+        return bool(unmade) and not self.has_failed()
+
+    def has_failed(self) -> bool:
+        """A generated source counts. One that setup.py writes to try a flag lies at the top, or outside."""
+        generated = [one for one in self.of_kind("failed") if "/" in one.text and not one.text.startswith("../")]
+        return bool({name for one in self._of_own_files("failed") + generated for name in one.objects} - self._made())
+
+    def bypass_note(self) -> str | None:
+        """Says if some code was compiled behind the launcher's back, and refuses a build that compiled nothing."""
+        tree = self._settings.source_tree
+        made = self._made() | {entry.text for entry in self.of_kind("linked")}
+        original = {tree / name for name in self._settings.original_files()}
+        found = {str(path) for path in tree.rglob("*.o") if path not in original and "CMakeFiles" not in path.parts}
+        linked = {name for entry in self.of_kind("linked") for name in entry.objects if Path(name) not in original}
+        bypassing = [name for name in (found | linked) - made if not re.search(r"\.o\.\d+\.o$", name)]
+        if bypassing:
+            return (
+                f"{len(bypassing)} object file(s), such as {Path(min(bypassing)).name}, were compiled without the "
+                "launcher, so its GPU targets, cache and memory limit did not apply to them"
+            )
+        if not self._of_own_files("compiled", "cached") and not any(".so" in Path(name).suffixes for name in made):
+            raise CellError(
+                "the build ran no compiler: it made a pure-Python wheel, or downloaded one. "
+                "Set the package's switch that forces a build under `env:`"
+            )
+        return None
+
+    def _of_own_files(self, *kinds: str) -> list[Entry]:
+        """Leaves out the files that setup.py writes to try a flag."""
+        own = set(self._settings.original_files())
+        return [entry for entry in self.of_kind(*kinds) if entry.text in own]
+
+    def _made(self) -> set[str]:
+        return {name for entry in self.of_kind("compiled", "cached") for name in entry.objects}
+
+
+def _objects_planned_in(folder: Path) -> set[Path]:
+    """ninja's file tells how many compiles are still to come."""
+    try:
+        text = (folder / "build.ninja").read_text("utf-8", "replace")
+    except OSError:
+        return set()
+    return {folder / re.sub(r"\$(.)", r"\1", name) for name in _NINJA_OBJECT.findall(text)}

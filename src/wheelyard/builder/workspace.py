@@ -1,0 +1,224 @@
+"""The folder in which one cell is built, and the variables that lead the build to it.
+
+It shows Python, torch and the toolchain at the same relative paths in every build. That is what lets the compiler
+cache serve one Python's kernels to the next, and makes the output the same wherever the cache folder is.
+
+    src/  env/  home/  tmp/     the source, the build environment, and scratch space
+    bin/  cuda/                 the launcher under every compiler's name, and CUDA_HOME
+    site, python, python-include, toolchain     links
+    launcher/  state/           the launcher's code, and its settings and journal
+"""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+
+from packaging.version import Version
+
+from wheelyard import launcher
+from wheelyard.builder.advice import CUDA_SWITCHES
+from wheelyard.builder.sources import SourceTree
+from wheelyard.environments.toolchains import REAL_NVCC, Toolchain, make_cuda_home
+from wheelyard.environments.venvs import Venv
+from wheelyard.launcher.driver import ON_CACHE_MISS
+from wheelyard.launcher.state import Settings
+from wheelyard.model.gpus import parse_gpu
+from wheelyard.model.plans import BuildJob
+from wheelyard.model.recipes import SITE_PACKAGES
+from wheelyard.model.text import MB, digest_of
+from wheelyard.system.cache import OWNER_LOCK, Cache
+from wheelyard.system.files import write_whole
+from wheelyard.system.network import build_network_variables
+from wheelyard.system.resources import Limits
+from wheelyard.wheels.repair import SOURCE_DATE_EPOCH
+
+# What wheelyard, setup.py with torch imported, and the launchers hold beside the compilers.
+_BUILD_OVERHEAD = 600 * MB
+_FIRST_SEEDED_NVCC = Version("13.0")
+_BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
+_COMPILER_NAMES = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
+_HEADER_SUFFIXES = ("", ".cuh", ".def", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tcc", ".tpp")
+# torch and many CMake projects put any cache that they find in front of the compiler, where it would keep
+# placeholders and return stale objects. This stands in for one, and only runs the command.
+_NO_CACHE = 'case "$1" in -*) exit 0 ;; esac; exec "$@"'
+_ENTRY_POINT = """\
+import sys
+sys.path.insert(0, sys.argv[0].rpartition("/")[0])
+from launcher.driver import main
+sys.exit(main(sys.argv[1:]))
+"""
+# What each Python was configured with differs, and would keep objects from being shared.
+_HOST_FLAGS = "-O2 -DNDEBUG -fno-strict-overflow"
+# torch refuses a target that it does not know. The launcher sets the real ones.
+_MINORS_KNOWN_TO_TORCH = {"6.1", "7.5", "8.6", "8.9"}
+# A recipe adds to these, each with its separator, and replaces any other.
+_LISTS = dict.fromkeys(["CFLAGS", "CXXFLAGS", "CMAKE_ARGS"], " ") | dict.fromkeys(
+    ["PATH", "LIBRARY_PATH", "CMAKE_PREFIX_PATH"], os.pathsep
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How the launcher is to work in one build."""
+
+    limits: Limits
+    unity: int = 0
+    shard: tuple[int, int] | None = None
+    interpreter: str = sys.executable  # that runs it
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    job: BuildJob
+    toolchain: Toolchain
+    python: Path  # the prefix of the cell's Python
+    venv: Venv
+    source: SourceTree
+
+    @property
+    def state(self) -> Path:
+        return self.root / "state"
+
+    def lay_out(self, torch_version: str, launch: Launch, cache: Cache) -> None:
+        for name in ("bin", "home", "tmp", "state"):
+            (self.root / name).mkdir()
+        for target, name in self._links():
+            (self.root / name).symlink_to(target)
+        make_cuda_home(self.root / "cuda", self.toolchain, self.venv.site_packages)
+        for name in _BINUTILS:
+            (self.root / "bin" / name).symlink_to(self.toolchain.program(name))
+        if self.job.recipe.assume_gpu:
+            script = resources.files(__package__) / "assumed_gpu_script.py"
+            write_whole(self.venv.site_packages / "sitecustomize.py", script.read_bytes())
+        self._install_launcher(launch.interpreter)
+        (self.state / "sources.json").write_text(json.dumps(self.source.files))
+        self._settings(torch_version, launch, cache).save(self.state / "settings.json")
+
+    def _links(self) -> list[tuple[Path, str]]:
+        (headers,) = self.python.glob("include/python3*")
+        return [
+            (self.venv.site_packages, "site"),
+            (headers, "python-include"),
+            (self.python, "python"),
+            (self.toolchain.prefix, "toolchain"),
+        ]
+
+    def _install_launcher(self, interpreter: str) -> None:
+        shutil.copytree(Path(launcher.__file__).parent, self.root / "launcher")
+        (self.root / "launch.py").write_text(_ENTRY_POINT)
+        shims = {f"bin/{name}": tool for name, tool in _COMPILER_NAMES.items()}
+        shims |= {f"bin/{self.toolchain.program(name).name}": tool for name, tool in _COMPILER_NAMES.items()}
+        shims |= {"cuda/bin/nvcc": "nvcc", f"bin/{ON_CACHE_MISS}": ON_CACHE_MISS}
+        python = [interpreter, "-I", "-S", "-X", "utf8"]
+        start = [*python, str(self.root / "launch.py"), str(self.state / "settings.json")]
+        scripts = {name: f'exec {shlex.join([*start, tool])} "$@"' for name, tool in shims.items()}
+        for name, script in (scripts | dict.fromkeys(["bin/ccache", "bin/sccache"], _NO_CACHE)).items():
+            (self.root / name).write_text(f"#!/bin/sh\n{script}\n", encoding="utf-8")
+            (self.root / name).chmod(0o755)
+
+    def _settings(self, torch_version: str, launch: Launch, cache: Cache) -> Settings:
+        recipe = self.job.recipe
+        compilers = {tool: f"toolchain/bin/{self.toolchain.program(tool).name}" for tool in ("gcc", "g++")}
+        return Settings(
+            workspace=str(self.root),
+            compilers=compilers | {"nvcc": f"cuda/{REAL_NVCC}"},
+            ccache=str(self.toolchain.prefix / "bin" / "ccache"),
+            ccache_env=self._ccache_variables(torch_version, cache),
+            path=f"{self.root / 'bin'}{os.pathsep}{os.defpath}",
+            aliases=[[str(target), name] for target, name in self._links()],
+            last_includes=[
+                "cuda/include",
+                "cuda/include/cccl",
+                *(["toolchain/include"] if recipe.conda_requires else []),
+            ],
+            gpus=[f"{gpu.nvcc_name}+PTX" if gpu.ptx else gpu.nvcc_name for gpu in map(parse_gpu, self.job.gpus)],
+            cxx_standard=self.job.target.cxx_standard,
+            seeded_nvcc=Version(self.job.target.toolkit) >= _FIRST_SEEDED_NVCC,
+            cxx_flags=list(recipe.cxx_flags),
+            nvcc_flags=list(recipe.nvcc_flags),
+            debug=recipe.debug,
+            unity=launch.unity,
+            shard=list(launch.shard) if launch.shard else None,
+            cores=launch.limits.cores,
+            memory=max(launch.limits.memory - _BUILD_OVERHEAD, 1),
+            estimate=recipe.memory,
+            history=str(cache.objects / "memory" / digest_of([self.job.id, self.job.gpus, recipe.digest])),
+            owner_lock=str(self.root / OWNER_LOCK),
+        )
+
+    def _ccache_variables(self, torch_version: str, cache: Cache) -> dict[str, str]:
+        # ccache compares the headers that a file did include. A new one that shadows them shows only in the names.
+        headers = [name for name in self.source.files if Path(name).suffix in _HEADER_SUFFIXES]
+        world = digest_of([self.toolchain.digest, torch_version, self.job.cuda, headers])
+        return {
+            "CCACHE_DIR": str(cache.objects / "ccache"),
+            "HOME": str(self.root / "home"),  # ccache stops without one, where the user has no passwd entry
+            "CCACHE_CONFIGPATH": os.devnull,
+            "CCACHE_TEMPDIR": str(self.root / "tmp"),
+            "CCACHE_MAXSIZE": f"{cache.objects_limit // 1024}KiB",
+            "CCACHE_NAMESPACE": self.job.recipe.distribution,
+            "CCACHE_COMPILERCHECK": f"string:{world}",
+            "CCACHE_DEPEND": "1",
+            "CCACHE_PREFIX": ON_CACHE_MISS,
+            # Should ccache ever leave depend mode, this makes it compile and not trust its preprocessor mode.
+            "CCACHE_PREFIX_CPP": "false",
+            "CCACHE_BASEDIR": str(cache.root),
+            "CCACHE_NOHASHDIR": "1",
+            # A hard link made by another build changes a header's ctime. SOURCE_DATE_EPOCH fixes the time macros.
+            "CCACHE_SLOPPINESS": "include_file_ctime,time_macros",
+        }
+
+
+def build_variables(workspace: Workspace, cores: int) -> dict[str, str]:
+    """The build's whole environment. It runs a stranger's code, so nothing is inherited unless it is named here."""
+    root, job = workspace.root, workspace.job
+    programs = [root / "bin", root / "cuda/bin", workspace.venv.python.parent, workspace.toolchain.prefix / "bin"]
+    targets = [parse_gpu(gpu) for gpu in job.gpus]
+    capabilities = dict.fromkeys(
+        target.capability if target.capability in _MINORS_KNOWN_TO_TORCH else f"{target.major}.0" for target in targets
+    )
+    cmake_targets = ";".join(capability.replace(".", "") for capability in capabilities)
+    paths = {
+        "PATH": os.pathsep.join([*map(str, programs), os.defpath]),
+        "HOME": str(root / "home"),
+        "TMPDIR": str(root / "tmp"),
+        "VIRTUAL_ENV": str(workspace.venv.root),
+        "LIBRARY_PATH": f"{root / 'cuda/lib64'}{os.pathsep}{root / 'cuda/lib64/stubs'}",
+        "CMAKE_PREFIX_PATH": f"{root / 'site/torch/share/cmake'}{os.pathsep}{root / 'toolchain'}",
+        "GIT_CEILING_DIRECTORIES": str(root),
+    }
+    paths |= dict.fromkeys(
+        ["CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDNN_PATH", "NCCL_HOME"], str(root / "cuda")
+    )
+    # Bare names, as these are split at spaces.
+    compilers = {"CC": "gcc", "CXX": "g++", "PYTORCH_NVCC": "nvcc", "CUDACXX": "nvcc", "CUDAHOSTCXX": "g++", "AR": "ar"}
+    compilers |= {
+        "LDSHARED": "gcc -shared",
+        "LDCXXSHARED": "g++ -shared",
+        "CFLAGS": _HOST_FLAGS,
+        "CXXFLAGS": _HOST_FLAGS,
+    }
+    defaults = dict.fromkeys(CUDA_SWITCHES, "1") | {
+        "LANG": "C.UTF-8",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONHASHSEED": "0",
+        "SOURCE_DATE_EPOCH": str(SOURCE_DATE_EPOCH),
+        "SETUPTOOLS_SCM_PRETEND_VERSION": job.version,
+        "CUDA_VISIBLE_DEVICES": "",
+        "TORCH_CUDA_ARCH_LIST": ";".join(capabilities),
+        "CUDAARCHS": cmake_targets,
+        # A build RPATH would leave the length of this folder's name in the library.
+        "CMAKE_ARGS": f"-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_CUDA_ARCHITECTURES={cmake_targets}",
+    }
+    variables = build_network_variables() | paths | compilers | defaults | workspace.source.script.forcing_variables
+    for name, value in job.recipe.env.items():
+        ours = variables[name] + _LISTS[name] if name in _LISTS else ""
+        variables[name] = ours + value.replace(SITE_PACKAGES, str(root / "site"))
+    # The launcher's gate decides how many of these really run.
+    return variables | {"MAX_JOBS": str(cores), "CMAKE_BUILD_PARALLEL_LEVEL": str(cores)}

@@ -1,0 +1,93 @@
+"""What a workflow run planned and how it ended, as Markdown."""
+
+import html
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from wheelyard.model.cells import Cell
+from wheelyard.model.plans import Job, Plan, State
+from wheelyard.model.records import FailureRecord, Record, WheelRecord
+from wheelyard.model.text import format_size
+from wheelyard.pages.instructions import before_import, pip_command
+
+# GitHub drops a summary of over a megabyte.
+_MOST_ROWS = 300
+
+
+def plan_summary(plan: Plan, heading: str) -> str:
+    missing: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for one in plan.cells:
+        if one.state is not State.PUBLISHED:
+            cell = one.cell
+            state = ": ".join(filter(None, [one.state, one.reason]))
+            missing[cell.package, cell.version, cell.channel.path, cell.arch, state].append(cell.python)
+    skips = Counter((skip.cell.package, skip.reason) for skip in plan.skipped)
+    return _sections(
+        f"## {heading}",
+        f"{len(plan.jobs):,} job(s) to run, about {plan.cpu_hours:,.1f} CPU-hours.",
+        *(f"**Not reached:** {_text(problem)}" for problem in plan.unreachable),
+        _table(
+            ("Package", "Version", "Channel", "Arch", "State", "Python"),
+            [(*key, " ".join(pythons)) for key, pythons in missing.items()],
+        ),
+        _table(("Skipped cells", "Package", "Why"), [(str(count), *key) for key, count in skips.items()]),
+        "\n".join(f"- {_text(note)}" for note in plan.notes),
+    )
+
+
+def ends_of(jobs: Sequence[Job], records: Iterable[Record]) -> dict[Cell, WheelRecord | FailureRecord | None]:
+    by_job: dict[str, list[WheelRecord | FailureRecord]] = defaultdict(list)
+    for record in sorted(records, key=lambda record: record.time):
+        if isinstance(record, WheelRecord | FailureRecord):
+            by_job[record.cell.job_id].append(record)
+    return {cell: _end_of(cell, job, by_job[job.id]) for job in jobs for cell in job.cells}
+
+
+def run_summary(
+    ends: Mapping[Cell, WheelRecord | FailureRecord | None], blocked: Mapping[Cell, str], store_url: str
+) -> str:
+    wheels = list({(one.channel, one.filename): one for one in ends.values() if isinstance(one, WheelRecord)}.values())
+    failures = {cell: end for cell, end in ends.items() if not isinstance(end, WheelRecord) and cell not in blocked}
+    hours = sum(one.cost.cpu_seconds for one in [*wheels, *failures.values()] if one) / 3600
+    commands = dict.fromkeys(
+        "\n".join([pip_command(wheel.cell, wheel.usage, store_url), *before_import(wheel.usage)]) for wheel in wheels
+    )
+    return _sections(
+        "## Result",
+        f"{len(wheels):,} wheel(s) published and {len(failures):,} cell(s) failed.",
+        f"That took {hours:,.2f} CPU-hours, not counting shards.",
+        _table(
+            ("Failed", "Cause"),
+            [(cell.id, end.error if end else "it was not published") for cell, end in failures.items()],
+        ),
+        _table(("Still missing", "Why"), [(cell.id, why) for cell, why in blocked.items()]),
+        _table(
+            ("Published", "Size", "CPU minutes"),
+            [(one.filename, format_size(one.size), f"{one.cost.cpu_seconds / 60:.1f}") for one in wheels],
+        ),
+        *(f"<pre>{html.escape(command)}</pre>" for command in list(commands)[:_MOST_ROWS]),
+    )
+
+
+def _end_of(cell: Cell, job: Job, records: Sequence[WheelRecord | FailureRecord]) -> WheelRecord | FailureRecord | None:
+    wheels = (one for one in records if isinstance(one, WheelRecord) and one.fills(cell, job.build_number))
+    failures = (one for one in reversed(records) if one.cell == cell and one.inputs.build_number >= job.build_number)
+    return next(wheels, None) or next(failures, None)
+
+
+def _sections(*sections: str) -> str:
+    return "\n\n".join(filter(None, sections)) + "\n\n"
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    if not rows:
+        return ""
+    lines = [headings, ["---"] * len(headings), *([_text(value) for value in row] for row in rows[:_MOST_ROWS])]
+    more = f"\n\nAnd {len(rows) - _MOST_ROWS:,} more." if len(rows) > _MOST_ROWS else ""
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + more
+
+
+def _text(text: str) -> str:
+    """An error's text comes from a package, and must not become a link, an image or a mention."""
+    return re.sub(r"[\\`*_\[\]|~$<>&@#:]", r"\\\g<0>", " ".join(text.split()))

@@ -1,0 +1,191 @@
+"""The commands that start from the matrix."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from wheelyard.cli.options import (
+    DEFAULT_MATRIX,
+    CommandConfig,
+    Parsed,
+    config_options,
+    json_option,
+    limit_options,
+    parse_shard,
+    plan_options,
+    saved_plan_options,
+    wheels_in,
+)
+from wheelyard.cli.output import print_result, showing_progress
+from wheelyard.model.reports import Notice
+
+if TYPE_CHECKING:
+    from wheelyard.model.cells import Cell
+    from wheelyard.model.recipes import Recipe
+    from wheelyard.plan.planner import PlanOptions
+    from wheelyard.system.resources import Limits
+
+
+@click.command()
+@click.option(
+    "--matrix", type=click.Path(path_type=Path), default=DEFAULT_MATRIX, metavar="FILE", help="Default: matrix.yaml."
+)
+@click.option("--github", is_flag=True, help="Also write the workflows, the noxfile and scripts/nox.")
+@click.option("--source", metavar="URL", help="Where runners get wheelyard. Default: where this one came from.")
+def init(matrix: Path, github: bool, source: str | None) -> None:
+    """Write a starter matrix, and with --github all that builds it on GitHub Actions."""
+    from wheelyard.ci.starter import write_starter
+
+    for path in write_starter(matrix, github, source):
+        click.echo(f"Wrote {path}")
+        if path.name == "requirements.txt" and "file://" in path.read_text():
+            click.echo("  It names a file of this machine. Change that to a URL that GitHub's runners can reach.")
+    click.echo(
+        "Next: name a bucket, as docs/github.md shows."
+        if github
+        else "Next: `wheelyard plan`, then `wheelyard release`."
+    )
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of matrix.yaml, for an editor."""
+    from wheelyard.config.keys import matrix_schema
+
+    click.echo(matrix_schema())
+
+
+@click.command()
+@config_options
+@plan_options
+@json_option
+def plan(config: CommandConfig, options: "PlanOptions", as_json: bool) -> None:
+    """Show which cells are missing, published, failed, stale or skipped."""
+    from wheelyard.cli.summaries import describe_plan
+    from wheelyard.plan.plan_file import plan_to_json
+    from wheelyard.plan.resolution import solved_plan
+
+    planned = config.plan(options)
+    click.echo(plan_to_json(solved_plan(planned, config.context())) if as_json else describe_plan(planned))
+
+
+@click.command()
+@config_options
+@plan_options
+@saved_plan_options
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="built", help="Default: built.")
+@click.option("--shard", type=Parsed("I/N", parse_shard), help="Only compile this slice into the compiler cache.")
+@click.option(
+    "--merge-cache",
+    "shard_caches",
+    multiple=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="A shard's cache, or a folder of them, to take objects from; repeatable.",
+)
+@limit_options
+@json_option
+def build(
+    config: CommandConfig,
+    options: "PlanOptions",
+    plan_file: Path | None,
+    job_ids: tuple[str, ...],
+    out: Path,
+    shard: tuple[int, int] | None,
+    shard_caches: tuple[Path, ...],
+    limits: "Limits",
+    as_json: bool,
+) -> None:
+    """Build, repair and check the missing cells into a folder."""
+    from wheelyard.builder.cell_build import BuildOptions
+    from wheelyard.builder.job_build import build_shard, merge_caches
+    from wheelyard.cli.summaries import Summary
+    from wheelyard.model.plans import BuildJob
+    from wheelyard.plan.resolution import with_solved_targets
+    from wheelyard.release.releasing import run_job, runnable_jobs
+    from wheelyard.wheels.built import BuiltFolder
+
+    summary, folder = Summary(), BuiltFolder(out.resolve())
+    with showing_progress() as report:
+        if plan_file:
+            jobs, context = config.saved_jobs(plan_file, job_ids, options)
+            jobs = runnable_jobs(jobs, context, report)
+        else:
+            planned, context = config.plan(options), config.context()
+            summary.add_left_alone(planned, planned.jobs)
+            for note in planned.notes:
+                report(Notice(note))
+            jobs, _ = with_solved_targets(runnable_jobs(planned.jobs, context, report), context)
+        if shard_caches:
+            report(Notice(f"{merge_caches(shard_caches, context.cache)} shard cache(s) were merged"))
+        outcomes = []
+        for job in jobs:
+            find_links = [] if plan_file else config.hosted.find_links(job.channel)
+            build_options = BuildOptions(folder, limits, lambda: config.ledger, find_links)
+            if shard and isinstance(job, BuildJob) and job.is_selected:
+                summary.add_shard(job, shard, build_shard(job, shard, build_options, context, report))
+            else:
+                outcomes += run_job(job, build_options, context, report)
+    folder.create()
+    summary.add_outcomes(outcomes)
+    summary.finish(as_json)
+
+
+@click.command()
+@config_options
+@plan_options
+@limit_options
+@json_option
+def release(config: CommandConfig, options: "PlanOptions", limits: "Limits", as_json: bool) -> None:
+    """Plan, build and publish, and print the pip command."""
+    from wheelyard.cli.summaries import Summary
+    from wheelyard.release.releasing import release
+
+    summary = Summary()
+    with showing_progress() as report:
+        planned = config.plan(options)
+        for note in planned.notes:
+            report(Notice(note))
+        result = release(planned.jobs, config.publisher, limits, config.context(), report)
+    summary.add_left_alone(planned, planned.jobs)
+    summary.add_outcomes(result.outcomes)
+    summary.add_publication(result.publication)
+    cells = {one.cell for one in planned.cells}
+    projects = [
+        config.rules_for(name).distribution for name in dict.fromkeys(one.cell.package for one in planned.cells)
+    ]
+    live = [one.wheel for one in config.publisher.ledger.live_wheels(projects) if one.wheel.cell in cells]
+    summary.add_instructions(live, config.store_url)
+    summary.finish(as_json)
+
+
+@click.command("gpu-test")
+@click.argument(
+    "paths", metavar="[WHEEL_OR_FOLDER]...", nargs=-1, default=["built"], type=click.Path(exists=True, path_type=Path)
+)
+@click.option("--python", metavar="PATH", help="Use this environment, which has the wheel, and download nothing.")
+@config_options
+@json_option
+def gpu_test(paths: tuple[Path, ...], python: str | None, config: CommandConfig, as_json: bool) -> None:
+    """Run each built wheel's smoke test on this machine's GPU, and note the result for `publish`."""
+    from wheelyard.client.environment import find_interpreter
+    from wheelyard.model.records import record_to_data
+    from wheelyard.plan.resolution import target_of
+    from wheelyard.release.gpu_tests import run_gpu_test
+
+    def recipe_for(cell: "Cell") -> "Recipe":
+        return config.rules_for(cell.package).recipe_for(vars(cell))
+
+    wheels, context = wheels_in(paths), config.context()
+    target_for = partial(target_of, context=context)
+    interpreter = Path(find_interpreter(python)) if python else None
+    with showing_progress() as report:
+        tests = [run_gpu_test(wheel, recipe_for, target_for, interpreter, context, report) for wheel in wheels]
+    lines = [f"{one.filename} on {one.gpu}, driver {one.driver}: {one.error or 'passed'}" for one in tests]
+    print_result(as_json, lines, tests=[record_to_data(test) for test in tests])
+    if not all(test.passed for test in tests):
+        raise SystemExit(1)
+
+
+COMMANDS = (init, schema, plan, build, release, gpu_test)

@@ -1,0 +1,180 @@
+"""`wheelyard ci`: the steps of the GitHub workflows. They pass plan.json between them."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from wheelyard.cli.options import CommandConfig, config_options, plan_options
+from wheelyard.cli.output import printable, showing_progress
+from wheelyard.model.errors import BlockedError, InputError, WheelyardError
+from wheelyard.model.text import counted
+from wheelyard.system.files import sha256_of
+
+if TYPE_CHECKING:
+    from wheelyard.model.plans import Job, Plan
+    from wheelyard.plan.planner import PlanOptions
+
+_PLAN, _BUILT, _NEEDS = Path("plan.json"), Path("built"), Path("built/needs")
+
+
+@click.group()
+def ci() -> None:
+    """The steps of the GitHub workflows."""
+
+
+@ci.command()
+@config_options
+@plan_options
+@click.option("--dry-run", is_flag=True, help="Show the plan, and start no job.")
+@click.option("--stages", type=click.IntRange(1, 16), default=1, help="How many stages the workflow has. Default: 1.")
+def plan(config: CommandConfig, options: "PlanOptions", dry_run: bool, stages: int) -> None:
+    """Save the plan for this run, and give its jobs to the workflow."""
+    from wheelyard.ci.fan_out import batches, in_stages, require_gpu_runners
+
+    if os.environ.get("GITHUB_ACTIONS") and config.hosted.hosting.is_local and not dry_run:
+        raise InputError("a folder store would go with its runner; set the variable WHEELYARD_STORE to s3://BUCKET")
+    planned = config.plan(replace(options, max_jobs=options.max_jobs or config.matrix.max_jobs))
+    require_gpu_runners(planned.jobs)
+    staged = in_stages(planned.jobs, stages)
+    jobs = tuple(job for stage in staged for job in stage)
+    if left := len(planned.jobs) - len(jobs):
+        note = f"{left:,} job(s) are left for later runs, because they need jobs of this run's last stage"
+        planned = replace(planned, notes=(*planned.notes, note))
+    _save(replace(planned, jobs=jobs), "Plan (dry run)" if dry_run else "Plan", config)
+    for number, stage in enumerate(staged, start=1):
+        started = [] if dry_run else batches(stage, config.matrix, sha256_of(_PLAN))
+        _append("GITHUB_OUTPUT", f"{'batches' if number == 1 else f'batches_{number}'}={json.dumps(started)}\n")
+
+
+@ci.command()
+@click.argument("base", type=click.Path(path_type=Path))
+@config_options
+def preview(base: Path, config: CommandConfig) -> None:
+    """Show what the matrix adds to the one at BASE, and pick one cell of each such package. Reads no store."""
+    from wheelyard.ci import fan_out
+    from wheelyard.plan.expansion import confirmed_matrix
+    from wheelyard.plan.planner import PlanOptions, all_jobs, make_plan
+
+    try:
+        before = all_jobs(confirmed_matrix(base), config.context())
+    except InputError:
+        before = []  # the change may be the very one that adds or fixes it
+    planned = fan_out.preview(make_plan(config.matrix, PlanOptions(), config.context()), before)
+    _save(planned, "What this change would add", config)
+    samples = fan_out.workflow_jobs([job for job in planned.jobs if job.is_selected], config.matrix)
+    _append("GITHUB_OUTPUT", f"jobs={json.dumps(samples)}\n")
+
+
+@ci.command()
+@click.option("--job", "job_id", required=True, metavar="ID")
+@click.option("--plan-sha256", metavar="HASH", help="What `ci plan` said of plan.json.")
+@config_options
+def fetch(job_id: str, plan_sha256: str | None, config: CommandConfig) -> None:
+    """Copy the wheels that one job needs from the store into built/, for a builder that cannot read the store."""
+    from wheelyard.builder.needed_wheels import NeededWheels
+    from wheelyard.model.plans import build_jobs_in
+    from wheelyard.upstream.folders import tree_digest
+    from wheelyard.wheels.built import BuiltFolder
+
+    needed = NeededWheels(BuiltFolder(_BUILT), lambda: config.ledger, config.context())
+    _NEEDS.mkdir(parents=True, exist_ok=True)
+    for job in build_jobs_in([_job_of_this_run(job_id, plan_sha256)]):
+        for cell in job.cells:
+            try:
+                needed.gather(job, cell)
+            except BlockedError as blocked:
+                click.echo(f"blocked {cell.id}: {printable(str(blocked))}")
+    if any(_NEEDS.glob("*/*.whl")):
+        _append("GITHUB_OUTPUT", f"sha256={tree_digest(_NEEDS)}\n")
+
+
+@ci.command()
+@click.argument("path", type=click.Path(exists=True, path_type=Path))
+@click.argument("sha256")
+def verify(path: Path, sha256: str) -> None:
+    """Fail unless a downloaded artifact is what its job made. Any job of a run can replace an artifact."""
+    from wheelyard.upstream.folders import tree_digest
+
+    if (tree_digest(path) if path.is_dir() else sha256_of(path)) != sha256:
+        raise WheelyardError(f"{path} is not what its job made; another job of this run may have replaced it")
+
+
+@ci.command()
+@click.option("--job", "job_id", required=True, metavar="ID")
+@click.option("--plan-sha256", metavar="HASH", help="What `ci plan` said of plan.json.")
+@config_options
+def publish(job_id: str, plan_sha256: str | None, config: CommandConfig) -> None:
+    """Publish built/ for one job, and record the cells that it left unfinished."""
+    from wheelyard.cli.summaries import print_publication
+    from wheelyard.model.plans import BuildJob
+    from wheelyard.publish.built_folders import FolderPublisher
+    from wheelyard.wheels.built import BuiltFolder
+
+    job = _job_of_this_run(job_id, plan_sha256)
+    with showing_progress() as report:
+        publisher = FolderPublisher(config.publisher, config.context(), report)
+        publication = publisher.publish(BuiltFolder(_BUILT), [job])
+    if isinstance(job, BuildJob):
+        publisher.record_unfinished(job, publication)
+    if ours := [wheel for wheel in publication.in_store if not wheel.is_vendors]:
+        Path("SHA256SUMS").write_text("".join(f"{wheel.sha256}  {wheel.filename}\n" for wheel in ours))
+        _append("GITHUB_OUTPUT", "checksums=SHA256SUMS\n")
+    print_publication(publication, config.store_url, as_json=False)
+
+
+@ci.command()
+@config_options
+def summary(config: CommandConfig) -> None:
+    """Sum up how the plan's jobs ended. Fails if a cell has no wheel, or an index could not be reached."""
+    from wheelyard.ci.run_summaries import ends_of, run_summary
+    from wheelyard.model.plans import build_jobs_in
+    from wheelyard.model.records import WheelRecord
+    from wheelyard.plan.plan_file import read_plan
+
+    planned = read_plan(_PLAN)
+    projects = {job.recipe.distribution for job in planned.jobs}
+    records = [record for name in projects for record in config.ledger.of_project(name)]
+    ends = ends_of(planned.jobs, records)
+    blocked = {
+        cell: why
+        for job in build_jobs_in(planned.jobs)
+        for cell in job.cells
+        if not isinstance(ends[cell], WheelRecord) and (why := config.ledger.why_blocked(job, cell))
+    }
+    _append("GITHUB_STEP_SUMMARY", run_summary(ends, blocked, config.store_url))
+    failed = [f"{cell.id} has no wheel" for cell, end in ends.items() if not isinstance(end, WheelRecord)]
+    if problems := [*planned.unreachable, *failed]:
+        raise WheelyardError(f"{counted(len(problems), 'problem')}, which the summary lists. The first: {problems[0]}")
+
+
+def _job_of_this_run(job_id: str, plan_sha256: str | None) -> "Job":
+    from wheelyard.plan.plan_file import jobs_named, read_plan
+
+    if plan_sha256 and sha256_of(_PLAN) != plan_sha256:  # any job of a run can replace an artifact
+        raise WheelyardError(f"{_PLAN} is not the plan that this run made, so nothing was done")
+    return jobs_named(read_plan(_PLAN), [job_id], _PLAN)[0]
+
+
+def _save(planned: "Plan", heading: str, config: CommandConfig) -> None:
+    from wheelyard.ci.run_summaries import plan_summary
+    from wheelyard.plan.plan_file import plan_to_json
+    from wheelyard.plan.resolution import solved_plan
+
+    planned = solved_plan(planned, config.context())
+    _PLAN.write_text(plan_to_json(planned))
+    _append("GITHUB_STEP_SUMMARY", plan_summary(planned, heading))
+
+
+def _append(variable: str, text: str) -> None:
+    """To the file that GitHub names, and to the log."""
+    click.echo(text, nl=False)
+    if path := os.environ.get(variable):
+        with Path(path).open("a", encoding="utf-8") as file:
+            file.write(text)
+
+
+COMMANDS = (ci,)

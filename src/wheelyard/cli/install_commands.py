@@ -1,0 +1,182 @@
+"""The commands for people who install wheels. They load none of the builder's libraries."""
+
+import io
+import shlex
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from wheelyard import __version__
+from wheelyard.cli.options import Parsed, json_option
+from wheelyard.cli.output import print_findings, print_result, showing_progress, table
+from wheelyard.model.axes import parse_arch, parse_cuda, parse_python, parse_torch
+from wheelyard.model.locations import without_credentials
+
+_python_option = click.option("--python", metavar="PATH", help="The environment's Python. Default: `python` on PATH.")
+_BUILD_ONE = "To build a wheel yourself, with no CUDA toolkit, start with `wheelyard init`."
+_MOST_NAMES = 12
+_GET_THE_REST = "Run it again with `pip install -v ... 2>&1 | tee install.log`, and explain the whole of that file."
+
+
+def _parse_gpu(text: str) -> str:
+    from wheelyard.platforms.table import known_platforms
+
+    return known_platforms().capability_of(text)
+
+
+@click.command()
+@click.argument("packages", metavar="PKG...", nargs=-1, required=True)
+@click.option("--index", required=True, envvar="WHEELYARD_URL", metavar="URL", help="The top of the store.")
+@_python_option
+@click.option("--dry-run", is_flag=True, help="Only print the commands.")
+@click.option("--torch", type=Parsed("torch", parse_torch), help="The torch to install for, if there is none yet.")
+@click.option("--cuda", type=Parsed("cuda", parse_cuda), help="Its CUDA.")
+@click.option("--gpu", type=Parsed("gpu", _parse_gpu), help="The GPU that will run it, such as H100 or 9.0.")
+@click.option("--python-version", type=Parsed("python", parse_python), help="With --dry-run: another Python.")
+@click.option("--arch", type=Parsed("arch", parse_arch), help="With --dry-run: another CPU.")
+@json_option
+def install(
+    packages: tuple[str, ...], index: str, python: str | None, dry_run: bool, as_json: bool, **flags: str | None
+) -> None:
+    """Install the wheels that fit an environment, and prove that they import."""
+    from wheelyard.client.catalog import Catalog
+    from wheelyard.client.choosing import choose, request_for
+    from wheelyard.client.constraints import NoFitError, constraints_of, environment_for
+    from wheelyard.client.environment import read_environment
+    from wheelyard.client.installing import install, install_commands
+    from wheelyard.pages.instructions import before_import
+
+    environment = read_environment(python)
+    constraints = constraints_of(
+        environment, {name.removesuffix("_version"): one for name, one in flags.items() if one}, dry_run
+    )
+    catalog = Catalog(index)
+    candidates = choose([request_for(text, catalog) for text in packages], constraints)
+    cell = candidates[0].cell
+    if not constraints.torch:
+        why = (
+            f"driver {constraints.driver} can run it"
+            if constraints.driver
+            else "no driver was found, so check that yours can run it"
+        )
+        raise NoFitError(
+            f"{environment.interpreter} has no torch, so nothing was changed. Torch {cell.torch} with CUDA "
+            f"{cell.cuda} has these wheels, and {why}. To install both, add: --torch {cell.torch} --cuda {cell.cuda}"
+        )
+    environment = environment_for(constraints, environment)
+    commands = [without_credentials(shlex.join(one)) for one in install_commands(candidates, environment, catalog.url)]
+    if not dry_run:
+        with showing_progress() as report:
+            install(candidates, environment, catalog.url, report)
+    steps = list(dict.fromkeys(line for candidate in candidates for line in before_import(candidate.usage)))
+    lines = [
+        f"{'Would install' if dry_run else 'Installed and imported'} {candidate.filename}" for candidate in candidates
+    ]
+    data = {
+        "channel": cell.channel.path,
+        "wheels": [candidate.filename for candidate in candidates],
+        "installed": not dry_run,
+    }
+    print_result(
+        as_json,
+        lines + [f"  {line}" for line in ([*commands, *steps] if dry_run else steps)],
+        **data,
+        commands=commands,
+        before_import=steps,
+    )
+
+
+@click.command()
+@_python_option
+@json_option
+def doctor(python: str | None, as_json: bool) -> None:
+    """Describe an environment for a bug report, and find the extensions that do not fit it."""
+    from wheelyard.client.doctor import examine
+    from wheelyard.client.environment import read_environment
+
+    environment = read_environment(python)
+    torch = environment.torch
+    facts = {
+        "wheelyard": __version__,
+        "system": f"{environment.system} {environment.arch}, glibc {environment.glibc}",
+        "python": environment.python,
+        "torch": "not installed" if not torch else torch.error or torch.version,
+        "torch's CUDA": torch.cuda or "none" if torch else "none",
+        "C++11 ABI": str(int(torch.cxx11_abi)) if torch and not torch.error else "unknown",
+        "driver": environment.driver or "not found",
+        "GPU": ", ".join(f"{gpu.name} ({gpu.capability})" for gpu in environment.gpus) or "not found",
+    }
+    compiled = {name: one.version for name, one in sorted(environment.distributions.items()) if one.libraries}
+    shown = [(name, version) for name, version in compiled.items() if not name.startswith(("nvidia-", "cuda-"))]
+    heading = [*table(list(facts.items())).splitlines(), "", *table(shown).splitlines(), ""]
+    print_findings(as_json, examine(environment), heading, environment=facts, compiled_packages=compiled)
+
+
+if TYPE_CHECKING:
+    from wheelyard.diagnose.explaining import Explanation
+
+
+@click.command()
+@click.argument("log", metavar="[FILE]", type=click.File("rb"), default="-")
+@click.option("--index", metavar="URL", help="A store in which to look for a wheel that would avoid it.")
+@json_option
+def explain(log: BinaryIO, index: str | None, as_json: bool) -> None:
+    """Read a failed install's log, from a file or standard input, and give its cause and fix."""
+    from wheelyard.diagnose.blame import own_error
+    from wheelyard.diagnose.explaining import explain
+
+    text = io.TextIOWrapper(log, encoding="utf-8-sig", errors="replace")
+    found = explain(iter(lambda: text.read(1 << 20), ""))
+    text.detach()
+    cause = found.cause
+    line = found.line or (own_error(found.tail.splitlines()) if found.failed else None)
+    incomplete = found.failed and (not line or (cause is not None and cause.id == "build-stalled"))
+    if cause:
+        lines = [f"Line:  {line}", f"Cause: {cause.meaning} ({cause.id})", f"Fix:   {cause.fix}"]
+    elif line:
+        lines = ["No known cause is in this log. Its error seems to be:", f"  {line}"]
+    else:
+        lines = ["This log says that something failed, but not why." if found.failed else "This log shows no failure."]
+    if incomplete:
+        lines.append(f"The log stops before the real error, or lacks it. {_GET_THE_REST}")
+    advice, wheel = _wheel_for(found, index) if index and found.failed else ([], None)
+    details = {
+        "meaning": cause and cause.meaning,
+        "fix": cause and cause.fix,
+        "mend": cause and cause.fix,  # the first release's name for it
+        "incomplete": incomplete,
+        "wheel": wheel,
+    }
+    print_result(as_json, lines + advice, cause=cause and cause.id, line=line, **details)
+
+
+def _wheel_for(found: "Explanation", index: str) -> tuple[list[str], dict[str, Any] | None]:
+    """For people, and for programs."""
+    from wheelyard.client.catalog import Catalog
+    from wheelyard.client.choosing import suggest
+
+    catalog = Catalog(index)
+    suggestion = suggest(found, catalog)
+    package, candidate = suggestion.package, suggestion.candidate
+    # `install` reads the real environment, where a log gives only hints.
+    command = shlex.join(["wheelyard", "install", package or "NAME", "--index", without_credentials(catalog.url)])
+    if not package:
+        names = ", ".join(sorted(catalog.projects)[:_MOST_NAMES])
+        if len(catalog.projects) > _MOST_NAMES:
+            names += ", ..."
+        unnamed = f"The log names none of the index's packages ({names}). If it is about one:"
+        return [unnamed, f"  {command}", _BUILD_ONE], None
+    facts = {"torch": found.torch, "CUDA": found.cuda, "Python": found.python}
+    if not candidate:
+        shown = ", ".join(f"{name} {value}" for name, value in (facts | {"CPU": found.arch}).items() if value)
+        lacking = f"The index has no wheel of {package}"
+        if shown:
+            lacking += f" for what the log shows ({shown})"
+        return [f"{lacking}. This names the nearest:", f"  {command} --dry-run", _BUILD_ONE], None
+    guessed = [name for name, value in facts.items() if not value]
+    doubt = f"That is a guess, as the log does not show your {' or '.join(guessed)}. This installs the one that fits:"
+    wheel = {"filename": candidate.filename, "command": command, "guessed": [name.lower() for name in guessed]}
+    return [f"Wheel: {candidate.filename}", *([doubt] if guessed else []), f"  {command}"], wheel
+
+
+COMMANDS = (install, doctor, explain)

@@ -1,0 +1,197 @@
+"""The commands that publish to a store, and look after it."""
+
+import re
+from datetime import timedelta
+from pathlib import Path
+
+import click
+
+from wheelyard.cli.options import (
+    CommandConfig,
+    Parsed,
+    config_options,
+    json_option,
+    saved_plan_options,
+    selector_options,
+    wheels_in,
+)
+from wheelyard.cli.output import print_findings, print_result, showing_progress
+from wheelyard.model.axes import Selection, parse_cuda, parse_torch
+from wheelyard.model.cells import Channel
+from wheelyard.model.errors import InputError
+from wheelyard.model.locations import parse_url, without_credentials
+from wheelyard.model.text import counted, format_size
+
+
+@click.command()
+@click.argument(
+    "folder", metavar="[DIR]", default="built", type=click.Path(exists=True, file_okay=False, path_type=Path)
+)
+@config_options
+@saved_plan_options
+@json_option
+def publish(
+    folder: Path, config: CommandConfig, plan_file: Path | None, job_ids: tuple[str, ...], as_json: bool
+) -> None:
+    """Upload what `build` left in a folder (default: built), and update the pages."""
+    from wheelyard.cli.summaries import print_publication
+    from wheelyard.plan.plan_file import jobs_named, read_plan
+    from wheelyard.plan.planner import publishable_jobs
+    from wheelyard.publish.built_folders import FolderPublisher
+    from wheelyard.wheels.built import BuiltFolder
+
+    built = BuiltFolder(folder)
+    if not built.is_one():
+        raise InputError(f"{folder} holds nothing that `wheelyard build` wrote; give the folder that was its --out")
+    if plan_file:
+        jobs = jobs_named(read_plan(plan_file), job_ids, plan_file)
+    else:
+        jobs = publishable_jobs(config.matrix, [path.name for path in folder.iterdir()], config.context())
+    with showing_progress() as report:
+        publication = FolderPublisher(config.publisher, config.context(), report).publish(built, jobs)
+    print_publication(publication, config.store_url, as_json)
+
+
+@click.command()
+@click.argument("paths", metavar="WHEEL...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--cuda", required=True, type=Parsed("cuda", parse_cuda), help="The CUDA that they were built for.")
+@click.option("--torch", required=True, type=Parsed("torch", parse_torch), help="The torch that they were built for.")
+@click.option("--no-import", is_flag=True, help="Run none of their code; needs no torch.")
+@click.option("--build-number", type=click.IntRange(1, 9999), default=1, help="Raise it to replace a published wheel.")
+@config_options
+@json_option
+def adopt(
+    paths: tuple[Path, ...],
+    cuda: str,
+    torch: str,
+    no_import: bool,
+    build_number: int,
+    config: CommandConfig,
+    as_json: bool,
+) -> None:
+    """Label, check and publish wheels that were built elsewhere. A folder stands for the wheels in it."""
+    from wheelyard.cli.summaries import print_publication
+    from wheelyard.release.adopting import Adoption, torch_builds_of
+
+    wheels, context = wheels_in(paths), config.context()
+    builds = torch_builds_of(Channel(cuda, torch), wheels, context)
+    with showing_progress() as report:
+        adoption = Adoption(builds, build_number, not no_import, config.rules_for, config.publisher, context, report)
+        publication = adoption.adopt(wheels)
+    print_publication(publication, config.store_url, as_json)
+
+
+@click.command()
+@config_options
+@json_option
+def index(config: CommandConfig, as_json: bool) -> None:
+    """Rebuild every page from the records."""
+    from wheelyard.publish.publisher import Publisher
+
+    publisher = Publisher(config.hosted, trust_snapshots=False)
+    written = publisher.pages.update(everything=True)
+    lines = [f"The pages are up to date; {counted(written, 'page')} changed."]
+    if not publisher.ledger.record_keys():
+        lines.append(f"Nothing is published at {config.hosted.hosting.url}.")
+    print_result(as_json, lines, pages_written=written)
+
+
+@click.command()
+@config_options
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="Default: 8000. 0 picks a free one.")
+def serve(config: CommandConfig, port: int) -> None:
+    """Serve a folder store on loopback."""
+    from wheelyard.store.folder import FolderStore
+    from wheelyard.store.hosting import folder_server
+
+    store, hosting = config.hosted
+    if not isinstance(store, FolderStore) or not store.root.is_dir():
+        raise InputError(f"there is no folder store at {hosting.url}; publish something first, or give --store")
+    with folder_server(store.root, port) as server:
+        click.echo(f"Serving {store.root} at http://127.0.0.1:{server.server_port}/")
+        server.serve_forever()
+
+
+def _parse_days(text: str) -> timedelta:
+    if not re.fullmatch(r"\d{1,5}(\.\d*)?", text):
+        raise ValueError(f"{text!r} is not a number of days")
+    return timedelta(float(text))
+
+
+_DAYS = Parsed("days", _parse_days)
+
+
+@click.command()
+@click.argument("wheels", metavar="[WHEEL]...", nargs=-1)
+@selector_options
+@click.option("--reason", help="What installers show.")
+@click.option("--undo", is_flag=True, help="Take the yank back.")
+@config_options
+@json_option
+def yank(
+    wheels: tuple[str, ...], selection: Selection, reason: str | None, undo: bool, config: CommandConfig, as_json: bool
+) -> None:
+    """Hide wheels from all but an exact pin. Give their file names, or --package and --version."""
+
+    if not wheels and not {"package", "version"} <= selection.choices.keys():
+        raise InputError("say what to yank: wheels' file names, or both --package and --version")
+    if undo == (reason is not None):
+        raise InputError("give either --reason, which installers show, or --undo")
+    found = config.publisher.find([Path(wheel).name for wheel in wheels], selection)
+    changed = [published.wheel for published in config.publisher.set_yanked(found, reason)]
+    verb = "restored" if undo else "yanked"
+    lines = [f"{verb} {wheel.filename} in {wheel.channel.path}" for wheel in changed] or [f"Already {verb}."]
+    live = {one.wheel.cell for one in config.publisher.ledger.live_wheels(wheel.project for wheel in changed)}
+    if alone := [wheel for wheel in changed if wheel.cell not in live]:
+        lines.append(
+            f"note: nothing replaces {alone[0].filename}, so pip still takes it, with a warning, for "
+            f"=={alone[0].cell.version}. Raise build_number to publish another"
+        )
+    print_result(as_json, lines, **{verb: [{"filename": one.filename, "channel": one.channel.path} for one in changed]})
+
+
+@click.command()
+@click.option("--delete", is_flag=True, help="Really delete. Without it, only report.")
+@click.option("--yanked-days", type=_DAYS, default="90", help="Wheels yanked this long ago. Default: 90.")
+@click.option("--orphan-days", type=_DAYS, default="7", help="Orphans and unfinished uploads this old. Default: 7.")
+@config_options
+@json_option
+def prune(delete: bool, yanked_days: timedelta, orphan_days: timedelta, config: CommandConfig, as_json: bool) -> None:
+    """Find long-yanked wheels, orphaned files and unfinished uploads. Never a live wheel."""
+    from wheelyard.publish import pruning
+
+    config.require_something_published()
+    found, kept = pruning.find_prunable(pruning.Ages(yanked_days, orphan_days), config.publisher)
+    if delete:
+        found = pruning.prune(found, config.publisher)
+    verb = "deleted" if delete else "would delete"
+    lines = [*(f"{verb} {one.key}: {one.why}" for one in found), *(f"kept {why}" for why in kept)]
+    lines.append(f"{verb.capitalize()} {counted(len(found), 'file')}, {format_size(sum(one.size for one in found))}.")
+    if found and not delete:
+        lines.append("Run it again with --delete to do so.")
+    files = [{"key": one.key, "size": one.size, "why": one.why} for one in found]
+    print_result(as_json, lines, deleted=delete, files=files, kept=kept)
+
+
+@click.command()
+@click.option("--deep", is_flag=True, help="Also read every file, and compare its hash.")
+@click.option("--url", type=Parsed("url", parse_url), help="Check the public site at this URL instead.")
+@config_options
+@json_option
+def audit(deep: bool, url: str | None, config: CommandConfig, as_json: bool) -> None:
+    """Compare the records, files and pages, or check how the site is hosted."""
+    from wheelyard.publish.audit import StoreAudit, audit_site
+
+    if url and deep:
+        raise InputError("--deep reads the store, and --url the site; run them one after the other")
+    has_store = not url or config.store_location or config.locations.url == url
+    if has_store:
+        config.require_something_published()
+    if url:
+        findings = audit_site(without_credentials(url), config.hosted.store if has_store else None)
+    else:
+        findings = StoreAudit(config.hosted, deep).findings()
+    print_findings(as_json, findings)
+
+
+COMMANDS = (publish, adopt, index, serve, yank, prune, audit)

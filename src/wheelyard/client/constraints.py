@@ -1,0 +1,105 @@
+"""What a wheel must fit: facts from the environment, or stated by flags."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from packaging.version import Version
+
+from wheelyard.client.environment import Environment, Torch
+from wheelyard.model.axes import as_version
+from wheelyard.model.cells import cuda_tag
+from wheelyard.model.errors import InputError, WheelyardError
+from wheelyard.model.libraries import MANYLINUX_GLIBC
+from wheelyard.platforms.table import known_platforms
+
+
+class NoFitError(WheelyardError):
+    """No wheel can serve this environment. Nothing was changed."""
+
+
+@dataclass(frozen=True)
+class Constraints:
+    python: str
+    arch: str
+    torch: str | None  # None: there is no torch yet, and any will do
+    cuda: str | None
+    capabilities: tuple[str, ...]
+    driver: str | None
+
+
+def constraints_of(environment: Environment, stated: Mapping[str, str], dry_run: bool) -> Constraints:
+    """A flag that contradicts the environment is allowed only when nothing will be installed."""
+    torch = environment.torch
+    if not (dry_run and {"torch", "cuda"} <= stated.keys()) and (obstacle := obstacle_in(environment)):
+        raise NoFitError(obstacle)
+    found = {"python": environment.python, "arch": environment.arch}
+    found |= {"torch": torch.minor, "cuda": torch.cuda} if torch and torch.cuda else {}
+    for name in found.keys() & stated.keys():
+        if stated[name] != found[name] and not dry_run:
+            raise InputError(
+                f"{name} {stated[name]} was asked for, but {environment.interpreter} has {found[name]}. "
+                "Leave the flag out, or add --dry-run to see the command for that other machine"
+            )
+    facts = found | dict(stated)
+    capabilities = (stated["gpu"],) if "gpu" in stated else tuple(gpu.capability for gpu in environment.gpus)
+    driver = None if "gpu" in stated else environment.driver
+    return Constraints(facts["python"], facts["arch"], facts.get("torch"), facts.get("cuda"), capabilities, driver)
+
+
+def environment_for(constraints: Constraints, here: Environment) -> Environment:
+    """This one; or, where a dry run describes another machine, a new one of which we know nothing."""
+    torch = (here.torch.minor, here.torch.cuda) if here.torch else (constraints.torch, constraints.cuda)
+    if (here.python, here.arch, *torch) == (constraints.python, constraints.arch, constraints.torch, constraints.cuda):
+        return here
+    return replace(here, interpreter="python", has_pip=True, torch=None, distributions={})
+
+
+def obstacle_in(environment: Environment) -> str | None:
+    """Why no wheel of ours can ever fit it."""
+    if environment.system == "Windows":
+        return "these wheels are for Linux, and this is Windows. Use WSL2, where the same GPU works"
+    if environment.system != "Linux":
+        return "these wheels are for Linux with an NVIDIA GPU, and macOS has no CUDA. Use a Linux machine"
+    needed = MANYLINUX_GLIBC
+    if not environment.glibc or Version(environment.glibc) < Version(needed):
+        found = environment.glibc or "another C library"
+        return f"these wheels need glibc {needed}, and this system has {found}. Use a newer system, or a container"
+    return _torch_obstacle(environment.torch, environment) if environment.torch else None
+
+
+def _torch_obstacle(torch: Torch, environment: Environment) -> str | None:
+    installed = environment.distributions["torch"]
+    if torch.error:
+        return f"torch is installed but cannot be imported ({torch.error}). Reinstall torch first"
+    if torch.rocm:
+        return f"torch {torch.version} is a ROCm build, and these wheels are for CUDA. Use the package's ROCm build"
+    if not torch.cuda:
+        table = known_platforms()
+        cuda = next(reversed(table.cudas_of(torch.minor, environment.arch)), table.cudas[-2])
+        index = table.torch_index_of(cuda)
+        return f"torch {torch.version} is a CPU-only build. Install a CUDA build, for example from --index-url {index}"
+    if ".nv" in torch.version or (environment.is_ngc and "a0" in torch.version):
+        return (
+            f"torch {torch.version} is NVIDIA's own build, from an NGC container, and its ABI is no release's. "
+            "Use the packages that the container has, or a release of torch"
+        )
+    if not _is_release(torch.version, torch.cuda) or not _is_release(installed.version, torch.cuda):
+        return (
+            f"torch {torch.version} is a nightly, source or custom build, whose ABI is no release's. "
+            "Install a release of torch"
+        )
+    if installed.installer == "conda":
+        return f"torch {torch.version} is conda's build, whose ABI is no release's. Install torch with pip"
+    build = known_platforms().build(torch.minor, torch.cuda, environment.arch)
+    if as_version(torch.minor) >= as_version(known_platforms().torches[0]) and torch.cxx11_abi != build.cxx11_abi:
+        return (
+            f"this torch has _GLIBCXX_USE_CXX11_ABI={int(torch.cxx11_abi)}, unlike PyTorch's own {torch.version}; "
+            "conda-forge's builds do. Install torch with pip"
+        )
+    return None
+
+
+def _is_release(version: str, cuda: str) -> bool:
+    """PyTorch's own releases have three numbers, and no label but their CUDA's."""
+    return bool(re.fullmatch(rf"\d+\.\d+\.\d+(\+{cuda_tag(cuda)})?", version))

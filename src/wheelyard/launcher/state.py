@@ -1,0 +1,124 @@
+"""What the builder and the launchers share through files: the settings, the journal, and what each file cost."""
+
+import errno
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Kind = Literal["started", "deferred", "compiled", "cached", "failed", "linked", "note"]
+_UNKNOWN_FILE = 3 * 1024**3  # a little over what a file that includes torch's headers takes
+_SAMPLE = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    workspace: str
+    compilers: dict[str, str]  # gcc, g++ and nvcc, as paths inside the workspace
+    ccache: str
+    ccache_env: dict[str, str]
+    path: str  # the PATH that compilers get
+    aliases: list[list[str]]  # [real folder, its link in the workspace], the most specific first
+    last_includes: list[str]  # searched after everything that the package asks for
+    gpus: list[str]  # such as "80", "90a", "120+PTX"
+    cxx_standard: int
+    seeded_nvcc: bool  # whether nvcc has --frandom-seed
+    cxx_flags: list[str]
+    nvcc_flags: list[str]
+    debug: bool
+    unity: int
+    shard: list[int] | None = None  # its number, from 1, and how many there are
+    cores: int
+    memory: int  # for all compilers together
+    estimate: int | None  # for one compiler
+    history: str  # a folder that remembers what each file needed
+    owner_lock: str  # held for as long as the builder lives
+
+    @property
+    def state(self) -> Path:
+        return Path(self.workspace, "state")
+
+    @property
+    def source_tree(self) -> Path:
+        return Path(self.workspace, "src")
+
+    def original_files(self) -> list[str]:
+        """The source's files, in order, from before the build added any."""
+        return list(json.loads((self.state / "sources.json").read_bytes()))
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self)), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: Path) -> "Settings":
+        return cls(**json.loads(path.read_text(encoding="utf-8")))
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: Kind
+    text: str = ""  # a source's name, a note, or for "started" the working folder
+    objects: list[str] = field(default_factory=list)
+    cuda: bool = False
+    peak_memory: int = 0
+
+
+class Journal:
+    def __init__(self, state: Path) -> None:
+        self._path = state / "journal.jsonl"
+        self._offset = 0
+        self._entries: list[Entry] = []
+
+    def add(self, entry: Entry) -> None:
+        line = json.dumps(asdict(entry)).encode() + b"\n"
+        # One unbuffered append, so that lines from many launchers never mix.
+        with self._path.open("ab", buffering=0) as file:
+            if file.write(line) != len(line):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._path))
+
+    def note(self, text: str) -> None:
+        self.add(Entry("note", text))
+
+    def entries(self) -> list[Entry]:
+        """All entries so far. Only the new ones are read."""
+        if self._path.exists():
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                for line in file:
+                    if line.endswith(b"\n"):
+                        self._offset += len(line)
+                        with suppress(ValueError):  # torn by a full disk, which its writer has reported
+                            self._entries.append(Entry(**json.loads(line)))
+        return self._entries
+
+
+def estimate(label: str, cuda: bool, settings: Settings) -> int:
+    """What this file used before; else the most that the recipe, or the files compiled so far, suggest."""
+    if peak := recall(label, settings.history)[0]:
+        return peak * 11 // 10
+    entries = Journal(settings.state).entries()
+    peaks = [entry.peak_memory for entry in entries if entry.kind == "compiled" and entry.cuda == cuda]
+    prior = settings.estimate or (_UNKNOWN_FILE if len(peaks) < _SAMPLE else 1)
+    return max(prior, max(peaks, default=0) * 11 // 10)
+
+
+def remember(label: str, peak: int, cpu_seconds: float, settings: Settings) -> None:
+    path = _history_file(label, settings.history)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"{peak} {cpu_seconds}")
+
+
+def recall(label: str, history: str) -> tuple[int, float]:
+    """Its peak memory and CPU seconds, or zeros."""
+    try:
+        peak, cpu_seconds = _history_file(label, history).read_text().split()
+        return int(peak), float(cpu_seconds)
+    except (OSError, ValueError):
+        return 0, 0
+
+
+def _history_file(label: str, history: str) -> Path:
+    return Path(history, hashlib.sha256(label.encode(errors="replace")).hexdigest()[:16])

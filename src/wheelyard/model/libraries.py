@@ -1,0 +1,48 @@
+"""Who supplies which shared library: manylinux, the GPU driver, NVIDIA's wheels or torch."""
+
+import re
+
+from packaging.version import Version
+
+MANYLINUX_GLIBC = "2.28"
+MANYLINUX_POLICY = "manylinux_2_28"
+# The gcc release whose libstdc++ has exactly the symbol versions below.
+MANYLINUX_LIBSTDCXX = "7.5"
+_NEWEST_SYMBOL_VERSIONS = {
+    "GLIBC": MANYLINUX_GLIBC,
+    "GLIBCXX": "3.4.24",
+    "CXXABI": "1.3.11",
+    "GCC": "7.0.0",
+    "LIBATOMIC": "1.2",
+    "ZLIB": "1.2.9",
+}
+_MANYLINUX_LIBRARIES = frozenset({
+    "ld-linux-aarch64.so.1", "ld-linux-x86-64.so.2", "libGL.so.1", "libICE.so.6", "libSM.so.6", "libX11.so.6",
+    "libXext.so.6", "libXrender.so.1", "libanl.so.1", "libatomic.so.1", "libc.so.6", "libdl.so.2", "libexpat.so.1",
+    "libgcc_s.so.1", "libglib-2.0.so.0", "libgobject-2.0.so.0", "libgthread-2.0.so.0", "libm.so.6", "libmvec.so.1",
+    "libnsl.so.1", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libstdc++.so.6", "libutil.so.1", "libz.so.1",
+})  # fmt: skip
+
+DRIVER_LIBRARIES = frozenset({"libcuda.so.1", "libnvidia-ml.so.1"})
+
+# Matches the start of a file name.
+NVIDIA_LIBRARY = re.compile(
+    r"lib(cublas|cudart|cudnn|cufft|cufile|cupti|curand|cusolver|cusparse|cutensor"
+    r"|nccl|npp|nvJitLink|nvToolsExt|nvblas|nvfatbin|nvjpeg|nvrtc|nvshmem|nvtx|nvvm)"
+)
+TORCH_LIBRARY = re.compile(r"lib(c10|caffe2|shm|torch)(_\w+)?\.so")
+
+
+def is_manylinux_library(name: str) -> bool:
+    return name in _MANYLINUX_LIBRARIES
+
+
+def is_too_new(symbol_version: str) -> bool:
+    """Whether a version such as GLIBCXX_3.4.30 is missing from the oldest systems that our wheels claim."""
+    family, _, number = symbol_version.partition("_")
+    ceiling = _NEWEST_SYMBOL_VERSIONS.get(family)
+    if ceiling is None:
+        return False
+    if not number[:1].isdigit():
+        return family == "GLIBC"  # GLIBC_PRIVATE, GLIBC_ABI_DT_RELR
+    return Version(number) > Version(ceiling)

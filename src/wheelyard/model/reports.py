@@ -1,0 +1,36 @@
+"""What the library reports: events while it works, and findings. The command line decides how each looks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Work on `subject` has reached `name`."""
+
+    subject: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    files_done: int
+    files_total: int
+    memory: int
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+
+
+Event = Phase | Progress | Notice
+Reporter = Callable[[Event], None]
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    problem: str
+    fix: str
+    harmless: bool = False

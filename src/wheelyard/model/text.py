@@ -1,0 +1,42 @@
+"""Values as text: sizes, counts, suggestions and digests."""
+
+import difflib
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+
+MB = 1024**2
+GB = 1024**3
+
+
+def parse_size(text: str) -> int:
+    """`12G`, `12 GB` and `12GiB` are all 12 * 1024**3 bytes."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([mgt])(?:i?b?)", text.strip().lower())
+    if not match or not float(match[1]):
+        raise ValueError(f"{text!r} is not a size; write it with its unit, like 12GB or 800MB")
+    return int(float(match[1]) * MB * 1024 ** "mgt".index(match[2]))
+
+
+def format_size(size: int) -> str:
+    if size >= GB:
+        return f"{size / GB:.1f} GB"
+    return f"{size / MB:.1f} MB" if size >= MB else f"{size / 1024:.0f} kB"
+
+
+def nearest(word: str, words: Iterable[str]) -> str:
+    """The tail of a message about an unknown word."""
+    words = list(words)
+    if close := difflib.get_close_matches(word.lower(), words, n=1):
+        return f"; did you mean {close[0]!r}?"
+    return f"; choose from {', '.join(words)}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def digest_of(value: object) -> str:
+    """A digest of anything that JSON can hold, dataclasses included."""
+    text = json.dumps(value, sort_keys=True, default=vars)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,0 +1,113 @@
+"""The channels, archs and Pythons that a package's axes stand for. For what our table lacks, the indexes are asked."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from wheelyard.config.matrix import Matrix, MatrixDraft, Package
+from wheelyard.model.axes import LATEST, Selection, as_version, fits, is_exact, python_order
+from wheelyard.model.cells import Channel
+from wheelyard.model.gpus import parse_gpu
+from wheelyard.model.targets import TorchBuild
+from wheelyard.platforms.table import Table, Toolkit, known_platforms
+from wheelyard.system.cache import Cache
+from wheelyard.system.processes import Context
+
+
+@dataclass(frozen=True)
+class Platform:
+    """A job, but for its package and version."""
+
+    torch: str
+    cuda: str
+    arch: str
+    pythons: dict[str, str | None]  # each with the reason why it cannot exist, if so
+
+    @property
+    def axes(self) -> dict[str, str]:
+        return {"torch": self.torch, "cuda": self.cuda, "arch": self.arch}
+
+
+def confirmed_matrix(path: Path) -> Matrix:
+    """As `read_matrix`, but a torch, CUDA or Python that is newer than our table must exist on an index."""
+    draft = MatrixDraft(path)
+    if not draft.names_newer_values:
+        return draft.checked()
+    table, unreachable = _discovered(Context(Cache.from_environment(), draft.mirrors))
+    return draft.checked(
+        table, " (an index could not be reached, so it may be newer than we know)" if unreachable else ""
+    )
+
+
+def table_with(channel: Channel, arch: str, context: Context) -> Table:
+    """Our table, and if that lacks this build, what the indexes add."""
+    table = known_platforms()
+    return table if (channel.torch, channel.cuda, arch) in table.builds else _discovered(context)[0]
+
+
+def table_for(packages: Sequence[Package], context: Context) -> tuple[Table, tuple[str, ...]]:
+    """Our table; and if an axis reaches past it, what the indexes add, and which of them could not be asked."""
+    table = known_platforms()
+    newest = as_version(table.torches[-1])
+    later_torches = [f"{newest.major}.{newest.minor + 1}", f"{newest.major + 1}.0"]
+
+    def reaches_past(package: Package) -> bool:
+        axes = [(package.torch, table.torches), (package.cuda or (), table.cudas), (package.python, table.pythons)]
+        unknown = any(not any(fits(one, choice) for one in known) for choices, known in axes for choice in choices)
+        return unknown or any(fits(one, choice) for choice in package.torch for one in later_torches)
+
+    return _discovered(context) if any(map(reaches_past, packages)) else (table, ())
+
+
+def _discovered(context: Context) -> tuple[Table, tuple[str, ...]]:
+    from wheelyard.upstream.discovery import discover  # slow to import
+
+    found = discover(context)
+    return found.table, found.unreachable
+
+
+def platforms_of(package: Package, selection: Selection, table: Table) -> Iterator[Platform]:
+    """A value that is named gives a platform even if it cannot exist; a range gives only those that do."""
+    torches = [table.torches[-1] if choice == LATEST else choice for choice in package.torch]
+    for torch in sorted(_expand(torches, table.torches), key=as_version):
+        for arch in package.arch:
+            existing = table.cudas_of(torch, arch)
+            for cuda in sorted(_expand(package.cuda or existing, existing), key=as_version):
+                if selection.admits({"torch": torch, "cuda": cuda, "arch": arch}):
+                    build = table.builds.get((torch, cuda, arch))
+                    reason = table.toolkit(cuda).unavailable
+                    if not build:
+                        reason = (
+                            f"torch {torch} has no CUDA {cuda} build for {arch}, only {', '.join(existing) or 'none'}"
+                        )
+                    pythons = _expand(package.python, build.pythons if build else table.pythons)
+                    gaps = {one: reason or _python_gap(one, build) for one in sorted(pythons, key=python_order)}
+                    yield Platform(torch, cuda, arch, gaps)
+
+
+@cache
+def buildable_gpus(gpus: tuple[str, ...], toolkit: Toolkit, supported: str | None) -> tuple[tuple[str, ...], list[str]]:
+    """The targets to keep, and why each other is dropped."""
+    kept, dropped = [], []
+    for gpu in gpus:
+        target = parse_gpu(gpu)
+        if not toolkit.builds(target):
+            dropped.append(f"CUDA {toolkit.version} cannot build GPU target {gpu}")
+        elif supported and not fits(target.capability, supported):
+            dropped.append(f"GPU target {gpu} is outside the package's {supported}")
+        else:
+            kept.append(gpu)
+    return tuple(kept), dropped
+
+
+def _expand(choices: Sequence[str], existing: Sequence[str]) -> set[str]:
+    """Free-threaded Pythons are built only when named."""
+    ranged = {one for choice in choices for one in existing if fits(one, choice) and not one.endswith("t")}
+    return ranged | set(filter(is_exact, choices))
+
+
+def _python_gap(python: str, build: TorchBuild | None) -> str | None:
+    if build is None or python in build.pythons:
+        return None
+    return f"torch {build.torch} has no build for Python {python}, only {', '.join(build.pythons)}"

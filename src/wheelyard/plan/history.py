@@ -1,0 +1,125 @@
+"""What the store's records say of each cell, what each job will cost, and which jobs go first."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from wheelyard.model.axes import as_version
+from wheelyard.model.cells import Cell, tags_of, wheel_serves
+from wheelyard.model.plans import BuildJob, Job, PlannedCell, State, edges_among, with_earlier_jobs
+from wheelyard.model.recipes import Recipe
+from wheelyard.model.records import ADOPTED, FailureRecord, Record, VoidRecord, WheelRecord, now
+from wheelyard.store.published import PublishedWheel, published_wheels_in
+
+FAILURE_LIFE = timedelta(days=30)
+# An error that is blamed on the machine, and that comes in this many runs, will come in the next one too.
+MOST_UNFINISHED_RUNS = 5
+_INPUT_NAMES = {"source": "source", "recipe": "recipe", "gpus": "GPU list"}
+MAX_SHARDS = 64
+_UNKNOWN_HOURS = 0.25
+_HOURS_FOR_EACH_PYTHON = 0.04  # its one host file, two environments and the checks
+
+
+class History:
+    """One project's records."""
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        records = list(records)
+        self._wheels: dict[object, list[PublishedWheel]] = defaultdict(list)
+        self._voids = [record for record in records if isinstance(record, VoidRecord)]
+        self._failures: dict[Cell, list[FailureRecord]] = defaultdict(list)
+        for published in published_wheels_in(records, with_removed=True):
+            self._wheels[_all_pythons(published.wheel.cell)].append(published)
+        for record in records:
+            if isinstance(record, FailureRecord) and now() - record.time < FAILURE_LIFE:
+                self._failures[record.cell].append(record)
+
+        timed = [one for one in records if isinstance(one, WheelRecord) and one.cost.cold_cpu_seconds]
+        last = max(timed, key=lambda wheel: wheel.time, default=None)
+        self.hours_for_a_target = last.cost.cold_cpu_seconds / 3600 / max(1, len(last.inputs.gpus)) if last else None
+
+    def times_unfinished(self, job: Job) -> int:
+        failures = (self._failures.get(cell, ()) for cell in job.cells) if self._failures else ()
+        return max((sum(one.is_unfinished for one in group) for group in failures), default=0)
+
+    def wheel_of(self, cell: Cell, job: Job) -> PublishedWheel | None:
+        wheels = [one for one in self._wheels.get(_all_pythons(cell), ()) if one.wheel.fills(cell, job.build_number)]
+        return max(wheels, key=lambda published: published.wheel.inputs.build_number, default=None)
+
+    def state_of(self, cell: Cell, job: Job) -> PlannedCell:
+        if published := self.wheel_of(cell, job):
+            return _published(cell, job, published)
+        if isinstance(job, BuildJob) and (attempted := self._after_attempts(cell, job)):
+            return attempted
+        live = [one.wheel for one in self._wheels.get(_all_pythons(cell), ()) if one.yanked is None]
+        earlier = [wheel.inputs.build_number for wheel in live if wheel.fills(cell, 1)]
+        return PlannedCell(cell, State.MISSING, f"to replace build {max(earlier)}" if earlier else None)
+
+    def _after_attempts(self, cell: Cell, job: BuildJob) -> PlannedCell | None:
+        for void in self._voids:
+            if void.filename == job.identity.filename(tags_of(void.filename)) and wheel_serves(void.filename, cell):
+                fix = f"set build_number to {job.build_number + 1} to build it"
+                return PlannedCell(cell, State.STALE, f"prune deleted an unfinished publish under its name; {fix}")
+        attempts = [failure for failure in self._failures.get(cell, ()) if failure.attempt == job.attempt]
+        if not attempts:
+            return None
+        attempts.sort(key=lambda failure: failure.time)
+        if failures := [failure for failure in attempts if not failure.is_unfinished]:
+            return PlannedCell(cell, State.FAILED, failures[-1].error)
+        if len(attempts) >= MOST_UNFINISHED_RUNS:
+            reason = f"it needs a person: {len(attempts)} runs ended in an error of the machine. The last: "
+            return PlannedCell(cell, State.FAILED, reason + attempts[-1].error)
+        return PlannedCell(cell, State.MISSING, f"its last run did not finish: {attempts[-1].error}")
+
+
+def _published(cell: Cell, job: Job, published: PublishedWheel) -> PlannedCell:
+    built, wanted = published.wheel.inputs, job.inputs
+    changed = [words for name, words in _INPUT_NAMES.items() if getattr(built, name) != getattr(wanted, name)]
+    fix = f"set build_number to {built.build_number + 1} to replace it"
+    if published.wheel.is_vendors:
+        fix = "a vendor's file is listed once for good"
+    if changed and built.source != ADOPTED:
+        return PlannedCell(cell, State.STALE, f"published from another {' and '.join(changed)}; {fix}")
+    return PlannedCell(cell, State.PUBLISHED, None if published.yanked is None else f"yanked; {fix}")
+
+
+def _all_pythons(cell: Cell) -> object:
+    """One abi3 wheel serves several Pythons."""
+    return as_version(cell.version), cell.cuda, cell.torch, cell.arch
+
+
+@dataclass(frozen=True)
+class PlannedJob:
+    """A job with all its Pythons, whatever their state."""
+
+    job: Job
+    cells: Mapping[str, PlannedCell]  # by Python
+    history: History
+
+
+def estimated_hours(recipe: Recipe, gpus: int, pythons: int, recorded: float | None) -> float:
+    """`recorded` and the recipe's figure are for one GPU target."""
+    each_target = recorded or recipe.cpu_hours or _UNKNOWN_HOURS
+    return round(each_target * (1 if recipe.kernels is False else gpus) + _HOURS_FOR_EACH_PYTHON * pythons, 2)
+
+
+def shards_for(hours: float, shard_hours: float, unfinished: int) -> int:
+    """Each run that did not finish doubles the count."""
+    return min(MAX_SHARDS, max(1, math.ceil(hours / shard_hours)) << min(unfinished, 3))
+
+
+def in_order_of_priority(jobs: Sequence[tuple[Job, int]]) -> list[Job]:
+    """Newest first, but each after the jobs that it needs.
+
+    A job goes behind all that have been left unfinished less often, so that it cannot starve them.
+    """
+
+    def newness(job: Job) -> tuple[Any, ...]:
+        return as_version(job.torch), as_version(job.version), as_version(job.cuda)
+
+    newest_first = sorted(jobs, key=lambda pair: newness(pair[0]), reverse=True)
+    by_id = {job.id: job for job, _ in sorted(newest_first, key=lambda pair: pair[1])}
+    return [by_id[name] for name in with_earlier_jobs(by_id, edges_among(list(by_id.values())))]

@@ -1,0 +1,156 @@
+"""Finds which other packages of the matrix each cell builds against or requires."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from wheelyard.config.matrix import Matrix, Package
+from wheelyard.model.cells import Cell, applies, wheel_serves
+from wheelyard.model.errors import InputError, MachineError, ProgramError
+from wheelyard.model.locations import FolderSource, without_credentials
+from wheelyard.model.plans import BuildJob, Job, Need, State, VendorJob, WheelLink, unmet_need
+from wheelyard.plan.history import PlannedJob
+from wheelyard.system.processes import Context
+
+_LONGEST_CHAIN = 32
+
+
+@dataclass(frozen=True)
+class Suppliers:
+    """The jobs whose wheels one cell needs, directly or through each other."""
+
+    jobs: Mapping[str, PlannedJob] = field(default_factory=dict)  # by package
+    blocked: str | None = None  # why one of them will have no wheel
+
+
+class NeedFinder:
+    def __init__(
+        self,
+        matrix: Matrix,
+        jobs_beside: Callable[[Package, Job], Sequence[PlannedJob]],
+        to_build: Set[State],
+        store_url: str,
+        context: Context,
+    ) -> None:
+        """`jobs_beside` gives a package's jobs for another job's channel and arch, oldest version first."""
+        self.notes: list[str] = []
+        self._matrix, self._jobs_beside, self._to_build, self._context = matrix, jobs_beside, to_build, context
+        self._public_url = without_credentials(store_url) if store_url.startswith("http") else None
+        self._packages = {name: one for one in matrix.packages for name in (one.name, one.rules.distribution)}
+        self._requirements: dict[object, list[tuple[Package, Requirement]]] = {}
+        self._suppliers: dict[Cell, Suppliers] = {}
+        self._is_offline = False
+
+    def suppliers_of(self, job: Job, python: str, chain: tuple[str, ...] = ()) -> Suppliers:
+        """`chain` is the packages that led here. Raises InputError for a cycle."""
+        if job.package in chain:
+            cycle = " -> ".join([*chain[chain.index(job.package) :], job.package])
+            raise InputError(f"{job.origin}: these packages need each other, so none can be built first: {cycle}")
+        if len(chain) > _LONGEST_CHAIN:
+            raise InputError(f"{job.origin}: {chain[0]} needs a chain of over {_LONGEST_CHAIN} packages")
+        if not isinstance(job, BuildJob) or not self._requirements_of(job):
+            return _NO_SUPPLIERS
+        cell = job.cell_for(python)
+        if cell not in self._suppliers:
+            self._suppliers[cell] = self._find(job, python, (*chain, job.package))
+        return self._suppliers[cell]
+
+    def needs_of(self, job: Job, pythons: Sequence[str]) -> tuple[Need, ...]:
+        groups: dict[tuple[str, bool], tuple[PlannedJob, list[str]]] = {}
+        for python in pythons:
+            for supplier in self.suppliers_of(job, python).jobs.values():
+                is_missing = supplier.cells[python].state in self._to_build
+                groups.setdefault((supplier.job.id, is_missing), (supplier, []))[1].append(python)
+        return tuple(
+            Need(
+                package=supplier.job.package,
+                version=supplier.job.version,
+                project=supplier.job.recipe.distribution,
+                build_number=supplier.job.build_number,
+                pythons=tuple(served),
+                is_missing=is_missing,
+                wheels=self._existing_wheels(supplier, served),
+            )
+            for (_, is_missing), (supplier, served) in groups.items()
+        )
+
+    def _find(self, job: BuildJob, python: str, chain: tuple[str, ...]) -> Suppliers:
+        wanted: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
+        for package, requirement in self._requirements_of(job):
+            if applies(requirement, python, job.arch):
+                wanted[package.name] &= requirement.specifier
+        direct: dict[str, PlannedJob] = {}
+        indirect: dict[str, PlannedJob] = {}
+        for name, specifier in wanted.items():
+            # With no cell that fits, the matrix has no say, and the requirement is left to the indexes.
+            newest_first = [
+                (other, self._obstacle(other, python, chain))
+                for other in reversed(self._jobs_beside(self._packages[name], job))
+                if python in other.cells and specifier.contains(other.job.version, prereleases=True)
+            ]
+            if usable := next((other for other, obstacle in newest_first if not obstacle), None):
+                direct[name] = usable
+                indirect = {**self.suppliers_of(usable.job, python, chain).jobs} | indirect
+            elif newest_first:
+                other, obstacle = newest_first[0]
+                return Suppliers(blocked=unmet_need(name, other.job.version, str(obstacle)))
+        return Suppliers(indirect | direct)
+
+    def _obstacle(self, supplier: PlannedJob, python: str, chain: tuple[str, ...]) -> str | None:
+        """Completes "which ...", if this cell neither has a wheel to use nor will get one."""
+        if blocked := self.suppliers_of(supplier.job, python, chain).blocked:
+            return f"is blocked too: {blocked}"
+        planned = supplier.cells[python]
+        if published := supplier.history.wheel_of(planned.cell, supplier.job):
+            return None if published.yanked is None else "is yanked"
+        if planned.state in self._to_build:
+            return None
+        return f"failed: {planned.reason}" if planned.state is State.FAILED else f"has no wheel: {planned.reason}"
+
+    def _existing_wheels(self, supplier: PlannedJob, pythons: Sequence[str]) -> tuple[WheelLink, ...]:
+        links = []
+        for cell in map(supplier.job.cell_for, pythons):
+            if published := supplier.history.wheel_of(cell, supplier.job):
+                url = published.url(f"{self._public_url}/") if self._public_url else published.wheel.link
+                links.append(WheelLink(published.wheel.filename, published.wheel.sha256, url))
+            elif isinstance(supplier.job, VendorJob):
+                files = [file for file in supplier.job.source.files if wheel_serves(file.filename, cell)]
+                links += [WheelLink(file.filename, file.sha256, file.url) for file in files]
+        return tuple(dict.fromkeys(links))
+
+    def _requirements_of(self, job: BuildJob) -> list[tuple[Package, Requirement]]:
+        """Those that name another package of the matrix."""
+        recipe = job.recipe
+        key = job.package, job.version, recipe.build_requires, recipe.requires, recipe.needs
+        if key not in self._requirements:
+            declared = self._declared_by_source(job) if recipe.needs is None else recipe.needs
+            requirements = map(Requirement, [*recipe.build_requires, *recipe.requires, *declared])
+            named = [(self._packages.get(canonicalize_name(one.name)), one) for one in requirements if not one.url]
+            self._requirements[key] = [
+                (package, one) for package, one in named if package and package.name != job.package
+            ]
+        return self._requirements[key]
+
+    def _declared_by_source(self, job: BuildJob) -> Sequence[str]:
+        """A source that cannot be fetched stops no plan: with pinned versions, `plan` works offline."""
+        is_remote = not isinstance(job.source, FolderSource)
+        if len(self._matrix.packages) == 1 or (is_remote and self._is_offline):
+            return ()
+        from wheelyard.upstream.requirements import declared_by  # slow to import
+
+        try:
+            return declared_by(job.source, job.recipe.distribution, job.version, self._context)
+        except (MachineError, ProgramError) as error:
+            self._is_offline = True
+            self.notes.append(
+                f"the source of {job.package} {job.version} could not be read, so it and later sources may need "
+                f"packages that this plan does not know of. State those under `needs:`. The cause: {error}"
+            )
+            return ()
+
+
+_NO_SUPPLIERS = Suppliers()

@@ -1,0 +1,151 @@
+"""Publishes what `build` left in a folder.
+
+The folder comes from a machine that ran strangers' code. So the jobs say which cells may be published, and whatever
+can be worked out from a wheel is worked out again here.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wheelyard.model.errors import CellError, MachineError
+from wheelyard.model.plans import BuildJob, Job, VendorJob, build_jobs_in
+from wheelyard.model.records import NO_RESULT, UNFINISHED, Cost, FailureRecord, GpuTestRecord, WheelRecord, now
+from wheelyard.model.reports import Phase, Reporter
+from wheelyard.publish.publisher import Publication, Publisher, Result
+from wheelyard.publish.vendors import vendor_wheels
+from wheelyard.system.cache import Cache
+from wheelyard.system.processes import Context
+from wheelyard.wheels.archive import open_wheel
+from wheelyard.wheels.built import BuildRecord, BuiltFolder
+from wheelyard.wheels.checks import check_contents, require_gpu_code
+
+
+class _FailedOnGpuError(CellError):
+    pass
+
+
+@dataclass(frozen=True)
+class FolderPublisher:
+    publisher: Publisher
+    context: Context
+    report: Reporter
+
+    def publish(self, folder: BuiltFolder, jobs: Sequence[Job]) -> Publication:
+        """A file that is refused does not stop the others."""
+        publication, ledger = Publication(), self.publisher.ledger
+        claims = _claims(folder, build_jobs_in(jobs), publication.refusals)
+        vendors = [job for job in jobs if isinstance(job, VendorJob) and folder.asks_to_list(job)]
+        for project in {record.project for record, _ in claims} | {job.recipe.distribution for job in vendors}:
+            ledger.of_project(project)  # a store that we cannot read is found before anything is written to it
+        tests = [record for record, _ in claims if isinstance(record, GpuTestRecord)]
+        for record, job in claims:
+            if isinstance(record, FailureRecord):
+                self._add_failures([replace(record, time=min(record.time, now()))], publication)
+            elif isinstance(record, WheelRecord):
+                own_tests = [test for test in tests if test.sha256 == record.sha256]
+                self._add_wheel(folder.path / record.filename, record, job, own_tests, publication)
+        for vendor in vendors:
+            self.report(Phase(vendor.id, f"{'copying' if vendor.source.copy else 'listing'} the vendor's wheels"))
+            try:
+                for path, wheel in vendor_wheels(vendor, self.context):
+                    publication.wheels.append((wheel, self.publisher.add_wheel(path, wheel)))
+            except (CellError, MachineError) as error:
+                publication.refusals.append(str(error))
+        self.publisher.pages.update()
+        return publication
+
+    def record_unfinished(self, job: BuildJob, publication: Publication) -> None:
+        """For the cells of a workflow's job that left nothing, as when it timed out or lost its runner.
+
+        They stay missing. The records send the job to the back of the queue, with more shards.
+        """
+        failed = {failure.cell for failure in publication.failures}
+        cells = [
+            cell
+            for cell in job.cells
+            if cell not in failed
+            and not any(wheel.fills(cell, job.build_number) for wheel, _ in publication.wheels)
+            and not self.publisher.ledger.why_blocked(job, cell)
+        ]
+        self._add_failures([job.failure(cell, UNFINISHED, NO_RESULT, Cost()) for cell in cells], publication)
+        self.publisher.pages.update()
+
+    def _add_wheel(
+        self, path: Path, record: WheelRecord, job: BuildJob, tests: Sequence[GpuTestRecord], publication: Publication
+    ) -> None:
+        self.report(Phase(record.cell.id, "publishing"))
+        try:
+            record = _verified(path, record, job, self.context.cache)
+            _require_gpu_test(record, job, tests)
+        except CellError as error:
+            publication.refusals.append(str(error))
+            if isinstance(error, _FailedOnGpuError) and record.inputs == job.inputs:
+                self._add_failures(_gpu_failures(record, job, str(error)), publication)
+            return
+        result = self.publisher.add_wheel(path, record)
+        publication.wheels.append((record, result))
+        if result is not Result.LOST:
+            for test in tests:
+                self.publisher.ledger.add(test)
+
+    def _add_failures(self, failures: Sequence[FailureRecord], publication: Publication) -> None:
+        for failure in failures:
+            self.publisher.ledger.add(failure)
+        publication.failures += failures
+
+
+def _claims(folder: BuiltFolder, jobs: Sequence[BuildJob], refusals: list[str]) -> list[tuple[BuildRecord, BuildJob]]:
+    allowed = {cell: job for job in jobs for cell in job.cells}
+    claims = []
+    for file in folder.record_files():
+        try:
+            record = folder.read(file)
+        except CellError as error:
+            refusals.append(str(error))
+            continue
+        job = allowed.get(record.cell)
+        if job and record.project == job.recipe.distribution:
+            claims.append((record, job))
+        else:
+            refusals.append(f"{file.name!r} is refused: its cell is not in the plan or matrix")
+    refusals += [
+        f"{wheel.name!r} is refused: it has no record, so it was never checked"
+        for wheel in sorted(folder.path.glob("*.whl"))
+        if not wheel.with_name(f"{wheel.name}.json").exists()
+    ]
+    return claims
+
+
+def _verified(path: Path, claimed: WheelRecord, job: BuildJob, cache: Cache) -> WheelRecord:
+    if path.is_symlink() or not path.is_file():
+        raise CellError(f"{path.name!r} is refused: it is missing, or is a link")
+    with open_wheel(path) as wheel, cache.scratch() as scratch:
+        facts = wheel.facts()
+        if facts["sha256"] != claimed.sha256:
+            raise wheel.refuse("it is not the file that was checked; its sha256 differs from its record's")
+        binaries = wheel.binaries(scratch)
+        check_contents(wheel, binaries, claimed.cell, job.identity)
+        gpu_code = require_gpu_code(wheel, binaries, (), expected=False)
+    return replace(
+        claimed,
+        **facts,
+        inputs=replace(claimed.inputs, build_number=job.build_number),
+        gpu_code=gpu_code,
+        usage=job.recipe.usage,
+        link=None,
+    )
+
+
+def _require_gpu_test(record: WheelRecord, job: BuildJob, tests: Sequence[GpuTestRecord]) -> None:
+    if failed := [test for test in tests if not test.passed]:
+        raise _FailedOnGpuError(f"{record.filename} is refused: it failed its GPU test: {failed[0].error}")
+    if job.require_gpu_test and not tests:
+        raise CellError(f"{record.filename} is held back: the matrix requires `wheelyard gpu-test` to pass first")
+
+
+def _gpu_failures(wheel: WheelRecord, job: BuildJob, error: str) -> list[FailureRecord]:
+    """Without these, the schedule would pay for the same wheel in every run."""
+    time = min(wheel.time, now())  # so that publishing it twice adds one record
+    cells = [cell for cell in job.cells if wheel.fills(cell, job.build_number)]
+    return [replace(job.failure(cell, "testing on a GPU", error, wheel.cost), time=time) for cell in cells]

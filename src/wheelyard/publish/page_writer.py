@@ -1,0 +1,198 @@
+"""Brings the pages up to date with the records, safely beside any number of other writers.
+
+For each page: read its ETag, then list the records, then render, then write only if the ETag still holds. A writer
+whose listing is out of date has an out-of-date ETag too, since each page holds a digest of the keys that it was made
+from. So no page ever goes back in time.
+"""
+
+import json
+import random
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from wheelyard.model.cells import Channel
+from wheelyard.model.errors import StoreError
+from wheelyard.model.records import Record, WheelRecord
+from wheelyard.model.text import digest_of
+from wheelyard.pages import simple, site
+from wheelyard.pages.site import Overview, picker_json
+from wheelyard.store.hosting import Hosting
+from wheelyard.store.layout import ProjectChannel
+from wheelyard.store.ledger import Ledger
+from wheelyard.store.published import PublishedWheel, published_wheels_in
+
+# Which records the pages were last known to be right for. It lets the next writer finish the work of one that died.
+# It is only a hint: an old copy costs some needless reading.
+_PROGRESS = "snapshots/pages.json"
+_ROUNDS, _ROUNDS_FOR_SHARED = 200, 8
+
+
+class StoreView:
+    """The store at one listing of its records."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.groups = ledger.record_keys()
+        self._by_project: dict[str, list[str]] = defaultdict(list)
+        self._by_channel: dict[Channel, list[str]] = defaultdict(list)
+        self._wheels: dict[Channel, dict[str, list[PublishedWheel]]] = {}
+        for group, keys in self.groups.items():
+            self._by_project[group.project] += keys
+            self._by_channel[group.channel] += keys
+
+    def project_page(
+        self, render: Callable[[str, list[PublishedWheel], str], bytes], group: ProjectChannel
+    ) -> bytes | None:
+        wheels = self._listed_in(group.channel).get(group.project)
+        # With only failures there is no page: an empty one would stop uv from looking on PyPI.
+        return None if wheels is None else render(group.project, wheels, digest_of(self.groups[group]))
+
+    def projects_page(self, render: Callable[[list[str], str], bytes], channel: Channel) -> bytes:
+        return render(sorted(self._listed_in(channel)), digest_of(self._by_channel[channel]))
+
+    def channel_page(self, channel: Channel) -> bytes:
+        wheels = [published for wheels in self._listed_in(channel).values() for published in wheels]
+        return site.channel_html(channel, wheels, digest_of(self._by_channel[channel]))
+
+    def package_page(self, render: Callable[[str, list[Record], str], bytes], project: str) -> bytes:
+        keys = self._by_project[project]
+        return render(project, self._ledger.read(keys, f"projects/{project}"), digest_of(keys))
+
+    def overview_page(self, render: Callable[[list[Overview], str], bytes]) -> bytes:
+        return render(self._overviews, digest_of(list(self.groups.values())))
+
+    @cached_property
+    def _overviews(self) -> list[Overview]:
+        """From the keys, and one record of each project, so that the cost does not grow with the wheels."""
+        wheels: dict[str, dict[Channel, list[str]]] = defaultdict(dict)
+        for group, keys in self.groups.items():
+            if removed_or_not := [key for key in keys if key.endswith(".whl.json")]:
+                wheels[group.project][group.channel] = removed_or_not
+        keys_of = {project: [key for keys in channels.values() for key in keys] for project, channels in wheels.items()}
+        self._ledger.read([keys[-1] for keys in keys_of.values() if keys], "samples")
+        overviews = []
+        for project, keys in keys_of.items():
+            records = (self._ledger.read([key])[0] for key in reversed(keys))
+            if sample := next((record for record in records if isinstance(record, WheelRecord)), None):
+                overviews.append(Overview(project, PublishedWheel(sample), len(keys), list(wheels[project])))
+        return overviews
+
+    def _listed_in(self, channel: Channel) -> dict[str, list[PublishedWheel]]:
+        if channel not in self._wheels:
+            records = self._ledger.read(self._by_channel[channel], f"channels/{channel.label}")
+            projects = self._wheels[channel] = {}
+            for published in published_wheels_in(records, with_removed=True):
+                listed = projects.setdefault(published.wheel.project, [])
+                if not published.removed:
+                    listed.append(published)
+        return self._wheels[channel]
+
+
+@dataclass(frozen=True)
+class Page:
+    key: str
+    render: Callable[[StoreView], bytes | None]
+    shared: bool = False  # written by every publisher, links to no wheel, and is not worth waiting long for
+
+
+class PageWriter:
+    def __init__(self, ledger: Ledger, hosting: Hosting) -> None:
+        self._ledger, self._store, self._hosting = ledger, ledger.store, hosting
+
+    def update(self, everything: bool = False) -> int:
+        """Update the pages that have new records, or all pages. Returns how many were written."""
+        current = {group: digest_of(keys) for group, keys in self._ledger.record_keys().items()}
+        done = {} if everything else self._read_progress()
+        behind = [group for group, digest in current.items() if done.get(group.path) != digest]
+        if not (behind or everything):
+            return 0
+        pending = self._pages_of(behind)
+        written, complete = 0, True
+        for number in range(_ROUNDS):
+            lost, count = self._try_once(pending)
+            written += count
+            pending = [page for page in lost if not page.shared or number < _ROUNDS_FOR_SHARED]
+            complete = complete and len(pending) == len(lost)
+            if not pending:
+                break
+            time.sleep(random.uniform(0, min(0.02 * 2**number, 1)))
+        else:
+            raise StoreError(
+                f"other writers kept changing {pending[0].key}. The records are safe; run `wheelyard index`"
+            )
+        self._ledger.save_snapshots()
+        if complete:
+            self._store.write(_PROGRESS, json.dumps({group.path: digest for group, digest in current.items()}).encode())
+        return written
+
+    def expected_pages(self) -> Iterator[tuple[str, bytes]]:
+        """Each page's key, and what it should hold now."""
+        view = StoreView(self._ledger)
+        for page in self._pages_of(list(view.groups)) if view.groups else ():
+            if (content := page.render(view)) is not None:
+                yield page.key, content
+
+    def _pages_of(self, groups: list[ProjectChannel]) -> list[Page]:
+        """A page comes before those that link to it."""
+        return [
+            replace(page, key=key)
+            for page in _pages_with_one_key(groups)
+            for key in self._hosting.keys_of_page(page.key)
+        ]
+
+    def _try_once(self, pages: list[Page]) -> tuple[list[Page], int]:
+        """Returns the pages that another writer changed first, and how many were written."""
+        before = [self._store.read(page.key) for page in pages]
+        view = StoreView(self._ledger)
+        # All are rendered before any is written, so that a record that cannot be read leaves the store as it was.
+        rendered = [page.render(view) for page in pages]
+        lost, written = [], 0
+        for page, old, content in zip(pages, before, rendered, strict=True):
+            if content is None or (old and old.content == content):
+                continue
+            if self._store.write_if(page.key, content, old.etag if old else None):
+                written += 1
+            else:
+                lost.append(page)
+        return lost, written
+
+    def _read_progress(self) -> dict[str, str]:
+        with suppress(ValueError, TypeError):
+            return dict(json.loads(stored.content)) if (stored := self._store.read(_PROGRESS)) else {}
+        return {}
+
+
+def _pages_with_one_key(groups: list[ProjectChannel]) -> Iterator[Page]:
+    for group in groups:
+        folder = f"{group.channel.path}/simple/{group.project}"
+        yield Page(f"{folder}/index.html", partial(StoreView.project_page, render=simple.project_html, group=group))
+        yield Page(f"{folder}/index.json", partial(StoreView.project_page, render=simple.project_json, group=group))
+    for channel in dict.fromkeys(group.channel for group in groups):
+        folder = f"{channel.path}/simple"
+        yield Page(
+            f"{folder}/index.html", partial(StoreView.projects_page, render=simple.projects_html, channel=channel)
+        )
+        yield Page(
+            f"{folder}/index.json", partial(StoreView.projects_page, render=simple.projects_json, channel=channel)
+        )
+        yield Page(f"{channel.path}/index.html", partial(StoreView.channel_page, channel=channel))
+    for project in dict.fromkeys(group.project for group in groups):
+        yield Page(
+            f"catalog/{project}.json", partial(StoreView.package_page, render=site.catalog_json, project=project)
+        )
+        yield Page(
+            f"packages/{project}.html", partial(StoreView.package_page, render=site.package_html, project=project)
+        )
+        yield Page(f"picker/{project}.json", partial(StoreView.package_page, render=picker_json, project=project))
+    yield Page("catalog.json", partial(StoreView.overview_page, render=site.projects_json), shared=True)
+    for name in site.ASSETS:
+        yield Page(f"assets/{name}", partial(_asset, name=name), shared=True)
+    yield Page("index.html", partial(StoreView.overview_page, render=site.home_html), shared=True)
+
+
+def _asset(view: StoreView, name: str) -> bytes:
+    return site.asset(name)

@@ -1,0 +1,141 @@
+"""Adds wheels to a store, and yanks them (PEP 592)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal
+
+from wheelyard.model.axes import Selection
+from wheelyard.model.cells import project_of, tags_of, tags_serve
+from wheelyard.model.errors import InputError
+from wheelyard.model.records import FailureRecord, Record, StatusRecord, WheelRecord, now
+from wheelyard.publish.page_writer import PageWriter
+from wheelyard.store.hosting import HostedStore
+from wheelyard.store.layout import ProjectChannel, file_key, record_key
+from wheelyard.store.ledger import Ledger
+from wheelyard.store.published import PublishedWheel, published_wheels_in
+from wheelyard.wheels.archive import open_wheel
+
+MAX_REASON = 1000
+
+
+class Result(StrEnum):
+    PUBLISHED = "published"
+    UNCHANGED = "already published"
+    LOST = "not published: this file name is taken for good by another build; raise build_number to replace it"
+
+
+@dataclass
+class Publication:
+    """How one command's publishing went."""
+
+    wheels: list[tuple[WheelRecord, Result]] = field(default_factory=list)
+    failures: list[FailureRecord] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)
+
+    @property
+    def in_store(self) -> list[WheelRecord]:
+        return [wheel for wheel, result in self.wheels if result is not Result.LOST]
+
+
+class Publisher:
+    """All that changes a store goes through one of these, which holds its records and its pages."""
+
+    def __init__(self, hosted: HostedStore, trust_snapshots: bool = True) -> None:
+        self.hosted, self.store = hosted, hosted.store
+        self.ledger = Ledger(hosted.store, trust_snapshots)
+        self.pages = PageWriter(self.ledger, hosted.hosting)
+
+    def add_wheel(self, path: Path | None, record: WheelRecord) -> Result:
+        """The file goes first and the record second, so that a page never links to what is not there.
+
+        A `path` of None lists a file that stays where it is. The caller updates the pages.
+        """
+        keys = self.ledger.record_keys(record.project).get(ProjectChannel(record.project, record.channel), [])
+        if (key := record_key(record)) not in keys:
+            self._upload(path, record)
+            return Result.PUBLISHED if _is_same(self.ledger.add(replace(record, time=now())), record) else Result.LOST
+        if not _is_same(self.ledger.read([key])[0], record):
+            return Result.LOST
+        own = self.ledger.read([one for one in keys if one.startswith(key.removesuffix("json"))])
+        if any(not published.wheel.link for published in published_wheels_in(own)):
+            self._upload(path, record)  # restores a file that was lost
+        return Result.UNCHANGED
+
+    def find(self, filenames: Iterable[str], selection: Selection) -> list[PublishedWheel]:
+        """The wheels with these names, or with no names all wheels, narrowed by the selection."""
+        names = set(filenames)
+        records = [one for project in set(map(project_of, names)) for one in self.ledger.of_project(project)]
+        wheels = published_wheels_in(records if names else self.ledger.everything())
+        named = [one for one in wheels if not names or one.wheel.filename in names]
+        found = [one for one in named if any(map(selection.admits, _cells_of(one, selection)))]
+        if absent := sorted(names - {published.wheel.filename for published in found}):
+            raise InputError(*(f"the store has no wheel {name}; give its whole file name" for name in absent))
+        if not found:
+            raise InputError("no wheel in the store matches the selectors")
+        if unmatched := selection.unmatched_in([cell for one in found for cell in _cells_of(one, selection)]):
+            raise InputError(*(f"{one} matches no wheel in the store, so nothing was changed" for one in unmatched))
+        return found
+
+    def set_yanked(self, wheels: Iterable[PublishedWheel], reason: str | None) -> list[PublishedWheel]:
+        """A reason of None takes the yank back. Returns the wheels that this changed."""
+        if reason is not None and len(reason := " ".join(reason.split())) > MAX_REASON:
+            raise InputError(f"a reason is at most {MAX_REASON:,} characters; link to the rest")
+        if reason and not reason.isprintable():
+            raise InputError("the reason has a character that is not text; type it again")
+        changed = []
+        for published in wheels:
+            while published.yanked != reason and not published.removed:
+                published, is_ours = self.add_status(
+                    published, "restored" if reason is None else "yanked", reason or ""
+                )
+                if is_ours:
+                    changed.append(published)
+        self.pages.update()
+        return changed
+
+    def add_status(
+        self, published: PublishedWheel, status: Literal["yanked", "restored", "removed"], reason: str
+    ) -> tuple[PublishedWheel, bool]:
+        """Returns the wheel with its next status, and whether that is ours: another writer may have come first."""
+        wheel = published.wheel
+        sequence = published.status.sequence + 1 if published.status else 1
+        ours = StatusRecord(
+            project=wheel.project,
+            cell=wheel.cell,
+            filename=wheel.filename,
+            sequence=sequence,
+            status=status,
+            reason=reason,
+        )
+        holder = self.ledger.add(ours)
+        assert isinstance(holder, StatusRecord)
+        return replace(published, status=holder), holder == ours
+
+    def _upload(self, path: Path | None, record: WheelRecord) -> None:
+        if path is None:
+            return
+        key = file_key(record.sha256, record.filename)
+        sizes = {entry.key: entry.size for entry in self.store.entries(key.removesuffix(record.filename))}
+        if sizes.get(key) != record.size:
+            self.store.upload(key, path, record.sha256)
+        if f"{key}.metadata" not in sizes:
+            with open_wheel(path) as wheel:
+                self.store.write(f"{key}.metadata", wheel.dist_info_file("METADATA"))
+
+
+def _is_same(holder: Record, record: WheelRecord) -> bool:
+    return isinstance(holder, WheelRecord) and holder.sha256 == record.sha256
+
+
+def _cells_of(published: PublishedWheel, selection: Selection) -> list[dict[str, str]]:
+    """A package answers to either of its names, and an abi3 wheel to every Python that it serves."""
+    wheel, cell = published.wheel, published.wheel.cell
+    pythons = [one for one in selection.choices.get("python", ()) if one[0].isdigit()]
+    return [
+        vars(cell) | {"package": package, "python": python}
+        for package in (cell.package, wheel.project)
+        for python in (cell.python, *pythons)
+        if tags_serve(tags_of(wheel.filename), python, cell.arch)
+    ]

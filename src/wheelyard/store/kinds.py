@@ -1,0 +1,23 @@
+"""Opens the store that a location names. Each kind of store has its line here."""
+
+import re
+
+from wheelyard.model.errors import InputError
+from wheelyard.model.locations import without_credentials
+from wheelyard.store.folder import open_folder
+from wheelyard.store.hosting import HostedStore
+from wheelyard.system.files import absolute, is_address
+
+
+def open_store(location: str, single_writer: bool = False) -> HostedStore:
+    """`single_writer` is the user's promise that nobody else is writing, for a bucket with no conditional writes."""
+    if match := re.fullmatch(r"s3://([\w.-]+)(?:/(.*))?", location, re.IGNORECASE):
+        from wheelyard.store.bucket import open_bucket  # boto3 is slow to import
+
+        return open_bucket(match[1], match[2] or "", single_writer)
+    if is_address(location):
+        raise InputError(
+            f"the store {without_credentials(location)} is neither a folder nor s3://bucket/prefix. "
+            "For R2 or MinIO, write s3://bucket and set AWS_ENDPOINT_URL"
+        )
+    return open_folder(absolute(location))

@@ -1,0 +1,86 @@
+"""What the records amount to, wheel by wheel."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from wheelyard.model.axes import as_version
+from wheelyard.model.cells import Channel
+from wheelyard.model.records import FailureRecord, GpuTestRecord, Record, StatusRecord, WheelRecord
+from wheelyard.store.layout import file_key
+
+_PLAIN_KEY = re.compile(r"[\w./+-]+", re.ASCII)  # nearly all are, and `quote` is slow
+
+
+@dataclass(frozen=True)
+class PublishedWheel:
+    wheel: WheelRecord
+    gpu_tests: tuple[GpuTestRecord, ...] = ()
+    status: StatusRecord | None = None  # the last one
+
+    @property
+    def yanked(self) -> str | None:
+        """The reason, which may be empty."""
+        return self.status.reason if self.status and self.status.status != "restored" else None
+
+    @property
+    def removed(self) -> bool:
+        return self.status is not None and self.status.status == "removed"
+
+    @property
+    def key(self) -> str:
+        return file_key(self.wheel.sha256, self.wheel.filename)
+
+    def url(self, root: str) -> str:
+        """`root` leads from the page to the top of the store. `+` is escaped, as S3 reads it as a space."""
+        key = self.key
+        return self.wheel.link or root + (key.replace("+", "%2B") if _PLAIN_KEY.fullmatch(key) else quote(key))
+
+    @property
+    def anchor(self) -> str:
+        return f"{self.wheel.channel.label}-{self.wheel.sha256[:12]}"
+
+    @property
+    def upload_time(self) -> str:
+        return self.wheel.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def published_wheels_in(records: Iterable[Record], with_removed: bool = False) -> list[PublishedWheel]:
+    wheels = []
+    tests = defaultdict(list)
+    statuses: dict[tuple[Channel, str], StatusRecord] = {}
+    for record in records:
+        if isinstance(record, WheelRecord):
+            wheels.append(record)
+        elif isinstance(record, GpuTestRecord):
+            tests[record.sha256].append(record)
+        elif isinstance(record, StatusRecord):
+            earlier = statuses.setdefault((record.channel, record.filename), record)
+            statuses[record.channel, record.filename] = max(earlier, record, key=lambda status: status.sequence)
+    wheels.sort(key=lambda wheel: (wheel.project, as_version(wheel.cell.version), wheel.filename))
+    found = (
+        PublishedWheel(
+            wheel,
+            tuple(sorted(tests.get(wheel.sha256, ()), key=lambda test: test.time)),
+            statuses.get((wheel.channel, wheel.filename)) if statuses else None,
+        )
+        for wheel in wheels
+    )
+    return [published for published in found if with_removed or not published.removed]
+
+
+def open_failures(records: Iterable[Record]) -> list[FailureRecord]:
+    """The last failure of each cell that has no wheel of that build number, or a later one."""
+    records = list(records)
+    failures = sorted((one for one in records if isinstance(one, FailureRecord)), key=lambda failure: failure.time)
+    wheels = defaultdict(list)
+    for wheel in records if failures else ():
+        if isinstance(wheel, WheelRecord):
+            wheels[wheel.cell.job_id].append(wheel)
+    return [
+        failure
+        for cell, failure in {failure.cell: failure for failure in failures}.items()
+        if not any(wheel.fills(cell, failure.inputs.build_number) for wheel in wheels[cell.job_id])
+    ]

@@ -1,0 +1,48 @@
+"""A program written against an earlier release keeps working. Never edit or regenerate a folder under released/."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import interface
+from support.builds import write_matrix
+from support.commands import RELEASES, wheelyard
+
+from wheelyard.model.plans import VendorJob
+from wheelyard.plan.plan_file import read_plan
+
+
+@pytest.fixture(params=sorted(RELEASES.iterdir()), ids=lambda folder: folder.name)
+def released(request):
+    return request.param
+
+
+def lost(released, kind, today):
+    return sorted(set(json.loads((released / "interface.json").read_bytes())[kind]) - set(today))
+
+
+def test_every_flag_and_matrix_key_is_still_there(released):
+    assert lost(released, "flags", interface.flags()) == []
+    assert lost(released, "matrix_keys", interface.matrix_keys()) == []
+
+
+def test_every_json_key_is_still_there_with_its_type(released, index):
+    assert lost(released, "json_keys", interface.json_keys(index)) == []
+
+
+def test_its_noxfile_gives_the_same_sessions(released):
+    shutil.copytree(released / "repository", ".", dirs_exist_ok=True)
+    assert lost(released, "sessions", interface.sessions()) == []
+
+
+def test_its_saved_plan_gets_targets_and_its_built_folder_is_published(released):
+    jobs = {job.package: job for job in read_plan(released / "plan.json").jobs}
+    assert isinstance(jobs["tensorrt-llm"], VendorJob)
+    assert [jobs[name].target.torch.kind for name in ("demo", "from-git")] == ["pypi", "pytorch-index"]
+    assert jobs["transformer-engine"].target.toolchain.specs[-1] == "lz4-c"
+    ran = wheelyard("publish", released / "built", "--plan", released / "plan.json", "--json").ok()
+    assert [wheel["result"] for wheel in ran.json["published"]] == ["published"]
+
+    write_matrix(Path(), {"demo": {"versions": "1.0", "source": {"path": str(released / "project")}}})
+    assert wheelyard("plan", "--json").ok().json["cells"][0]["state"] == "published"

@@ -1,0 +1,125 @@
+"""What `plan` resolves for each job, and the lock that it takes toolchains from."""
+
+import json
+import re
+import shutil
+import socket
+from contextlib import chdir
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from support.builds import write_matrix
+from support.commands import git_repository, wheelyard, write_files
+from support.stores import publish
+from support.wheels import CELL, add_built_wheel, job_for
+
+from wheelyard.client.catalog import Catalog
+from wheelyard.config.matrix import read_matrix
+from wheelyard.diagnose.explaining import explain
+from wheelyard.model.axes import parse_cuda
+from wheelyard.model.cells import Channel, cuda_labels_in
+from wheelyard.model.targets import TorchSource
+from wheelyard.plan import resolution
+from wheelyard.plan.plan_file import read_plan
+from wheelyard.platforms import conda_lock
+from wheelyard.platforms.conda_lock import lockable_environments
+from wheelyard.platforms.table import known_platforms
+from wheelyard.store.kinds import open_store
+from wheelyard.store.ledger import Ledger
+
+DEMO = {"demo": {"versions": "1.0"}}
+
+
+def saved_job(*options, name="plan.json"):
+    Path(name).write_text(wheelyard("plan", "--json", *options).ok().stdout)
+    return read_plan(Path(name)).jobs[0]
+
+
+def test_a_target_says_all_that_the_build_depends_on():
+    write_matrix(Path(), DEMO, torch="2.14", cuda="12.6", python="3.13")
+    target = saved_job().target
+    assert (target.channel, target.toolkit, target.cxx_standard) == (Channel("12.6", "2.14"), "12.6", 20)
+    assert target.torch == TorchSource("pytorch-index", f"{known_platforms().torch_index}/cu126", ("2.14.0", "2.14.1"))
+    assert any(name.startswith("linux-64/cuda-nvcc-12.6.") for name in target.toolchain.packages)
+    assert any(name.startswith("linux-64/python-3.13.") for name in target.python("3.13").packages)
+    hashes = [sha256 for spec in target.environments.values() for sha256 in spec.packages.values()]
+    assert all(re.fullmatch("[0-9a-f]{64}", sha256) for sha256 in hashes)
+
+
+def test_the_lock_is_for_todays_specs_and_names_no_url():
+    assert "://" not in conda_lock.LOCK_FILE.read_text()
+    wanted = {(spec.subdir, spec.name): spec.specs for spec in lockable_environments(known_platforms())}
+    locked = {
+        (one["subdir"], one["name"]): tuple(one["specs"])
+        for one in json.loads(conda_lock.LOCK_FILE.read_bytes())["environments"]
+    }
+    assert locked.items() <= wanted.items(), "run `scripts/nox -s pins -- conda`"
+
+
+def test_what_the_lock_lacks_is_solved_once_for_all_jobs_and_saved(monkeypatch):
+    asked = []
+
+    def solve(specs, context, preferred):
+        asked.extend((spec.specs[-1], bool(preferred(spec))) for spec in specs)
+        return [replace(spec, packages={"linux-64/lz4-c-1.10.0-0.conda": "0" * 64}) for spec in specs]
+
+    monkeypatch.setattr(resolution, "solve", solve)
+    write_matrix(Path(), {"demo": {"versions": ["1", "2"], "conda_requires": "lz4-c"}}, torch=["2.10", "2.11"])
+    assert list(saved_job().target.toolchain.packages) == ["linux-64/lz4-c-1.10.0-0.conda"]
+    assert asked == [("lz4-c", True)]
+
+
+def test_offline_what_the_lock_lacks_is_left_to_the_builder():
+    write_matrix(Path(), {"demo": {"versions": "1", "conda_requires": "lz4-c"}})
+    assert saved_job().target.toolchain.packages == {}
+    assert "each builder will try for itself" in json.loads(Path("plan.json").read_bytes())["notes"][0]
+
+
+def test_a_patch_release_that_came_after_the_table_is_found_with_the_new_torches(index):
+    index.add("torch-2.16.1-cp312-cp312-manylinux_2_28_x86_64.whl")
+    write_matrix(Path(), DEMO, torch=">=2.16", cuda=None, mirrors={"pypi": index.url, "torch": index.root})
+    assert saved_job().target.torch.releases == ("2.16.0", "2.16.1")
+
+
+def test_a_saved_plan_names_sources_relative_to_the_matrix_and_is_the_same_in_another_checkout(tmp_path):
+    write_files("one/code", {"setup.py": ""})
+    git_repository("one/repository", {"setup.py": ""})
+    outside = write_files(tmp_path / "outside", {"setup.py": ""})
+    sources = [{"path": "../code"}, {"git": "../repository"}, {"path": str(outside)}]
+    write_matrix(Path("one/ci"), {f"p{n}": {"versions": "1", "source": one} for n, one in enumerate(sources)})
+    shutil.copytree("one", "two/deeper")
+    plans = []
+    for checkout in ("one", "two/deeper"):
+        with chdir(checkout):
+            plans.append(wheelyard("plan", "--json", "--matrix=ci/matrix.yaml").ok().json)
+    assert plans[0] == plans[1]
+    named = [job["source"].get("path") or job["source"]["url"] for job in plans[0]["jobs"]]
+    assert named == ["../code", "../repository", str(outside)]
+
+
+@pytest.mark.parametrize(("old", "new"), [('"name": "libstdcxx"', '"name": "../up"'), ('"linux-64/make-', '"../make-')])
+def test_a_plan_cannot_name_a_path_outside_the_cache(old, new):
+    write_matrix(Path(), DEMO)
+    saved_job()
+    Path("plan.json").write_text(Path("plan.json").read_text().replace(old, new))
+    assert "is not a plan" in wheelyard("build", "--plan=plan.json").stderr
+
+
+def test_reading_the_matrix_asks_no_index(monkeypatch):
+    monkeypatch.setattr(socket.socket, "connect", lambda *arguments: pytest.fail("it connected"))
+    assert read_matrix(write_matrix(Path(), DEMO, torch="2.40")).packages[0].torch == ("2.40",)
+
+
+def test_a_cuda_with_a_two_digit_minor_is_one_channel_everywhere():
+    channel = Channel("13.10", "2.20")
+    job = job_for(replace(CELL, cuda="13.10", torch="2.20"))
+    wheel = add_built_wheel("built", job)
+    publish(Path("built"), [job], "store")
+    assert [record.filename for record in Ledger(open_store("store").store).everything()] == [wheel.filename]
+    assert (parse_cuda("cu1310"), Channel.of_wheel(wheel.filename)) == ("13.10", channel)
+    assert Channel.paths_in(Path("store/index.html").read_text()) == [channel]
+    assert Catalog("store/cu1310/torch2.20/simple/").projects == {"demo": "demo"}
+    assert explain(["Using torch-2.20.0+cu1310\n"]).cuda == "13.10"
+    labels = {"cu1310": True, "cuda13.10": True, "cu13": True, "cu131": False, "cu13.1": False}
+    assert cuda_labels_in(" ".join(labels), "13.10") == labels
