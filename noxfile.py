@@ -50,13 +50,13 @@ def workflows(session: nox.Session) -> None:
 
 @nox.session
 def containers(session: nox.Session) -> None:
-    """Test the cibuildwheel builder. Constraints podman."""
+    """Test the cibuildwheel builder. Needs podman."""
     session.run(sys.executable, "-m", "pytest", "tests/containers", *session.posargs)
 
 
 @nox.session
 def site(session: nox.Session) -> None:
-    """Drive the site in a browser, and run the commands that it gives. Constraints Chromium."""
+    """Drive the site in a browser, and run the commands that it gives. Needs Chromium."""
     session.run(sys.executable, "-m", "pytest", "tests/site", *session.posargs)
 
 

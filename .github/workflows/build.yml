@@ -45,12 +45,12 @@ jobs:
       - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
         with:
           name: plan
-      - if: inputs.needs_sha256 != ''
+      - if: inputs.needs_sha256
         uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
         with:
           name: needs-${{ env.JOB }}
           path: built/needs
-      - if: inputs.needs_sha256 != ''
+      - if: inputs.needs_sha256
         name: Verify what was fetched
         run: scripts/nox -s ci -- verify built/needs "$NEEDS_SHA256"
       - name: Compile
@@ -86,12 +86,12 @@ jobs:
       - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
         with:
           name: plan
-      - if: inputs.needs_sha256 != ''
+      - if: inputs.needs_sha256
         uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
         with:
           name: needs-${{ env.JOB }}
           path: built/needs
-      - if: inputs.needs_sha256 != ''
+      - if: inputs.needs_sha256
         name: Verify what was fetched
         run: scripts/nox -s ci -- verify built/needs "$NEEDS_SHA256"
       - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2

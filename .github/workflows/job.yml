@@ -71,7 +71,7 @@ jobs:
     uses: ./.github/workflows/build.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"
     with:
       job: ${{ inputs.job }}
-      needs_sha256: ${{ needs.fetch.outputs.sha256 }}
+      needs_sha256: ${{ needs.fetch.result == 'success' && needs.fetch.outputs.sha256 || '' }}
       keep_going: true
 
   publish:

@@ -71,6 +71,7 @@ def test_unity_keeps_extensions_apart_and_falls_back_where_names_clash(tmp_path)
 def test_build_requirements_from_pypi_and_conda_forge_and_a_clean_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", "http://me:hunter2@127.0.0.1:1")
     monkeypatch.setenv("http_proxy", "me:hunter2@127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     before = "import os, six; assert not [v for v in os.environ.values() if 'dummysecret' in v or 'hunter2' in v]"
     setup = plain_setup(["module.cpp"], before=before).replace("])]", '], libraries=["lz4"])]')
     files = {"setup.py": setup, "module.cpp": "#include <lz4.h>\nint version = LZ4_versionNumber();" + MODULE}

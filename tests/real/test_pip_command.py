@@ -37,7 +37,9 @@ def install(venv, tmp_path):
             def shell(line):
                 return run("sh", "-c", f'. "$0/bin/activate" && {line}', venv, env=env)
 
-            shell("pip uninstall -y demo helper torch" + f" && pip install torch=={torch}" * bool(torch)).ok()
+            shell("pip uninstall -y demo helper torch").ok()
+            if torch:
+                shell(f"pip install torch=={torch}").ok()
             status = shell(pip_command(CELL, job.recipe.usage, url)).status
             assert not [path for path, _ in main.requests if path.endswith(".tar.gz")]
             return status, shell("pip freeze").stdout.split()

@@ -70,5 +70,5 @@ def test_a_stale_page(audit, proxy, bucket, ignores_queries):
     assert audit() == (0, "")
     add_built_wheel("built", JOB, JOB.cells[1])
     publish(Path("built"), [JOB], open_store(f"s3://{bucket}"))
-    status, text = audit(*["--store", f"s3://{bucket}"] * ignores_queries)
+    status, text = audit("--store", f"s3://{bucket}") if ignores_queries else audit()
     assert (status, "a page is stale" in text) == (1, True)

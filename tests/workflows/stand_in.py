@@ -24,8 +24,10 @@ def download_artifact():
     if inputs.get("name") and not found:
         sys.exit(f"no artifact {inputs['name']}")
     for artifact in found:
-        own_folder = len(found) > 1 and inputs.get("merge-multiple") != "true"
-        shutil.copytree(artifact, Path(inputs.get("path") or ".", artifact.name * own_folder), dirs_exist_ok=True)
+        target = Path(inputs.get("path") or ".")
+        if len(found) > 1 and inputs.get("merge-multiple") != "true":
+            target /= artifact.name
+        shutil.copytree(artifact, target, dirs_exist_ok=True)
 
 
 def checkout():

@@ -1,1 +1,1 @@
-"""Turns a job into checked wheels. Constraints no credential."""
+"""Turns a job into checked wheels. Needs no credential."""

@@ -48,9 +48,9 @@ class NeededWheels:
             # In a workflow, a step that can read the store has put it here.
             if handed := [path for path in self.out.needed_wheels(cell) if _is_wheel_of(need, path)]:
                 return handed[-1]
-            raise (
-                BlockedError(need.unmet(f"is out of reach: {error}")) if isinstance(error, StoreError) else error
-            ) from None
+            if isinstance(error, BlockedError):
+                raise
+            raise BlockedError(need.unmet(f"is out of reach: {error}")) from None
         return self._fetch(WheelLink(wheel.filename, wheel.sha256, wheel.link), folder, need)
 
     def _fetch(self, link: WheelLink, folder: Path, need: Need) -> Path:

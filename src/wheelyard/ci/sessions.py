@@ -1,4 +1,4 @@
-"""Nox sessions, and which jobs have one of their own. PublishedWheel them needs no network.
+"""Nox sessions, and which jobs have one of their own. Listing them needs no network.
 
 Each runs the `wheelyard` command, and passes on whatever follows `--`.
 """

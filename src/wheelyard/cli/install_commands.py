@@ -12,6 +12,9 @@ from wheelyard.cli.output import print_findings, print_result, showing_progress,
 from wheelyard.model.axes import parse_arch, parse_cuda, parse_python, parse_torch
 from wheelyard.model.locations import without_credentials
 
+if TYPE_CHECKING:
+    from wheelyard.diagnose.explaining import Explanation
+
 _python_option = click.option("--python", metavar="PATH", help="The environment's Python. Default: `python` on PATH.")
 _BUILD_ONE = "To build a wheel yourself, with no CUDA toolkit, start with `wheelyard init`."
 _MOST_NAMES = 12
@@ -110,10 +113,6 @@ def doctor(python: str | None, as_json: bool) -> None:
     shown = [(name, version) for name, version in compiled.items() if not name.startswith(("nvidia-", "cuda-"))]
     heading = [*table(list(facts.items())).splitlines(), "", *table(shown).splitlines(), ""]
     print_findings(as_json, examine(environment), heading, environment=facts, compiled_packages=compiled)
-
-
-if TYPE_CHECKING:
-    from wheelyard.diagnose.explaining import Explanation
 
 
 @click.command()

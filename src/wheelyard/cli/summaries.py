@@ -13,6 +13,10 @@ from wheelyard.model.records import Cost, WheelRecord, record_to_data
 from wheelyard.model.text import counted, format_size
 from wheelyard.pages.instructions import before_import, pip_command
 
+if TYPE_CHECKING:
+    from wheelyard.builder.job_build import Outcome
+    from wheelyard.publish.publisher import Publication
+
 _HEADINGS = ("package", "version", "torch", "cuda", "arch", "python", "state")
 _MOST_COMMANDS = 12
 
@@ -32,11 +36,6 @@ def describe_plan(plan: Plan) -> str:
     if plan.jobs:
         summary += f", about {max(0.1, plan.cpu_hours):,.1f} CPU-hours"
     return "\n".join([table([_HEADINGS, *rows]), "", *(f"note: {note}" for note in plan.notes), summary])
-
-
-if TYPE_CHECKING:
-    from wheelyard.builder.job_build import Outcome
-    from wheelyard.publish.publisher import Publication
 
 
 class Summary:

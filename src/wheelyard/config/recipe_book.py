@@ -14,8 +14,8 @@ from wheelyard.model.errors import InputError
 from wheelyard.model.locations import without_credentials
 from wheelyard.model.recipes import Patch, Recipe, Usage
 
-_APPENDED = ("cxx_flags", "nvcc_flags", "build_requires", "conda_requires", "requires")
-_REPLACED = ("label", "unity", "debug", "assume_gpu", "kernels", "supported_gpus", "memory", "cpu_hours", "needs")
+# A key that is a field of Recipe too is merged by its type. These are files, whose text the recipe holds.
+_FILE_KEYS = {"patches", "smoke"}
 
 
 @dataclass
@@ -55,23 +55,21 @@ class RecipeRules:
         return self._resolved[chosen]
 
     def _merged(self, layers: list[RecipeKeys]) -> Recipe:
-        values: dict[str, Any] = {name: _last(getattr(keys, name) for keys in layers) for name in _REPLACED}
-        values |= {name: tuple(item for keys in layers for item in getattr(keys, name)) for name in _APPENDED}
+        names = (Recipe.__dataclass_fields__.keys() & RecipeKeys.model_fields.keys()) - _FILE_KEYS
+        values = {name: _merged_value(name, layers) for name in names}
         usage = Usage(
             install=self.install,
-            imports=_last(keys.imports for keys in layers) or (),
+            imports=_merged_value("imports", layers) or (),
             import_torch_first=_last(keys.before_import.torch for keys in layers) is not False,
             env={name: value for keys in layers for name, value in keys.before_import.env.items()},
-            pure_sdists=tuple(name for keys in layers for name in keys.pure_sdists),
-            indexes=tuple(without_credentials(url) for keys in layers for url in keys.indexes),
+            pure_sdists=_merged_value("pure_sdists", layers),
+            indexes=tuple(map(without_credentials, _merged_value("indexes", layers))),
         )
-        smoke = _last(keys.smoke for keys in layers)
+        smoke = _merged_value("smoke", layers)
         return Recipe(
             distribution=self.distribution,
             usage=usage,
-            env={name: value for keys in layers for name, value in keys.env.items()},
-            config_settings={name: value for keys in layers for name, value in keys.config_settings.items()},
-            patches=tuple(Patch(Path(path).name, _text(path)) for keys in layers for path in keys.patches),
+            patches=tuple(Patch(Path(path).name, _text(path)) for path in _merged_value("patches", layers)),
             smoke=_text(smoke) if smoke else None,
             **{name: value for name, value in values.items() if value is not None},
         )
@@ -110,6 +108,17 @@ def _package_of(recipe_file: Path) -> str:
 def _with_smoke(recipe: RecipeFile, path: Path) -> RecipeFile:
     beside = path.with_name("smoke.py")
     return recipe if recipe.smoke or not beside.exists() else recipe.model_copy(update={"smoke": str(beside)})
+
+
+def _merged_value(name: str, layers: Sequence[RecipeKeys]) -> Any:
+    """The key's default says how: lists are appended, mappings are merged, and anything else is replaced."""
+    values = [getattr(keys, name) for keys in layers]
+    match RecipeKeys.model_fields[name].default:
+        case tuple():
+            return tuple(item for value in values for item in value)
+        case dict():
+            return {key: item for value in values for key, item in value.items()}
+    return _last(values)
 
 
 def _last(values: Iterable[Any]) -> Any:

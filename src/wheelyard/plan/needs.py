@@ -27,6 +27,9 @@ class Suppliers:
     blocked: str | None = None  # why one of them will have no wheel
 
 
+_NO_SUPPLIERS = Suppliers()
+
+
 class NeedFinder:
     def __init__(
         self,
@@ -151,6 +154,3 @@ class NeedFinder:
                 f"packages that this plan does not know of. State those under `needs:`. The cause: {error}"
             )
             return ()
-
-
-_NO_SUPPLIERS = Suppliers()
