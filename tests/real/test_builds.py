@@ -74,10 +74,12 @@ def test_build_requirements_from_pypi_and_conda_forge_and_a_clean_environment(tm
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     before = "import os, six; assert not [v for v in os.environ.values() if 'dummysecret' in v or 'hunter2' in v]"
     setup = plain_setup(["module.cpp"], before=before).replace("])]", '], libraries=["lz4"])]')
+    setup = setup.replace('name="demo",', 'name="demo", setup_requires=["idna"],')
     files = {"setup.py": setup, "module.cpp": "#include <lz4.h>\nint version = LZ4_versionNumber();" + MODULE}
     record = built(tmp_path, files, build_requires="six", conda_requires="lz4-c")
     with zipfile.ZipFile(tmp_path / "built" / record["filename"]) as wheel:
         assert any(name.startswith("demo.libs/liblz4") for name in wheel.namelist())
+    assert "+ idna==" in next(tmp_path.glob("built/logs/*")).read_text()
 
 
 def test_a_cache_that_the_package_puts_in_front_of_the_compiler_keeps_nothing(tmp_path):

@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from support.builds import python_prefix, torch_setup
+from support.builds import nvcc_setup, python_prefix, torch_setup
 from support.commands import write_files
 from support.wheels import job_for
 
@@ -26,19 +26,25 @@ ORIGINAL = {
     "system.cpp": "#include <vendored.h>\nconst char* vendored = VENDORED;",
     "vendor/vendored.h": '#define VENDORED "system one"',
     "same.cpp": 'const char* same = "same";',
+    "kept.cu": "__global__ void kept() {}",
 }
 CHANGED = {name: ORIGINAL[name].replace(" one", " two") for name in ("host.h", "hopper.h", "vendor/vendored.h")}
-SOURCES = {"host.cu", "target.cu", "system.cpp", "same.cpp"}
+UNCHANGED = {"same.cpp", "kept.cu"}
+SOURCES = {"host.cu", "target.cu", "system.cpp", *UNCHANGED}
 
 
 class Compiler:
     """Runs setup.py in a real workspace, without the repair and checks that these tests do not need."""
 
-    def __init__(self, folder, ninja, toolchain, context):
+    def __init__(self, folder, builder, toolchain, context):
         self.project, self.toolchain = folder / "project", toolchain
+        self.requirements = ["setuptools"] if builder == "plain" else ["setuptools", "torch==2.11.0"]
         self.context = replace(context, cache=replace(context.cache, objects=folder / "objects"))
+        before = """import os; os.environ["CXXFLAGS"] += " -isystem vendor" """
         flags = 'extra_compile_args=["-isystem", os.path.abspath("vendor")]'
-        setup = torch_setup(sorted(SOURCES), ninja=ninja, options=flags, before="import os")
+        setup = torch_setup(sorted(SOURCES), ninja=builder == "ninja", options=flags, before="import os")
+        if builder == "plain":
+            setup = nvcc_setup(sorted(SOURCES), before=before)
         write_files(self.project, ORIGINAL | {"setup.py": setup})
 
     def __call__(self, *, python="3.12", torch="2.11.0", toolchain=None, **recipe):
@@ -49,8 +55,9 @@ class Compiler:
         with context.cache.scratch() as root:
             prefix = python_prefix(python, context)
             venv = Venv.create(root / "env", prefix / "bin/python", context)
-            venv.install("installing", ["torch==2.11.0", "setuptools"], [pypi_url(context.mirrors)], context)
-            venv.share_bytecode(context.cache)
+            venv.install("installing", self.requirements, [pypi_url(context.mirrors)], context)
+            if "torch==2.11.0" in self.requirements:
+                venv.share_bytecode(context.cache)
             tree = prepare_source(job, root / "src", context)
             workspace = Workspace(root, job, toolchain or self.toolchain, prefix, venv, tree)
             workspace.lay_out(torch, Launch(Limits(2, 16 * GB)), context.cache)
@@ -62,29 +69,33 @@ class Compiler:
         return {entry.text for entry in entries if entry.kind == "compiled"}
 
 
-@pytest.fixture(scope="module", params=[True, False], ids=["ninja", "no-ninja"])
-def warm(request, tmp_path_factory, toolchain, context):
+@pytest.mark.parametrize("builder", ["ninja", "no-ninja"])
+def test_under_torchs_builder_another_python_compiles_only_what_a_header_changed(builder, tmp_path, toolchain, context):
+    """One header has host-only code, one has code for one target, and one is a system header."""
+    compiled = Compiler(tmp_path, builder, toolchain, context)
+    assert compiled() == SOURCES
+    write_files(compiled.project, CHANGED)
+    assert compiled(python="3.11") == SOURCES - UNCHANGED
+    for text in (b"host two", b"hopper two", b"system two"):
+        assert text in compiled.library
+
+
+@pytest.fixture(scope="module")
+def warm(tmp_path_factory, toolchain, context):
     folder = tmp_path_factory.mktemp("warm")
-    assert Compiler(folder, request.param, toolchain, context)() == SOURCES
-    return folder, request.param
+    assert Compiler(folder, "plain", toolchain, context)() == SOURCES
+    return folder
 
 
 @pytest.fixture
 def compiled(warm, tmp_path, toolchain, context):
-    shutil.copytree(warm[0] / "objects", tmp_path / "objects")
-    return Compiler(tmp_path, warm[1], toolchain, context)
+    shutil.copytree(warm / "objects", tmp_path / "objects")
+    return Compiler(tmp_path, "plain", toolchain, context)
 
 
 def test_another_python_and_a_changed_readme_compile_nothing(compiled):
     write_files(compiled.project, {"README.md": "new"})
     assert compiled(python="3.11") == set()
-
-
-def test_host_only_code_one_targets_code_and_a_system_header(compiled):
-    write_files(compiled.project, CHANGED)
-    assert compiled() == SOURCES - {"same.cpp"}
-    for text in (b"host two", b"hopper two", b"system two"):
-        assert text in compiled.library
 
 
 def test_a_flag_and_nvcc_append_flags(compiled):

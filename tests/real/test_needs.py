@@ -50,6 +50,6 @@ def test_when_the_need_fails_the_dependent_stays_missing():
 
 def test_a_nox_session_builds_what_its_job_needs():
     wheelyard("init", "--github", "--source=git+https://example.invalid/w@abc").ok()
-    session = ["scripts/nox", "-s", "wheel(app-1.0-cu130torch2.10-x86_64)", "--", "--json"]
-    built = run(*session, env={"WHEELYARD_PYTHON": sys.executable}).ok().json["built"]
-    assert [wheel["project"] for wheel in built] == ["base", "app"]
+    session = ["scripts/nox", "-s", "wheel(app-1.0-cu130torch2.10-x86_64)", "--", "--out=wheels"]
+    run(*session, env={"WHEELYARD_PYTHON": sys.executable}).ok()
+    assert sorted(wheel.name[:8] for wheel in Path("wheels").glob("*.whl")) == ["app-1.0+", "base-1.0"]

@@ -65,18 +65,16 @@ def installer_pages(store):
     ]
 
 
-@pytest.mark.parametrize("with_yank", [False, True], ids=["publishing", "and yanking"])
-def test_sixteen_publishers_lose_nothing(location, store, with_yank, pytestconfig):
+def test_sixteen_publishers_and_a_yank_lose_nothing(location, store, pytestconfig):
     folder, jobs, last = built("first", "0.1")
     publish(folder, jobs, location)
     expected, yanked = {last.filename}, set()
     for number in range(pytestconfig.getoption("rounds")):
         builds = [built(f"{number}-{one}", f"{number + 1}.{one}") for one in range(PUBLISHERS)]
-        yanks = [yanking(last.filename)] if with_yank else []
-        results = at_once([publishing(*one) for one in builds] + yanks, location, number)
-        assert results == [Result.PUBLISHED] * PUBLISHERS + [1] * len(yanks)
+        results = at_once([publishing(*one) for one in builds] + [yanking(last.filename)], location, number)
+        assert results == [Result.PUBLISHED] * PUBLISHERS + [1]
         expected |= {record.filename for _, _, record in builds}
-        yanked |= {last.filename} if with_yank else set()
+        yanked.add(last.filename)
         last = builds[0][2]
         for page in installer_pages(store):
             found = {name: link for name, link in links(store, page).items() if name.endswith(".whl")}

@@ -71,12 +71,13 @@ def plain_setup(sources, *, options="", before=""):
     """
 
 
-def nvcc_setup(sources, *, name="demo", options=""):
+def nvcc_setup(sources, *, name="demo", options="", before=""):
     """Compiles CUDA files without torch's build helper."""
     return f"""
         import subprocess
         from setuptools import Extension, setup
         from setuptools.command.build_ext import build_ext
+        {before}
 
         class WithNvcc(build_ext):
             def build_extension(self, extension):

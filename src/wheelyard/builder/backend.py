@@ -1,5 +1,7 @@
 """Calls the package's own build backend."""
 
+import re
+import tomllib
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -34,7 +36,7 @@ def build_wheel(
     watch: Callable[[int], None],
     context: Context,
 ) -> Path:
-    source, recipe, venv = workspace.source, workspace.job.recipe, workspace.venv
+    source, settings, venv = workspace.source, workspace.job.recipe.config_settings, workspace.venv
 
     def runner(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
         context.run("the build", cmd, cwd=source.project, env={**env, **(extra_environ or {})}, watch=watch)
@@ -42,13 +44,23 @@ def build_wheel(
     builder = build.ProjectBuilder(source.project, python_executable=str(venv.python), runner=runner)
     try:
         with warnings.catch_warnings(action="ignore"):  # the backend's own, passed on by `build`
-            if further := without_torch(builder.get_requires_for_build("wheel", recipe.config_settings)):
-                install(further)
-            return Path(builder.build("wheel", source.root.with_name("raw"), recipe.config_settings))
+            if _may_ask_for_more(source) and (further := builder.get_requires_for_build("wheel", settings)):
+                install(without_torch(further))
+            return Path(builder.build("wheel", source.root.with_name("raw"), settings))
     except build.BuildBackendException as error:
         if isinstance(error.exception, WheelyardError | OSError):
             raise error.exception from None
         raise CellError(f"the build backend failed: {error}. A missing backend goes under `build_requires:`") from None
+
+
+def _may_ask_for_more(source: SourceTree) -> bool:
+    """Asking runs setup.py, which imports torch. setuptools' answer is `setup_requires`, which few sources have."""
+    project = source.project / "pyproject.toml"
+    build_system = tomllib.loads(project.read_text("utf-8")).get("build-system", {}) if project.is_file() else {}
+    if not build_system.get("build-backend", "setuptools.build_meta").startswith("setuptools.build_meta"):
+        return True
+    paths = (source.root / name for name in source.files if name.endswith((".py", ".cfg")))
+    return any(re.search(rb"setup[_-]requires", path.read_bytes()) for path in paths if path.is_file())
 
 
 def without_torch(requirements: Iterable[str]) -> list[str]:

@@ -95,7 +95,8 @@ def fetch(job_id: str, plan_sha256: str | None, config: CommandConfig) -> None:
 @ci.command()
 @click.argument("path", type=click.Path(exists=True, path_type=Path))
 @click.argument("sha256")
-def verify(path: Path, sha256: str) -> None:
+@config_options
+def verify(path: Path, sha256: str, config: CommandConfig) -> None:
     """Fail unless a downloaded artifact is what its job made. Any job of a run can replace an artifact."""
     from wheelyard.upstream.folders import tree_digest
 

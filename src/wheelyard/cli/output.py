@@ -1,6 +1,7 @@
 """Results for people and for programs on stdout, and progress on stderr."""
 
 import json
+import os
 import re
 import sys
 import threading
@@ -76,7 +77,8 @@ class _Status:
 @contextmanager
 def showing_progress() -> Iterator[Reporter]:
     """A live bar on a terminal, and plain lines elsewhere."""
-    with _live_bar() if sys.stderr.isatty() else plain_lines(_HEARTBEAT_SECONDS) as report:
+    is_watched = sys.stderr.isatty() and not os.environ.get("CI")  # some CI systems log through a terminal
+    with _live_bar() if is_watched else plain_lines(_HEARTBEAT_SECONDS) as report:
         yield report
 
 

@@ -49,8 +49,8 @@ _ARCH = re.compile(
     r"|(x86_64|aarch64)-linux-gnu"
 )
 _FAILED_PACKAGE = re.compile(
-    r"(?:Failed building wheel for|Failed to build|based projects|setup\.py install for|Cannot install|you\s{1,9}require)"
-    r"\s{1,9}[`'(]?(?!installable |file:|git\+|https?:)([A-Za-z][\w-]+)"
+    r"(?:Failed building wheel for|Failed to build|based projects|setup\.py install for|Cannot install"
+    r"|you\s{1,9}require)\s{1,9}[`'(]?(?!installable |file:|git\+|https?:)([A-Za-z][\w-]+)"
 )
 _NAMED_PACKAGE = re.compile(
     r"(?:Building wheel for |No matching distribution found for |-packages/)([A-Za-z][\w-]+)"

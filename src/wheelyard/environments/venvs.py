@@ -1,5 +1,6 @@
 """Virtual environments. uv fills them with hard links, so a second torch costs no disk."""
 
+import fnmatch
 import json
 import os
 import re
@@ -20,6 +21,7 @@ from wheelyard.system.processes import Context
 
 _UNINSTALLABLE = re.compile(r"Failed to (?:install: |read `)(\w[\w.-]*?)(?:-\d|==)")
 _LARGE_PACKAGES = ("torch", "torchgen", "triton", "sympy", "mpmath", "numpy", "setuptools")
+_NO_PYTHON_FILES = {"include", "__pycache__"}
 _SETTINGS = {
     "UV_NO_PROGRESS": "1",
     "UV_NO_WRAP": "1",
@@ -123,7 +125,8 @@ class Venv:
         site = self.site_packages
         release = f"torch-{self.torch_version}"
         for package in _LARGE_PACKAGES:
-            for top, _, names in os.walk(site / package):
+            for top, folders, names in os.walk(site / package):
+                folders[:] = set(folders) - _NO_PYTHON_FILES
                 if "__init__.py" in names and not Path(top, "__pycache__").exists():
                     shared = cache.root / "bytecode" / release / os.path.relpath(top, site)
                     shared.mkdir(parents=True, exist_ok=True)
@@ -132,10 +135,9 @@ class Venv:
     def libraries(self) -> dict[str, Path]:
         """Every shared library that is installed, by file name. torch's and NVIDIA's come first."""
         site = self.site_packages
-        paths = sorted(
-            site.rglob("lib*.so*"), key=lambda path: (path.relative_to(site).parts[0] in {"torch", "nvidia"}, path)
-        )
-        return {path.name: path.relative_to(site) for path in paths}
+        found = (Path(top, name) for top, _, names in os.walk(site) for name in fnmatch.filter(names, "lib*.so*"))
+        paths = [path.relative_to(site) for path in found]
+        return {path.name: path for path in sorted(paths, key=lambda one: (one.parts[0] in {"torch", "nvidia"}, one))}
 
 
 def run_uv(
