@@ -22,7 +22,7 @@ permissions: {}
 
 jobs:
   job:
-    name: ${{ matrix.job.id }}
+    name: ${{ matrix.job.name }}
     strategy:
       fail-fast: false
       matrix:

@@ -1,4 +1,4 @@
-# One job, published as soon as it is done. `fetch` and `publish` hold credentials, and run no package code.
+# One job or shard, published as soon as it is done. `fetch` and `publish` hold credentials, and run no package code.
 name: Job
 
 on:
@@ -22,6 +22,7 @@ permissions: {}
 
 env:
   JOB: ${{ fromJSON(inputs.job).id }}
+  NAME: ${{ fromJSON(inputs.job).name }}
   WHEELYARD_STORE: ${{ vars.WHEELYARD_STORE }}
   WHEELYARD_URL: ${{ vars.WHEELYARD_URL }}
   AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
@@ -57,7 +58,7 @@ jobs:
       - if: steps.fetch.outputs.sha256 != ''
         uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
         with:
-          name: needs-${{ env.JOB }}
+          name: needs-${{ env.NAME }}
           path: built/needs
           compression-level: 0
           retention-days: 2
@@ -95,7 +96,7 @@ jobs:
           name: plan
       - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
         with:
-          pattern: built-${{ env.JOB }}-*
+          pattern: built-${{ env.NAME }}-*
           path: built
           merge-multiple: true
       - if: vars.AWS_ROLE_ARN != ''
@@ -107,8 +108,12 @@ jobs:
         name: Publish
         run: |
           mkdir -p built
-          scripts/nox -s ci -- publish --job "$JOB" --plan-sha256 "$PLAN_SHA256"
+          scripts/nox -s ci -- publish --job "$JOB" ${SHARD:+--shard} --plan-sha256="$PLAN_SHA256" \
+            --built-sha256="$BUILT_SHA256" --tests-sha256="$TESTS_SHA256"
         env:
+          SHARD: ${{ fromJSON(inputs.job).shard }}
+          BUILT_SHA256: ${{ needs.make.outputs.built_sha256 }}
+          TESTS_SHA256: ${{ needs.make.outputs.tests_sha256 }}
           PLAN_SHA256: ${{ fromJSON(inputs.job).plan_sha256 }}
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID || env.AWS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY || env.AWS_SECRET_ACCESS_KEY }}

@@ -79,7 +79,7 @@ jobs:
           path: plan.json
           overwrite: true
 
-  # A job runs one stage after the jobs that it needs.
+  # A job runs one stage after its shards, the jobs that it needs, and the job that compiles its kernels.
   batch:
     name: ${{ matrix.batch.name }}
     needs: plan

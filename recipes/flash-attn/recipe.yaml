@@ -8,7 +8,23 @@ needs: []
 memory: 6.5GB
 cpu_hours: 10
 imports: [flash_attn]
+oldest_toolkit: true
+
+# Checked with `wheelyard check-ptx`; docs/packages.md says on which files.
+shared_ptx:
+  - {targets: [8.0, 9.0], versions: 2.6.3, toolkits: 12.1}
+  - {targets: [8.0, 9.0], versions: 2.7.4.post1, toolkits: [12.1, 12.8]}
+  - {targets: [10.0, 12.0], versions: 2.7.4.post1, toolkits: 12.8}
+  - {targets: [8.0, 9.0], versions: [2.8.3, 2.8.3.post2], toolkits: [12.1, 12.8, 13.0]}
+  - {targets: [10.0, 12.0], versions: [2.8.3, 2.8.3.post2], toolkits: [12.8, 13.0]}
 
 rules:
   - when: {python: "<3.9"}
     skip: flash-attn needs Python 3.9 or later
+  # Any other version is built as it is, and compiles its kernels again for each torch.
+  - when: {version: 2.6.3}
+    patches: [torch-free-headers.patch, torch-free-kernels-2.6.patch]
+    torch_free_kernels: true
+  - when: {version: [2.7.4.post1, 2.8.3, 2.8.3.post1, 2.8.3.post2]}
+    patches: [torch-free-headers.patch, torch-free-kernels-2.7.patch]
+    torch_free_kernels: true

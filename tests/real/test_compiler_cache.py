@@ -36,28 +36,30 @@ SOURCES = {"host.cu", "target.cu", "system.cpp", *UNCHANGED}
 class Compiler:
     """Runs setup.py in a real workspace, without the repair and checks that these tests do not need."""
 
-    def __init__(self, folder, builder, toolchain, context):
+    def __init__(self, folder, builder, toolchain, context, files=ORIGINAL):
+        self.sources = {name for name in files if name.endswith((".cu", ".cpp"))}
         self.project, self.toolchain = folder / "project", toolchain
         self.requirements = ["setuptools"] if builder == "plain" else ["setuptools", "torch==2.11.0"]
         self.context = replace(context, cache=replace(context.cache, objects=folder / "objects"))
         before = """import os; os.environ["CXXFLAGS"] += " -isystem vendor" """
         flags = 'extra_compile_args=["-isystem", os.path.abspath("vendor")]'
-        setup = torch_setup(sorted(SOURCES), ninja=builder == "ninja", options=flags, before="import os")
+        setup = torch_setup(sorted(self.sources), ninja=builder == "ninja", options=flags, before="import os")
         if builder == "plain":
-            setup = nvcc_setup(sorted(SOURCES), before=before)
-        write_files(self.project, ORIGINAL | {"setup.py": setup})
+            setup = nvcc_setup(sorted(self.sources), before=before)
+        write_files(self.project, files | {"setup.py": setup})
 
-    def __call__(self, *, python="3.12", torch="2.11.0", toolchain=None, **recipe):
-        """Returns the files that were compiled."""
+    def __call__(self, *, python="3.12", torch="2.11.0", toolchain=None, site=(), gpus=("8.0", "9.0"), **recipe):
+        """Returns the files that were compiled. `site` has more files for site-packages."""
         context = self.context
         source = FolderSource(str(self.project), digest=folder_digest(self.project))
-        job = job_for(gpus=("8.0", "9.0"), source=source, recipe=recipe)
+        job = job_for(gpus=gpus, source=source, recipe=recipe)
         with context.cache.scratch() as root:
             prefix = python_prefix(python, context)
             venv = Venv.create(root / "env", prefix / "bin/python", context)
             venv.install("installing", self.requirements, [pypi_url(context.mirrors)], context)
             if "torch==2.11.0" in self.requirements:
                 venv.share_bytecode(context.cache)
+            write_files(venv.site_packages, dict(site))
             tree = prepare_source(job, root / "src", context)
             workspace = Workspace(root, job, toolchain or self.toolchain, prefix, venv, tree)
             workspace.lay_out(torch, Launch(Limits(2, 16 * GB)), context.cache)
@@ -65,7 +67,7 @@ class Compiler:
             context.run("compiling", command, env=build_variables(workspace, 2), cwd=tree.root)
             self.library = next(tree.root.glob("*.so")).read_bytes()
             entries = Journal(workspace.state).entries()
-        assert {entry.text for entry in entries if entry.kind in {"compiled", "cached"}} == SOURCES
+        assert {entry.text for entry in entries if entry.kind in {"compiled", "cached"}} == self.sources
         return {entry.text for entry in entries if entry.kind == "compiled"}
 
 
@@ -99,11 +101,7 @@ def test_another_python_and_a_changed_readme_compile_nothing(compiled):
 
 
 def test_a_flag_and_nvcc_append_flags(compiled):
-    assert compiled(cxx_flags=("-DNEW",), env={"NVCC_APPEND_FLAGS": "-DNEW"}) == SOURCES
-
-
-def test_another_torch(compiled):
-    assert compiled(torch="2.11.1") == SOURCES
+    assert compiled(cxx_flags=("-ffast-math",), env={"NVCC_APPEND_FLAGS": "--use_fast_math"}) == SOURCES
 
 
 def test_another_part_of_the_toolchain(compiled, toolchain):
@@ -111,3 +109,67 @@ def test_another_part_of_the_toolchain(compiled, toolchain):
     assert (
         compiled(toolchain=replace(toolchain, environment=replace(toolchain.environment, packages=packages))) == SOURCES
     )
+
+
+# Each file depends on torch in one way, or in none.
+BESIDE_TORCH = {
+    "free.cu": "#include <string>\n__global__ void untouched() {}",
+    "includes.cu": "#include <torch/version.h>\n__global__ void includes() {}",
+    "asks.cu": "#if __CUDA_ARCH__ && __has_include(<torch/new.h>)\n__device__ int found;\n#endif",
+    "macro.cpp": "#ifdef PYBIND11_BUILD_ABI\nint with_abi;\n#endif",
+    "hidden.cpp": "#include <vendored.h>\nint vendored = VENDORED;",
+    "vendor/vendored.h": "#define VENDORED 1",
+}
+TORCH_FILES = {"torch/include/torch/version.h": "#define TORCH_VERSION_MAJOR 2"}
+
+
+class CompilerBesideTorch(Compiler):
+    def __init__(self, folder, toolchain, context):
+        super().__init__(folder, "plain", toolchain, context, BESIDE_TORCH)
+
+    def __call__(self, flags="-std=c++17", headers=(), **options):
+        env = dict.fromkeys(["CXXFLAGS", "NVCC_APPEND_FLAGS"], f"-I../site/torch/include {flags}")
+        site = TORCH_FILES | {f"torch/include/{name}": text for name, text in dict(headers).items()}
+        return super().__call__(site=site, env=env, gpus=("9.0",), **options)
+
+
+@pytest.fixture(scope="module")
+def warm_beside_torch(tmp_path_factory, toolchain, context):
+    folder = tmp_path_factory.mktemp("warm")
+    compiled = CompilerBesideTorch(folder, toolchain, context)
+    assert compiled() == compiled.sources
+    return folder
+
+
+@pytest.fixture
+def beside_torch(warm_beside_torch, tmp_path, toolchain, context):
+    shutil.copytree(warm_beside_torch / "objects", tmp_path / "objects")
+    return CompilerBesideTorch(tmp_path, toolchain, context)
+
+
+def test_another_torch_compiles_the_files_that_include_it_or_use_a_macro_that_differs(beside_torch):
+    assert beside_torch("-std=c++17 -DPYBIND11_BUILD_ABI=1", torch="2.11.1") == {"includes.cu", "macro.cpp"}
+
+
+def test_a_new_header_that_one_targets_pass_only_asks_for_or_that_hides_another(beside_torch):
+    """All else is the same, so this also tests the launcher's memory of what each file read."""
+    assert beside_torch(headers={"torch/new.h": "", "vendored.h": "#define VENDORED 2"}) == {"asks.cu", "hidden.cpp"}
+
+
+@pytest.mark.parametrize("flags", ["-std=c++20", "-std=c++17 -D_GLIBCXX_USE_CXX11_ABI=0"])
+def test_the_standard_and_the_abi_always_count(beside_torch, flags):
+    assert beside_torch(flags) == beside_torch.sources
+
+
+def test_a_recipe_fixes_both_but_only_for_kernels_that_see_no_torch(beside_torch):
+    beside_torch(torch_free_kernels=True)
+    compiled = beside_torch("-std=c++20 -D_GLIBCXX_USE_CXX11_ABI=0", torch_free_kernels=True)
+    assert compiled == {"includes.cu", "macro.cpp", "hidden.cpp"}
+
+
+def test_a_file_that_reads_what_the_preprocessor_does_not_see_is_never_cached(tmp_path, toolchain, context):
+    files = {"embeds.cpp": 'asm(".section .rodata\\n.incbin \\"data.bin\\"\\n.text");', "data.bin": "data one"}
+    compiled = Compiler(tmp_path, "plain", toolchain, context, files)
+    assert compiled() == {"embeds.cpp"}
+    write_files(compiled.project, {"data.bin": "data two"})
+    assert (compiled(), b"data two" in compiled.library) == ({"embeds.cpp"}, True)

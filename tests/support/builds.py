@@ -96,7 +96,10 @@ def nvcc_setup(sources, *, name="demo", options="", before=""):
 def _torch_index():
     index = FakeIndex().__enter__()
     for version, cuda, runtime in [
+        ("2.9.0+cu130", "13.0", "nvidia-cuda-runtime==13.0.*"),
         ("2.10.0+cu130", "13.0", "nvidia-cuda-runtime==13.0.*"),
+        ("2.13.0+cu132", "13.2", "nvidia-cuda-runtime==13.2.*"),
+        ("2.14.0+cu132", "13.2", "nvidia-cuda-runtime==13.2.*"),
         ("2.11.0+cu128", "12.8", "nvidia-cuda-runtime-cu12==12.8.*"),
     ]:
         with tempfile.TemporaryDirectory() as folder:
@@ -108,6 +111,12 @@ def _torch_index():
 def small_torch():
     """Matrix keys for a stand-in torch from a stand-in for PyTorch's index, where the real one would only cost time."""
     return {"torch": "2.10", "mirrors": {"torch": f"{_torch_index().root}/whl"}}
+
+
+def small_torches(*torches):
+    """The same for several: 2.9 and 2.10 have CUDA 13.0, and 2.13 and 2.14 have CUDA 13.2 and C++20."""
+    on_pypi = {"torch": ">=2.11", "cuda": "13.0"}
+    return small_torch() | {"torch": list(torches), "cuda": ["13.0", "13.2"], "exclude": [on_pypi]}
 
 
 def write_matrix(folder, packages, **keys):

@@ -7,6 +7,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+from wheelyard.launcher import object_files
 from wheelyard.model.axes import python_tag
 from wheelyard.model.cells import Cell
 from wheelyard.model.gpus import GpuCode
@@ -16,6 +17,7 @@ from wheelyard.model.recipes import Recipe, Usage
 from wheelyard.model.records import Cost, FailureRecord, WheelRecord
 from wheelyard.plan.resolution import Targets
 from wheelyard.platforms.table import known_platforms
+from wheelyard.store.layout import objects_folder
 from wheelyard.wheels.archive import open_wheel, record_hash
 from wheelyard.wheels.built import BuiltFolder
 
@@ -76,7 +78,7 @@ def job_for(cell=CELL, *, recipe=None, **changes):
     return BuildJob(**axes | fields, recipe=recipe, target=target_for(cell, fields["pythons"], recipe))
 
 
-def add_built_wheel(folder, job, cell=None, *, marker="", tags=None, **wheel_options):
+def add_built_wheel(folder, job, cell=None, *, marker="", tags=None, objects=(), cost=None, **wheel_options):
     """As `build` would leave it. `marker` tells one build's bytes from another's."""
     cell = cell or job.cells[0]
     abi = python_tag(cell.python)
@@ -95,7 +97,8 @@ def add_built_wheel(folder, job, cell=None, *, marker="", tags=None, **wheel_opt
             gpu_code=GpuCode(),
             checks=("import",),
             usage=job.recipe.usage,
-            cost=Cost(),
+            cost=cost or Cost(),
+            objects=tuple(object_files.ObjectName.parse(path.name).id for path in objects),
         )
     BuiltFolder(Path(folder)).add(record)
     return record
@@ -106,3 +109,9 @@ def add_failure(folder, job, cell=None, **changes):
     record = FailureRecord(project=job.recipe.distribution, cell=cell or job.cells[0], **fields | changes)
     BuiltFolder(Path(folder)).add(record)
     return record
+
+
+def add_object(folder, job, name="kernel", *, sees_torch=False, cpu_seconds=1):
+    """As `build` would leave it. Objects of one `name` have one key."""
+    key = hashlib.sha256(name.encode()).hexdigest()[:32]
+    return object_files.save(Path(folder, objects_folder(job, sees_torch)), key, name.encode(), b"", cpu_seconds)

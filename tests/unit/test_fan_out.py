@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from support.builds import write_matrix
 from support.commands import REPOSITORY, run, wheelyard
-from support.wheels import add_built_wheel, add_failure, empty_library, write_wheel
+from support.wheels import add_built_wheel, add_failure, add_object, empty_library, write_wheel
 
 from wheelyard.model.records import Cost
 from wheelyard.plan.plan_file import read_plan
@@ -252,3 +252,60 @@ def test_a_plan_that_a_build_has_replaced_publishes_nothing(tmp_path, outputs):
 def test_a_gpu_test_that_no_runner_could_pass_is_refused(tmp_path, outputs):
     write_matrix(tmp_path, {"causal-conv1d": {"versions": "1.7.0"}}, require_gpu_test=True)
     assert "`gpu_runners` for x86_64" in wheelyard("ci", "plan").stderr
+
+
+def stages(outputs):
+    names = ("batches", "batches_2", "batches_3")
+    return [
+        [job for batch in json.loads(outputs().get(name, "[]")) for job in json.loads(batch["jobs"])] for name in names
+    ]
+
+
+def test_shards_run_before_their_job_and_the_jobs_that_follow_it_after(tmp_path, outputs):
+    write_matrix(
+        tmp_path, {"demo": {"versions": "1", "cpu_hours": 10, "torch_free_kernels": True}}, torch=["2.11", "2.12"]
+    )
+    wheelyard("ci", "plan").ok()  # as the first release's workflows call it. They pass no objects between jobs
+    assert [[job["shard_count"] for job in stage] for stage in stages(outputs)] == [[2, 2], [], []]
+
+    wheelyard("ci", "plan", "--stages=3").ok()
+    assert [[(job["name"], job["shard"], job["shard_count"]) for job in stage] for stage in stages(outputs)] == [
+        [(f"demo-1-cu130torch2.12-x86_64.shard{number}", f"{number}/2", 1) for number in (1, 2)],
+        [("demo-1-cu130torch2.12-x86_64", "", 1)],
+        [("demo-1-cu130torch2.11-x86_64", "", 1)],
+    ]
+
+
+@pytest.mark.parametrize("replaced", ["object", "wheel", "test", "everything"])
+def test_an_artifact_that_another_job_has_changed_publishes_nothing(tmp_path, outputs, replaced):
+    write_matrix(tmp_path, DEMO)
+    wheelyard("ci", "plan").ok()
+    (job,) = read_plan(Path("plan.json")).jobs
+    Path("built").mkdir()
+    if replaced != "everything":  # else its runner was lost, and gave no digest
+        add_built_wheel("built", job, objects=[add_object("built", job)])
+        Path("built/failed.gpu-test.json").write_text("{}")
+    wheelyard("ci", "digest").ok()
+    if replaced == "test":
+        Path("built/failed.gpu-test.json").unlink()
+    elif replaced == "object":
+        add_object("built", job, "another job's")
+    else:
+        add_built_wheel("built", job, marker="another job's")
+    digests = [f"--built-sha256={outputs()['built']}", f"--tests-sha256={outputs()['tests']}"]
+    ran = wheelyard("ci", "publish", "--job", job.id, *digests)
+    assert (ran.status, "another job of this run may have replaced it" in ran.text) == (1, True)
+    assert [*Path("wheelhouse").rglob("*.whl"), *Path("wheelhouse").rglob("*.obj")] == []
+    assert [cell["state"] for cell in plan()["cells"]] == ["missing"]
+
+
+def test_a_shard_publishes_only_objects_and_a_workflow_with_no_digest_publishes_none(tmp_path, outputs):
+    write_matrix(tmp_path, DEMO)
+    wheelyard("ci", "plan").ok()
+    (job,) = read_plan(Path("plan.json")).jobs
+    add_built_wheel("built", job, objects=[add_object("built", job)])
+    wheelyard("ci", "digest").ok()
+    wheelyard("ci", "publish", "--job", job.id, "--store=old").ok()
+    wheelyard("ci", "publish", "--job", job.id, "--store=new", "--shard", f"--built-sha256={outputs()['built']}").ok()
+    found = [[len(list(Path(store).rglob(kind))) for kind in ("*.whl", "*.obj")] for store in ("old", "new")]
+    assert found == [[1, 0], [0, 1]]

@@ -61,7 +61,7 @@ def test_an_estimate_goes_by_the_recipe_then_by_what_files_really_used(tmp_path)
     Journal(settings.state).add(Entry("compiled", "b.cu", cuda=True, peak_memory=5 * GB))
     assert estimate("a.cu", True, settings) >= 5 * GB
     assert estimate("a.cpp", False, settings) == 2 * GB
-    remember("a.cu", GB, 1.0, settings)
+    remember("a.cu", GB, settings)
     assert GB < estimate("a.cu", True, settings) < 2 * GB
 
 

@@ -19,6 +19,7 @@ from support.builds import (
     nvcc_setup,
     python_prefix,
     small_torch,
+    small_torches,
     write_matrix,
 )
 from support.commands import RELEASES, git_repository, run, wheelyard, write_files
@@ -35,7 +36,7 @@ from wheelyard.system.processes import Context
 from wheelyard.upstream.indexes import pypi_url
 
 CONTEXT = Context(Cache.from_environment(), Mirrors())
-INPUTS = ("name", "path", "pattern", "merge-multiple", "ref", "subject-checksums")
+INPUTS = ("name", "path", "pattern", "merge-multiple", "include-hidden-files", "ref", "subject-checksums")
 
 
 def add_sdist(index, name, version, files):
@@ -60,10 +61,10 @@ class GitHub:
         self.bucket = new_public_bucket(client_for(minio))
         self.act = conda_programs("act", ["act"], CONTEXT) / "act"
 
-    def commit(self, packages):
-        keys = small_torch()
+    def commit(self, packages, **keys):
+        keys = small_torch() | keys
         keys["mirrors"]["pypi"] = self.index.url
-        write_matrix(self.repository, packages, python=["3.11", "3.12"], **keys)
+        write_matrix(self.repository, packages, **{"python": ["3.11", "3.12"]} | keys)
         return git_repository(self.repository)
 
     def run(self, event, workflow, payload=None):
@@ -163,8 +164,8 @@ def test_a_dry_run_by_hand_only_plans(github):
 def test_the_first_run_publishes_the_good_wheels_in_the_order_of_their_needs_and_the_failure(github):
     done = github.run("workflow_dispatch", "release.yml")
     assert done.returncode == 1
-    assert [name for name in github.artifacts if name.startswith("objects")] == [
-        f"objects-good-1.0-cu130torch2.10-x86_64-{shard}" for shard in (1, 2)
+    assert [name for name in github.artifacts if "shard" in name] == [
+        f"built-good-1.0-cu130torch2.10-x86_64.shard{shard}-wheels" for shard in (1, 2)
     ]
     wheels = github.catalog("good")["wheels"]
     assert [(wheel["cell"]["python"], wheel["cost"]["cuda_files_compiled"]) for wheel in wheels] == [
@@ -209,6 +210,19 @@ def test_a_pull_request_builds_one_cell_of_what_it_touches_and_publishes_nothing
     assert len(list(github.folder.glob("artifacts/*/*.whl"))) == 1
     assert "| 3.11 3.12 |" in done.stdout
     assert "Contents" not in client_for(github.minio).list_objects_v2(Bucket=github.bucket, Prefix="records/fresh")
+
+
+def test_three_torches_compile_each_kernel_once_and_a_later_run_for_a_fourth_compiles_none(services, tmp_path):
+    github = GitHub(tmp_path, *services)
+    wheelyard("init", "--github", "--matrix", github.repository / "matrix.yaml").ok()
+    packages = {"good": {"versions": "1.0", "torch_free_kernels": True, "oldest_toolkit": True}}
+    for torches in (["2.9", "2.10", "2.13"], ["2.9", "2.10", "2.13", "2.14"]):
+        github.commit(packages, python="3.12", **small_torches(*torches))
+        assert github.run("schedule", "release.yml").returncode == 0
+        compiled = {
+            one["cell"]["torch"]: one["cost"]["cuda_files_compiled"] for one in github.catalog("good")["wheels"]
+        }
+        assert compiled == dict.fromkeys(torches, 0) | {"2.13": 2}
 
 
 @pytest.mark.parametrize("released", sorted(RELEASES.iterdir()), ids=lambda folder: folder.name)

@@ -4,6 +4,7 @@ import re
 import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,6 +21,8 @@ _CONTAINER = struct.Struct("<IHHQ")  # magic, version, header size, size of the 
 _ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # kind, header size, payload size, SM number, flags
 _MAGIC = 0xBA55ED50
 _PTX, _CUBIN = 1, 2
+KERNEL_SECTION = ".text."
+_CODE_AND_DATA = (KERNEL_SECTION, ".nv.constant", ".nv.global", ".nv.shared")
 _SUFFIX_FLAGS = {0x100000: "a", 0x200000: "f"}
 
 
@@ -126,8 +129,21 @@ def _symbols(elf: ELFFile) -> list[tuple[Any, int | str]]:
 
 def gpu_code_in(file: IO[bytes], start: int, size: int) -> GpuCode:
     """From the section's headers alone, so that no toolkit is needed."""
-    found = set(_entries(file, start, start + size))
+    found = {(kind, target) for kind, target, _ in _entries(file, start, start + size)}
     return GpuCode(*(tuple(str(t) for k, t in sorted(found) if k == kind) for kind in (_CUBIN, _PTX)))
+
+
+def machine_code_in(object_file: bytes, target: GpuTarget) -> dict[str, bytes]:
+    """The sections with a target's kernels and their data, from an object that nvcc made with --no-compress."""
+    fatbins = ELFFile(BytesIO(object_file)).get_section_by_name(".nv_fatbin")
+    content = fatbins.data() if fatbins else b""
+    return {
+        section.name: section.data()
+        for kind, found, payload in _entries(BytesIO(content), 0, len(content))
+        if (kind, found) == (_CUBIN, target)
+        for section in ELFFile(BytesIO(content[payload])).iter_sections()
+        if section.name.startswith(_CODE_AND_DATA)
+    }
 
 
 def merged_gpu_code(codes: Iterable[GpuCode]) -> GpuCode:
@@ -137,7 +153,8 @@ def merged_gpu_code(codes: Iterable[GpuCode]) -> GpuCode:
     return GpuCode(tuple(sorted(cubins, key=parse_gpu)), tuple(sorted(ptx, key=parse_gpu)))
 
 
-def _entries(file: IO[bytes], position: int, end: int) -> Iterator[tuple[int, GpuTarget]]:
+def _entries(file: IO[bytes], position: int, end: int) -> Iterator[tuple[int, GpuTarget, slice]]:
+    """The kind and the target of each, and where its payload is."""
     while position + _CONTAINER.size <= end:
         magic, _, header_size, size = _read(file, position, _CONTAINER)
         if magic != _MAGIC:
@@ -149,7 +166,8 @@ def _entries(file: IO[bytes], position: int, end: int) -> Iterator[tuple[int, Gp
             kind, header_size, payload_size, number, flags = _read(file, position, _ENTRY)
             suffix = next((letter for flag, letter in _SUFFIX_FLAGS.items() if flags & flag), "")
             if 10 <= number < 1000:
-                yield kind, GpuTarget(number // 10, number % 10, suffix)
+                start = position + header_size
+                yield kind, GpuTarget(number // 10, number % 10, suffix), slice(start, start + payload_size)
             position += max(header_size + payload_size, _ENTRY.size)
         position = max(position, container_end)
 

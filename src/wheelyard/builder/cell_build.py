@@ -9,6 +9,7 @@ from pathlib import Path
 from wheelyard import __version__
 from wheelyard.builder.advice import SetupScript
 from wheelyard.builder.backend import build_wheel, declared_requirements, without_torch
+from wheelyard.builder.compiler_cache import ObjectExchange
 from wheelyard.builder.container import build_in_container
 from wheelyard.builder.needed_wheels import NeededWheels, local_wheels
 from wheelyard.builder.sources import prepare_source
@@ -18,6 +19,7 @@ from wheelyard.diagnose.blame import blame
 from wheelyard.environments.conda import conda_environment
 from wheelyard.environments.toolchains import has_toolchain, toolchain_for
 from wheelyard.environments.torches import TorchEnvironment, torch_releases
+from wheelyard.launcher.state import Entry
 from wheelyard.model.cells import Cell, wheel_serves
 from wheelyard.model.errors import MachineError, ProgramError
 from wheelyard.model.locations import SdistSource
@@ -45,7 +47,7 @@ _INSTALLING = "installing the build's requirements"
 class BuildOptions:
     out: BuiltFolder
     limits: Limits
-    open_ledger: Callable[[], Ledger]  # for the wheels that a job needs
+    open_ledger: Callable[[], Ledger]  # for objects, and for the wheels that a job needs
     find_links: Sequence[str] = ()  # pages with more of the channel's wheels
 
 
@@ -54,12 +56,22 @@ class _UnityNotPossibleError(Exception):
 
 
 class CellBuild:
-    def __init__(self, job: BuildJob, cell: Cell, options: BuildOptions, context: Context, report: Reporter) -> None:
+    def __init__(
+        self,
+        job: BuildJob,
+        cell: Cell,
+        options: BuildOptions,
+        objects: ObjectExchange,
+        context: Context,
+        report: Reporter,
+    ) -> None:
         self.phase = "starting"
         self.script = SetupScript()
         self._job, self._cell, self._options, self._context, self._report = job, cell, options, context, report
+        self._objects = objects
         self._started = time.monotonic(), cpu_seconds()
         self._compiling = Cost()
+        self._object_ids: tuple[str, ...] = ()
         self._notes: list[str] = []
 
     def run(self) -> WheelRecord:
@@ -70,11 +82,11 @@ class CellBuild:
             self._note("the build does not link its objects directly, so it was built file by file, not as one unit")
             return self._attempt(unity=0)
 
-    def run_shard(self, shard: tuple[int, int]) -> Cost:
-        """Leaves its slice of the objects in the compiler cache, and nothing else."""
+    def run_shard(self, shard: tuple[int, int], only: Sequence[str] | None = None) -> list[Entry]:
+        """Leaves its slice of the objects in the compiler cache and the output folder, and returns what they are."""
         _require_room(self._cell, self._job.target, self._context.cache)
         with self._context.cache.scratch() as root:
-            workspace, environment = self._prepare(root, self._job.recipe.unity, shard)
+            workspace, environment = self._prepare(root, self._job.recipe.unity, shard, only)
             tally = Tally(workspace.state, self._report)
             try:
                 self._call_backend(workspace, environment, tally)
@@ -82,11 +94,12 @@ class CellBuild:
                 # A build may stumble over our empty objects, once it is past the compiles.
                 if tally.has_failed() or not tally.of_kind("started") or isinstance(blame(error), MachineError):
                     raise
-        return self.cost()
+            return tally.of_kind("compiled", "cached")
 
     def cost(self) -> Cost:
         return replace(
             self._compiling,
+            target_weight=self._job.target_weight,
             cpu_seconds=round(cpu_seconds() - self._started[1], 1),
             wall_seconds=round(time.monotonic() - self._started[0], 1),
         )
@@ -109,7 +122,7 @@ class CellBuild:
             return record
 
     def _prepare(
-        self, root: Path, unity: int, shard: tuple[int, int] | None = None
+        self, root: Path, unity: int, shard: tuple[int, int] | None = None, only: Sequence[str] | None = None
     ) -> tuple[Workspace, TorchEnvironment]:
         job, cell, options, context = self._job, self._cell, self._options, self._context
         needed = NeededWheels(options.out, options.open_ledger, context).gather(job, cell)
@@ -127,7 +140,7 @@ class CellBuild:
         environment.install(_INSTALLING, declared_requirements(source, job.recipe))
         write_whole(_torch_marker(cell, context.cache), b"")
         workspace = Workspace(root, job, toolchain, environment.python, environment.venv, source)
-        launch = Launch(options.limits, unity, shard)
+        launch = Launch(options.limits, unity, shard, only, self._objects.offered)
         if job.builder == "cibuildwheel":
             python = conda_environment(job.target.python(LAUNCHER_PYTHON), context).prefix / "bin/python"
             launch = replace(launch, interpreter=str(python))
@@ -138,13 +151,17 @@ class CellBuild:
         self._enter("compiling")
         env = build_variables(workspace, self._options.limits.cores)
         install = partial(environment.install, _INSTALLING)
+
+        def watch(memory: int = 0) -> None:
+            self._objects.export(tally.update(memory))
+
         try:
             if self._job.builder == "cibuildwheel":
-                return build_in_container(workspace, self._cell, env, install, tally.update, self._context)
-            return build_wheel(workspace, env, install, tally.update, self._context)
+                return build_in_container(workspace, self._cell, env, install, watch, self._context)
+            return build_wheel(workspace, env, install, watch, self._context)
         finally:
-            tally.update()
-            self._compiling = tally.cost()
+            watch()
+            self._compiling, self._object_ids = tally.cost(), tally.object_ids()
 
     def _compile(self, workspace: Workspace, environment: TorchEnvironment) -> Path:
         tally = Tally(workspace.state, self._report)
@@ -188,6 +205,7 @@ class CellBuild:
                 usage=job.recipe.usage,
                 cost=self.cost(),
                 notes=tuple(dict.fromkeys(self._notes)),
+                objects=self._object_ids,
             )
 
     def _enter(self, phase: str) -> None:

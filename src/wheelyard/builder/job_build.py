@@ -1,15 +1,14 @@
 """Builds a job's cells, one after another. A cell that fails does not stop the rest."""
 
-import os
 import platform
-import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelyard.builder.advice import advice_for
 from wheelyard.builder.cell_build import BuildOptions, CellBuild
+from wheelyard.builder.compiler_cache import ObjectExchange, trim
 from wheelyard.diagnose.blame import blame
 from wheelyard.model.cells import Cell, wheel_serves
 from wheelyard.model.errors import BlockedError, CellError, InputError, MachineError, ProgramError
@@ -17,14 +16,10 @@ from wheelyard.model.locations import Mirrors, SdistSource
 from wheelyard.model.plans import BuildJob
 from wheelyard.model.records import UNFINISHED, Cost, WheelRecord
 from wheelyard.model.reports import Reporter
-from wheelyard.system.cache import Cache
-from wheelyard.system.files import describe_os_error, written_aside
+from wheelyard.system.files import describe_os_error
 from wheelyard.system.network import redact
 from wheelyard.system.processes import Context, Log
 from wheelyard.upstream.sdists import find_sdist
-
-_CACHE_PARTS = ("ccache", "memory")
-_CACHE_LAYOUTS = ("{part}", "objects/{part}", "*/{part}", "*/objects/{part}")
 
 
 @dataclass(frozen=True)
@@ -55,13 +50,15 @@ def require_sources(jobs: Sequence[BuildJob], mirrors: Mirrors) -> None:
 
 def build_job(job: BuildJob, options: BuildOptions, context: Context, report: Reporter) -> list[Outcome]:
     outcomes: list[Outcome] = []
+    objects = _exchange_for(job, options, context, report)
     for cell in job.cells:
         built = (one for one in outcomes if one.wheel and wheel_serves(one.wheel.filename, cell))
         options.out.forget_failure(cell)
         if earlier := next(built, None):
             outcomes.append(replace(earlier, cell=cell))
         elif job.is_selected or not options.out.wheel_for(cell, job.build_number):
-            outcomes.append(_build_cell(job, cell, options, context, report))
+            outcomes.append(_build_cell(job, cell, options, objects, context, report))
+    trim(context.cache)
     return outcomes
 
 
@@ -71,12 +68,23 @@ def build_shard(
     """Kernels are the same for every Python, so the first will do."""
     options.out.create()
     log = Log(options.out.log_of(job.cells[0]), context.mirrors)
-    return CellBuild(job, job.cells[0], options, replace(context, log=log), report).run_shard(shard)
+    objects = _exchange_for(job, options, context, report)
+    build = CellBuild(job, job.cells[0], options, objects, replace(context, log=log), report)
+    build.run_shard(shard)
+    return build.cost()
 
 
-def _build_cell(job: BuildJob, cell: Cell, options: BuildOptions, context: Context, report: Reporter) -> Outcome:
+def _exchange_for(job: BuildJob, options: BuildOptions, context: Context, report: Reporter) -> ObjectExchange:
+    objects = ObjectExchange(job, options.out, context.cache)
+    objects.download(options.open_ledger, report)
+    return objects
+
+
+def _build_cell(
+    job: BuildJob, cell: Cell, options: BuildOptions, objects: ObjectExchange, context: Context, report: Reporter
+) -> Outcome:
     log = Log(options.out.log_of(cell), context.mirrors)
-    build = CellBuild(job, cell, options, replace(context, log=log), report)
+    build = CellBuild(job, cell, options, objects, replace(context, log=log), report)
     try:
         return Outcome(cell, log.path, wheel=build.run())
     except BlockedError as error:
@@ -96,23 +104,3 @@ def _build_cell(job: BuildJob, cell: Cell, options: BuildOptions, context: Conte
             job.failure(cell, phase, message.replace(str(context.cache.root), "<cache>"), build.cost(), cause)
         )
     return Outcome(cell, log.path, error=message)
-
-
-def merge_caches(folders: Iterable[Path], cache: Cache) -> int:
-    """Takes the objects that shards compiled, and returns how many caches it found. A lost one costs only time.
-
-    Each folder is a cache, its compiler cache, or holds several of those.
-    """
-    found = 0
-    for part in _CACHE_PARTS:
-        for source in (
-            one for folder in folders for layout in _CACHE_LAYOUTS for one in folder.glob(layout.format(part=part))
-        ):
-            if part == "ccache":
-                found += 1
-            for path in (Path(top, name) for top, _, names in os.walk(source) for name in names):
-                target = cache.objects / part / path.relative_to(source)
-                if path.is_file() and not path.is_symlink() and path.name != "stats":
-                    with written_aside(target) as partial:
-                        shutil.copyfile(path, partial)
-    return found

@@ -41,6 +41,8 @@ def prepare_source(job: BuildJob, root: Path, context: Context) -> SourceTree:
         file = root.with_name("current.patch")
         file.write_text(patch.text, encoding="utf-8")
         git.apply_patch(patch.name, file, root, context)
+    if job.recipe.patches:
+        provenance["patches"] = " ".join(patch.name for patch in job.recipe.patches)
     project = root / job.source.subdirectory if isinstance(job.source, FolderSource | GitSource) else root
     if not any((project / name).is_file() for name in ("setup.py", "pyproject.toml")):
         raise CellError("the source has no setup.py or pyproject.toml; if they are further down, give `subdirectory:`")

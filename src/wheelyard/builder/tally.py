@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from wheelyard.launcher.state import Entry, Journal, Settings, recall
+from wheelyard.launcher.object_files import ObjectName
+from wheelyard.launcher.state import Entry, Journal, Settings
 from wheelyard.model.errors import CellError
 from wheelyard.model.records import Cost
 from wheelyard.model.reports import Notice, Progress, Reporter
@@ -22,8 +23,8 @@ class Tally:
         self._done: set[Path] = set()
         self._peak_memory = 0
 
-    def update(self, memory: int = 0) -> None:
-        """Report the progress since the last call."""
+    def update(self, memory: int = 0) -> list[Entry]:
+        """Reports the progress since the last call, and returns the new entries."""
         self._peak_memory = max(self._peak_memory, memory)
         entries = self._journal.entries()[self._read :]
         self._read += len(entries)
@@ -38,20 +39,24 @@ class Tally:
             if entry.kind == "note":
                 self._report(Notice(entry.text))
         self._report(Progress(len(self._done), len(self._expected), memory))
+        return entries
 
     def of_kind(self, *kinds: str) -> list[Entry]:
         return [entry for entry in self._journal.entries() if entry.kind in kinds]
 
     def cost(self) -> Cost:
-        history = self._settings.history
         compiled, cached = self.of_kind("compiled"), self.of_kind("cached")
         return Cost(
             peak_memory=max([self._peak_memory, *(entry.peak_memory for entry in compiled)]),
             cuda_files_compiled=sum(len(entry.objects) for entry in compiled if entry.cuda),
             host_files_compiled=sum(len(entry.objects) for entry in compiled if not entry.cuda),
             files_from_cache=sum(len(entry.objects) for entry in cached),
-            cold_cpu_seconds=round(sum(recall(entry.text, history)[1] for entry in compiled + cached), 1),
+            cold_cpu_seconds=round(sum(map(_cpu_seconds, compiled + cached)), 1),
+            shared_cpu_seconds=round(sum(_cpu_seconds(one) for one in compiled + cached if not one.sees_torch), 1),
         )
+
+    def object_ids(self) -> tuple[str, ...]:
+        return tuple(sorted({name.id for entry in self.of_kind("compiled", "cached") if (name := _name_of(entry))}))
 
     def has_unlinked_placeholders(self) -> bool:
         """Whether a unity build's placeholders went somewhere other than a link, such as into a static library."""
@@ -90,6 +95,16 @@ class Tally:
 
     def _made(self) -> set[str]:
         return {name for entry in self.of_kind("compiled", "cached") for name in entry.objects}
+
+
+def _name_of(entry: Entry) -> ObjectName | None:
+    return ObjectName.parse(Path(entry.object_file or "").name)
+
+
+def _cpu_seconds(entry: Entry) -> float:
+    """What it took to compile, here or wherever the cache got it."""
+    name = _name_of(entry)
+    return name.cpu_seconds if name else entry.cpu_seconds
 
 
 def _objects_planned_in(folder: Path) -> set[Path]:

@@ -1,7 +1,7 @@
 """The folder in which one cell is built, and the variables that lead the build to it.
 
 It shows Python, torch and the toolchain at the same relative paths in every build. That is what lets the compiler
-cache serve one Python's kernels to the next, and makes the output the same wherever the cache folder is.
+cache serve one build's kernels to the next, and makes the output the same wherever the cache folder is.
 
     src/  env/  home/  tmp/     the source, the build environment, and scratch space
     bin/  cuda/                 the launcher under every compiler's name, and CUDA_HOME
@@ -14,6 +14,7 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -22,10 +23,10 @@ from packaging.version import Version
 
 from wheelyard import launcher
 from wheelyard.builder.advice import CUDA_SWITCHES
+from wheelyard.builder.compiler_cache import own_objects
 from wheelyard.builder.sources import SourceTree
 from wheelyard.environments.toolchains import REAL_NVCC, Toolchain, make_cuda_home
 from wheelyard.environments.venvs import Venv
-from wheelyard.launcher.driver import ON_CACHE_MISS
 from wheelyard.launcher.state import Settings
 from wheelyard.model.gpus import parse_gpu
 from wheelyard.model.plans import BuildJob
@@ -42,7 +43,6 @@ _BUILD_OVERHEAD = 600 * MB
 _FIRST_SEEDED_NVCC = Version("13.0")
 _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
 _COMPILER_NAMES = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
-_HEADER_SUFFIXES = ("", ".cuh", ".def", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tcc", ".tpp")
 # torch and many CMake projects put any cache that they find in front of the compiler, where it would keep
 # placeholders and return stale objects. This stands in for one, and only runs the command.
 _NO_CACHE = 'case "$1" in -*) exit 0 ;; esac; exec "$@"'
@@ -69,6 +69,8 @@ class Launch:
     limits: Limits
     unity: int = 0
     shard: tuple[int, int] | None = None
+    only: Sequence[str] | None = None  # patterns for the files that the shard may compile
+    offered: Sequence[Path] = ()  # object files from the store
     interpreter: str = sys.executable  # that runs it
 
 
@@ -114,7 +116,7 @@ class Workspace:
         (self.root / "launch.py").write_text(_ENTRY_POINT)
         shims = {f"bin/{name}": tool for name, tool in _COMPILER_NAMES.items()}
         shims |= {f"bin/{self.toolchain.program(name).name}": tool for name, tool in _COMPILER_NAMES.items()}
-        shims |= {"cuda/bin/nvcc": "nvcc", f"bin/{ON_CACHE_MISS}": ON_CACHE_MISS}
+        shims |= {"cuda/bin/nvcc": "nvcc"}
         python = [interpreter, "-I", "-S", "-X", "utf8"]
         start = [*python, str(self.root / "launch.py"), str(self.state / "settings.json")]
         scripts = {name: f'exec {shlex.join([*start, tool])} "$@"' for name, tool in shims.items()}
@@ -128,8 +130,12 @@ class Workspace:
         return Settings(
             workspace=str(self.root),
             compilers=compilers | {"nvcc": f"cuda/{REAL_NVCC}"},
-            ccache=str(self.toolchain.prefix / "bin" / "ccache"),
-            ccache_env=self._ccache_variables(torch_version, cache),
+            toolchain=self.toolchain.digest,
+            torch=f"{torch_version} {self.job.channel.label}",
+            source=digest_of([self.job.version, self.job.source.identity, recipe.digest]),
+            cache=str(cache.objects),
+            own_objects=str(own_objects(self.job, cache)),
+            offered=list(map(str, launch.offered)),
             path=f"{self.root / 'bin'}{os.pathsep}{os.defpath}",
             aliases=[[str(target), name] for target, name in self._links()],
             last_includes=[
@@ -138,6 +144,8 @@ class Workspace:
                 *(["toolchain/include"] if recipe.conda_requires else []),
             ],
             gpus=[f"{gpu.nvcc_name}+PTX" if gpu.ptx else gpu.nvcc_name for gpu in map(parse_gpu, self.job.gpus)],
+            shared_ptx=[[parse_gpu(gpu).nvcc_name for gpu in group] for group in self.job.shared_ptx],
+            torch_free_kernels=recipe.torch_free_kernels,
             cxx_standard=self.job.target.cxx_standard,
             seeded_nvcc=Version(self.job.target.toolkit) >= _FIRST_SEEDED_NVCC,
             cxx_flags=list(recipe.cxx_flags),
@@ -145,34 +153,15 @@ class Workspace:
             debug=recipe.debug,
             unity=launch.unity,
             shard=list(launch.shard) if launch.shard else None,
+            only=None if launch.only is None else list(launch.only),
             cores=launch.limits.cores,
             memory=max(launch.limits.memory - _BUILD_OVERHEAD, 1),
             estimate=recipe.memory,
-            history=str(cache.objects / "memory" / digest_of([self.job.id, self.job.gpus, recipe.digest])),
+            history=str(
+                cache.objects / "memory" / digest_of([self.job.package, self.job.version, self.job.object_set])
+            ),
             owner_lock=str(self.root / OWNER_LOCK),
         )
-
-    def _ccache_variables(self, torch_version: str, cache: Cache) -> dict[str, str]:
-        # ccache compares the headers that a file did include. A new one that shadows them shows only in the names.
-        headers = [name for name in self.source.files if Path(name).suffix in _HEADER_SUFFIXES]
-        world = digest_of([self.toolchain.digest, torch_version, self.job.cuda, headers])
-        return {
-            "CCACHE_DIR": str(cache.objects / "ccache"),
-            "HOME": str(self.root / "home"),  # ccache stops without one, where the user has no passwd entry
-            "CCACHE_CONFIGPATH": os.devnull,
-            "CCACHE_TEMPDIR": str(self.root / "tmp"),
-            "CCACHE_MAXSIZE": f"{cache.objects_limit // 1024}KiB",
-            "CCACHE_NAMESPACE": self.job.recipe.distribution,
-            "CCACHE_COMPILERCHECK": f"string:{world}",
-            "CCACHE_DEPEND": "1",
-            "CCACHE_PREFIX": ON_CACHE_MISS,
-            # Should ccache ever leave depend mode, this makes it compile and not trust its preprocessor mode.
-            "CCACHE_PREFIX_CPP": "false",
-            "CCACHE_BASEDIR": str(cache.root),
-            "CCACHE_NOHASHDIR": "1",
-            # A hard link made by another build changes a header's ctime. SOURCE_DATE_EPOCH fixes the time macros.
-            "CCACHE_SLOPPINESS": "include_file_ctime,time_macros",
-        }
 
 
 def build_variables(workspace: Workspace, cores: int) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import json
 import shlex
 from collections.abc import Sequence, Set
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from wheelyard.ci.sessions import JobSession, job_sessions
@@ -27,12 +27,23 @@ from wheelyard.platforms.table import known_platforms
 BATCH_SIZE = 256
 
 
-def workflow_jobs(jobs: Sequence[Job], matrix: Matrix) -> list[dict[str, Any]]:
+@dataclass(frozen=True)
+class WorkflowJob:
+    """A job of the plan, or one of its shards."""
+
+    job: Job
+    shard: int | None = None
+    # If not, it gets no objects, and its shards run just before it and hand theirs on as artifacts.
+    shares_through_store: bool = False
+
+
+def workflow_inputs(jobs: Sequence[WorkflowJob], matrix: Matrix) -> list[dict[str, Any]]:
     sessions = set(job_sessions(matrix))
-    return [_workflow_job(job, sessions) for job in jobs]
+    return [_workflow_input(job, sessions) for job in jobs]
 
 
-def _workflow_job(job: Job, sessions: Set[JobSession]) -> dict[str, Any]:
+def _workflow_input(started: WorkflowJob, sessions: Set[JobSession]) -> dict[str, Any]:
+    job, shard = started.job, started.shard
     pinned = JobSession(job.package, job.version, job.channel, job.arch)
     if pinned in sessions:
         session, selectors = pinned.name, []
@@ -41,14 +52,17 @@ def _workflow_job(job: Job, sessions: Set[JobSession]) -> dict[str, Any]:
     else:  # its torch was found on an index, and sessions are listed offline
         session, selectors = "build", pinned.selectors
     gpu_runner, shards, needs = (job.gpu_runner, job.shards, job.needs) if isinstance(job, BuildJob) else ((), 1, ())
+    own_shards = 1 if started.shares_through_store else shards
     return {
         "id": job.id,
+        "name": f"{job.id}.shard{shard}" if shard else job.id,
         "runner": job.runner,
         "gpu_runner": gpu_runner or job.runner,
-        "gpu_test": bool(gpu_runner and job.recipe.smoke),
-        "fetch": bool(needs),
-        "shard_count": shards,
-        "shards": list(range(1, shards + 1)),
+        "gpu_test": bool(gpu_runner and job.recipe.smoke and not shard),
+        "fetch": bool(needs) or started.shares_through_store,
+        "shard": f"{shard}/{shards}" if shard else "",
+        "shard_count": own_shards,
+        "shards": list(range(1, own_shards + 1)),
         "session": session,
         "by_hand": shlex.join(["scripts/nox", "-s", session, "--", *selectors, "--retry-failed"]),
     }
@@ -65,20 +79,28 @@ def require_gpu_runners(jobs: Sequence[Job]) -> None:
         raise InputError(*problems)
 
 
-def in_stages(jobs: Sequence[Job], count: int) -> list[list[Job]]:
-    """GitHub has no edges between the jobs of a matrix, so each job runs a stage after those that it needs.
+def in_stages(jobs: Sequence[Job], count: int) -> list[list[WorkflowJob]]:
+    """GitHub has no edges between the jobs of a matrix, so each job runs a stage after its needs and its shards.
 
     A job that would need more than `count` stages is left out.
     """
     edges = edges_among(jobs)
+    sharing = {job.id: job for job in build_jobs_in(jobs)} if count > 1 else {}
+    shards = {name: job.shards for name, job in sharing.items() if job.shards > 1}
     stage_of: dict[str, int] = {}
     for name in with_earlier_jobs(edges, edges):
-        stage_of[name] = max((stage_of[earlier] + 1 for earlier in edges[name]), default=0)
-    return [[job for job in jobs if stage_of[job.id] == stage] for stage in range(count)]
+        first = max((stage_of[earlier] + 1 for earlier in edges[name]), default=0)
+        stage_of[name] = first + 1 if name in shards else first
+    stages: list[list[WorkflowJob]] = [[] for _ in range(count)]
+    for job in jobs:
+        if (stage := stage_of[job.id]) < count:
+            stages[stage].append(WorkflowJob(job, None, job.id in sharing))
+            stages[stage - 1] += [WorkflowJob(job, number + 1, True) for number in range(shards.get(job.id, 0))]
+    return stages
 
 
-def batches(jobs: Sequence[Job], matrix: Matrix, plan_sha256: str) -> list[dict[str, str]]:
-    described = [job | {"plan_sha256": plan_sha256} for job in workflow_jobs(jobs, matrix)]
+def batches(jobs: Sequence[WorkflowJob], matrix: Matrix, plan_sha256: str) -> list[dict[str, str]]:
+    described = [job | {"plan_sha256": plan_sha256} for job in workflow_inputs(jobs, matrix)]
     groups = [described[start : start + BATCH_SIZE] for start in range(0, len(jobs), BATCH_SIZE)]
     return [{"name": f"batch {number}", "jobs": json.dumps(group)} for number, group in enumerate(groups, start=1)]
 

@@ -10,6 +10,7 @@ from wheelyard.model.plans import Job, Plan, State
 from wheelyard.model.records import FailureRecord, Record, WheelRecord
 from wheelyard.model.text import format_size
 from wheelyard.pages.instructions import before_import, pip_command
+from wheelyard.plan.costs import explain_hours
 
 # GitHub drops a summary of over a megabyte.
 _MOST_ROWS = 300
@@ -26,6 +27,7 @@ def plan_summary(plan: Plan, heading: str) -> str:
     return _sections(
         f"## {heading}",
         f"{len(plan.jobs):,} job(s) to run, about {plan.cpu_hours:,.1f} CPU-hours.",
+        "\n".join(f"- {_text(line.strip())}" for line in explain_hours(plan.jobs)),
         *(f"**Not reached:** {_text(problem)}" for problem in plan.unreachable),
         _table(
             ("Package", "Version", "Channel", "Arch", "State", "Python"),

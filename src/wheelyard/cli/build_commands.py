@@ -19,6 +19,7 @@ from wheelyard.cli.options import (
     wheels_in,
 )
 from wheelyard.cli.output import print_result, showing_progress
+from wheelyard.model.gpus import parse_gpus
 from wheelyard.model.reports import Notice
 
 if TYPE_CHECKING:
@@ -99,7 +100,8 @@ def build(
 ) -> None:
     """Build, repair and check the missing cells into a folder."""
     from wheelyard.builder.cell_build import BuildOptions
-    from wheelyard.builder.job_build import build_shard, merge_caches
+    from wheelyard.builder.compiler_cache import merge_caches
+    from wheelyard.builder.job_build import build_shard
     from wheelyard.cli.summaries import Summary
     from wheelyard.model.plans import BuildJob
     from wheelyard.plan.resolution import with_solved_targets
@@ -188,4 +190,49 @@ def gpu_test(paths: tuple[Path, ...], python: str | None, config: CommandConfig,
         raise SystemExit(1)
 
 
-COMMANDS = (init, schema, plan, build, release, gpu_test)
+@click.command("check-ptx")
+@config_options
+@plan_options
+@click.option(
+    "--targets",
+    "groups",
+    multiple=True,
+    type=Parsed("A,B", parse_gpus),
+    help="GPU targets to assemble from the oldest one's PTX; repeatable. Default: those of the recipe's `shared_ptx`.",
+)
+@click.option(
+    "--file", "patterns", multiple=True, default=["*.cu"], metavar="PATTERN", help="Only these CUDA files; repeatable."
+)
+@limit_options
+@json_option
+def check_ptx(
+    config: CommandConfig,
+    options: "PlanOptions",
+    groups: tuple[tuple[str, ...], ...],
+    patterns: tuple[str, ...],
+    limits: "Limits",
+    as_json: bool,
+) -> None:
+    """Check that GPU targets get the same machine code from one PTX as each does from its own."""
+    from wheelyard.builder.cell_build import BuildOptions
+    from wheelyard.builder.ptx_check import Comparison, compare_code, jobs_to_check
+    from wheelyard.model.plans import build_jobs_in
+    from wheelyard.plan.planner import make_plan
+    from wheelyard.plan.resolution import with_solved_targets
+    from wheelyard.release.releasing import runnable_jobs
+    from wheelyard.wheels.built import BuiltFolder
+
+    context = config.context()
+    comparisons: list[Comparison] = []
+    with showing_progress() as report, context.cache.scratch() as scratch:
+        planned = runnable_jobs(make_plan(config.matrix, options, context).jobs, context, report)
+        jobs, _ = with_solved_targets(jobs_to_check(build_jobs_in(planned), groups), context)
+        build_options = BuildOptions(BuiltFolder(scratch / "built"), limits, lambda: config.ledger)
+        for job in build_jobs_in(jobs):
+            comparisons += compare_code(job, patterns, build_options, context, report)
+    print_result(as_json, list(map(str, comparisons)), comparisons=list(map(vars, comparisons)))
+    if not all(one.is_identical for one in comparisons):
+        raise SystemExit(1)
+
+
+COMMANDS = (init, schema, plan, build, release, gpu_test, check_ptx)

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from wheelyard.model.plans import Job, Plan
     from wheelyard.plan.planner import PlanOptions
 
-_PLAN, _BUILT, _NEEDS = Path("plan.json"), Path("built"), Path("built/needs")
+_PLAN, _BUILT = Path("plan.json"), Path("built")
+_REPLACED = "is not what its job made; another job of this run may have replaced it"
 
 
 @click.group()
@@ -37,10 +38,11 @@ def plan(config: CommandConfig, options: "PlanOptions", dry_run: bool, stages: i
 
     if os.environ.get("GITHUB_ACTIONS") and config.hosted.hosting.is_local and not dry_run:
         raise InputError("a folder store would go with its runner; set the variable WHEELYARD_STORE to s3://BUCKET")
-    planned = config.plan(replace(options, max_jobs=options.max_jobs or config.matrix.max_jobs))
+    max_jobs = options.max_jobs or config.matrix.max_jobs
+    planned = config.plan(replace(options, max_jobs=max_jobs, share_objects=stages > 1))
     require_gpu_runners(planned.jobs)
     staged = in_stages(planned.jobs, stages)
-    jobs = tuple(job for stage in staged for job in stage)
+    jobs = tuple(one.job for stage in staged for one in stage if not one.shard)
     if left := len(planned.jobs) - len(jobs):
         note = f"{left:,} job(s) are left for later runs, because they need jobs of this run's last stage"
         planned = replace(planned, notes=(*planned.notes, note))
@@ -63,10 +65,10 @@ def preview(base: Path, config: CommandConfig) -> None:
         before = all_jobs(confirmed_matrix(base), config.context())
     except InputError:
         before = []  # the change may be the very one that adds or fixes it
-    planned = fan_out.preview(make_plan(config.matrix, PlanOptions(), config.context()), before)
+    planned = fan_out.preview(make_plan(config.matrix, PlanOptions(share_objects=False), config.context()), before)
     _save(planned, "What this change would add", config)
-    samples = fan_out.workflow_jobs([job for job in planned.jobs if job.is_selected], config.matrix)
-    _append("GITHUB_OUTPUT", f"jobs={json.dumps(samples)}\n")
+    samples = [fan_out.WorkflowJob(job) for job in planned.jobs if job.is_selected]
+    _append("GITHUB_OUTPUT", f"jobs={json.dumps(fan_out.workflow_inputs(samples, config.matrix))}\n")
 
 
 @ci.command()
@@ -74,22 +76,32 @@ def preview(base: Path, config: CommandConfig) -> None:
 @click.option("--plan-sha256", metavar="HASH", help="What `ci plan` said of plan.json.")
 @config_options
 def fetch(job_id: str, plan_sha256: str | None, config: CommandConfig) -> None:
-    """Copy the wheels that one job needs from the store into built/, for a builder that cannot read the store."""
+    """Copy the wheels and objects that one job needs into built/, for a builder that cannot read the store."""
+    from wheelyard.builder.compiler_cache import hand_over
     from wheelyard.builder.needed_wheels import NeededWheels
     from wheelyard.model.plans import build_jobs_in
-    from wheelyard.upstream.folders import tree_digest
     from wheelyard.wheels.built import BuiltFolder
 
-    needed = NeededWheels(BuiltFolder(_BUILT), lambda: config.ledger, config.context())
-    _NEEDS.mkdir(parents=True, exist_ok=True)
+    out = BuiltFolder(_BUILT)
+    needed = NeededWheels(out, lambda: config.ledger, config.context())
     for job in build_jobs_in([_job_of_this_run(job_id, plan_sha256)]):
+        hand_over(job, config.ledger, out)
         for cell in job.cells:
             try:
                 needed.gather(job, cell)
             except BlockedError as blocked:
                 click.echo(f"blocked {cell.id}: {printable(str(blocked))}")
-    if any(_NEEDS.glob("*/*.whl")):
-        _append("GITHUB_OUTPUT", f"sha256={tree_digest(_NEEDS)}\n")
+    _append("GITHUB_OUTPUT", f"sha256={BuiltFolder(out.needs).digest()}\n")
+
+
+@ci.command()
+@config_options
+def digest(config: CommandConfig) -> None:
+    """Give the workflow the digests of built/. Any job can replace an artifact, but not another job's outputs."""
+    from wheelyard.wheels.built import BuiltFolder
+
+    built = BuiltFolder(_BUILT)
+    _append("GITHUB_OUTPUT", f"built={built.digest()}\ntests={built.tests_digest()}\n")
 
 
 @ci.command()
@@ -97,29 +109,49 @@ def fetch(job_id: str, plan_sha256: str | None, config: CommandConfig) -> None:
 @click.argument("sha256")
 @config_options
 def verify(path: Path, sha256: str, config: CommandConfig) -> None:
-    """Fail unless a downloaded artifact is what its job made. Any job of a run can replace an artifact."""
-    from wheelyard.upstream.folders import tree_digest
+    """Fail unless a downloaded artifact is what its job made."""
+    from wheelyard.wheels.built import BuiltFolder
 
-    if (tree_digest(path) if path.is_dir() else sha256_of(path)) != sha256:
-        raise WheelyardError(f"{path} is not what its job made; another job of this run may have replaced it")
+    if (BuiltFolder(path).digest() if path.is_dir() else sha256_of(path)) != sha256:
+        raise WheelyardError(f"{path} {_REPLACED}")
 
 
 @ci.command()
 @click.option("--job", "job_id", required=True, metavar="ID")
 @click.option("--plan-sha256", metavar="HASH", help="What `ci plan` said of plan.json.")
+@click.option(
+    "--built-sha256", metavar="HASH", help="What `ci digest` said of the build. Without it, no object is taken."
+)
+@click.option("--tests-sha256", metavar="HASH", default="", help="What `ci digest` said of the GPU tests.")
+@click.option("--shard", is_flag=True, help="The build was a shard, which leaves only objects.")
 @config_options
-def publish(job_id: str, plan_sha256: str | None, config: CommandConfig) -> None:
+def publish(
+    job_id: str,
+    plan_sha256: str | None,
+    built_sha256: str | None,
+    tests_sha256: str,
+    shard: bool,
+    config: CommandConfig,
+) -> None:
     """Publish built/ for one job, and record the cells that it left unfinished."""
     from wheelyard.cli.summaries import print_publication
-    from wheelyard.model.plans import BuildJob
+    from wheelyard.model.plans import BuildJob, build_jobs_in
     from wheelyard.publish.built_folders import FolderPublisher
+    from wheelyard.publish.objects import upload_objects
+    from wheelyard.publish.publisher import Publication
     from wheelyard.wheels.built import BuiltFolder
 
-    job = _job_of_this_run(job_id, plan_sha256)
+    job, built = _job_of_this_run(job_id, plan_sha256), BuiltFolder(_BUILT)
+    is_verified = built_sha256 is not None
     with showing_progress() as report:
-        publisher = FolderPublisher(config.publisher, config.context(), report)
-        publication = publisher.publish(BuiltFolder(_BUILT), [job])
-    if isinstance(job, BuildJob):
+        publisher = FolderPublisher(config.publisher, config.context(), report, takes_objects=is_verified)
+        if is_verified and (built.digest(), built.tests_digest()) != (built_sha256, tests_sha256):
+            publication = Publication(refusals=[f"{_BUILT} {_REPLACED}"])
+        elif shard and is_verified:
+            publication = Publication(objects=upload_objects(built, build_jobs_in([job]), set(), config.ledger))
+        else:
+            publication = publisher.publish(built, [job])
+    if isinstance(job, BuildJob) and not shard:
         publisher.record_unfinished(job, publication)
     if ours := [wheel for wheel in publication.in_store if not wheel.is_vendors]:
         Path("SHA256SUMS").write_text("".join(f"{wheel.sha256}  {wheel.filename}\n" for wheel in ours))

@@ -192,7 +192,7 @@ def plan_options(command: Function) -> Function:
     def with_options(**others: Any) -> Any:
         from wheelyard.plan.planner import PlanOptions
 
-        options = PlanOptions(**{name: others.pop(name) for name in PlanOptions.__dataclass_fields__})
+        options = PlanOptions(**{name: others.pop(name) for name in PlanOptions.__dataclass_fields__.keys() & others})
         return command(options=options, **others)
 
     return selector_options(with_options)

@@ -46,7 +46,8 @@ def publish(
     if plan_file:
         jobs = jobs_named(read_plan(plan_file), job_ids, plan_file)
     else:
-        jobs = publishable_jobs(config.matrix, [path.name for path in folder.iterdir()], config.context())
+        names = [*(path.name for path in folder.iterdir()), *(f"{path.name}-" for path in built.objects.glob("*"))]
+        jobs = publishable_jobs(config.matrix, names, config.context())
     with showing_progress() as report:
         publication = FolderPublisher(config.publisher, config.context(), report).publish(built, jobs)
     print_publication(publication, config.store_url, as_json)
@@ -147,6 +148,11 @@ def yank(
             f"note: nothing replaces {alone[0].filename}, so pip still takes it, with a warning, for "
             f"=={alone[0].cell.version}. Raise build_number to publish another"
         )
+    if not undo and (others := config.publisher.wheels_sharing_objects(changed)):
+        lines.append(
+            f"note: {counted(len(others), 'live wheel')}, such as {others[0].filename}, hold some of the same compiled "
+            "objects. If the fault is in those, yank these too"
+        )
     print_result(as_json, lines, **{verb: [{"filename": one.filename, "channel": one.channel.path} for one in changed]})
 
 
@@ -157,7 +163,7 @@ def yank(
 @config_options
 @json_option
 def prune(delete: bool, yanked_days: timedelta, orphan_days: timedelta, config: CommandConfig, as_json: bool) -> None:
-    """Find long-yanked wheels, orphaned files and unfinished uploads. Never a live wheel."""
+    """Find long-yanked wheels, orphaned files and objects, and unfinished uploads. Never a live wheel."""
     from wheelyard.publish import pruning
 
     config.require_something_published()

@@ -12,6 +12,7 @@ from wheelyard.model.plans import Job, Plan, State
 from wheelyard.model.records import Cost, WheelRecord, record_to_data
 from wheelyard.model.text import counted, format_size
 from wheelyard.pages.instructions import before_import, pip_command
+from wheelyard.plan.costs import explain_hours
 
 if TYPE_CHECKING:
     from wheelyard.builder.job_build import Outcome
@@ -35,7 +36,8 @@ def describe_plan(plan: Plan) -> str:
     summary = f"{', '.join(totals)}, {len(plan.skipped):,} skipped; {counted(len(plan.jobs), 'job')} to run"
     if plan.jobs:
         summary += f", about {max(0.1, plan.cpu_hours):,.1f} CPU-hours"
-    return "\n".join([table([_HEADINGS, *rows]), "", *(f"note: {note}" for note in plan.notes), summary])
+    notes = [f"note: {note}" for note in plan.notes]
+    return "\n".join([table([_HEADINGS, *rows]), "", *notes, *explain_hours(plan.jobs), summary])
 
 
 class Summary:
@@ -93,7 +95,10 @@ class Summary:
             for wheel, result in publication.wheels
         ]
         self._data["refused"] = publication.refusals
+        self._data["objects"] = publication.objects
         self._lines += [f"{wheel.filename}: {result}" for wheel, result in publication.wheels]
+        if publication.objects:
+            self._lines.append(f"{counted(publication.objects, 'compiled object')} stored for later builds")
         for failure in publication.failures:
             end = "it did not finish, and stays missing" if failure.is_unfinished else "its failure is recorded"
             self._lines.append(f"{failure.cell.id}: {end}")

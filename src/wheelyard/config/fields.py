@@ -155,6 +155,8 @@ Cudas = Annotated[tuple[Annotated[str, _choice(parse_cuda)], ...], _Values, _Not
 Pythons = Annotated[tuple[Annotated[str, _choice(parse_python)], ...], _Values, _NotEmpty]
 Torches = Annotated[tuple[Annotated[str, _choice(parse_torch)], ...], _Values, _NotEmpty]
 Versions = Annotated[tuple[Annotated[str, _choice(parse_version)], ...], _Values, _NotEmpty]
+ExactVersions = Annotated[tuple[Annotated[str, AfterValidator(parse_version)], ...], _Values, _NotEmpty]
+ExactCudas = Annotated[tuple[Annotated[str, AfterValidator(parse_cuda)], ...], _Values, _NotEmpty]
 TorchesOrLatest = Annotated[tuple[Annotated[str, _choice(parse_torch, latest=True)], ...], _Values, _NotEmpty]
 VersionsOrLatest = Annotated[tuple[Annotated[str, _choice(parse_version, latest=True)], ...], _Values, _NotEmpty]
 Gpus = Annotated[

@@ -21,6 +21,7 @@ from wheelyard.model.locations import (
     without_credentials,
 )
 from wheelyard.model.plans import Builder
+from wheelyard.model.recipes import SharedPtx
 
 _NO = {"false", "no", "off"}
 _YES = {"true", "yes", "on"}
@@ -87,6 +88,21 @@ class BeforeImport(Keys):
     env: fields.Variables = Field({}, description="Variables to set. `{site}` stands for site-packages.")
 
 
+class SharedPtxKeys(Keys):
+    targets: fields.Gpus = Field(description="GPU targets that are all assembled from the PTX of the oldest.")
+    versions: fields.ExactVersions = Field(description="The package's versions for which that was checked. No ranges.")
+    toolkits: fields.ExactCudas = Field(description="The CUDA toolkits for which it was checked. No ranges.")
+
+    @model_validator(mode="after")
+    def _has_plain_targets(self) -> Self:
+        if len(self.targets) < 2 or not all(target[-1].isdigit() for target in self.targets):
+            raise ValueError("give two or more targets, with no `a`, `f` or `+PTX`, such as [8.0, 9.0]")
+        return self
+
+
+_SharedPtx = Annotated[SharedPtxKeys, AfterValidator(lambda keys: SharedPtx(**dict(keys)))]
+
+
 class RecipeKeys(Keys):
     """What a recipe, one of its rules, or a package in the matrix can set."""
 
@@ -106,6 +122,15 @@ class RecipeKeys(Keys):
     )
     debug: bool | None = Field(None, description="Keep the debug and line information that the package asks for.")
     assume_gpu: bool | None = Field(None, description="Make torch tell the build that there is a GPU.")
+    torch_free_kernels: bool | None = Field(
+        None, description="Its CUDA files use nothing of torch, and pass no C++ library type to the other files."
+    )
+    oldest_toolkit: bool | None = Field(
+        None, description="Compile with the oldest CUDA toolkit of the channel's major version that has the targets."
+    )
+    shared_ptx: tuple[_SharedPtx, ...] | None = Field(
+        None, description="GPU targets that get the same machine code from one PTX, as `check-ptx` found."
+    )
     kernels: bool | None = Field(
         None, description="Whether the wheel has GPU code. Default: if the source has `.cu` files."
     )

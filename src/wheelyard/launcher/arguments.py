@@ -7,6 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".C")
+DEPENDENCY_FLAGS = (
+    "-MD",
+    "-MMD",
+    "--generate-dependencies-with-compile",
+    "--generate-nonsystem-dependencies-with-compile",
+)
 _SOURCE_SUFFIXES = (*CXX_SUFFIXES, ".c", ".cu")
 
 # The options whose value we look at, under every spelling, with the spelling that we keep.
@@ -157,7 +163,7 @@ def _argument(is_nvcc: bool, word: str, rest: Iterator[str]) -> Argument:
     if name in valued and (is_nvcc or not equals or name.startswith(("--", "-std"))):
         return Argument(valued[name], value if equals else next(rest, None))
     if is_nvcc and word in _OTHER_NVCC_VALUED:
-        return Argument(f"{word}={next(rest, '')}")  # as one word, which ccache cannot take for a file either
+        return Argument(f"{word}={next(rest, '')}")
     if not is_nvcc and word in _OTHER_GCC_VALUED:
         return Argument(word, next(rest, None))
     if is_nvcc and word.startswith("-t") and word[2:].isdigit():

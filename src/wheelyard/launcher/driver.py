@@ -9,21 +9,18 @@ from pathlib import Path
 from . import unity
 from .arguments import Command
 from .flags import for_linking, rewrite
-from .objects import compile_object, label_of, on_cache_miss, pretend
+from .objects import compile_object, label_of, pretend
 from .state import Entry, Journal, Settings
 from .supervisor import compiler_words, supervise
 
-ON_CACHE_MISS = "wheelyard-compile"
 _PROBE = re.compile(r"CompilerId|CMakeTmp|CMakeScratch|CompilerABI|meson-private|\bconftest\b")
 
 
 def main(arguments: list[str]) -> int:
     settings_file, tool, *words = arguments
     settings = Settings.load(Path(settings_file))
-    if tool == ON_CACHE_MISS:
-        return on_cache_miss(words, settings)
     if tool == "nvcc":
-        # ccache does not see these variables, so they become arguments.
+        # As arguments, they are rewritten and counted in the key like any other.
         before, after = (shlex.split(os.environ.pop(f"NVCC_{end}_FLAGS", "")) for end in ("PREPEND", "APPEND"))
         words = [*before, *words, *after]
     command = Command.parse(tool, words)
@@ -73,12 +70,14 @@ def _link(command: Command, settings: Settings) -> int:
         sys.stderr.write(str(error))
         return 1
     output = command.output or "a.out"
-    attempt = supervise(command, f"linking {Path(output).name}", settings)
+    attempt = supervise(command, f"linking {Path(output).name}", os.environ, settings)
+    sys.stderr.buffer.write(attempt.output)
     if attempt.status == 0:
         journal = Journal(settings.state)
         for source in command.sources:
-            made = [os.path.realpath(f"{Path(source).stem}.o")]
-            journal.add(Entry("compiled", label_of(source, settings), made, command.is_cuda, attempt.peak_memory))
+            label, made = label_of(source, settings), [os.path.realpath(f"{Path(source).stem}.o")]
+            cpu_seconds = attempt.cpu_seconds / len(command.sources)
+            journal.add(Entry("compiled", label, made, command.is_cuda, attempt.peak_memory, cpu_seconds))
         journal.add(Entry("linked", os.path.realpath(output), objects))
     return attempt.status
 
@@ -92,4 +91,7 @@ def is_in_slice(label: str, settings: Settings) -> bool:
     number, count = settings.shard
     same_kind = [name for name in settings.original_files() if Path(name).suffix == Path(label).suffix]
     # Any other file is generated, or is setup.py trying a flag. It needs a true answer in every shard.
-    return label not in same_kind or same_kind.index(label) % count == number - 1
+    if label not in same_kind:
+        return True
+    is_wanted = settings.only is None or any(Path(label).match(pattern) for pattern in settings.only)
+    return is_wanted and same_kind.index(label) % count == number - 1

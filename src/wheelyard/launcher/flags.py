@@ -2,12 +2,15 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from .arguments import Argument, Command
 from .state import Settings
 
+OLD_ABI = "_GLIBCXX_USE_CXX11_ABI=0"
+_KERNEL_STANDARD = "c++17"
 _NATIVE = r"-m(arch|tune|cpu)=native"
 _DEBUG = (
     r"-g(gdb|dwarf)?-?\d?|-G|--?lineinfo|--generate-line-info|--debug|--device-debug|-fdebug-prefix-map=.*"
@@ -22,7 +25,9 @@ _OWN_OPTIONS = ("-gencode", "-arch", "-code", "-dlto", "--dlink-time-opt")
 def rewrite(command: Command, settings: Settings) -> Command:
     """The command that we run in place of the package's."""
     if command.is_cuda:
-        command = retarget(command.plus(*settings.nvcc_flags), settings.gpus).without("-t", "-ccbin")
+        command = retarget(command.plus(*settings.nvcc_flags), settings.gpus, settings.shared_ptx).without(
+            "-t", "-ccbin"
+        )
     elif command.sources:
         command = command.plus(*settings.cxx_flags)
     if command.sources:
@@ -31,6 +36,13 @@ def rewrite(command: Command, settings: Settings) -> Command:
     kept = (_filtered(argument, unwanted) for argument in command.arguments)
     arguments = [_with_standard(argument, settings.cxx_standard) for argument in kept if argument]
     return command.using(_with_stable_path(argument, settings) for argument in arguments)
+
+
+def for_any_torch(command: Command, settings: Settings) -> Command:
+    """With one C++ standard and ABI, whichever torch asks. It is safe where no C++ library type leaves the file."""
+    standard = next(reversed(Command.parse("nvcc", settings.nvcc_flags).values("-std")), _KERNEL_STANDARD)
+    kept = command.using(argument for argument in command.arguments if argument != Argument("-D", OLD_ABI))
+    return kept.without("-std").plus(f"-std={standard}")
 
 
 def for_linking(command: Command, settings: Settings) -> Command:
@@ -98,8 +110,11 @@ def _with_stable_path(argument: Argument, settings: Settings) -> Argument:
     return argument
 
 
-def retarget(command: Command, wanted: list[str]) -> Command:
-    """Replace the package's GPU targets by the wanted ones, keeping any special target that the file needs."""
+def retarget(command: Command, wanted: list[str], shared_ptx: Sequence[Sequence[str]] = ()) -> Command:
+    """Replace the package's GPU targets by the wanted ones, keeping any special target that the file needs.
+
+    Each group of `shared_ptx` is assembled from the PTX of its first target, so that the front end runs once for all.
+    """
     asked = " ".join(value for name in ("-gencode", "-arch", "-code") for value in command.values(name))
     own = set(re.findall(r"(?:sm|compute|lto)_(\d+[af]?)", asked))
     special = sorted(name for name in own if not name.isdigit())
@@ -111,8 +126,10 @@ def retarget(command: Command, wanted: list[str]) -> Command:
         ptx = [name for name in ptx if name in cubins]
     else:
         cubins = [cubin for name in names for cubin in _cubins_for(name, special)] + _floor(own, names)
-    codes = [(name, "sm") for name in dict.fromkeys(cubins)] + [(name, "compute") for name in ptx]
-    flags = [word for name, kind in codes for word in ("-gencode", f"arch=compute_{name},code={kind}_{name}")]
+    front_ends = {name: first for first, *rest in shared_ptx if first in cubins for name in rest if name not in ptx}
+    codes = [(front_ends.get(name, name), f"sm_{name}") for name in dict.fromkeys(cubins)]
+    codes += [(name, f"compute_{name}") for name in ptx]
+    flags = [word for name, code in codes for word in ("-gencode", f"arch=compute_{name},code={code}")]
     return command.without(*_OWN_OPTIONS).plus(*flags)
 
 

@@ -1,77 +1,61 @@
-"""Compiles one source to one object, through ccache.
-
-A stale object is the worst fault that we can have. Three rules prevent it:
-- ccache runs only in depend mode, with -MD. Its other modes miss changes to host-only code, to code for a second GPU
-  target, and to system headers.
-- The compiler sees only variables that are either fixed or part of the key.
-- The toolchain and torch are part of the key, through CCACHE_COMPILERCHECK.
-"""
+"""Makes one object from one source: from the compiler cache or the store if they have it, or else by compiling."""
 
 import os
-import subprocess
-import sys
-import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from .arguments import Command
-from .flags import stable_path
-from .state import Entry, Journal, Kind, Settings
+from . import object_files
+from .arguments import DEPENDENCY_FLAGS, Command
+from .flags import for_any_torch, stable_path
+from .keys import NVCC_VARIABLES, Preprocessed, preprocess
+from .state import Entry, Journal, Settings
 from .supervisor import supervise
 
-DEPENDENCY_FLAGS = (
-    "-MD",
-    "-MMD",
-    "--generate-dependencies-with-compile",
-    "--generate-nonsystem-dependencies-with-compile",
-)
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
-# nvcc.profile appends to these, so they reach nvcc's own tools.
-_NVCC_VARIABLES = ("CUDAFE_FLAGS", "INCLUDES", "NVVM_FLAGS", "OCG_FLAGS", "PTXAS_FLAGS", "SYSTEM_INCLUDES")
 
 
 def label_of(source: str, settings: Settings) -> str:
     return os.path.relpath(source, settings.source_tree)
 
 
-def dependency_file(command: Command) -> str | None:
-    """Where the build tool expects the list of headers, if it does."""
-    if not command.has(*DEPENDENCY_FLAGS):
-        return None
-    return next(reversed(command.values("-MF")), str(Path(command.output or "").with_suffix(".d")))
-
-
 def compile_object(command: Command, label: str, objects: list[str], settings: Settings) -> tuple[int, bytes]:
     """Returns the exit status and the compiler's messages. `objects` are those of the package that this stands for."""
-    wanted = dependency_file(command)
-    depfile = wanted or f"{command.output}.wheelyard.d"
-    command = command.without(*DEPENDENCY_FLAGS, "-MF").plus("-MD", "-MF", depfile, *_seeds(command, label, settings))
-    with tempfile.NamedTemporaryFile(dir=settings.state) as report:
-        # No -ccbin: the supervisor adds what differs between machines, out of ccache's sight.
-        finished = subprocess.run(
-            [settings.ccache, f"{settings.workspace}/{settings.compilers[command.tool]}", *command.words()],
-            env=_environment(command, settings) | _miss_variables(command, label, report.name),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-        peak = report.read()
-    if not wanted:
-        Path(depfile).unlink(missing_ok=True)
-    kind: Kind = "failed" if finished.returncode else "compiled" if peak else "cached"
-    Journal(settings.state).add(Entry(kind, label, objects, command.is_cuda, int(peak or 0)))
-    return finished.returncode, finished.stdout
+    env, output = _environment(settings), Path(command.output or "")
+    command, seen = _preprocessed(command.plus(*_seeds(command, label, settings)), env, settings)
+    journal, own = Journal(settings.state), Path(settings.own_objects)
+    entry = Entry("compiled", label, objects, command.is_cuda, sees_torch=seen is None or seen.sees_torch)
+    if seen and (found := object_files.find(seen.key, [*own.glob(f"{seen.key}-*"), *map(Path, settings.offered)])):
+        output.write_bytes(found.code)
+        _write_depfile(command, seen.files)
+        journal.add(replace(entry, kind="cached", object_file=str(found.path)))
+        return 0, found.messages
+
+    attempt = supervise(command, label, env, settings)
+    entry = replace(entry, peak_memory=attempt.peak_memory, cpu_seconds=attempt.cpu_seconds)
+    if attempt.status:
+        entry = replace(entry, kind="failed")
+    elif seen and output.is_file() and seen.is_current():  # a header may have been rewritten meanwhile
+        messages = attempt.output.replace(os.fsencode(Path(settings.workspace).parents[1]), b"<cache>")
+        saved = object_files.save(own, seen.key, output.read_bytes(), messages, attempt.cpu_seconds)
+        entry = replace(entry, object_file=str(saved))
+    journal.add(entry)
+    return attempt.status, attempt.output
 
 
-def on_cache_miss(words: list[str], settings: Settings) -> int:
-    """ccache's `prefix_command`: `words` are the compiler and its arguments."""
-    command = Command.parse(os.environ["WHEELYARD_TOOL"], words[1:])
-    attempt = supervise(command, os.environ["WHEELYARD_LABEL"], settings)
-    Path(os.environ["WHEELYARD_REPORT"]).write_text(str(attempt.peak_memory))
-    sys.stderr.flush()
-    return attempt.status
+def pretend(command: Command, content: bytes = b"") -> None:
+    """Leave the files that the build tool expects, without compiling. They never pass through the cache."""
+    Path(command.output or "a.out").write_bytes(content)
+    _write_depfile(command, [])
 
 
-def _miss_variables(command: Command, label: str, report: str) -> dict[str, str]:
-    return {"WHEELYARD_TOOL": command.tool, "WHEELYARD_LABEL": label, "WHEELYARD_REPORT": report}
+def _preprocessed(command: Command, env: Mapping[str, str], settings: Settings) -> tuple[Command, Preprocessed | None]:
+    """A kernel that turns out to see torch keeps torch's own C++ standard and ABI."""
+    if command.is_cuda and settings.torch_free_kernels:
+        fixed = for_any_torch(command, settings)
+        if (seen := preprocess(fixed, env, settings)) and not seen.sees_torch:
+            return fixed, seen
+    return command, preprocess(command, env, settings)
 
 
 def _seeds(command: Command, label: str, settings: Settings) -> list[str]:
@@ -85,21 +69,23 @@ def _seeds(command: Command, label: str, settings: Settings) -> list[str]:
     return [f"--frandom-seed={seed}", "-Xcudafe", path, "-Xcicc", path]
 
 
-def _environment(command: Command, settings: Settings) -> dict[str, str]:
-    keyed = {name: os.environ[name] for name in (*_NVCC_VARIABLES, "SOURCE_DATE_EPOCH") if name in os.environ}
+def _environment(settings: Settings) -> dict[str, str]:
+    """The compiler sees only variables that are fixed, or that count in the key."""
+    env = {name: os.environ[name] for name in (*NVCC_VARIABLES, "SOURCE_DATE_EPOCH") if name in os.environ}
     for name in filter(os.environ.get, _INCLUDE_VARIABLES):
-        keyed[name] = ":".join(stable_path(folder, settings) for folder in os.environ[name].split(":"))
-    fixed = {"PATH": settings.path, "TMPDIR": f"{settings.workspace}/tmp", "LC_ALL": "C"}
-    ccache = settings.ccache_env | {
-        "CCACHE_COMPILERTYPE": "nvcc" if command.is_cuda else "gcc",
-        "CCACHE_COMPILERCHECK": f"{settings.ccache_env['CCACHE_COMPILERCHECK']} {sorted(keyed.items())!r}",
-    }
-    return keyed | fixed | ccache
+        env[name] = ":".join(stable_path(folder, settings) for folder in os.environ[name].split(":"))
+    return env | {"PATH": settings.path, "TMPDIR": f"{settings.workspace}/tmp", "LC_ALL": "C"}
 
 
-def pretend(command: Command, content: bytes = b"") -> None:
-    """Leave the files that the build tool expects, without compiling. They never pass through the cache."""
+def _write_depfile(command: Command, files: Iterable[str]) -> None:
+    """The list of headers, where the build tool expects one."""
+    if not command.has(*DEPENDENCY_FLAGS):
+        return
     output = command.output or "a.out"
-    Path(output).write_bytes(content)
-    if depfile := dependency_file(command):
-        Path(depfile).write_text(f"{output}:\n".replace(" ", "\\ "))
+    depfile = next(reversed(command.values("-MF")), Path(output).with_suffix(".d"))
+    targets = [*command.values("-MT"), *map(_for_make, command.values("-MQ"))] or [_for_make(output)]
+    Path(depfile).write_bytes(os.fsencode(f"{' '.join(targets)}: {' '.join(map(_for_make, files))}\n"))
+
+
+def _for_make(path: str) -> str:
+    return path.replace("$", "$$").replace(" ", "\\ ").replace("#", "\\#")

@@ -18,12 +18,18 @@ _SAMPLE = 3
 class Settings:
     workspace: str
     compilers: dict[str, str]  # gcc, g++ and nvcc, as paths inside the workspace
-    ccache: str
-    ccache_env: dict[str, str]
+    toolchain: str  # a digest
+    torch: str  # its whole version
+    source: str  # a digest of the source and the recipe
+    cache: str  # the compiler cache
+    own_objects: str  # the folder in it for this package
+    offered: list[str]  # object files that came from the store
     path: str  # the PATH that compilers get
     aliases: list[list[str]]  # [real folder, its link in the workspace], the most specific first
     last_includes: list[str]  # searched after everything that the package asks for
     gpus: list[str]  # such as "80", "90a", "120+PTX"
+    shared_ptx: list[list[str]]  # groups of those, each compiled from the PTX of its first
+    torch_free_kernels: bool
     cxx_standard: int
     seeded_nvcc: bool  # whether nvcc has --frandom-seed
     cxx_flags: list[str]
@@ -31,10 +37,11 @@ class Settings:
     debug: bool
     unity: int
     shard: list[int] | None = None  # its number, from 1, and how many there are
+    only: list[str] | None = None  # patterns for the files that a shard may compile
     cores: int
     memory: int  # for all compilers together
     estimate: int | None  # for one compiler
-    history: str  # a folder that remembers what each file needed
+    history: str  # a folder that remembers how much memory each file needed
     owner_lock: str  # held for as long as the builder lives
 
     @property
@@ -64,6 +71,9 @@ class Entry:
     objects: list[str] = field(default_factory=list)
     cuda: bool = False
     peak_memory: int = 0
+    cpu_seconds: float = 0
+    sees_torch: bool = True
+    object_file: str | None = None  # that holds it, if it could be cached
 
 
 class Journal:
@@ -97,7 +107,7 @@ class Journal:
 
 def estimate(label: str, cuda: bool, settings: Settings) -> int:
     """What this file used before; else the most that the recipe, or the files compiled so far, suggest."""
-    if peak := recall(label, settings.history)[0]:
+    if peak := _recall(label, settings.history):
         return peak * 11 // 10
     entries = Journal(settings.state).entries()
     peaks = [entry.peak_memory for entry in entries if entry.kind == "compiled" and entry.cuda == cuda]
@@ -105,19 +115,17 @@ def estimate(label: str, cuda: bool, settings: Settings) -> int:
     return max(prior, max(peaks, default=0) * 11 // 10)
 
 
-def remember(label: str, peak: int, cpu_seconds: float, settings: Settings) -> None:
+def remember(label: str, peak: int, settings: Settings) -> None:
     path = _history_file(label, settings.history)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"{peak} {cpu_seconds}")
+    path.write_text(str(peak))
 
 
-def recall(label: str, history: str) -> tuple[int, float]:
-    """Its peak memory and CPU seconds, or zeros."""
+def _recall(label: str, history: str) -> int:
     try:
-        peak, cpu_seconds = _history_file(label, history).read_text().split()
-        return int(peak), float(cpu_seconds)
+        return int(_history_file(label, history).read_text())
     except (OSError, ValueError):
-        return 0, 0
+        return 0
 
 
 def _history_file(label: str, history: str) -> Path:

@@ -1,4 +1,4 @@
-"""Runs one real compiler, once there is a core and memory for it. ccache calls this on a miss, so a hit never waits.
+"""Runs one real compiler, once there is a core and memory for it. An object from the cache never waits here.
 
 The launchers of one build share a file of tickets, which they change under a lock.
 """
@@ -10,13 +10,12 @@ import re
 import resource
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .arguments import Command
@@ -35,7 +34,7 @@ _KILLED = {-signal.SIGKILL, 128 + signal.SIGKILL}
 
 @dataclass
 class Ticket:
-    pid: int
+    pid: int  # of its thread, since a unity build compiles in several
     need: int  # bytes for one thread
     alone: bool = False
     threads: int = 0  # 0 while it waits
@@ -79,7 +78,7 @@ class Gate:
         self._settings = settings
         self._tickets = settings.state / "tickets.json"
         self._tickets.touch()
-        self.ticket = Ticket(os.getpid(), need, alone)
+        self.ticket = Ticket(threading.get_native_id(), need, alone)
 
     def enter(self, most_threads: int) -> None:
         if most_threads > 1:
@@ -88,7 +87,7 @@ class Gate:
             time.sleep(2 * POLL_SECONDS)  # lets the files that start with this one join the queue
         settings = self._settings
         while True:
-            self.stop_if_orphaned()
+            _stop_if_orphaned(settings)
             with self._others() as others:
                 self.ticket.admitted = time.monotonic()
                 self.ticket.threads = threads_for(
@@ -107,15 +106,6 @@ class Gate:
         with self._others(stay=False):
             pass
 
-    def stop_if_orphaned(self) -> None:
-        """After the builder is killed outright, nobody else is left to end the compilers."""
-        try:
-            with Path(self._settings.owner_lock).open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return
-        raise SystemExit("wheelyard: the builder is gone")
-
     @contextmanager
     def _others(self, stay: bool = True) -> Iterator[list[Ticket]]:
         with self._tickets.open("r+b", buffering=0) as file:
@@ -127,6 +117,16 @@ class Gate:
             file.seek(0)
             kept = [*others, self.ticket] if stay else others
             file.write(json.dumps(list(map(vars, kept))).encode() + b"\n")
+
+
+def _stop_if_orphaned(settings: Settings) -> None:
+    """After the builder is killed outright, nobody else is left to end the compilers."""
+    try:
+        with Path(settings.owner_lock).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return
+    raise SystemExit("wheelyard: the builder is gone")
 
 
 def _is_running(pid: int) -> bool:
@@ -148,19 +148,20 @@ class Attempt:
     output: bytes
     peak_memory: int  # for one thread
     yielded: bool  # ended by us, to make room
+    cpu_seconds: float = 0
 
     @property
     def out_of_memory(self) -> bool:
         return self.status != 0 and (self.status in _KILLED or bool(_OUT_OF_MEMORY.search(self.output)))
 
 
-def supervise(command: Command, label: str, settings: Settings) -> Attempt:
+def supervise(command: Command, label: str, env: Mapping[str, str], settings: Settings) -> Attempt:
     journal = Journal(settings.state)
     need = estimate(label, command.is_cuda, settings)
     most_threads = len({code.partition(",")[0] for code in command.values("-gencode")})
     alone = False
     while True:
-        attempt = _run_once(command, Gate(settings, need, alone), most_threads, settings)
+        attempt = _run_once(command, Gate(settings, need, alone), most_threads, env, settings)
         if attempt.yielded:
             journal.note(f"{label} was started again later, to stay inside the memory limit")
             need, most_threads = max(need, attempt.peak_memory) * 3 // 2, 1
@@ -170,12 +171,17 @@ def supervise(command: Command, label: str, settings: Settings) -> Attempt:
         else:
             break
     if attempt.status == 0:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        remember(label, attempt.peak_memory, usage.ru_utime + usage.ru_stime, settings)
-    sys.stderr.buffer.write(attempt.output)
+        remember(label, attempt.peak_memory, settings)
     if attempt.out_of_memory:
-        sys.stderr.buffer.write(f"error: the compiler ran out of memory on {label}, even alone\n".encode())
+        error = f"error: the compiler ran out of memory on {label}, even alone\n"
+        return replace(attempt, output=attempt.output + error.encode())
     return attempt
+
+
+def run_watched(words: Sequence[str], env: Mapping[str, str], settings: Settings) -> tuple[int, bytes]:
+    """For a step that needs too little memory to wait for any. Returns its exit status and messages."""
+    attempt = _run(words, env, settings, may_go_on=lambda group: True)
+    return attempt.status, attempt.output
 
 
 def compiler_words(command: Command, workspace: str, settings: Settings) -> list[str]:
@@ -184,38 +190,50 @@ def compiler_words(command: Command, workspace: str, settings: Settings) -> list
     return [f"{workspace}/{settings.compilers[command.tool]}", *host, *command.without("-ccbin").words()]
 
 
-def _run_once(command: Command, gate: Gate, most_threads: int, settings: Settings) -> Attempt:
+def _run_once(command: Command, gate: Gate, most_threads: int, env: Mapping[str, str], settings: Settings) -> Attempt:
+    peak = 0
+
+    def may_go_on(group: int) -> bool:
+        nonlocal peak
+        used = _memory_of_group(group)
+        peak = max(peak, used // gate.ticket.threads)
+        return gate.may_go_on(used)
+
     try:
         gate.enter(most_threads)
         threads = gate.ticket.threads
         threaded = command.plus("-t", str(threads)) if threads > 1 else command
-        return _run_compiler(compiler_words(threaded, stable_path(settings.workspace, settings), settings), gate)
+        words = compiler_words(threaded, stable_path(settings.workspace, settings), settings)
+        attempt = _run(words, env, settings, may_go_on)
+        return replace(attempt, peak_memory=max(peak, attempt.peak_memory))
     finally:
         gate.leave()
 
 
-def _run_compiler(words: list[str], gate: Gate) -> Attempt:
-    peak, yielded = 0, False
+def _run(words: Sequence[str], env: Mapping[str, str], settings: Settings, may_go_on: Callable[[int], bool]) -> Attempt:
+    """`may_go_on` is asked again and again, with the id of the program's process group."""
+    yielded = False
     with tempfile.TemporaryFile() as output:
         try:
-            compiler = subprocess.Popen(words, stdout=output, stderr=output, process_group=0)
+            program = subprocess.Popen(words, env=env, stdout=output, stderr=output, process_group=0)
         except OSError as error:
             return Attempt(1, f"error: the compiler could not be started: {error}\n".encode(), 0, False)
-        waiter = threading.Thread(target=compiler.wait)  # `wait` with a timeout would spin
+        ends: list[tuple[int, int, resource.struct_rusage]] = []
+        waiter = threading.Thread(target=lambda: ends.append(os.wait4(program.pid, 0)))  # a timeout would spin
         waiter.start()
         try:
             while not yielded and _still_runs(waiter):
-                gate.stop_if_orphaned()
-                used = _memory_of_group(compiler.pid)
-                peak = max(peak, used // gate.ticket.threads)
-                yielded = not gate.may_go_on(used)
+                _stop_if_orphaned(settings)
+                yielded = not may_go_on(program.pid)
         finally:
             with suppress(ProcessLookupError):
-                os.killpg(compiler.pid, signal.SIGKILL)
+                os.killpg(program.pid, signal.SIGKILL)
             waiter.join()
+        _, status, usage = ends[0]
+        program.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)
-        largest_process = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
-        return Attempt(compiler.returncode, output.read(), max(peak, largest_process), yielded)
+        largest_process, cpu_seconds = usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime
+        return Attempt(program.returncode, output.read(), largest_process, yielded, cpu_seconds)
 
 
 def _still_runs(waiter: threading.Thread) -> bool:

@@ -14,9 +14,10 @@ from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
-from .arguments import CXX_SUFFIXES, Argument, Command
+from .arguments import CXX_SUFFIXES, DEPENDENCY_FLAGS, Argument, Command
 from .flags import stable_path
-from .objects import DEPENDENCY_FLAGS, compile_object, label_of, pretend
+from .object_files import write_whole
+from .objects import compile_object, label_of, pretend
 from .state import Entry, Journal, Settings
 
 _MAGIC = b"!wheelyard placeholder\n"
@@ -104,11 +105,8 @@ def _build_unit(files: list[_Deferred], settings: Settings) -> list[str]:
 def _write_unit(files: list[_Deferred], settings: Settings) -> str:
     folder = Path(settings.workspace, "units")
     text = "".join(f'#include "{os.path.relpath(file.source, folder)}"\n' for file in files)
-    unit = folder / f"{hashlib.sha256(repr((text, files[0].flags)).encode()).hexdigest()[:16]}.cpp"
-    folder.mkdir(exist_ok=True)
-    aside = unit.with_suffix(f".{os.getpid()}")
-    aside.write_text(text, encoding="utf-8")
-    aside.replace(unit)
+    unit = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.cpp"
+    write_whole(unit, text.encode())
     return str(unit)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from wheelyard import __version__
+from wheelyard.model.axes import fits
 from wheelyard.model.cells import Cell, Channel, WheelIdentity
 from wheelyard.model.locations import BuildSource, Mirrors, WheelsSource
 from wheelyard.model.recipes import Recipe
@@ -16,6 +17,8 @@ from wheelyard.model.targets import Target
 from wheelyard.model.text import digest_of
 
 Builder = Literal["native", "cibuildwheel"]
+# What ptxas and the rest cost for a target that needs no front end of its own, beside a whole compile.
+_ASSEMBLY_WEIGHT = 0.2
 
 
 class State(StrEnum):
@@ -100,7 +103,7 @@ class _Job:
 
 @dataclass(frozen=True, kw_only=True)
 class BuildJob(_Job):
-    """One runner builds its cells, and compiles their kernels once."""
+    """One runner builds its cells. Their kernels are compiled once, by this job or by the one that it follows."""
 
     source: BuildSource
     target: Target
@@ -109,8 +112,39 @@ class BuildJob(_Job):
     builder: Builder = "native"
     container: Container = Container()
     gpu_runner: tuple[str, ...] = ()
+    follows: str | None = None  # the id of the job that compiles the kernels that they share
     cpu_hours: float = 0  # an estimate
+    shared_hours: float = 0  # the part of it for files that every torch shares
+    unshared_hours: float = 0  # the part for files that each torch compiles again
     shards: int = 1
+
+    @cached_property
+    def shared_ptx(self) -> list[list[str]]:
+        """The groups of its GPU targets that one front end serves, by the recipe's claims."""
+        groups = [
+            [gpu for gpu in claim.targets if gpu in self.gpus]
+            for claim in self.recipe.shared_ptx
+            if claim.targets[0] in self.gpus
+            and self.target.toolkit in claim.toolkits
+            and any(fits(self.version, version) for version in claim.versions)
+        ]
+        return [group for group in groups if len(group) > 1]
+
+    @cached_property
+    def target_weight(self) -> float:
+        """What its GPU targets cost, as a multiple of one target's cost."""
+        if self.recipe.kernels is False:
+            return 1
+        assembled_only = len({gpu for group in self.shared_ptx for gpu in group[1:]})
+        return len(self.gpus) - assembled_only + assembled_only * _ASSEMBLY_WEIGHT
+
+    @cached_property
+    def object_set(self) -> str:
+        """Equal for the jobs of one source that can share objects. An object's own key has the last word."""
+        recipe, target = self.recipe, self.target
+        from_torch = [] if recipe.torch_free_kernels else [target.cxx_standard, target.cxx11_abi]
+        flags = [self.inputs.gpus, self.shared_ptx, recipe.nvcc_flags, recipe.debug, *from_torch]
+        return f"cuda{target.toolkit}-{self.arch}-{digest_of([target.toolchain_id, *flags])[:8]}"
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -173,8 +207,11 @@ def needed_cells(job: Job) -> list[Cell]:
 
 def edges_among(jobs: Sequence[Job]) -> dict[str, list[str]]:
     """For each job's id, the ids of those among `jobs` that it runs after."""
-    edges = {job.id: list(dict.fromkeys(cell.job_id for cell in needed_cells(job))) for job in jobs}
-    return {name: [other for other in earlier if other in edges] for name, earlier in edges.items()}
+    edges = {job.id: [cell.job_id for cell in needed_cells(job)] for job in jobs}
+    for job in build_jobs_in(jobs):
+        if job.follows:
+            edges[job.id].append(job.follows)
+    return {name: [other for other in dict.fromkeys(earlier) if other in edges] for name, earlier in edges.items()}
 
 
 @dataclass(frozen=True)

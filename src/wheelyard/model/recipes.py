@@ -7,7 +7,7 @@ from functools import cached_property
 from wheelyard.model.text import digest_of
 
 SITE_PACKAGES = "{site}"
-_NO_SAY_IN_THE_WHEEL = {"usage", "needs", "supported_gpus", "kernels", "memory", "cpu_hours", "smoke"}
+_NO_SAY_IN_THE_WHEEL = {"usage", "needs", "supported_gpus", "kernels", "memory", "cpu_hours", "smoke", "shared_ptx"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,15 @@ class Patch:
 
 
 @dataclass(frozen=True)
+class SharedPtx:
+    """A claim: the PTX of the first target gives each of the others the same machine code as its own PTX would."""
+
+    targets: tuple[str, ...]
+    versions: tuple[str, ...]  # of the package
+    toolkits: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Recipe:
     """A recipe with its rules applied, for one version on one channel. docs/recipes.md explains each field."""
 
@@ -50,6 +59,9 @@ class Recipe:
     unity: int = 0
     debug: bool = False
     assume_gpu: bool = False
+    torch_free_kernels: bool = False
+    oldest_toolkit: bool = False
+    shared_ptx: tuple[SharedPtx, ...] = ()
     kernels: bool | None = None  # None: the wheel has GPU code if the source has CUDA files
     supported_gpus: str | None = None
     memory: int | None = None

@@ -41,6 +41,8 @@ class Cost:
     host_files_compiled: int = 0
     files_from_cache: int = 0
     cold_cpu_seconds: float = 0  # what all its files took to compile, here or wherever the cache got them
+    shared_cpu_seconds: float = 0  # the part of that for files that see none of torch
+    target_weight: float = 0  # what its GPU targets cost, as a multiple of one target's cost
 
     def __post_init__(self) -> None:
         if not all(0 <= figure < 1e18 for figure in vars(self).values()):
@@ -88,6 +90,7 @@ class WheelRecord(_CellRecord):
     cost: Cost
     notes: tuple[str, ...] = ()
     link: str | None = None  # where a vendor's file is, if it is not in the store
+    objects: tuple[str, ...] = ()  # the ids of the object files that were linked into it
 
     def fills(self, cell: Cell, build_number: int) -> bool:
         """For a cell of this wheel's job: whether it needs no other wheel."""

@@ -60,7 +60,9 @@ class Target:
     arch: str
     torch: TorchSource
     cxx_standard: int
+    cxx11_abi: bool
     toolkit: str  # the version of CUDA that compiles
+    toolchain_id: str  # moves with the lock, but not when what the lock lacks is solved
     environments: Mapping[str, CondaSpec]  # by what each is for
 
     @property

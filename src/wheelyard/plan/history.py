@@ -1,6 +1,5 @@
-"""What the store's records say of each cell, what each job will cost, and which jobs go first."""
+"""What the store's records say of each cell, and which jobs go first."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,24 +9,20 @@ from typing import Any
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Cell, tags_of, wheel_serves
 from wheelyard.model.plans import BuildJob, Job, PlannedCell, State, edges_among, with_earlier_jobs
-from wheelyard.model.recipes import Recipe
-from wheelyard.model.records import ADOPTED, FailureRecord, Record, VoidRecord, WheelRecord, now
+from wheelyard.model.records import ADOPTED, FailureRecord, Record, VoidRecord, now
 from wheelyard.store.published import PublishedWheel, published_wheels_in
 
 FAILURE_LIFE = timedelta(days=30)
 # An error that is blamed on the machine, and that comes in this many runs, will come in the next one too.
 MOST_UNFINISHED_RUNS = 5
 _INPUT_NAMES = {"source": "source", "recipe": "recipe", "gpus": "GPU list"}
-MAX_SHARDS = 64
-_UNKNOWN_HOURS = 0.25
-_HOURS_FOR_EACH_PYTHON = 0.04  # its one host file, two environments and the checks
 
 
 class History:
     """One project's records."""
 
     def __init__(self, records: Iterable[Record]) -> None:
-        records = list(records)
+        self.records = records = list(records)
         self._wheels: dict[object, list[PublishedWheel]] = defaultdict(list)
         self._voids = [record for record in records if isinstance(record, VoidRecord)]
         self._failures: dict[Cell, list[FailureRecord]] = defaultdict(list)
@@ -36,10 +31,6 @@ class History:
         for record in records:
             if isinstance(record, FailureRecord) and now() - record.time < FAILURE_LIFE:
                 self._failures[record.cell].append(record)
-
-        timed = [one for one in records if isinstance(one, WheelRecord) and one.cost.cold_cpu_seconds]
-        last = max(timed, key=lambda wheel: wheel.time, default=None)
-        self.hours_for_a_target = last.cost.cold_cpu_seconds / 3600 / max(1, len(last.inputs.gpus)) if last else None
 
     def times_unfinished(self, job: Job) -> int:
         failures = (self._failures.get(cell, ()) for cell in job.cells) if self._failures else ()
@@ -98,17 +89,6 @@ class PlannedJob:
     job: Job
     cells: Mapping[str, PlannedCell]  # by Python
     history: History
-
-
-def estimated_hours(recipe: Recipe, gpus: int, pythons: int, recorded: float | None) -> float:
-    """`recorded` and the recipe's figure are for one GPU target."""
-    each_target = recorded or recipe.cpu_hours or _UNKNOWN_HOURS
-    return round(each_target * (1 if recipe.kernels is False else gpus) + _HOURS_FOR_EACH_PYTHON * pythons, 2)
-
-
-def shards_for(hours: float, shard_hours: float, unfinished: int) -> int:
-    """Each run that did not finish doubles the count."""
-    return min(MAX_SHARDS, max(1, math.ceil(hours / shard_hours)) << min(unfinished, 3))
 
 
 def in_order_of_priority(jobs: Sequence[tuple[Job, int]]) -> list[Job]:

@@ -172,10 +172,11 @@ def _jobs_in(document: dict[str, Any], mirrors: Mirrors) -> Iterator[Job]:
             target = targets[entry["target"]]
         else:  # the first release left this to the builder
             table = table_with(channel, arch, Context(Cache.from_environment(), mirrors))
-            target = Targets(table).resolve(channel, arch, entry["pythons"], recipe)
+            target = Targets(table).resolve(channel, arch, entry["pythons"], recipe, entry["gpus"])
         needs = entry.get("needed_wheels", ())
         job = build_jobs.validate_python(entry | {"recipe": recipe, "target": target, "needs": needs})
-        if not all(_PLAIN_NAME.fullmatch(wheel.filename) for need in job.needs for wheel in need.wheels):
+        names = [recipe.distribution, job.object_set, *(wheel.filename for need in job.needs for wheel in need.wheels)]
+        if not all(map(_PLAIN_NAME.fullmatch, names)):
             raise ValueError(job)
         yield job
 

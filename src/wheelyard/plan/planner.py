@@ -11,8 +11,9 @@ from wheelyard.model.errors import InputError
 from wheelyard.model.locations import WheelsSource
 from wheelyard.model.plans import Builder, BuildJob, Job, Plan, PlannedCell, Skip, State, VendorJob
 from wheelyard.model.text import nearest
+from wheelyard.plan.costs import ProjectCosts
 from wheelyard.plan.expansion import Platform, buildable_gpus, platforms_of, table_for
-from wheelyard.plan.history import History, PlannedJob, estimated_hours, in_order_of_priority, shards_for
+from wheelyard.plan.history import History, PlannedJob, in_order_of_priority
 from wheelyard.plan.needs import NeedFinder
 from wheelyard.plan.resolution import Targets
 from wheelyard.plan.versions import Release, Releases
@@ -31,6 +32,7 @@ class PlanOptions:
     builder: Builder | None = None
     max_jobs: int | None = None
     with_needs: bool = False
+    share_objects: bool = True  # False where neither the store's objects nor another job's can reach a builder
 
 
 def make_plan(
@@ -110,7 +112,7 @@ class _PackageJobs:
         return BuildJob(
             **shared,
             source=source,
-            target=self._targets.resolve(cells[0].channel, platform.arch, pythons, recipe),
+            target=self._targets.resolve(cells[0].channel, platform.arch, pythons, recipe, gpus),
             require_gpu_test=package.require_gpu_test,
             builder=self._options.builder or package.builder,
             container=package.container,
@@ -138,6 +140,7 @@ class _Planner:
         self._skipped: list[Skip] = []
         self._notes: list[str] = []
         self._histories: dict[str, History] = {}
+        self._costs: dict[str, ProjectCosts] = {}
         self._needed_packages: dict[str, _PackageJobs] = {}
         self._needed_jobs: dict[object, list[PlannedJob]] = {}
 
@@ -150,7 +153,7 @@ class _Planner:
             (self._to_run(planned, pythons, finder), planned.history.times_unfinished(planned.job))
             for planned, pythons in self._cells_to_run(selected, cells, finder)
         ]
-        chosen = in_order_of_priority(jobs)[: self._options.max_jobs]
+        chosen = list(map(self._with_cost, in_order_of_priority(jobs)[: self._options.max_jobs]))
         notes = [*self._notes, *finder.notes]
         if len(chosen) < len(jobs):
             notes.append(f"{len(jobs) - len(chosen):,} more job(s) are left for later runs, by the limit on jobs")
@@ -218,21 +221,23 @@ class _Planner:
         return list(to_run.values())
 
     def _to_run(self, planned: PlannedJob, pythons: Sequence[str], finder: NeedFinder) -> Job:
-        """The job with only these Pythons, and with their needs and cost."""
-        job, history = planned.job, planned.history
+        """The job with only these Pythons, and with their needs."""
+        job = planned.job
         if isinstance(job, VendorJob):
             return replace(job, pythons=tuple(pythons))
-        package = self._matrix.package_named(job.package)
+        target = self._targets.resolve(job.channel, job.arch, pythons, job.recipe, job.gpus)
+        return replace(job, pythons=tuple(pythons), target=target, needs=finder.needs_of(job, pythons))
+
+    def _with_cost(self, job: Job) -> Job:
+        if isinstance(job, VendorJob):
+            return job
+        project, package = job.recipe.distribution, self._matrix.package_named(job.package)
         assert package
-        hours = estimated_hours(job.recipe, len(job.gpus), len(pythons), history.hours_for_a_target)
-        return replace(
-            job,
-            pythons=tuple(pythons),
-            target=self._targets.resolve(job.channel, job.arch, pythons, job.recipe),
-            needs=finder.needs_of(job, pythons),
-            cpu_hours=hours,
-            shards=shards_for(hours, package.shard_hours, history.times_unfinished(job)),
-        )
+        history = self._histories[project]
+        store = self._ledger.store if self._ledger and self._options.share_objects else None
+        if project not in self._costs or not self._options.share_objects:
+            self._costs[project] = ProjectCosts(project, history.records, store)
+        return self._costs[project].estimated(job, package.shard_hours, history.times_unfinished(job))
 
     def _jobs_beside(self, package: Package, job: Job) -> list[PlannedJob]:
         """A needed package is planned whether or not it is selected."""

@@ -9,7 +9,7 @@ from wheelyard.model.errors import ProgramError
 from wheelyard.model.plans import BuildJob, Job, Plan, build_jobs_in
 from wheelyard.model.recipes import Recipe
 from wheelyard.model.targets import CondaSpec, Target, TorchBuild, TorchSource
-from wheelyard.model.text import counted
+from wheelyard.model.text import counted, digest_of
 from wheelyard.plan.expansion import table_with
 from wheelyard.platforms.conda_lock import preferred_packages, target_environments
 from wheelyard.platforms.table import Table
@@ -21,19 +21,32 @@ class Targets:
         self._table = table
         self._resolved: dict[object, Target] = {}
 
-    def resolve(self, channel: Channel, arch: str, pythons: Sequence[str], recipe: Recipe | None = None) -> Target:
+    def resolve(
+        self,
+        channel: Channel,
+        arch: str,
+        pythons: Sequence[str],
+        recipe: Recipe | None = None,
+        gpus: Sequence[str] = (),
+    ) -> Target:
         """Needs no network. What the lock lacks stays unsolved."""
         conda_requires = recipe.conda_requires if recipe else ()
-        key = channel, arch, tuple(pythons), conda_requires
+        oldest_for = tuple(gpus) if recipe and recipe.oldest_toolkit else None
+        key = channel, arch, tuple(pythons), conda_requires, oldest_for
         if key not in self._resolved:
             build, toolkit = self._table.build(channel.torch, channel.cuda, arch), self._table.toolkit(channel.cuda)
+            if oldest_for is not None:
+                toolkit = self._table.oldest_toolkit(toolkit, oldest_for)
+            environments = target_environments(toolkit, arch, pythons, conda_requires)
             self._resolved[key] = Target(
                 channel=channel,
                 arch=arch,
                 torch=self._torch_source(build),
                 cxx_standard=build.cxx_standard,
+                cxx11_abi=build.cxx11_abi,
                 toolkit=toolkit.version,
-                environments=target_environments(toolkit, arch, pythons, conda_requires),
+                toolchain_id=digest_of(environments["toolchain"]),
+                environments=environments,
             )
         return self._resolved[key]
 

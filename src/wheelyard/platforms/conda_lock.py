@@ -25,7 +25,7 @@ def target_environments(
     subdir = CONDA_SUBDIRS[arch]
     compilers = [f"cuda-version {toolkit.version}.*", "cuda-nvcc", "cuda-cudart-dev", "cuda-driver-dev"]
     compilers += [f"gxx_{subdir} {toolkit.gcc}.*", f"sysroot_{subdir} {MANYLINUX_GLIBC}.*"]
-    tools = ["ccache >=4.11", "make", "ninja"]
+    tools = ["make", "ninja"]
     environments = {
         "toolchain": CondaSpec(f"cuda{toolkit.version}", (*compilers, *tools, *conda_requires), subdir),
         "libstdcxx": CondaSpec("libstdcxx", (f"libstdcxx-ng {MANYLINUX_LIBSTDCXX}.*",), subdir),

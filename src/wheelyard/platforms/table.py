@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib import resources
@@ -92,6 +92,17 @@ class Table:
             return known
         older = [version for version in self.toolkits if as_version(version) <= as_version(cuda)]
         return replace(self.toolkits[max(older or self.toolkits, key=as_version)], version=cuda)
+
+    def oldest_toolkit(self, newest: Toolkit, gpus: Sequence[str]) -> Toolkit:
+        """The oldest of the same major version that builds these targets. Its code runs on every later runtime."""
+        limit = as_version(newest.version)
+        older = [
+            toolkit
+            for version, toolkit in self.toolkits.items()
+            if as_version(version).major == limit.major and as_version(version) < limit
+            if not toolkit.unavailable and all(toolkit.builds(parse_gpu(gpu)) for gpu in gpus)
+        ]
+        return min(older, key=lambda toolkit: as_version(toolkit.version), default=newest)
 
 
 @cache

@@ -15,8 +15,9 @@ from wheelyard.model.reports import Finding
 from wheelyard.publish.page_writer import PageWriter
 from wheelyard.store.hosting import HostedStore
 from wheelyard.store.interface import Entry, Store
-from wheelyard.store.layout import FILES
+from wheelyard.store.layout import FILES, OBJECTS
 from wheelyard.store.ledger import Ledger, UnreadableRecordError
+from wheelyard.store.objects import objects_in
 from wheelyard.store.published import PublishedWheel, published_wheels_in
 from wheelyard.upstream.downloads import TIMEOUT, new_session, reaching
 
@@ -48,6 +49,11 @@ class StoreAudit:
             Finding(key, "no live wheel's record names it", "`wheelyard prune` deletes it", harmless=True)
             for key in files
             if key.removesuffix(".metadata") not in wheels
+        ]
+        findings += [
+            Finding(one.entry.key, "this object is damaged", "the next build that needs it replaces it", harmless=True)
+            for one in (objects_in(self._store, OBJECTS) if self._deep else ())
+            if self._store.sha256(one.entry.key) != one.name.sha256
         ]
         for key, expected in self._pages.expected_pages():
             stored = self._store.read(key)

@@ -12,6 +12,7 @@ from wheelyard.model.errors import CellError, MachineError
 from wheelyard.model.plans import BuildJob, Job, VendorJob, build_jobs_in
 from wheelyard.model.records import NO_RESULT, UNFINISHED, Cost, FailureRecord, GpuTestRecord, WheelRecord, now
 from wheelyard.model.reports import Phase, Reporter
+from wheelyard.publish.objects import upload_objects
 from wheelyard.publish.publisher import Publication, Publisher, Result
 from wheelyard.publish.vendors import vendor_wheels
 from wheelyard.system.cache import Cache
@@ -30,6 +31,7 @@ class FolderPublisher:
     publisher: Publisher
     context: Context
     report: Reporter
+    takes_objects: bool = True
 
     def publish(self, folder: BuiltFolder, jobs: Sequence[Job]) -> Publication:
         """A file that is refused does not stop the others."""
@@ -53,6 +55,11 @@ class FolderPublisher:
             except (CellError, MachineError) as error:
                 publication.refusals.append(str(error))
         self.publisher.pages.update()
+        if self.takes_objects:
+            failed = {test.sha256 for test in tests if not test.passed}
+            wheels = (record for record, _ in claims if isinstance(record, WheelRecord) and record.sha256 in failed)
+            suspect = {object_id for wheel in wheels for object_id in wheel.objects}
+            publication.objects = upload_objects(folder, build_jobs_in(jobs), suspect, ledger)
         return publication
 
     def record_unfinished(self, job: BuildJob, publication: Publication) -> None:

@@ -1,4 +1,4 @@
-"""Frees space: long-yanked wheels, files that no record names, and uploads that never finished.
+"""Frees space: long-yanked wheels, files and objects that no record names, and uploads that never finished.
 
 It is safe beside a publish. A file is deleted only once a record, which nobody can change, says that it is dead.
 """
@@ -11,14 +11,15 @@ from wheelyard.model.cells import Channel, project_of
 from wheelyard.model.records import Record, VoidRecord, WheelRecord, now
 from wheelyard.publish.publisher import Publisher
 from wheelyard.store.interface import Entry
-from wheelyard.store.layout import FILES
+from wheelyard.store.layout import FILES, OBJECTS
+from wheelyard.store.objects import StoredObject, objects_in, withdrawn_objects
 from wheelyard.store.published import PublishedWheel, published_wheels_in
 
 
 @dataclass(frozen=True)
 class Ages:
     yanked: timedelta
-    orphan: timedelta  # also for unfinished uploads
+    orphan: timedelta  # also for objects and unfinished uploads
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ def find_prunable(ages: Ages, publisher: Publisher) -> tuple[list[Prunable], lis
     files: dict[str, list[Entry]] = {}
     for entry in publisher.store.entries(FILES):
         files.setdefault(entry.key.removesuffix(".metadata"), []).append(entry)
+    objects = objects_in(publisher.store, OBJECTS)
     records = publisher.ledger.everything()
     wheels = published_wheels_in(records, with_removed=True)
     found, kept = _long_yanked(wheels, files, ages.yanked)
@@ -49,6 +51,7 @@ def find_prunable(ages: Ages, publisher: Publisher) -> tuple[list[Prunable], lis
             found.append(orphan)
         else:
             kept.append(f"{key}: no record names it, but neither does its name say whose it is")
+    found += _unused_objects(objects, records, ages.orphan)
     found += [
         Prunable(entry.key, entry.size, "an unfinished upload", (entry,))
         for entry in publisher.store.unfinished_uploads()
@@ -89,6 +92,19 @@ def _long_yanked(
             why = f"yanked on {published.status.time:%Y-%m-%d}"
             found.append(Prunable(published.key, published.wheel.size, why, entries, published=published))
     return found, kept
+
+
+def _unused_objects(objects: list[StoredObject], records: list[Record], age: timedelta) -> list[Prunable]:
+    """A young one that no wheel holds may be a shard's, or belong to a build that is not finished."""
+    withdrawn = withdrawn_objects(records)
+    held = {object_id for record in records if isinstance(record, WheelRecord) for object_id in record.objects}
+    found = []
+    for one in objects:
+        if one.name.id in withdrawn:
+            found.append(Prunable(one.entry.key, one.entry.size, "an object of a yanked wheel", (one.entry,)))
+        elif one.name.id not in held and now() - one.entry.modified >= age:
+            found.append(Prunable(one.entry.key, one.entry.size, "an object that no wheel holds", (one.entry,)))
+    return found
 
 
 def _orphan(key: str, entries: list[Entry]) -> Prunable | None:

@@ -1,6 +1,6 @@
 """Adds wheels to a store, and yanks them (PEP 592)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -10,6 +10,7 @@ from wheelyard.model.axes import Selection
 from wheelyard.model.cells import project_of, tags_of, tags_serve
 from wheelyard.model.errors import InputError
 from wheelyard.model.records import FailureRecord, Record, StatusRecord, WheelRecord, now
+from wheelyard.publish.objects import delete_withdrawn_objects
 from wheelyard.publish.page_writer import PageWriter
 from wheelyard.store.hosting import HostedStore
 from wheelyard.store.layout import ProjectChannel, file_key, record_key
@@ -33,6 +34,7 @@ class Publication:
     wheels: list[tuple[WheelRecord, Result]] = field(default_factory=list)
     failures: list[FailureRecord] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
+    objects: int = 0  # how many were new to the store
 
     @property
     def in_store(self) -> list[WheelRecord]:
@@ -93,7 +95,15 @@ class Publisher:
                 if is_ours:
                     changed.append(published)
         self.pages.update()
+        for project in {published.wheel.project for published in changed}:
+            delete_withdrawn_objects(project, self.ledger)
         return changed
+
+    def wheels_sharing_objects(self, wheels: Sequence[WheelRecord]) -> list[WheelRecord]:
+        """The live wheels that hold an object of one of these."""
+        ids = {object_id for wheel in wheels for object_id in wheel.objects}
+        live = (published.wheel for published in self.ledger.live_wheels(wheel.project for wheel in wheels))
+        return [wheel for wheel in live if not ids.isdisjoint(wheel.objects)]
 
     def add_status(
         self, published: PublishedWheel, status: Literal["yanked", "restored", "removed"], reason: str

@@ -73,6 +73,8 @@ def release(
         result.publication.refusals += [f"{refusal}. It is kept in {out.path}" for refusal in publication.refusals]
         for record, _ in publication.wheels:
             out.remove_wheel(record)
+        shutil.rmtree(out.objects, ignore_errors=True)
+        result.publication.objects += publication.objects
     if not jobs:
         publisher.pages.update()  # the last run may have died between its records and its pages
     return result

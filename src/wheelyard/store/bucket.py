@@ -31,7 +31,7 @@ from wheelyard.model.locations import without_credentials
 from wheelyard.model.text import MB
 from wheelyard.store.hosting import HostedStore, Hosting, cache_control, content_type
 from wheelyard.store.interface import Entry, Stored
-from wheelyard.store.layout import FILES
+from wheelyard.store.layout import FILES, OBJECTS
 
 _CONNECTIONS = 16
 _ATTEMPTS, _ATTEMPTS_TO_CONNECT = 9, 3
@@ -182,7 +182,7 @@ class BucketStore:
         return [
             Entry(item["Key"].removeprefix(self._prefix), 0, item["Initiated"], item["UploadId"])
             for item in self._s3.pages("list_multipart_uploads", "Uploads", markers)
-            if item["Key"].startswith(self._prefix + FILES)
+            if item["Key"].startswith((self._prefix + FILES, self._prefix + OBJECTS))
         ]
 
     def write_if(self, key: str, content: bytes, etag: str | None) -> bool:

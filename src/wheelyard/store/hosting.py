@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from wheelyard.model.cells import Channel
 from wheelyard.model.errors import MachineError
 from wheelyard.store.interface import Store
-from wheelyard.store.layout import FILES, RECORDS
+from wheelyard.store.layout import FILES, OBJECTS, RECORDS
 
 SIMPLE_JSON = "application/vnd.pypi.simple.v1+json"
 _BY_SUFFIX = {
@@ -59,7 +59,7 @@ def content_type(key: str) -> str:
 
 
 def cache_control(key: str) -> str:
-    return "public, max-age=31536000, immutable" if key.startswith((FILES, RECORDS)) else "no-cache"
+    return "public, max-age=31536000, immutable" if key.startswith((FILES, OBJECTS, RECORDS)) else "no-cache"
 
 
 class _Handler(SimpleHTTPRequestHandler):

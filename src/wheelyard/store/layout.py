@@ -4,11 +4,13 @@ import re
 from dataclasses import dataclass
 
 from wheelyard.model.cells import Channel
+from wheelyard.model.plans import BuildJob
 from wheelyard.model.records import Record, StatusRecord, VoidRecord, WheelRecord, record_to_data
 from wheelyard.model.text import digest_of
 
 RECORDS = "records/"
 FILES = "files/"
+OBJECTS = "objects/"
 _RECORD_KEY = re.compile(r"records/([a-z0-9-]+)/(.+)/[^/\s()]+\.json")
 
 
@@ -26,6 +28,13 @@ class ProjectChannel:
 
 def file_key(sha256: str, filename: str) -> str:
     return f"{FILES}{sha256}/{filename}"
+
+
+def objects_folder(job: BuildJob, sees_torch: bool) -> str:
+    """A job reads and writes only these two, so an object reaches no other package or source."""
+    source = f"{job.version}-{digest_of(job.source.identity)}"
+    torch = job.channel.label if sees_torch else "any-torch"
+    return f"{OBJECTS}{job.recipe.distribution}/{source}/{job.object_set}/{torch}/"
 
 
 def record_key(record: Record) -> str:

@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -95,3 +95,13 @@ def file_lock(path: Path) -> Iterator[None]:
     with path.open("ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
+
+
+def digest_of_files(paths: Iterable[Path], root: Path) -> str:
+    """Of their contents, and of their names from `root`."""
+    digest = hashlib.sha256()
+    for path in paths:
+        if path.is_file() or path.is_symlink():
+            content = sha256_of(path) if path.is_file() else path.readlink()
+            digest.update(os.fsencode(f"{path.relative_to(root)}\0{content}\0"))
+    return digest.hexdigest()

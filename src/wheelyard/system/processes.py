@@ -185,3 +185,8 @@ class Context:
             killed = f"\nerror: ended by signal {-finished.status}" if was_killed else ""
             raise ProgramError(task, redact(finished.output, self.mirrors) + killed, blameless, finished.timed_out)
         return finished.output
+
+
+def is_pull_request() -> bool:
+    """Whether GitHub is running this for a change that nobody may have reviewed."""
+    return os.environ.get("GITHUB_EVENT_NAME", "").startswith("pull_request")

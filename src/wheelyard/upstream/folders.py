@@ -1,14 +1,13 @@
 """A source folder, without what earlier builds and tools left in it."""
 
 import fnmatch
-import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from wheelyard.system.cache import CACHE_TAG
-from wheelyard.system.files import OUTPUT_MARKER, sha256_of
+from wheelyard.system.files import OUTPUT_MARKER, digest_of_files
 
 _LEFTOVERS = (".git", ".hg", ".nox", ".tox", "__pycache__", "*.egg-info", "*.o", "*.cpython-*.so", "*.abi3.so")
 # At the top, where a project keeps its own matrix. An edit to that must not make every wheel stale.
@@ -19,21 +18,7 @@ _MARKERS = ("pyvenv.cfg", CACHE_TAG, OUTPUT_MARKER)
 
 
 def folder_digest(root: Path) -> str:
-    return _digest_of_paths(_sources(root), root)
-
-
-def tree_digest(root: Path) -> str:
-    """Of every file, with nothing left out."""
-    return _digest_of_paths(sorted(root.rglob("*")), root)
-
-
-def _digest_of_paths(paths: Iterable[Path], root: Path) -> str:
-    digest = hashlib.sha256()
-    for path in paths:
-        if path.is_file() or path.is_symlink():
-            content = sha256_of(path) if path.is_file() else path.readlink()
-            digest.update(os.fsencode(f"{path.relative_to(root)}\0{content}\0"))
-    return digest.hexdigest()
+    return digest_of_files(_sources(root), root)
 
 
 def copy_folder(root: Path, tree: Path) -> list[str]:

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from wheelyard.model.locations import GitSource, without_credentials
 from wheelyard.model.text import digest_of
-from wheelyard.system.files import write_whole
+from wheelyard.system.files import digest_of_files, write_whole
 from wheelyard.system.network import certificate_variables
 from wheelyard.system.processes import Context
-from wheelyard.upstream.folders import tree_digest
 
 
 def resolve_ref(url: str, ref: str, context: Context) -> str:
@@ -68,7 +67,7 @@ def apply_patch(name: str, patch: Path, tree: Path, context: Context) -> None:
 
 
 def _digest(tree: Path) -> bytes:
-    return tree_digest(tree).encode()
+    return digest_of_files(sorted(tree.rglob("*")), tree).encode()
 
 
 def _fetch(source: GitSource, tree: Path, find_git_lfs: Callable[[], Path], context: Context) -> None:

@@ -5,6 +5,8 @@ WHEEL.gpu-test.json         what `gpu-test` found
 CELL.failure.json           a cell that failed
 CELL.unfinished             a cell that the machine failed
 needs/CELL/WHEEL            the wheels of other packages that a cell is built and tested with
+needs/objects/...           the store's objects, for a builder that cannot read the store
+objects/...                 new objects, under the keys that they will have in the store
 JOB.vendor                  asks for a vendor's wheels to be listed; the plan says which
 logs/CELL.log
 """
@@ -26,9 +28,10 @@ from wheelyard.model.records import (
     record_from_json,
     record_to_json,
 )
-from wheelyard.system.files import OUTPUT_MARKER, write_whole, written_aside
+from wheelyard.system.files import OUTPUT_MARKER, digest_of_files, write_whole, written_aside
 
 BuildRecord = WheelRecord | FailureRecord | GpuTestRecord
+_GPU_TESTS = "*.gpu-test.json"
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,17 @@ class BuiltFolder:
 
     def is_one(self) -> bool:
         """An artifact may have lost its hidden marker."""
-        return any(
-            any(self.path.glob(pattern))
-            for pattern in (OUTPUT_MARKER, "*.whl", "*.failure.json", "*.unfinished", "*.vendor")
-        )
+        patterns = (OUTPUT_MARKER, "*.whl", "*.failure.json", "*.unfinished", "*.vendor", "objects/*/*/*/*/*.obj")
+        return any(any(self.path.glob(pattern)) for pattern in patterns)
+
+    def digest(self) -> str:
+        """Of all that `build` left for `publish`. Empty if there is nothing."""
+        left_out = {*self.path.glob("logs/*.log"), *self.path.glob(_GPU_TESTS)}
+        return self._digest_of(path for path in self.path.rglob("*") if path not in left_out)
+
+    def tests_digest(self) -> str:
+        """Of what `gpu-test` added. Empty if there is nothing."""
+        return self._digest_of(self.path.glob(_GPU_TESTS))
 
     def log_of(self, cell: Cell) -> Path:
         return self.path / "logs" / f"{cell.id}.log"
@@ -73,8 +83,16 @@ class BuiltFolder:
         for suffix in (".failure.json", ".unfinished"):
             (self.path / f"{cell.id}{suffix}").unlink(missing_ok=True)
 
+    @property
+    def needs(self) -> Path:
+        return self.path / "needs"
+
+    @property
+    def objects(self) -> Path:
+        return self.path / "objects"
+
     def needs_folder(self, cell: Cell) -> Path:
-        return self.path / "needs" / cell.id
+        return self.needs / cell.id
 
     def needed_wheels(self, cell: Cell) -> list[Path]:
         return sorted(self.needs_folder(cell).glob("*.whl"))
@@ -98,7 +116,7 @@ class BuiltFolder:
         return [wheel for wheel in sorted(self.path.glob("*.whl")) if Channel.of_wheel(wheel.name) == channel]
 
     def record_files(self) -> list[Path]:
-        patterns = ("*.whl.json", "*.gpu-test.json", "*.failure.json", "*.unfinished")
+        patterns = ("*.whl.json", _GPU_TESTS, "*.failure.json", "*.unfinished")
         return sorted(file for pattern in patterns for file in self.path.glob(pattern))
 
     def read(self, file: Path) -> BuildRecord:
@@ -112,6 +130,10 @@ class BuiltFolder:
         if not isinstance(record, BuildRecord) or self._file_of(record) != file:
             raise CellError(f"{file.name!r} is refused: it is not the record of a build under that name")
         return record
+
+    def _digest_of(self, paths: Iterable[Path]) -> str:
+        files = sorted(path for path in paths if path.is_symlink() or not path.is_dir())
+        return digest_of_files(files, self.path) if files else ""
 
     def _records(self, files: Iterable[Path]) -> Iterator[BuildRecord]:
         """Leaves out those that are missing or damaged."""

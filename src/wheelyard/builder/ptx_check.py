@@ -1,0 +1,91 @@
+"""Checks a `shared_ptx` claim: compiles the files both ways, and compares the machine code."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wheelyard.binaries.elf import KERNEL_SECTION, machine_code_in
+from wheelyard.builder.cell_build import BuildOptions, CellBuild
+from wheelyard.builder.compiler_cache import ObjectExchange
+from wheelyard.diagnose.blame import blame
+from wheelyard.launcher import object_files
+from wheelyard.model.errors import CellError, InputError, MachineError, ProgramError
+from wheelyard.model.gpus import parse_gpu
+from wheelyard.model.plans import BuildJob
+from wheelyard.model.recipes import SharedPtx
+from wheelyard.model.reports import Reporter
+from wheelyard.system.processes import Context, Log
+
+
+@dataclass(frozen=True)
+class Comparison:
+    package: str
+    version: str
+    toolkit: str
+    file: str
+    ptx: str  # the target whose PTX was assembled
+    target: str
+    kernels: int
+    is_identical: bool
+
+    def __str__(self) -> str:
+        return (
+            f"{'identical' if self.is_identical else 'DIFFERENT'}  {self.package} {self.version}, CUDA {self.toolkit}, "
+            f"{self.target} from the PTX of {self.ptx}: {self.kernels} kernel(s) of {self.file}"
+        )
+
+
+def jobs_to_check(jobs: Sequence[BuildJob], groups: Sequence[tuple[str, ...]]) -> list[BuildJob]:
+    """One for each version, toolkit and set of targets. Each claims `groups`, or else those that its recipe names."""
+    chosen: dict[object, BuildJob] = {}
+    for job in jobs:
+        wanted = groups or dict.fromkeys(claim.targets for claim in job.recipe.shared_ptx)
+        claims = tuple(SharedPtx(targets, (job.version,), (job.target.toolkit,)) for targets in wanted)
+        flags = (*job.recipe.nvcc_flags, "--no-compress")
+        claiming = replace(job, recipe=replace(job.recipe, shared_ptx=claims, nvcc_flags=flags))
+        if gpus := tuple(gpu for group in claiming.shared_ptx for gpu in group):
+            chosen.setdefault((job.package, job.version, job.target.toolkit, gpus), replace(claiming, gpus=gpus))
+    if not chosen:
+        raise InputError(
+            "there is nothing to compare. Name two of the matrix's GPU targets with --targets, such as 8.0,9.0"
+        )
+    return list(chosen.values())
+
+
+def compare_code(
+    job: BuildJob, patterns: Sequence[str], options: BuildOptions, context: Context, report: Reporter
+) -> Iterator[Comparison]:
+    pairs = [(first, target) for first, *rest in job.shared_ptx for target in rest]
+    plain = replace(job, gpus=tuple(target for _, target in pairs), recipe=replace(job.recipe, shared_ptx=()))
+    shared, separate = (_cuda_objects(one, patterns, options, context, report) for one in (job, plain))
+    for file in sorted(shared):
+        for ptx, target in pairs:
+            claimed, own = (_machine_code(objects[file], target) for objects in (shared, separate))
+            kernels = sum(name.startswith(KERNEL_SECTION) for name in own)
+            # Not by name: nvcc names a private kernel differently each time.
+            is_identical = Counter(claimed.values()) == Counter(own.values())
+            yield Comparison(job.package, job.version, job.target.toolkit, file, ptx, target, kernels, is_identical)
+
+
+def _cuda_objects(
+    job: BuildJob, patterns: Sequence[str], options: BuildOptions, context: Context, report: Reporter
+) -> dict[str, Path]:
+    cell, objects = job.cells[0], ObjectExchange(job, options.out, context.cache)
+    log = Log(options.out.log_of(cell), context.mirrors)
+    try:
+        entries = CellBuild(job, cell, options, objects, replace(context, log=log), report).run_shard((1, 1), patterns)
+    except ProgramError as error:
+        raise blame(error) from None
+    files = {entry.text: entry.object_file for entry in entries if entry.cuda}
+    if not files:
+        raise InputError(f"{job.package} {job.version} compiles no CUDA file that matches {', '.join(patterns)}")
+    if uncached := [name for name, path in files.items() if not path]:
+        raise CellError(f"{uncached[0]} cannot be compared, because its flags keep it out of the compiler cache")
+    return {name: Path(str(path)) for name, path in files.items()}
+
+
+def _machine_code(path: Path, target: str) -> dict[str, bytes]:
+    if not (found := object_files.read(path)):
+        raise MachineError(f"{path} is damaged; run this again")
+    return machine_code_in(found.code, parse_gpu(target))

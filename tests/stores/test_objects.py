@@ -1,0 +1,116 @@
+"""Compiled objects in a store: who may add one, who is offered it, and when it goes."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from support.commands import wheelyard
+from support.stores import publish
+from support.wheels import CELL, add_built_wheel, add_object, job_for
+
+from wheelyard.builder.compiler_cache import ObjectExchange, hand_over, own_objects
+from wheelyard.model.errors import StoreError
+from wheelyard.model.locations import GitSource
+from wheelyard.store.layout import OBJECTS
+from wheelyard.store.ledger import Ledger
+from wheelyard.system.cache import Cache
+from wheelyard.wheels.built import BuiltFolder
+
+JOB, NEXT_TORCH = job_for(), job_for(replace(CELL, torch="2.12"))
+
+
+def offered(job, store, notices=None):
+    exchange = ObjectExchange(job, BuiltFolder(Path("out")), Cache.from_environment())
+    exchange.download(lambda: Ledger(store), (notices if notices is not None else []).append)
+    return {path.name for path in exchange.offered}
+
+
+def stored(store):
+    return {key.rpartition("/")[2] for key in store.keys(OBJECTS)}
+
+
+@pytest.fixture
+def objects(location):
+    """A published wheel's kernel and binding."""
+    made = [add_object("built", JOB), add_object("built", JOB, "binding", sees_torch=True)]
+    add_built_wheel("built", JOB, objects=made)
+    assert publish(Path("built"), [JOB], location).objects == 2
+    return [path.name for path in made]
+
+
+def test_an_object_is_offered_only_to_the_same_package_source_and_targets(objects, store):
+    assert (offered(JOB, store), offered(NEXT_TORCH, store)) == (set(objects), {objects[0]})
+    others = [
+        job_for(replace(CELL, package="other")),
+        job_for(replace(CELL, version="2.0")),
+        job_for(source=GitSource("https://example.invalid/fork", "main", commit="0" * 40)),
+        job_for(gpus=("8.0",)),
+    ]
+    assert [offered(job, store) for job in others] == [set()] * 4
+
+
+def test_a_builder_that_cannot_read_the_store_is_handed_them(objects, store):
+    def refuse():
+        raise StoreError("access denied")
+
+    out = BuiltFolder(Path("out"))
+    hand_over(NEXT_TORCH, Ledger(store), out)
+    exchange, notices = ObjectExchange(NEXT_TORCH, out, Cache.from_environment()), []
+    exchange.download(refuse, notices.append)
+    assert ([path.name for path in exchange.offered], notices) == ([objects[0]], [])
+
+
+def test_a_build_can_add_only_whole_objects_of_its_own_job(store, location):
+    good, cut, renamed, linked = (add_object("built", JOB, name) for name in ("good", "cut", "renamed", "linked"))
+    add_object("built", job_for(replace(CELL, package="other")))
+    cut.write_bytes(cut.read_bytes()[:-1])
+    renamed.rename(renamed.with_name("0" * 32 + renamed.name[32:]))
+    linked.symlink_to(linked.rename("elsewhere").absolute())
+    publish(Path("built"), [JOB], location)
+    assert stored(store) == {good.name}
+
+
+def test_a_pull_request_adds_none(store, location, monkeypatch):
+    monkeypatch.setenv("GITHUB_EVENT_NAME", "pull_request_target")
+    add_object("built", JOB)
+    publish(Path("built"), [JOB], location)
+    assert stored(store) == set()
+
+
+def test_a_key_is_stored_once_and_a_damaged_object_is_left_out_named_and_replaced(objects, store, location):
+    again = add_object("again", JOB)
+    assert publish(Path("again"), [JOB], location).objects == 0
+
+    (key,) = (key for key in store.keys(OBJECTS) if key.endswith(objects[0]))
+    store.write(key, store.read(key).content[:-1] + b"!")
+    notices = []
+    assert offered(NEXT_TORCH, store, notices) == set()
+    assert "damaged" in notices[0].text
+    findings = wheelyard("audit", "--deep", "--json", "--store", location).json["findings"]
+    assert [finding["subject"] for finding in findings] == [key]
+
+    publish(Path("again"), [JOB], location)
+    assert stored(store) == {again.name, objects[1]}
+
+
+def test_a_yank_withdraws_the_wheels_objects_everywhere_and_names_the_wheels_that_share_them(objects, store, location):
+    (kernel,) = Path("built").glob(f"objects/**/{objects[0]}")
+    sharing = add_built_wheel("next", NEXT_TORCH, objects=[kernel])
+    publish(Path("next"), [NEXT_TORCH], location)
+    local = own_objects(JOB, Cache.from_environment()) / kernel.name
+    local.parent.mkdir(parents=True)
+    local.write_bytes(kernel.read_bytes())
+
+    ran = wheelyard("yank", "--package=demo", "--torch=2.11", "--reason=wrong", "--store", location).ok()
+    assert sharing.filename in ran.text
+    publish(Path("built"), [JOB], location)
+    assert (stored(store), offered(NEXT_TORCH, store), local.exists()) == (set(), set(), False)
+
+
+def test_prune_takes_the_old_objects_that_no_wheel_holds(objects, store, location):
+    shards = add_object("shard", JOB, "unfinished")
+    publish(Path("shard"), [JOB], location)
+    wheelyard("prune", "--delete", "--store", location).ok()
+    assert stored(store) == {*objects, shards.name}
+    wheelyard("prune", "--delete", "--orphan-days=0", "--store", location).ok()
+    assert stored(store) == set(objects)
