@@ -60,6 +60,12 @@ def site(session: nox.Session) -> None:
     session.run(sys.executable, "-m", "pytest", "tests/site", *session.posargs)
 
 
+@nox.session(default=False)
+def recipes(session: nox.Session) -> None:
+    """Try the recipes' patches on the real sdists and torches."""
+    session.run(sys.executable, "-m", "pytest", "tests/recipes", *session.posargs)
+
+
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check style, types, the one-way flow of imports, and our workflows and those that `init` writes."""

@@ -3,13 +3,15 @@ from pathlib import Path
 
 import click
 
-from benchmarks import builds, logs, planning, stores
+from benchmarks import builds, flash_attn, logs, planning, stores
 from wheelyard.system.resources import machine_limits
 
 BENCHMARKS = {
     "plan": planning.ten_thousand_cells,
     "transformer-engine": builds.transformer_engine,
     "five-pythons": builds.five_pythons,
+    "flash-attn": flash_attn.four_targets_and_a_second_torch,
+    "flash-attn-wheels": flash_attn.wheels_for_a_gpu,
     "memory-limit": builds.memory_limit,
     "index": stores.index_on_a_folder,
     "requests": stores.requests_for_one_wheel,

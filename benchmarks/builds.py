@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,10 +28,10 @@ TORCH, CUDA, GPU = "2.11", "13.0", "9.0"
 
 def transformer_engine(scratch: Path) -> dict[str, bool]:
     requires = ["transformer-engine[core-cu13]==2.12.0", "einops", "onnxscript", "onnx", "pydantic", "nvdlfw-inspect"]
-    _download_for(["3.12"], requires)
-    ours = _our_build({"transformer-engine": {"versions": "2.12.0"}}, ["3.12"], scratch)
+    download_for(["3.12"], requires)
+    ours = our_build({"transformer-engine": {"versions": "2.12.0"}}, ["3.12"], scratch)
     env = {"NVTE_PYTORCH_FORCE_BUILD": "TRUE", "NVTE_NO_LOCAL_VERSION": "1"}
-    pips = _pip_wheel(_sdist("transformer-engine-torch", "2.12.0", scratch), env)
+    pips = pip_wheel(unpacked_sdist("transformer-engine-torch", "2.12.0", scratch), env)
     return {
         f"at most a sixth of pip's CPU time: 1/{pips.cpu / ours.cpu:.1f}": ours.cpu <= pips.cpu / 6,
         f"under 4 GB: {format_size(ours.memory)}": ours.memory < 4 * GB,
@@ -39,12 +40,12 @@ def transformer_engine(scratch: Path) -> dict[str, bool]:
 
 def five_pythons(scratch: Path) -> dict[str, bool]:
     pythons = ["3.10", "3.11", "3.12", "3.13", "3.14"]
-    _download_for(pythons, ["ninja"])
-    ours = _our_build({"causal-conv1d": {"versions": "1.7.0"}}, pythons, scratch)
+    download_for(pythons, ["ninja"])
+    ours = our_build({"causal-conv1d": {"versions": "1.7.0"}}, pythons, scratch)
     first, *rest = (wheel["cost"] for wheel in json.loads(ours.stdout)["built"])
-    setup = _sdist("causal-conv1d", "1.7.0", scratch) / "setup.py"
+    setup = unpacked_sdist("causal-conv1d", "1.7.0", scratch) / "setup.py"
     setup.write_text(_held_to_one_target(setup.read_text()))
-    pips = _pip_wheel(setup.parent, {"CAUSAL_CONV1D_FORCE_BUILD": "TRUE"})
+    pips = pip_wheel(setup.parent, {"CAUSAL_CONV1D_FORCE_BUILD": "TRUE"})
     share = max(cost["cpu_seconds"] for cost in rest) / first["cpu_seconds"]
     return {
         "later Pythons compile no CUDA file": not any(cost["cuda_files_compiled"] for cost in rest),
@@ -54,18 +55,18 @@ def five_pythons(scratch: Path) -> dict[str, bool]:
 
 
 def memory_limit(scratch: Path) -> dict[str, bool]:
-    _download_for(["3.12"], [])
+    download_for(["3.12"], [])
     files = {f"part{number}.cpp": "#include <torch/extension.h>\n" for number in (1, 2)}
     files["part1.cpp"] += "PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {}"
     source = write_files(scratch / "source", files | {"setup.py": torch_setup(list(files))})
-    pips = _pip_wheel(source, {})
+    pips = pip_wheel(source, {})
     limit = pips.memory * 3 // 4
     package = {"versions": "1.0", "source": {"path": str(source)}}
-    ours = _our_build({"demo": package}, ["3.12"], scratch, f"--memory={limit // MB}MB")
+    ours = our_build({"demo": package}, ["3.12"], scratch, f"--memory={limit // MB}MB")
     return {f"inside {format_size(limit)}, three quarters of what pip took": ours.memory <= limit}
 
 
-def _sdist(project: str, version: str, scratch: Path) -> Path:
+def unpacked_sdist(project: str, version: str, scratch: Path) -> Path:
     unpack(download(find_sdist(project, version, CONTEXT.mirrors), CONTEXT), scratch / "source")
     return scratch / "source"
 
@@ -82,14 +83,14 @@ def _environment(root: Path, python: str, requires: Sequence[str]) -> Venv:
     return venv
 
 
-def _download_for(pythons: Sequence[str], requires: Sequence[str]) -> None:
+def download_for(pythons: Sequence[str], requires: Sequence[str]) -> None:
     toolchain_for(target_for(), CONTEXT)
     for python in pythons:
         with CONTEXT.cache.scratch() as scratch:
             _environment(scratch / "env", python, requires)
 
 
-def _our_build(packages: dict[str, dict], pythons: Sequence[str], scratch: Path, *options: str) -> Measurement:
+def our_build(packages: dict[str, dict], pythons: Sequence[str], scratch: Path, *options: str) -> Measurement:
     matrix = write_matrix(scratch, packages, torch=TORCH, cuda=CUDA, python=pythons, gpus=GPU)
     env = os.environ | {"WHEELYARD_COMPILER_CACHE": str(scratch / "objects")}
     ours = measure(*WHEELYARD, "build", "--matrix", matrix, "--out", scratch / "built", "--json", *options, env=env)
@@ -101,10 +102,12 @@ def _our_build(packages: dict[str, dict], pythons: Sequence[str], scratch: Path,
     return ours
 
 
-def _pip_wheel(source: Path, env: dict[str, str]) -> Measurement:
+def pip_wheel(
+    source: Path, env: dict[str, str], requires: Sequence[str] = (), keep_in: Path | None = None
+) -> Measurement:
     toolchain = toolchain_for(target_for(), CONTEXT)
     with CONTEXT.cache.scratch() as root:
-        venv = _environment(root / "env", "3.12", [])
+        venv = _environment(root / "env", "3.12", requires)
         make_cuda_home(root / "cuda", toolchain, venv.site_packages)
         for name in ("nvcc", "nvcc.profile"):
             (root / "cuda/bin" / name).symlink_to(toolchain.prefix / "bin" / name)
@@ -122,4 +125,6 @@ def _pip_wheel(source: Path, env: dict[str, str]) -> Measurement:
         pips = measure(venv.python, "-m", "pip", "wheel", *options, source, env=env)
         (wheel,) = (root / "out").glob("*.whl")
         print(f"  pip wheel, Python 3.12: {pips}, a wheel of {format_size(wheel.stat().st_size)}")
+        if keep_in:
+            shutil.copy(wheel, keep_in)
     return pips

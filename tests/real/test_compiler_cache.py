@@ -115,7 +115,7 @@ def test_another_part_of_the_toolchain(compiled, toolchain):
 BESIDE_TORCH = {
     "free.cu": "#include <string>\n__global__ void untouched() {}",
     "includes.cu": "#include <torch/version.h>\n__global__ void includes() {}",
-    "asks.cu": "#if __CUDA_ARCH__ && __has_include(<torch/new.h>)\n__device__ int found;\n#endif",
+    "asks.cu": "__global__ void asks() {\n#if __CUDA_ARCH__ && __has_include(<torch/new.h>)\n__trap();\n#endif\n}",
     "macro.cpp": "#ifdef PYBIND11_BUILD_ABI\nint with_abi;\n#endif",
     "hidden.cpp": "#include <vendored.h>\nint vendored = VENDORED;",
     "vendor/vendored.h": "#define VENDORED 1",

@@ -101,7 +101,9 @@ def test_a_yank_withdraws_the_wheels_objects_everywhere_and_names_the_wheels_tha
     local.parent.mkdir(parents=True)
     local.write_bytes(kernel.read_bytes())
 
-    ran = wheelyard("yank", "--package=demo", "--torch=2.11", "--reason=wrong", "--store", location).ok()
+    ran = wheelyard(
+        "yank", "--package=demo", "--version=1.0", "--torch=2.11", "--reason=wrong", "--store", location
+    ).ok()
     assert sharing.filename in ran.text
     publish(Path("built"), [JOB], location)
     assert (stored(store), offered(NEXT_TORCH, store), local.exists()) == (set(), set(), False)

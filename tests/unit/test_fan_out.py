@@ -75,7 +75,7 @@ def test_an_index_that_cannot_be_reached_is_reported_and_fails_the_run(torches, 
 
 
 def test_shards_follow_the_recipes_estimate_and_then_the_recorded_cost(tmp_path):
-    write_matrix(tmp_path, {"flash-attn": {"versions": ["2.8.2", "2.8.3"]}}, gpus=["8.0", "9.0"])
+    write_matrix(tmp_path, {"demo": {"versions": ["1.0", "2.0"], "cpu_hours": 10}}, gpus=["8.0", "9.0"])
     Path("plan.json").write_text(json.dumps(plan()))
     job = read_plan(Path("plan.json")).jobs[0]
     assert (job.cpu_hours, job.shards) == (20.04, 3)

@@ -187,7 +187,7 @@ def test_a_blocked_job_of_a_workflow_is_neither_failed_nor_unfinished(outputs):
     write_matrix(Path(), app(requires="base") | BASE)
     wheelyard("ci", "plan", "--stages=2").ok()
     stages = [json.loads(json.loads(outputs()[name])[0]["jobs"]) for name in ("batches", "batches_2")]
-    assert [[(job["id"], job["fetch"]) for job in stage] for stage in stages] == [[(BASE_ID, False)], [(APP_ID, True)]]
+    assert [[(job["id"], job["fetch"]) for job in stage] for stage in stages] == [[(BASE_ID, True)], [(APP_ID, True)]]
     add_failure("built", read_plan(Path("plan.json")).jobs[0])
     wheelyard("ci", "publish", "--job", BASE_ID).ok()
     shutil.rmtree("built")

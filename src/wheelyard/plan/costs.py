@@ -135,7 +135,7 @@ def _savings_in(jobs: Sequence[BuildJob]) -> Iterator[tuple[str, float]]:
     """For one package's jobs."""
     package, recipe = jobs[0].package, jobs[0].recipe
     if recipe.kernels is not False and not recipe.torch_free_kernels:
-        once = {(job.version, job.object_set): job.unshared_hours for job in jobs}
+        once = {(job.version, job.target.toolkit, job.arch, job.gpus): job.unshared_hours for job in jobs}
         repeated = sum(job.unshared_hours for job in jobs) - sum(once.values())
         yield f"patching torch out of {package}'s kernels (`torch_free_kernels`)", repeated
     for axis in ("version", "arch"):

@@ -1,0 +1,1 @@
+from support.real_fixtures import context, toolchain  # noqa: F401

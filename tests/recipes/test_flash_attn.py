@@ -1,0 +1,61 @@
+"""The flash-attn recipe against the real sdists and the real torches. No GPU is needed."""
+
+from pathlib import Path
+
+import pytest
+from support.commands import REPOSITORY, run
+from uv import find_uv_bin
+
+from wheelyard.config.recipe_book import RecipeBook
+from wheelyard.upstream.downloads import download
+from wheelyard.upstream.git import apply_patch
+from wheelyard.upstream.sdists import find_sdist, unpack
+
+RULES = RecipeBook().rules_for("flash-attn")
+PATCHED = [version for when, keys in RULES.layers if keys.torch_free_kernels for version in when.choices["version"]]
+# torch's struct is built over bytes that are not zero, so a copy that took its padding for data would show.
+PROGRAM = """
+#include <cstdio>
+#include <cstring>
+#include "torch_free_binding.h"
+
+template <typename... Arguments> void show(Arguments... arguments) {
+    alignas(at::PhiloxCudaState) unsigned char memory[sizeof(at::PhiloxCudaState)];
+    memset(memory, 0xff, sizeof memory);
+    auto [seed, offset] = torch_free::seed_and_offset(
+        torch_free::philox_state_from(*new (memory) at::PhiloxCudaState(arguments...)));
+    printf("%lu %lu\\n", seed, offset);
+}
+
+int main() {
+    printf("%zu\\n", sizeof(at::PhiloxCudaState::offset_intragraph_));
+    show(uint64_t{1} << 40, uint64_t{1} << 41);
+    int64_t seed = int64_t{1} << 42, offset = int64_t{1} << 43;
+    show(&seed, &offset, 0xfffffff0u);
+}
+"""
+
+
+@pytest.mark.parametrize("version", PATCHED)
+def test_the_patches_apply_and_leave_no_torch_in_the_kernels(version, tmp_path, context):
+    tree = tmp_path / "source"
+    unpack(download(find_sdist("flash-attn", version, context.mirrors), context), tree)
+    for patch in RULES.recipe_for({"version": version}).patches:
+        apply_patch(patch.name, REPOSITORY / "recipes/flash-attn" / patch.name, tree, context)
+    including = run("grep", "-rlE", r'#include [<"](ATen|c10|torch/|philox_unpack)', tree / "csrc/flash_attn/src")
+    assert {Path(name).name for name in including.stdout.splitlines()} <= {"philox_unpack.cuh"}  # no longer included
+
+
+@pytest.mark.parametrize(("torch", "offset_size"), [("2.9.1", 4), ("2.11.0", 8), ("2.15.0", 8)])
+def test_the_binding_copies_the_random_state_whatever_its_layout(torch, offset_size, tmp_path, toolchain, context):
+    apply_patch("headers", REPOSITORY / "recipes/flash-attn/torch-free-headers.patch", tmp_path, context)
+    Path("main.cpp").write_text(PROGRAM)
+    with context.cache.scratch() as site:
+        install = ["pip", "install", "--no-deps", "--python-version=3.12", "--target", site, f"torch=={torch}"]
+        run(find_uv_bin(), *install, "--cache-dir", context.cache.root / "uv").ok()
+        folders = ["csrc/flash_attn", "csrc/flash_attn/src", site / "torch/include"]
+        folders += toolchain.prefix.glob("targets/*/include")
+        flags = ["-std=c++20", "-ffunction-sections", "-Wl,--gc-sections", *(f"-I{folder}" for folder in folders)]
+        run(toolchain.program("g++"), *flags, "main.cpp", "-o", "main").ok()
+    expected = [offset_size, 2**40, 2**41, 2**42, 2**43 + 0xFFFFFFF0]
+    assert list(map(int, run("./main").ok().stdout.split())) == expected
