@@ -56,7 +56,7 @@ def containers(session: nox.Session) -> None:
 
 @nox.session
 def site(session: nox.Session) -> None:
-    """Drive the site in a browser, and run the commands that it gives. Needs Chromium."""
+    """Drive the site in a browser, and run the commands that it gives. Needs Chromium, curl, zsh and podman."""
     session.run(sys.executable, "-m", "pytest", "tests/site", *session.posargs)
 
 

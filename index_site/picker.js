@@ -1,100 +1,257 @@
-// The home page's picker. The texts come from picker/PROJECT.json; this only narrows the choices and fills in blanks.
+// The home page's picker. The texts come from assets/picker.json and picker/PROJECT.json; this fills in their blanks.
+// A field that shows a value changes only when the visitor changes it, or presses the button for the nearest wheel.
 
-const picker = document.getElementById("picker");
-const form = picker.querySelector("form");
+const form = document.getElementById("picker");
 const fields = form.elements;
-// Each narrows the ones after it. What the visitor has comes before what they can choose.
-const AXES = ["torch", "cuda", "python", "arch", "version"];
+const byId = (id) => document.getElementById(id);
+// What each is called, and how hard it is for a visitor to change.
+const AXES = {
+  torch: { name: "torch", hardness: 3 },
+  cuda: { name: "CUDA", hardness: 2 },
+  python: { name: "Python", hardness: 4 },
+  arch: { name: "CPU", hardness: 24 },
+};
 // The address goes into shell lines, so only characters that are plain there are left as they are.
 const root = new URL(".", location.href).href
   .replace(/\/$/, "")
   .replace(/[^\w:/.%-]/g, (char) => `%${char.charCodeAt(0).toString(16).toUpperCase().padStart(2, "0")}`);
 const isSecure = location.protocol !== "http:" || ["localhost", "127.0.0.1", "[::1]"].includes(location.hostname);
-const trusted = isSecure ? "" : ` --trusted-host ${location.hostname.replace(/[^\w.:-]/g, "")}`;
+const trusted = isSecure ? [] : ["--trusted-host", location.hostname.replace(/[^\w.:-]/g, "")];
 
-const projects = new Map();
-let wanted = Object.fromEntries(new URLSearchParams(location.search));
+const query = new URLSearchParams(location.search);
+const chosenAxes = new Set(Object.keys(AXES).filter((axis) => query.get(axis)));
+const documents = new Map();
+let settings;
+let updates = 0;
 
-async function cellsOf(project) {
-  if (!projects.has(project)) {
-    const response = await fetch(`picker/${project}.json`, { cache: "no-cache" });
+async function load(path) {
+  if (!documents.has(path)) {
+    const response = await fetch(path, { cache: "no-cache" });
     if (!response.ok) throw new Error(`the server answered ${response.status}`);
-    const data = await response.json();
-    const cells = data.rows.flatMap(([version, torch, cuda, arch, onPypi, pythons, gpus, usage]) =>
-      data.pythons[pythons].map((python) => (
-        { version, torch, cuda, arch, onPypi, python, gpus: data.gpus[gpus], snippets: data.snippets[usage] }
-      )));
-    projects.set(project, cells);
+    documents.set(path, await response.json());
   }
-  return projects.get(project);
+  return documents.get(path);
 }
 
-function choicesOn(axis, cells) {
-  const values = [...new Set(cells.map((cell) => cell[axis]))];
-  // Rows come newest version first, in an order that text cannot give.
-  return axis === "version" ? values : values.sort((a, b) => b.localeCompare(a, "en", { numeric: true }));
+async function loadSettings() {
+  const data = await load("assets/picker.json");
+  const builds = data.builds.flatMap(([torch, cuda, arch, onPypi, pythons]) =>
+    pythons.split(" ").map((python) => ({ torch, cuda, arch, onPypi, python })));
+  return { ...data, builds };
 }
 
-function usualChoice(axis, cells, values) {
-  if (axis === "cuda") return cells.find((cell) => cell.onPypi)?.cuda ?? values[0];
-  if (axis === "python") return values.find((value) => !value.endsWith("t")) ?? values[0];
-  return values[0];
+// Cells come newest version first.
+async function loadPick(row) {
+  const [packageField, versionField] = row.querySelectorAll("select");
+  const [project, name] = [packageField.value, packageField.selectedOptions[0].text];
+  const data = await load(`picker/${project}.json`);
+  const cells = data.rows.flatMap(([version, torch, cuda, arch, pythons, outcome]) =>
+    data.pythons[pythons].map((python) => ({ version, torch, cuda, arch, python, ...data.outcomes[outcome] })));
+  return { project, name, cells, versionField, version: versionField.value };
 }
 
-function narrow(all) {
-  for (const option of fields.gpu.options) {
-    option.hidden = option.disabled = Boolean(option.value) && !all.some((cell) => cell.gpus.includes(option.dataset.capability));
+const unique = (values) => [...new Set(values)];
+const newestFirst = (a, b) => b.localeCompare(a, "en", { numeric: true });
+const matches = (one, setup, axes = Object.keys(AXES)) => axes.every((axis) => one[axis] === setup[axis]);
+const isOnPypi = (setup) => settings.builds.some((one) => one.onPypi && matches(one, setup, ["torch", "cuda", "arch"]));
+const cudaSupports = (cuda, gpu) => !settings.unsupportedGpus[cuda]?.includes(gpu);
+const runsOn = (cell, gpu) => cell.state === "built" && (!gpu || (cell.gpus.includes(gpu) && cudaSupports(cell.cuda, gpu)));
+
+function cellsFor(pick, setup, version = pick.version) {
+  return pick.cells.filter((cell) => matches(cell, setup) && (!version || cell.version === version));
+}
+
+const wheelFor = (pick, setup, version) => cellsFor(pick, setup, version).find((cell) => runsOn(cell, setup.gpu));
+
+function whyImpossible(setup, picks) {
+  const { torch, cuda, arch, python, gpu } = setup;
+  if (gpu && !cudaSupports(cuda, gpu)) return `CUDA ${cuda} does not support the ${fields.gpu.value}`;
+  const ofTorch = settings.builds.filter((one) => one.torch === torch);
+  if (!ofTorch.length) return null; // it is newer or older than those that we know
+  const seen = [...ofTorch, ...picks.flatMap((pick) => pick.cells)];
+  if (!seen.some((one) => matches(one, setup, ["torch", "cuda", "arch"]))) {
+    return `PyTorch has no torch ${torch} for CUDA ${cuda} on ${arch}`;
   }
-  const gpu = [...fields.gpu.options].find((option) => option.value === wanted.gpu && !option.disabled);
-  fields.gpu.value = gpu?.value ?? "";
-  let cells = all.filter((cell) => !gpu?.value || cell.gpus.includes(gpu.dataset.capability));
-  for (const axis of AXES) {
-    const values = choicesOn(axis, cells);
-    fields[axis].replaceChildren(...values.map((value) => new Option(value)));
-    fields[axis].value = values.includes(wanted[axis]) ? wanted[axis] : usualChoice(axis, cells, values);
-    cells = cells.filter((cell) => cell[axis] === fields[axis].value);
-  }
-  return cells[0];
+  const hasPython = seen.some((one) => matches(one, setup, ["torch", "python", "arch"]));
+  return hasPython ? null : `torch ${torch} does not support Python ${python} on ${arch}`;
 }
 
-function filled(text, cell) {
-  const blanks = { ...cell, root, trusted, cuda: cell.cuda.replace(".", ""), python: cell.python.replace("t", "") };
+function whyAbsent(pick, setup) {
+  const name = `${pick.name} ${pick.version}`.trim();
+  const [built, yanked, failed] = ["built", "yanked", "failed"].map((state) =>
+    cellsFor(pick, setup).find((cell) => cell.state === state));
+  if (built) return `Not built: ${name} has no code for the ${fields.gpu.value}, only for ${built.gpus.join(", ")}.`;
+  if (yanked) return `Yanked: ${pick.name} ${yanked.version} was withdrawn (${yanked.reason || "no reason was given"}).`;
+  if (failed) return `Failed: the build of ${pick.name} ${failed.version} failed (${failed.reason}).`;
+  return `Not built: this index has no ${name} for torch ${setup.torch}, CUDA ${setup.cuda}, Python ${setup.python}, ${setup.arch}.`;
+}
+
+// The setup that has a wheel of every pick and differs least. What the visitor set counts for more than a default.
+function nearestTo(setup, picks) {
+  const distance = (other) => {
+    const changed = Object.keys(AXES).filter((axis) => setup[axis] && other[axis] !== setup[axis]);
+    const costs = changed.map((axis) => AXES[axis].hardness * (chosenAxes.has(axis) ? 100 : 1));
+    const versions = picks.filter((pick) => !wheelFor(pick, other)).length;
+    const gaps = changed.map((axis) => Math.abs(minorOf(other[axis]) - minorOf(setup[axis])) / 100);
+    return [...costs, ...gaps].reduce((sum, cost) => sum + cost, versions * 100);
+  };
+  const isUsual = (one) => Number(isOnPypi(one));
+  const isThreaded = (one) => Number(one.python.endsWith("t"));
+  const setups = new Map(picks[0].cells.map(({ torch, cuda, python, arch }) =>
+    [[torch, cuda, python, arch].join(), { torch, cuda, python, arch, gpu: setup.gpu }]));
+  return [...setups.values()]
+    .filter((other) => picks.every((pick) => wheelFor(pick, other, "")))
+    .map((other) => ({ ...other, distance: distance(other) }))
+    .sort((a, b) => a.distance - b.distance || newestFirst(a.arch, b.arch) || newestFirst(a.torch, b.torch)
+      || isUsual(b) - isUsual(a) || newestFirst(a.cuda, b.cuda)
+      || isThreaded(a) - isThreaded(b) || newestFirst(a.python, b.python))[0];
+}
+
+function minorOf(version) {
+  const [major = 0, minor = 0] = version.split(".").map((part) => parseInt(part, 10) || 0);
+  return major * 10 + minor;
+}
+
+function setOptions(field, options, value) {
+  field.replaceChildren(...options);
+  field.value = value;
+}
+
+function showFields(picks) {
+  const setup = { gpu: fields.gpu.selectedOptions[0].dataset.capability };
+  for (const axis of Object.keys(AXES)) setup[axis] = fields[axis].value || query.get(axis);
+  const known = [...picks.flatMap((pick) => pick.cells), ...settings.builds];
+  const defaults = picks.length ? nearestTo(setup, picks) ?? known[0] : {};
+  for (const axis of Object.keys(AXES)) {
+    setup[axis] ||= defaults[axis] ?? "";
+    const values = unique([...known.map((one) => one[axis]), setup[axis]]).sort(newestFirst);
+    setOptions(fields[axis], values.map((value) => new Option(value)), setup[axis]);
+  }
+  for (const { cells, version, versionField } of picks) {
+    const versions = unique([...cells.map((cell) => cell.version), version]).filter(Boolean);
+    setOptions(versionField, [new Option("Newest", ""), ...versions.map((value) => new Option(value))], version);
+  }
+  return setup;
+}
+
+function blanksOf(cells) {
+  const items = (cell, name) => (cell.blanks[name] ?? []).map((item) => item.replaceAll("@version@", cell.version));
+  return (name) => (name === "trusted" ? trusted : unique(cells.flatMap((cell) => items(cell, name))));
+}
+
+function filled(text, itemsOf, setup) {
+  const values = { ...setup, root, python: setup.python.replace("t", "") };
   return text
-    .replace(/^@off-pypi@(.*\n?)/gm, cell.onPypi ? "" : "$1")
-    .replace(/@(root|trusted|version|torch|cuda|python|arch)@/g, (_, name) => blanks[name]);
+    .replace(/(\s)@(?!root|torch@|cuda|python|arch)([a-z-]+)@/g, (_, space, name) =>
+      itemsOf(name).map((item) => space + item).join(""))
+    .replaceAll("cu@cuda@", `cu${setup.cuda.replace(".", "")}`)
+    .replace(/@(root|torch|cuda|python|arch)@/g, (_, name) => values[name]);
 }
 
-function show(id, text, copyable) {
-  document.getElementById(id).textContent = text;
-  picker.querySelector(`[data-copies=${id}]`).disabled = !copyable;
+const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const paragraphs = (texts) => texts.map((textContent) => element("p", { textContent }));
+
+function showAbsence(reasons) {
+  byId("reasons").replaceChildren(...paragraphs(reasons));
+  byId("command").textContent = "";
+  byId("absence").hidden = false;
+  byId("answer").hidden = byId("nearest").hidden = true;
+}
+
+function showNearest(setup, picks) {
+  const nearest = nearestTo(setup, picks);
+  if (!nearest) {
+    const what = picks.length > 1 ? "all these packages together" : "a wheel of it";
+    byId("reasons").append(...paragraphs([`No other torch or Python has ${what}${setup.gpu ? " for that GPU" : ""}.`]));
+    return;
+  }
+  const axes = Object.keys(AXES).filter((axis) => nearest[axis] !== setup[axis]);
+  const versions = picks.filter((pick) => !wheelFor(pick, nearest)).map((pick) => [pick, wheelFor(pick, nearest, "").version]);
+  const changes = [
+    ...axes.map((axis) => `${AXES[axis].name} ${nearest[axis]}`),
+    ...versions.map(([pick, version]) => `${pick.name} ${version}`),
+  ];
+  byId("nearest").textContent = `Use the nearest: ${changes.join(", ")}`;
+  byId("nearest").hidden = false;
+  byId("nearest").onclick = async () => {
+    for (const axis of axes) fields[axis].value = nearest[axis];
+    for (const [pick, version] of versions) pick.versionField.value = version;
+    await update();
+    byId("command").focus();
+  };
+}
+
+function showCommand(setup, picks) {
+  const tool = fields.tool.value;
+  const lacking = picks.filter((pick) => !wheelFor(pick, setup));
+  if (lacking.length) {
+    const impossible = whyImpossible(setup, picks);
+    showAbsence(impossible ? [`Not possible: ${impossible}.`] : lacking.map((pick) => whyAbsent(pick, setup)));
+    showNearest(setup, picks);
+  } else if (tool === "docker" && setup.python.endsWith("t")) {
+    showAbsence(["Docker has no official image of a free-threaded Python. Run the pip command in your own."]);
+  } else {
+    const itemsOf = blanksOf(picks.map((pick) => wheelFor(pick, setup)));
+    byId("command").textContent = filled(settings.texts[isOnPypi(setup) ? "onPypi" : "offPypi"][tool], itemsOf, setup);
+    byId("notes").replaceChildren(...paragraphs([settings.notes[tool], ...itemsOf("notes")].filter(Boolean)));
+    byId("absence").hidden = true;
+    byId("answer").hidden = false;
+  }
+}
+
+function showScript(setup, picks) {
+  // A version is named only if the index has it, since one from the address bar could be any text.
+  const pin = (pick) => (pick.cells.some((cell) => cell.version === pick.version) ? `==${pick.version}` : "");
+  const names = unique(picks.map((pick) => pick.name + pin(pick)));
+  byId("auto").textContent = filled(settings.texts.onPypi.auto, () => (names.length ? names : ["PACKAGE"]), setup);
 }
 
 async function update() {
-  const project = fields.package.value;
-  let cell;
-  let absence = project ? "Every wheel of this package is yanked." : "Choose a package.";
+  const number = ++updates;
+  const rows = [...byId("picked").children].filter((row) => row.querySelector("select").value);
+  let picks;
   try {
-    const cells = project ? await cellsOf(project) : [];
-    if (project !== fields.package.value) return; // another was picked meanwhile
-    cell = narrow(cells);
+    [settings, ...picks] = await Promise.all([settings ?? loadSettings(), ...rows.map(loadPick)]);
   } catch (error) {
-    narrow([]);
-    absence = `The list of wheels could not be loaded: ${error.message}.`;
+    byId("auto").textContent = "";
+    showAbsence([`The list of wheels could not be loaded: ${error.message}.`]);
+    return;
   }
-  const tool = fields.tool.value + (fields.new.checked ? "-new" : "");
-  if (tool.startsWith("docker") && cell?.python.endsWith("t")) {
-    show("command", "Docker has no official image of a free-threaded Python. Run the pip command in your own.", false);
-  } else {
-    show("command", cell ? filled(cell.snippets[tool], cell) : absence, cell);
-  }
-  show("auto", cell ? filled(cell.snippets.auto, cell) : absence, cell);
-  document.getElementById("coverage").href = project ? `packages/${project}.html` : "#packages";
-  const chosen = [...new FormData(form)].filter(([, value]) => value);
-  if (cell) history.replaceState(null, "", `?${new URLSearchParams(chosen)}`);
+  if (number !== updates) return; // the visitor changed something meanwhile
+  const setup = showFields(picks);
+  showScript(setup, picks);
+  const links = picks.map((pick) => element("a", { href: `packages/${pick.project}.html`, text: `All wheels of ${pick.name}` }));
+  byId("coverage").replaceChildren(...links);
+  const unknown = [...byId("picked").children].filter((row) => row.dataset.unknown);
+  if (unknown.length) return showAbsence(unknown.map((row) => `This index has no package ${row.dataset.unknown}.`));
+  if (!picks.length) return showAbsence(["Choose a package."]);
+  if (unique(picks.map((pick) => pick.project)).length < picks.length) return showAbsence(["A package is chosen twice."]);
+  showCommand(setup, picks);
+  history.replaceState(null, "", `?${new URLSearchParams(new FormData(form))}`);
+}
+
+function addPackage(name, version) {
+  const row = byId("package-row").content.firstElementChild.cloneNode(true);
+  const [packageField, versionField] = row.querySelectorAll("select");
+  const option = [...packageField.options].find((one) => [one.value, one.text].includes(name));
+  packageField.value = option?.value ?? "";
+  if (!option) row.dataset.unknown = name;
+  setOptions(versionField, [new Option(version || "Newest", version)], version);
+  packageField.addEventListener("change", () => {
+    versionField.value = ""; // it was a version of the other package
+    delete row.dataset.unknown;
+  });
+  row.querySelector("button").addEventListener("click", () => {
+    row.remove();
+    byId("add").focus();
+    update();
+  });
+  byId("picked").append(row);
+  return packageField;
 }
 
 async function copy(button) {
-  const source = document.getElementById(button.dataset.copies);
+  const source = byId(button.dataset.copies);
   try {
     await navigator.clipboard.writeText(source.textContent);
     button.textContent = "Copied";
@@ -106,16 +263,16 @@ async function copy(button) {
   setTimeout(() => { button.textContent = "Copy"; }, 2000);
 }
 
-form.addEventListener("change", () => {
-  // What is shown stays, so that picking another package does not move the visitor's torch.
-  wanted = { ...wanted, ...Object.fromEntries(new FormData(form)) };
+form.addEventListener("change", (event) => {
+  chosenAxes.add(event.target.name);
   update();
 });
-for (const button of picker.querySelectorAll("[data-copies]")) button.addEventListener("click", () => copy(button));
+byId("add").addEventListener("click", () => addPackage("", "").focus());
+for (const button of form.querySelectorAll("[data-copies]")) button.addEventListener("click", () => copy(button));
 
-const named = [...fields.package.options].find((option) => [option.value, option.text].includes(wanted.package));
-fields.package.value = named?.value ?? picker.dataset.first;
-fields.tool.value = wanted.tool ?? "pip";
-fields.new.checked = "new" in wanted;
-picker.hidden = false;
+const named = query.has("package") ? query.getAll("package") : [form.dataset.first];
+named.forEach((name, number) => addPackage(name, query.getAll("version")[number] ?? ""));
+fields.gpu.value = [...fields.gpu.options].find((option) => option.value === query.get("gpu"))?.value ?? "";
+fields.tool.value = query.get("tool") ?? "pip";
+form.hidden = false;
 update();

@@ -4,6 +4,9 @@ source:
 # TensorRT's own libraries are there too.
 indexes: [https://pypi.nvidia.com]
 pure_sdists: [tensorrt, antlr4-python3-runtime]
+# PyPI's torchvision is built for the CUDA of PyPI's torch, and refuses to import beside any other.
+torch_packages: [torchvision]
+system_packages: [libopenmpi-dev]
 imports: [tensorrt_llm]
 before_import: {torch: false}
 

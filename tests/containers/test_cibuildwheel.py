@@ -1,14 +1,13 @@
 """cibuildwheel under podman, in an image made here from conda-forge's glibc 2.28, shell and Python."""
 
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 from support.builds import KERNEL, MODULE, build, built, project_matrix, python_prefix, torch_setup
-from support.commands import WHEELYARD, run, wait_until, write_files
+from support.commands import WHEELYARD, run, wait_until
+from support.containers import import_image, own_podman
 
-from wheelyard.environments.conda import conda_programs
 from wheelyard.environments.venvs import Venv
 from wheelyard.model.locations import Mirrors
 from wheelyard.system.cache import Cache
@@ -18,56 +17,14 @@ from wheelyard.upstream.indexes import pypi_url
 IMAGE = "localhost/wheelyard-test:1"
 CONTAINER = {"engine": "podman", "image": IMAGE, "arguments": ["--pull=never", "--network=none"]}
 CONTEXT = Context(Cache.from_environment(), Mirrors())
-PACKAGES = [
-    "bash",
-    "coreutils",
-    "tar",
-    "which",
-    "libstdcxx",
-    "python 3.12.*",
-    "pip",
-    "python-build",
-    "sysroot_linux-64 2.28.*",
-]
-
-
-def make_image(root):
-    """The programs stay in the cache's environments, which the builder mounts; the image holds glibc and links."""
-    prefix = conda_programs("test-image", PACKAGES, CONTEXT).parent
-    shutil.copytree(
-        prefix / "x86_64-conda-linux-gnu/sysroot/lib64",
-        root / "lib64",
-        symlinks=True,
-        ignore=shutil.ignore_patterns("*.a", "locale", "gconv"),
-    )
-    for name in ("libstdc++.so.6", "libgcc_s.so.1", "libz.so.1"):
-        shutil.copy(prefix / "lib" / name, root / "lib64")
-    for name in ("bin", "etc", "tmp", "usr", "opt/python"):
-        (root / name).mkdir(parents=True)
-    links = {"usr/bin": prefix / "bin", "usr/lib64": "/lib64"}
-    links |= {"bin/sh": prefix / "bin/bash", "bin/bash": prefix / "bin/bash", "bin/true": prefix / "bin/true"}
-    for name, target in (links | dict.fromkeys(["opt/python/cp39-cp39", "opt/python/cp312-cp312"], prefix)).items():
-        (root / name).symlink_to(target)
-    run("tar", "-C", root, "-cf", root.with_suffix(".tar"), ".").ok()
-    run("podman", "import", "--change", "ENV PATH=/usr/bin:/bin", root.with_suffix(".tar"), IMAGE).ok()
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _podman(tmp_path_factory):
-    assert shutil.which("podman"), "these tests need podman and runc"
     folder = tmp_path_factory.mktemp("podman")
-    settings = {
-        "storage.conf": f'[storage]\ndriver = "vfs"\ngraphroot = "{folder}/graph"\nrunroot = "{folder}/run"',
-        "containers.conf": '[containers]\ndefault_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]\n'
-        '[engine]\nruntime = "runc"',
-    }
-    write_files(folder, settings)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CONTAINERS_CONF", str(folder / "containers.conf"))
-        patch.setenv("CONTAINERS_STORAGE_CONF", str(folder / "storage.conf"))
-        make_image(folder / "rootfs")
+    with own_podman(folder):
+        import_image(folder / "rootfs", IMAGE)
         yield
-        subprocess.run(["podman", "rmi", "--force", IMAGE], check=True)
 
 
 def test_the_container_builds_the_same_bytes_without_seeing_the_host(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from support.builds import TINY_KERNELS, extracted_library, write_matrix
 from support.commands import REPOSITORY, WHEELYARD, run, wheelyard, write_files
 from support.environments import fake_gpu
-from support.servers import serving
+from support.servers import serving, serving_plainly
 from uv import find_uv_bin
 
 from wheelyard.binaries.elf import read_elf
@@ -60,6 +60,13 @@ def test_the_printed_pip_command_works(released, users_venv):
     with serving(released.store) as url:
         command = released.summary["install"][0]["command"].replace(released.store.as_uri(), url)
         run("sh", "-c", f'. "$0/bin/activate" && {command}', users_venv.root).ok()
+    assert run(users_venv.python, "-c", USE).ok().stdout == "[3.0, 3.0] 9\n"
+
+
+def test_the_stores_script_installs_it(released, users_venv):
+    with serving_plainly(released.store) as url:
+        ran = run(users_venv.python, released.store / "install.py", "tiny-kernels", "--index", url)
+    assert "Installed and imported tiny_kernels-1.2+cu130torch2.11-cp312" in ran.ok().stdout
     assert run(users_venv.python, "-c", USE).ok().stdout == "[3.0, 3.0] 9\n"
 
 

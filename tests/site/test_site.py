@@ -1,190 +1,202 @@
-"""The site in a real browser, and its commands in real pip and uv."""
+"""The site in a real browser, on a store with many packages, failures and yanks."""
 
-import sys
+import re
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
-from support.commands import run, wheelyard
-from support.environments import PYTHON, main_index_variables, make_environment, torch_wheel, versions_in
-from support.servers import FakeIndex, serving
+from support.commands import wheelyard
+from support.servers import serving_plainly
 from support.stores import fill_with_records, publisher_for
-from support.wheels import CELL, add_built_wheel, add_failure, job_for, sdist_bytes
-from uv import find_uv_bin
+from support.wheels import CELL, add_built_wheel, add_failure, job_for
 
 from wheelyard.model.gpus import GpuCode
-from wheelyard.platforms.table import known_platforms
 from wheelyard.store.folder import FolderStore
 
 HOSTILE = "<img src=x onerror=alert(1)>"
+AXES = ("torch", "cuda", "python", "arch", "gpu")
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """Under a prefix that is awkward in a shell."""
     folder = tmp_path_factory.mktemp("site")
     store = FolderStore(folder / "www/it's (here)")
+    fill_with_records(store, 600, projects=12)
     publisher = publisher_for(store.root)
     for package, version, torch, cuda, python, gpus in [
-        ("demo", "1.0", "2.11", "13.0", PYTHON, ("9.0", "12.0")),
-        ("demo", "1.0", "2.11", "12.8", PYTHON, ("9.0",)),
-        ("demo", "1.0", "2.9", "12.8", "3.10", ("8.0",)),
-        ("demo", "1.1", "2.11", "13.0", PYTHON, ("9.0",)),
-        ("other", "3.0", "2.9", "12.8", "3.10", ()),
+        ("demo", "1.0", "2.11", "13.0", "3.12", ("9.0", "12.0")),
+        ("demo", "1.0", "2.11", "13.0", "3.14", ("9.0", "12.0")),
+        ("demo", "1.0", "2.11", "12.8", "3.12", ("9.0",)),
+        ("demo", "1.0", "2.8", "12.8", "3.10", ("8.0",)),
+        ("demo", "1.1", "2.11", "13.0", "3.12", ("9.0",)),
+        ("other", "3.0", "2.8", "12.8", "3.10", ()),
         ("other", "3.0", "2.10", "12.8", "3.10", ()),
     ]:
         job = job_for(replace(CELL, package=package, version=version, torch=torch, cuda=cuda, python=python))
         record = replace(add_built_wheel(folder, job), gpu_code=GpuCode(gpus))
         publisher.add_wheel(folder / record.filename, record)
-    publisher.ledger.add(add_failure(folder, job_for(replace(CELL, torch="2.10", cuda="12.8")), error=HOSTILE))
+    failed = job_for(replace(CELL, torch="2.10", cuda="12.8"))
+    publisher.ledger.add(add_failure(folder, failed, error=HOSTILE, cause="cudnn-missing"))
     publisher.pages.update()
     wheelyard("yank", "--package=demo", "--version=1.1", "--reason", HOSTILE, "--store", store.root).ok()
-    with serving(folder / "www") as url:
+    with serving_plainly(folder / "www") as url:
         yield f"{url}/it's%20(here)"
 
 
-def options(page, name):
-    return page.locator(f"select[name={name}] option:not([disabled])").all_text_contents()
+def chosen(page):
+    return " ".join(page.locator(f"select[name={name}]").input_value() for name in AXES).strip()
 
 
-def copied(page, what="command"):
-    page.locator(f"[data-copies={what}]").click()
-    return page.evaluate("navigator.clipboard.readText()")
-
-
-def test_the_picker_offers_only_what_exists_and_keeps_its_choice_in_the_url(page, site):
+def test_it_starts_with_the_newest_wheel_and_offers_the_script_first(page, site):
     page.goto(f"{site}/")
     expect(page.locator("#command")).to_contain_text("cu130/torch2.11")
-    assert [options(page, name) for name in ("torch", "cuda", "version")] == [
-        ["2.11", "2.9"],
-        ["13.0", "12.8"],
-        ["1.0"],
-    ]
-    assert not any("V100" in name for name in options(page, "gpu"))
-    page.get_by_label("GPU").select_option("RTX 40 series")
-    expect(page.locator("#command")).to_contain_text("cu128/torch2.9")
-    assert (options(page, "torch"), options(page, "python")) == (["2.9"], ["3.10"])
+    assert chosen(page) == "2.11 13.0 3.14 x86_64"
+    assert re.fullmatch(
+        r"curl -fsSL (\S+)/install.py \| python - demo --index \1", page.locator("pre").first.inner_text()
+    )
 
-    page.get_by_label("Package").first.select_option("other")
-    page.get_by_text("Dockerfile").click()
-    expect(page.locator("#command")).to_contain_text("other==3.0")
+
+@pytest.mark.parametrize(
+    ("field", "value", "why", "nearest"),
+    [
+        ("package", "other", "Not built: this index has no other for torch 2.11", "torch 2.10, Python 3.10"),
+        ("gpu", "A100", "Not built: demo has no code for the A100, only for 9.0", "torch 2.8, Python 3.10"),
+        ("gpu", "T4", "No other torch or Python has a wheel of it for that GPU", None),
+        ("torch", "2.10", "Failed: the build of demo 1.0 failed (cudnn-missing)", "torch 2.11"),
+        ("torch", "2.4", "Not possible: PyTorch has no torch 2.4 for CUDA 12.8 on x86_64", "torch 2.11"),
+        ("python", "3.9", "Not possible: torch 2.11 does not support Python 3.9", "Python 3.12"),
+        ("python", "3.13", "Not built: this index has no demo for torch 2.11, CUDA 12.8, Python 3.13", "Python 3.12"),
+        ("arch", "aarch64", "Not built", "CPU x86_64"),
+    ],
+)
+def test_a_choice_with_no_wheel_is_kept_and_the_nearest_is_offered(page, site, field, value, why, nearest):
+    page.goto(f"{site}/?package=demo&torch=2.11&cuda=12.8&python=3.12")
+    expect(page.locator("#command")).to_contain_text("cu128/torch2.11")
+    page.locator(f"select[name={field}]").select_option(value)
+    expect(page.locator("#absence")).to_contain_text(why)
+    expect(page.locator("#command")).to_be_hidden()
+    wanted = dict(zip(AXES, ["2.11", "12.8", "3.12", "x86_64", ""], strict=True)) | {field: value}
+    assert chosen(page) == " ".join(wanted[axis] for axis in AXES).strip()
+    page.reload()
+    expect(page.locator("#absence")).to_contain_text(why)
+    if nearest:
+        page.get_by_role("button", name=f"Use the nearest: {nearest}", exact=True).click()
+        expect(page.locator("#command")).to_be_focused()
+    expect(page.locator("#nearest")).to_be_hidden()
+
+
+@pytest.mark.parametrize(
+    ("query", "why"),
+    [
+        ("package=demo&version=1.1&torch=2.11&cuda=13.0&python=3.12", f"Yanked: demo 1.1 was withdrawn ({HOSTILE})"),
+        ("package=demo&cuda=13.0&gpu=V100", "Not possible: CUDA 13.0 does not support the V100"),
+        ("package=demo&torch=2.40", "Not built: this index has no demo for torch 2.40"),
+        ("package=demo&version=1.0;reboot", "Not built: this index has no demo 1.0;reboot"),
+        ("package=dmeo", "This index has no package dmeo"),
+        ("package=demo&package=demo", "chosen twice"),
+    ],
+)
+def test_a_link_to_something_with_no_wheel_says_why(page, site, query, why):
+    page.goto(f"{site}/?{query}")
+    expect(page.locator("#absence")).to_contain_text(why)
+    expect(page.locator("#command")).to_be_hidden()
+    assert "reboot" not in page.locator("#auto").inner_text()
+    assert page.locator("img").count() == 0
+
+
+def test_the_nearest_keeps_what_the_visitor_set_before_what_was_a_default(page, site):
+    page.goto(f"{site}/?package=demo")
+    page.locator("select[name=torch]").select_option("2.8")
+    expect(page.locator("#nearest")).to_have_text("Use the nearest: CUDA 12.8, Python 3.10")
+
+
+def test_several_packages_make_one_command(page, site):
+    page.goto(f"{site}/?package=demo&tool=docker")
+    page.get_by_text("Add a package").click()
+    page.locator("select[name=package]").last.select_option("other")
+    page.get_by_text("Use the nearest: torch 2.8, CUDA 12.8, Python 3.10").click()
+    expect(page.locator("#command")).to_contain_text("pip install demo==1.0 other==3.0 ")
+    expect(page.locator("#auto")).to_contain_text("python - demo other --index")
     text = page.locator("#command").text_content()
     assert text.startswith("FROM python:3.10-slim\n")
-    assert "torch2.9" in text
     page.goto(page.url)
     expect(page.locator("#command")).to_have_text(text)
+    page.get_by_label("Remove this package").first.click()
+    expect(page.locator("#command")).to_contain_text("pip install other==3.0 ")
 
 
 def test_it_works_by_keyboard(page, site):
-    page.goto(f"{site}/?package=demo")
+    page.goto(f"{site}/?package=demo&torch=2.11&cuda=12.8&python=3.12")
     expect(page.locator("#command")).to_contain_text("torch2.11")
-    for key in ["Tab"] * 4 + ["ArrowDown"] + ["Tab"] * 5 + ["ArrowRight"] + ["Tab"] * 3 + ["Enter"]:
+    for key in ["Tab"] * 8 + ["ArrowDown"] + ["Tab"] * 5 + ["ArrowRight"]:
+        page.keyboard.press(key)
+    expect(page.locator("#absence")).to_contain_text("Failed")
+    for key in ("Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#command")).to_be_focused()
+    for key in ("Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("[data-copies=command]")).to_have_text("Copied")
-    assert page.evaluate("navigator.clipboard.readText()").startswith("uv pip install demo==1.0 ")
-    assert "torch=2.9" in page.url
+    assert "\nuv pip install demo==1.0 " in page.evaluate("navigator.clipboard.readText()")
 
 
 def test_it_is_readable_without_javascript(browser, site):
-    page = browser.new_context(java_script_enabled=False).new_page()
-    page.goto(f"{site}/")
-    expect(page.locator("#picker")).to_be_hidden()
-    assert "ADDRESS/$CHANNEL/simple/" in page.locator("noscript pre").first.inner_text()
-    page.locator(".tiles a").first.click()
-    assert page.locator(".grid a").all_text_contents() == ["yanked", "built", "built", "failed", "built"]
-    page.context.close()
+    with browser.new_context(java_script_enabled=False) as context:
+        page = context.new_page()
+        page.goto(f"{site}/")
+        expect(page.locator("#picker")).to_be_hidden()
+        assert "ADDRESS/install.py" in page.locator("noscript pre").inner_text()
+        page.locator(".tiles a").first.click()
+        assert [row.split() for row in page.locator(".grid tr:has(td)").all_inner_texts()] == [
+            ["2.11,", "13.0", "x86_64", "missing", "yanked", "missing"],
+            ["2.11,", "13.0", "x86_64", "missing", "built", "built"],
+            ["2.11,", "12.8", "x86_64", "missing", "built", "missing"],
+            ["2.10,", "12.8", "x86_64", "missing", "failed", "missing"],
+            ["2.8,", "12.8", "x86_64", "built", "missing", "n/a"],
+        ]
+        assert page.locator(".legend span").all_inner_texts() == ["built", "yanked", "failed", "missing", "n/a"]
 
 
-def test_a_packages_page_shows_each_wheel_and_keeps_text_as_text(page, site):
+def test_the_grid_leads_to_each_wheel_and_failure_and_text_stays_text(page, site):
     page.goto(f"{site}/packages/demo.html")
     page.locator(".grid a.yanked").click()
     expect(page.locator("details[open]")).to_contain_text(HOSTILE)
     expect(page.locator("details[open]")).to_contain_text("GPU targets9.0")
-    expect(page.locator(".failure")).to_contain_text(HOSTILE)
+    assert page.locator("img").count() == 0
+    page.get_by_text("all its wheels").click()
+    page.locator(".grid a.failed").click()
+    expect(page.locator(".failure:target")).to_contain_text(HOSTILE)
     assert page.locator("img").count() == 0
 
 
-@pytest.mark.parametrize("path", ["", "packages/demo.html", "cu130/torch2.11/"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        "",
+        "?package=demo&package=other&torch=2.11",
+        "packages/project0.html",
+        "packages/demo/cu130torch2.11.html",
+        "cu130/torch2.11/",
+    ],
+)
 def test_no_page_is_wider_than_a_phone(page, site, path):
     page.set_viewport_size({"width": 360, "height": 740})
     page.goto(f"{site}/{path}", wait_until="networkidle")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
-@pytest.fixture
-def shell():
-    """With a main index that has a newer sdist and a newer torch, and a stand-in for PyTorch's."""
-    with FakeIndex() as index:
-        index.add("demo-2.0.tar.gz", sdist_bytes("demo-2.0", {"setup.py": "raise SystemExit"}))
-        for version, cuda, folder in [
-            ("2.11.0", "13.0", "simple"),
-            ("2.11.1", "13.0", "simple"),
-            ("2.11.1+cu128", "12.8", "whl/cu128"),
-        ]:
-            index.add(f"torch-{version}-py3-none-any.whl", torch_wheel(version, cuda).read_bytes(), folder=folder)
-        Path("bin").mkdir()
-        Path("bin/uv").symlink_to(find_uv_bin())
-
-        def shell(text, file=None):
-            text = text.replace(known_platforms().torch_index, f"{index.root}/whl")
-            if file:
-                Path(file).write_text(text)
-                text = text.partition("Install with: ")[2].partition("\n")[0] or "uv sync --active"
-            env = main_index_variables(index.url) | {"UV_PYTHON_DOWNLOADS": "never"}
-            ran = run("sh", "-c", f'. env/bin/activate; PATH="$PATH:$PWD/bin"; {text}', env=env)
-            assert not [path for path, _ in index.requests if path.endswith(".tar.gz")]
-            return ran
-
-        yield shell
-
-
-FILES = {"requirements": "requirements.txt", "pyproject": "pyproject.toml"}
-
-
-def text_for(page, site, query):
-    page.goto(f"{site}/?package=demo&torch=2.11&{query}")
-    expect(page.locator("#command")).to_contain_text("demo==1.0")
-    return copied(page)
-
-
-@pytest.mark.parametrize("tool", ["pip", "uv", "requirements", "auto"])
-def test_a_copied_command_installs_the_wheel_and_leaves_torch_alone(page, site, shell, tool):
-    text = text_for(page, site, f"cuda=13.0&tool={tool}")
-    text = copied(page, "auto") if tool == "auto" else text
-    make_environment("env", torch_wheel("2.11.0", "13.0", shown="2.11.0+cu130"), pip=True)
-    shell(text, FILES.get(tool)).ok()
-    assert versions_in("env") == ["demo-1.0+cu130torch2.11", "torch-2.11.0"]
-
-
-@pytest.mark.parametrize("tool", ["pip", "uv", "requirements", "pip&new=on", "uv&new=on"])
-def test_beside_another_torch_it_changes_nothing(page, site, shell, tool):
-    make_environment("env", torch_wheel("2.8.0", "12.8"), pip=True)
-    assert shell(text_for(page, site, f"cuda=12.8&tool={tool}"), FILES.get(tool)).status != 0
-    assert versions_in("env") == ["torch-2.8.0"]
-
-
-@pytest.mark.parametrize("tool", ["pip", "uv", "requirements", "pyproject", "docker"])
-def test_a_new_environment_gets_the_channels_torch(page, site, shell, tool):
-    text = text_for(page, site, f"cuda=12.8&tool={tool}&new=on")
-    if tool == "docker":
-        assert text.startswith(f"FROM python:3.{sys.version_info.minor}-slim\n")
-        text = " && ".join(line.removeprefix("RUN ") for line in text.splitlines() if line.startswith("RUN "))
-    make_environment("env", pip=tool != "pyproject")
-    shell(text, FILES.get(tool)).ok()
-    assert versions_in("env") == ["demo-1.0+cu128torch2.11", "torch-2.11.1+cu128"]
-
-
-def test_with_ten_thousand_wheels_the_home_page_loads_under_200_kb(page, tmp_path):
+def test_with_ten_thousand_wheels_the_home_page_and_a_package_of_a_thousand_load_under_200_kb(page, tmp_path):
     store = FolderStore(tmp_path / "large")
-    fill_with_records(store, 10_000)
+    fill_with_records(store, 10_000, projects=10)
     publisher_for(store.root).pages.update()
     responses = []
     page.on("response", responses.append)
-    with serving(store.root) as url:
+    with serving_plainly(store.root) as url:
         page.goto(url)
         expect(page.locator("#command")).to_contain_text("pip install")
         assert sum(len(response.body()) for response in responses) < 200_000
+        assert len(page.goto(f"{url}/packages/project0.html").body()) < 200_000
+        assert page.locator(".grid a.built").count() == 1000
 
 
 def test_a_host_on_plain_http_is_trusted_by_name(browser, site):
@@ -197,5 +209,4 @@ def test_a_host_on_plain_http_is_trusted_by_name(browser, site):
             ),
         )
         page.goto("http://wheels.test/")
-        for text in ("#command", "#auto"):
-            expect(page.locator(text)).to_contain_text(" --trusted-host wheels.test $(")
+        expect(page.locator("#command")).to_contain_text(" --trusted-host wheels.test $(")

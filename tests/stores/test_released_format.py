@@ -27,6 +27,8 @@ def test_it_opens_whole_and_takes_more(folder, tmp_path):
     catalog = json.loads(store.read("catalog/demo.json").content)
 
     wheelyard("index").ok()
+    for link in (link for page in before.values() for link in page.values()):
+        link.attrs.pop("data-dist-info-metadata", None)  # it made old pip refuse some wheels
     assert {page: links(store, page) for page in pages} == before
     assert wheelyard("audit", "--deep", "--json").ok().json["findings"] == []
     for old, new in zip(catalog["wheels"], json.loads(store.read("catalog/demo.json").content)["wheels"], strict=True):
@@ -39,6 +41,15 @@ def test_it_opens_whole_and_takes_more(folder, tmp_path):
     assert len(links(store)) == len(before["cu130/torch2.11/simple/demo/index.html"]) + 1
     assert_links_hold(store)
     assert {key: store.read(key).content for key in records} == records
+
+
+@pytest.mark.parametrize("folder", sorted(RELEASED.iterdir()), ids=lambda folder: folder.name)
+def test_the_first_publish_after_an_upgrade_brings_every_page_up_to_date(folder, tmp_path):
+    store = FolderStore(shutil.copytree(folder, tmp_path / "wheelhouse"))
+    job = job_for(replace(CELL, package="another", torch="2.9"))
+    add_built_wheel("built", job)
+    publish(Path("built"), [job], store)
+    assert wheelyard("audit", "--json").ok().json["findings"] == []
 
 
 def test_a_recipe_keeps_its_digest_so_that_an_upgrade_stales_no_wheel():

@@ -22,15 +22,20 @@ __version__, _C, ops = {shown or version!r}, _N(_GLIBCXX_USE_CXX11_ABI={abi}), _
     return write_wheel(folder, f"torch-{version}-py3-none-any.whl", files, requires=requires)
 
 
-def make_environment(root, *wheels, pip=False):
-    run(find_uv_bin(), "venv", "--python", sys.executable, root).ok()
+def make_environment(root, *wheels, pip=False, python=sys.executable, options=()):
+    """`pip` is True for the newest, or the folder of another."""
+    run(find_uv_bin(), "venv", "--python", python, *options, root).ok()
     if wheels:
         run(find_uv_bin(), "pip", "install", "--python", root, "--no-deps", "--no-cache", "--no-index", *wheels).ok()
     if pip:
         import pip as own_pip
 
-        Path(root, f"lib/python{PYTHON}/site-packages/pip").symlink_to(Path(own_pip.__file__).parent)
+        (site_packages_of(root) / "pip").symlink_to(Path(own_pip.__file__).parent if pip is True else pip)
     return Path(root).absolute()
+
+
+def site_packages_of(root):
+    return next(Path(root).absolute().glob("lib/*/site-packages"))
 
 
 def versions_in(root):

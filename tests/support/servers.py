@@ -3,8 +3,9 @@
 import hashlib
 import threading
 from contextlib import contextmanager, suppress
+from functools import partial
 from html import escape
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
 from packaging.utils import canonicalize_name
@@ -26,6 +27,16 @@ def running(server):
 
 def serving(folder):
     return running(folder_server(folder, 0))
+
+
+def serving_plainly(folder):
+    """As `python -m http.server` does, which knows nothing of a store."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *arguments):
+            pass
+
+    return running(ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=str(folder))))
 
 
 class FakeIndex:

@@ -1,3 +1,4 @@
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,9 @@ def test_a_packages_recipe_decides_its_label_and_a_build_number_replaces_it():
         ("+cu128torch2.9", {}, "its label says torch2.9"),
         ("+pt210cu128", {}, "its label says pt210"),
         ("+cu12torch2.8cxx11abiFALSE", {}, "its label says cxx11abifalse"),
+        ("+cu118torch2.8", {}, "its label says cu118"),
+        ("+nv25.06", {}, "its label says nv25.06, an NGC container"),
+        ("+cu12torch25.06cxx11abiTRUE", {}, "its label says torch25"),
         ("+cpu", {}, "its label says cpu"),
         ("", {"version": "2.8.3+cu130"}, "its label says cu130"),
         ("", {"requires": ["torch==2.9.0"]}, "leaves out torch 2.8"),
@@ -91,3 +95,47 @@ def test_the_users_own_recipe_counts_and_an_adopted_wheel_fills_its_cell():
     assert adopt(upstream_wheel("")).ok().json["published"][0]["filename"].startswith("demo-2.8.3-1_cu128")
     write_files(".", {"matrix.yaml": matrix % "demo"})
     assert wheelyard("plan", "--json").json["cells"][0]["state"] == "published"
+
+
+@pytest.mark.parametrize(
+    ("label", "cuda", "torch"),
+    [
+        ("+cu123torch2.4cxx11abiFALSE", "12.4", "2.4"),
+        ("+cu123torch2.4cxx11abiFALSE", "12.1", "2.4"),
+        ("+cu122torch2.4cxx11abiFALSE", "12.1", "2.4"),
+        ("+cu12torch2.11cxx11abiTRUE", "12.8", "2.11"),
+        ("+pt210cu130", "13.0", "2.10"),
+        ("+torch280cu128", "12.8", "2.8"),
+        ("+torch2100cu128", "12.8", "2.10"),
+        ("+cu128torch28avx2", "12.8", "2.8"),
+    ],
+)
+def test_a_label_may_name_the_toolkit_that_built_it(label, cuda, torch):
+    assert len(adopt(upstream_wheel(label, name="flash_attn"), cuda=cuda, torch=torch).ok().json["published"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("named", "inner"),
+    [
+        ("py3-none-manylinux2010_x86_64", "cp36-cp36m-manylinux2010_x86_64"),
+        ("cp311-cp311-manylinux_2_28_x86_64", "cp311-cp311-linux_x86_64"),
+    ],
+)
+def test_a_renamed_wheel_gets_one_tag_in_both_places(named, inner):
+    (wheel,) = adopt(write_wheel("in", f"a-1.0-{named}.whl", FILES, tag=inner)).ok().json["published"]
+    with zipfile.ZipFile(f"wheelhouse/files/{wheel['sha256']}/{wheel['filename']}") as archive:
+        lines = archive.read("a-1.0+cu128torch2.8.dist-info/WHEEL").decode().splitlines()
+    assert [line for line in lines if line.startswith("Tag")] == [f"Tag: {named}"]
+
+
+def test_a_rebuild_for_only_some_pythons_is_reported():
+    def wheel(python, code=""):
+        return write_wheel("in", f"probe-1.0-{python}-{python}-linux_x86_64.whl", FILES | {"demo/a.py": code})
+
+    assert adopt(wheel("cp311"), wheel("cp312")).ok().json["notes"] == []
+    (note,) = adopt(wheel("cp312", "rebuilt"), "--build-number=2").ok().json["notes"]
+    assert "build 2 lacks Python 3.11 on x86_64, which a uv lock" in note
+    audit = wheelyard("audit")
+    assert (audit.status, "build 2 lacks Python 3.11" in audit.stdout) == (1, True)
+    assert adopt(wheel("cp311", "rebuilt"), "--build-number=2").ok().json["notes"] == []
+    wheelyard("audit").ok()

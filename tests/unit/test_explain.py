@@ -42,6 +42,10 @@ def test_where_a_log_is_cut_into_pieces_does_not_matter():
     assert {name: cause_of((LOGS / name).read_text(), size=397) for name in EXPECTED} == EXPECTED
 
 
+def test_a_difference_in_the_minor_version_is_not_called_a_major_one():
+    assert "major" not in wheelyard("explain", LOGS / "log-081.txt").ok().stdout
+
+
 def test_each_cause_has_a_case_and_each_phrase_a_word_to_look_for():
     assert set(causes()) == set(EXPECTED.values()) - {"none"}
     assert min(len(sign.phrase.word) for sign in signs()) >= 3
@@ -90,6 +94,35 @@ def test_each_cause_has_a_case_and_each_phrase_a_word_to_look_for():
         ("Building wheel for flash-attn (setup.py) ... /", "build-stalled"),
         ("Building wheel for flash-attn (setup.py): still running...\n" * 3, "build-stalled"),
         ("[2/2] Building CXX object a.o\nBuilding wheel for a (setup.py) ... done", "none"),
+        (
+            "File \"/s/setup.py\", line 3, in <module>\n  import einops\nModuleNotFoundError: No module named 'einops'",
+            "build-requirement-missing",
+        ),
+        ("$ python train.py\nModuleNotFoundError: No module named 'psutil'", "none"),
+        ("setup.py\nUserWarning: Failed to initialize NumPy: No module named 'numpy'\nerror: no", "none"),
+        ("RuntimeError: nms_impl: implementation for device cuda:0 not found.", "built-without-cuda"),
+        ("AssertionError: Torch not compiled with CUDA enabled", "none"),
+        ("ModuleNotFoundError: No module named 'mmcv._ext'", "compiled-module-absent"),
+        ("ImportError: cannot import name '_C' from 'detectron2'", "compiled-module-absent"),
+        ("ModuleNotFoundError: No module named 'pycuda'", "none"),
+        ("/usr/bin/ld: cannot find -lcuda\ncollect2: error: ld returned 1 exit status", "driver-library-not-linked"),
+        ("/usr/bin/ld: cannot find -lcudart\ncollect2: error: ld returned 1 exit status", "none"),
+        (
+            "OSError: symbol cublasLtGetStatusString, version libcublasLt.so.11 not defined in file libcublasLt.so.11",
+            "cuda-library-shadowed",
+        ),
+        ("$ python train.py\nRuntimeError: No CUDA GPUs are available", "none"),
+        (
+            "compiler_compat/ld: /usr/lib/libmpi.so: undefined reference to `opal'\nerror: Cannot link MPI programs",
+            "conda-linker",
+        ),
+        (
+            "compiler_compat/ld: /lib/a.so: undefined reference to `dlsym'\na.cu(3): error: x\nninja: build stopped",
+            "none",
+        ),
+        ("ImportError: /e/lib/libtorch_cuda.so: undefined symbol: _ZN3c105ErrorC2ENSt7__cxx1112basic", "none"),
+        ("UserWarning: Failed to load image: undefined symbol: _ZN3c104impl\nKeyError: 'lr'", "none"),
+        ("WARNING[XFORMERS]: xFormers was built for:\n  PyTorch 2.3.0 (you have 2.1.0)\nKeyError: 'lr'", "none"),
         ("", "none"),
     ],
 )

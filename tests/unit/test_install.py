@@ -1,11 +1,20 @@
 """`install` and `doctor`, on small environments with a stand-in for torch."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from support.commands import run, wheelyard, write_files
-from support.environments import PYTHON, fake_gpu, main_index_variables, make_environment, torch_wheel, versions_in
+from support.environments import (
+    PYTHON,
+    fake_gpu,
+    main_index_variables,
+    make_environment,
+    site_packages_of,
+    torch_wheel,
+    versions_in,
+)
 from support.stores import publisher_for
 from support.wheels import CELL, add_built_wheel, job_for, sdist_bytes, write_wheel
 from uv import find_uv_bin
@@ -212,3 +221,71 @@ def test_explain_knows_the_error_that_the_wrong_channel_gives(installer):
     found = wheelyard("explain", "log", "--index=store", "--json").json
     assert found["cause"] == "torch-pin-conflict"
     assert "cu130torch2.11" in found["wheel"]["filename"]
+
+
+def test_doctor_finds_a_yanked_wheel_when_it_is_given_the_index():
+    make_environment("env", torch_wheel("2.11.0", "13.0"), next(Path("built").glob("*torch2.11*.whl")))
+    wheelyard("yank", "--package=demo", "--version=1.0", "--torch=2.10", "--reason=another", "--store=store").ok()
+    wheelyard("doctor", "--python=env", "--index=store").ok()
+    wheelyard("yank", "--package=demo", "--version=1.0", "--torch=2.11", "--reason=wrong sums", "--store=store").ok()
+    ran = wheelyard("doctor", "--python=env", "--index=store")
+    assert (ran.status, "is yanked: wrong sums" in ran.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("others", "problem"),
+    [
+        ([], "it is an empty meta package"),
+        (["transformer_engine_cu13"], "transformer-engine-torch, which holds its code for torch, is not installed"),
+        (["transformer_engine_cu13", "transformer_engine_torch"], ""),
+    ],
+)
+def test_doctor_finds_a_meta_package_without_its_code(others, problem):
+    wheels = [write_wheel("w", f"{name}-2.12.0-py3-none-any.whl") for name in ["transformer_engine", *others]]
+    make_environment("env", torch_wheel("2.11.0", "13.0"), *wheels)
+    assert [text[: len(problem)] for text in findings().values()] == ([problem] if problem else [])
+
+
+def test_doctor_finds_a_module_that_is_gone_or_is_for_another_python():
+    own = f"gone.cpython-{PYTHON.replace('.', '')}-x86_64-linux-gnu.so"
+    modules = {"gone": own, "old": "old.cpython-39-x86_64-linux-gnu.so"}
+    wheels = [write_wheel("w", f"{name}-1-py3-none-any.whl", {file: ""}) for name, file in modules.items()]
+    folder = site_packages_of(make_environment("env", *wheels))
+    (folder / own).unlink()
+    assert findings() == {
+        "gone 1": f"its compiled module {folder / own} is missing",
+        "old 1": "it is compiled for Python 3.9",
+    }
+
+
+def add_torch_to_the_user_site(monkeypatch):
+    monkeypatch.setenv("PYTHONUSERBASE", str(Path("user").absolute()))
+    monkeypatch.delenv("PYTHONNOUSERSITE", raising=False)
+    folder = Path(f"user/lib/python{PYTHON}/site-packages").absolute()
+    shutil.unpack_archive(torch_wheel("2.10.0", "12.8"), folder, "zip")
+    return folder
+
+
+def test_a_torch_that_hides_the_environments_own_stops_the_install(monkeypatch):
+    own = site_packages_of(make_environment("env", torch_wheel("2.11.0", "13.0")))
+    users = add_torch_to_the_user_site(monkeypatch)
+    monkeypatch.setenv("PYTHONPATH", str(users))  # first on the path, as a user site is in conda's Python
+    problem = f"there are 2 torches: 2.10.0 in {users} and 2.11.0 in {own}. Python imports 2.10.0 from {users}"
+    assert findings() == {"torch": problem}
+    ran = install()
+    assert (ran.status, problem in ran.stderr, versions_in("env")) == (1, True, ["torch-2.11.0"])
+
+
+def test_a_torch_that_the_environments_own_hides_is_named(monkeypatch):
+    root = make_environment("env", torch_wheel("2.11.0", "13.0"), options=["--system-site-packages"])
+    users = add_torch_to_the_user_site(monkeypatch)
+    assert f"2.10.0 in {users}. Python imports 2.11.0 from {site_packages_of(root)}" in findings()["torch"]
+    assert "there are 2 torches" in install().ok().stderr
+
+
+@pytest.mark.parametrize("leftover", ["2.11.0", "2.1.0"])
+def test_a_leftover_dist_info_of_torch_is_named(leftover):
+    folder = site_packages_of(make_environment("env", torch_wheel("2.10.0", "12.8")))
+    write_files(folder, {f"torch-{leftover}.dist-info/METADATA": f"Name: torch\nVersion: {leftover}"})
+    for ran in (install(), wheelyard("doctor", "--python=env")):
+        assert (ran.status, f"delete the leftover {folder}/torch-{leftover}.dist-info" in ran.text) == (1, True)

@@ -110,3 +110,12 @@ def test_a_label_names_the_cuda_and_on_pypi_its_torch_does(index):
     assert cells() == ["1.0 2.11 12.8"]
     write_matrix(index, package="bare", torch="2.11", cuda=None, mirrors={"pypi": index.url})
     assert cells() == ["1.0 2.11 13.0"]
+
+
+def test_a_release_is_listed_only_where_torch_has_its_cxx_abi(index):
+    name = "tensorrt_llm-0.19.0-cp312-cp312-linux_x86_64.whl"
+    requires = ["torch<=2.7.0a0,>=2.6.0", "cuda-python", "nvidia-nccl-cu12"]
+    index.add(name, write_wheel("vendor", name, requires=requires).read_bytes())
+    write_matrix(index, "0.19.0", torch="2.6", cuda=["12.4", "12.6"])
+    assert cells() == ["0.19.0 2.6 12.4"]
+    assert "C++ ABI" in wheelyard("plan", "--json").json["skipped"][0]["reason"]

@@ -1,14 +1,14 @@
 """What a build says, by its label and its code, of the torch and CUDA that it is for."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from wheelyard.binaries.elf import Elf
-from wheelyard.model.cells import cuda_labels_in
-from wheelyard.model.targets import TorchBuild
+from wheelyard.model.cells import TorchBuild, cuda_labels_in
 
 # The number in these names is CUDA's major version.
 _CUDA_LIBRARY = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink|cupti)\.so\.(\d+)")
+RELEASE_IN_LABEL = re.compile(r"(?:torch|pt)[._]?2(?:[._]\d+|\d{1,3})(?![\d.]*(?:a0|dev))(?!\.?\d)")
 _TORCH_SYMBOL = re.compile(r"_ZNK?(3c10|2at|5torch|6caffe2)")
 # How std::string is spelt in a symbol under each ABI. The old spelling is short, so it counts only as an argument.
 _NEW_STRING, _OLD_STRING = re.compile(r"__cxx11|B5cxx11"), re.compile(r"E\w*?(RKSs|OSs|Ss$)")
@@ -18,10 +18,20 @@ def torch_symbols(elf: Elf) -> list[str]:
     return list(filter(_TORCH_SYMBOL.match, elf.unversioned_needs))
 
 
-def label_contradictions(label: str, build: TorchBuild) -> Iterator[str]:
-    """Labels in the wild: cu12torch2.8cxx11abiTRUE, pt28cu128, cu.12.8.torch.2.8, cpu."""
-    label = label.lower()
-    yield from (f"its label says {text}" for text, fits in cuda_labels_in(label, build.cuda).items() if not fits)
+def label_contradictions(label: str, build: TorchBuild, torchs_cudas: Sequence[str]) -> Iterator[str]:
+    """Labels in the wild: cu12torch2.8cxx11abiTRUE, pt28cu128, cu.12.8.torch.2.8, cpu, nv25.06.
+
+    A CUDA that this torch has no build for names only the toolkit, whose code runs throughout its major version.
+    """
+    label, major = label.lower(), build.cuda.partition(".")[0]
+    for text, fits in cuda_labels_in(label, build.cuda).items():
+        channels = [cuda for cuda in torchs_cudas if cuda_labels_in(text, cuda)[text]]
+        if not fits and channels:
+            yield f"its label says {text}, which stands for torch's CUDA {' or '.join(channels)}"
+        elif not fits and not re.match(rf"\D+{major}", text):
+            yield f"its label says {text}"
+    if ngc := re.search(r"(?<![a-z])(nv\d\d[._]?\d\d|ngc)", label):
+        yield f"its label says {ngc[0]}, an NGC container, whose torch has no release's ABI"
     for match in re.finditer(r"(?:torch|pt)[._]?(\d)(?:[._](\d+)|(\d+))", label):
         minors = {match[2] or match[3]}
         if match[3] and (len(match[3]) > 2 or match[3][0] != "1"):

@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import IO, Any
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
+from packaging.version import Version
 
 from wheelyard.model.gpus import GpuCode, GpuTarget, parse_gpu
 
@@ -56,6 +58,14 @@ def read_elf(path: Path, only_if_needs: re.Pattern[str] | None = None) -> Elf | 
         raise ValueError(str(error)) from None
 
 
+def glibc_versions_needed_by(path: Path) -> list[Version]:
+    """Empty for a file that is no library. It reads no symbols, so it is quick."""
+    with suppress(OSError, ELFError, OverflowError, UnicodeError), path.open("rb") as file:
+        names = (name for _, name in _needed_versions(ELFFile(file)))
+        return [Version(match[1]) for name in names if (match := re.fullmatch(r"GLIBC_(\d+(?:\.\d+)+)", name))]
+    return []
+
+
 def versions_of(library: Path, symbol: str) -> list[str]:
     """The versions under which a library defines a symbol."""
     with library.open("rb") as file:
@@ -97,15 +107,19 @@ def _describe(elf: ELFFile) -> Elf:
         is_program=elf["e_type"] == "ET_EXEC" or elf.get_section_by_name(".interp") is not None,
         needed=tuple(tag.needed for tag in tags if hasattr(tag, "needed")),
         rpath=tuple(folder for path in paths if path for folder in path.split(":")),
-        needed_versions=tuple(
-            (library.name, version.name)
-            for section in _sections(elf, "SHT_GNU_verneed")
-            for library, versions in section.iter_versions()
-            for version in versions
-        ),
+        needed_versions=_needed_versions(elf),
         unversioned_needs=tuple(needs),
         module_inits=frozenset(inits),
         gpu_code=gpu_code_in(elf.stream, fatbins["sh_offset"], fatbins["sh_size"]) if fatbins else GpuCode(),
+    )
+
+
+def _needed_versions(elf: ELFFile) -> tuple[tuple[str, str], ...]:
+    return tuple(
+        (library.name, version.name)
+        for section in _sections(elf, "SHT_GNU_verneed")
+        for library, versions in section.iter_versions()
+        for version in versions
     )
 
 

@@ -53,7 +53,8 @@ def run_summary(
     failures = {cell: end for cell, end in ends.items() if not isinstance(end, WheelRecord) and cell not in blocked}
     hours = sum(one.cost.cpu_seconds for one in [*wheels, *failures.values()] if one) / 3600
     commands = dict.fromkeys(
-        "\n".join([pip_command(wheel.cell, wheel.usage, store_url), *before_import(wheel.usage)]) for wheel in wheels
+        "\n".join([pip_command(wheel.project, wheel.cell, wheel.usage, store_url), *before_import(wheel.usage)])
+        for wheel in wheels
     )
     return _sections(
         "## Result",

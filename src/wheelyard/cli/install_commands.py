@@ -10,6 +10,7 @@ from wheelyard import __version__
 from wheelyard.cli.options import Parsed, json_option
 from wheelyard.cli.output import print_findings, print_result, showing_progress, table
 from wheelyard.model.axes import parse_arch, parse_cuda, parse_python, parse_torch
+from wheelyard.model.errors import ProgramError, WheelyardError
 from wheelyard.model.locations import without_credentials
 
 if TYPE_CHECKING:
@@ -42,58 +43,27 @@ def install(
     packages: tuple[str, ...], index: str, python: str | None, dry_run: bool, as_json: bool, **flags: str | None
 ) -> None:
     """Install the wheels that fit an environment, and prove that they import."""
-    from wheelyard.client.catalog import Catalog
-    from wheelyard.client.choosing import choose, request_for
-    from wheelyard.client.constraints import NoFitError, constraints_of, environment_for
-    from wheelyard.client.environment import read_environment
-    from wheelyard.client.installing import install, install_commands
-    from wheelyard.pages.instructions import before_import
+    from uv import find_uv_bin
 
-    environment = read_environment(python)
-    constraints = constraints_of(
-        environment, {name.removesuffix("_version"): one for name, one in flags.items() if one}, dry_run
-    )
-    catalog = Catalog(index)
-    candidates = choose([request_for(text, catalog) for text in packages], constraints)
-    cell = candidates[0].cell
-    if not constraints.torch:
-        why = (
-            f"driver {constraints.driver} can run it"
-            if constraints.driver
-            else "no driver was found, so check that yours can run it"
-        )
-        raise NoFitError(
-            f"{environment.interpreter} has no torch, so nothing was changed. Torch {cell.torch} with CUDA "
-            f"{cell.cuda} has these wheels, and {why}. To install both, add: --torch {cell.torch} --cuda {cell.cuda}"
-        )
-    environment = environment_for(constraints, environment)
-    commands = [without_credentials(shlex.join(one)) for one in install_commands(candidates, environment, catalog.url)]
-    if not dry_run:
+    from wheelyard.client.installing import InstallOptions, install
+    from wheelyard.diagnose.blame import blame
+
+    stated = {name.removesuffix("_version"): value for name, value in flags.items() if value}
+    try:
         with showing_progress() as report:
-            install(candidates, environment, catalog.url, report)
-    steps = list(dict.fromkeys(line for candidate in candidates for line in before_import(candidate.usage)))
-    lines = [
-        f"{'Would install' if dry_run else 'Installed and imported'} {candidate.filename}" for candidate in candidates
-    ]
-    data = {
-        "channel": cell.channel.path,
-        "wheels": [candidate.filename for candidate in candidates],
-        "installed": not dry_run,
-    }
-    print_result(
-        as_json,
-        lines + [f"  {line}" for line in ([*commands, *steps] if dry_run else steps)],
-        **data,
-        commands=commands,
-        before_import=steps,
-    )
+            lines, data = install(packages, InstallOptions(index, python, stated, dry_run, find_uv_bin), report)
+    except ProgramError as error:
+        raise WheelyardError(f"{blame(error)}. `wheelyard doctor` may say more") from None
+    print_result(as_json, lines, **data)
 
 
 @click.command()
 @_python_option
+@click.option("--index", metavar="URL", help="A store, to ask whether it has yanked an installed wheel.")
 @json_option
-def doctor(python: str | None, as_json: bool) -> None:
+def doctor(python: str | None, index: str | None, as_json: bool) -> None:
     """Describe an environment for a bug report, and find the extensions that do not fit it."""
+    from wheelyard.client.catalog import Catalog
     from wheelyard.client.doctor import examine
     from wheelyard.client.environment import read_environment
 
@@ -112,7 +82,13 @@ def doctor(python: str | None, as_json: bool) -> None:
     compiled = {name: one.version for name, one in sorted(environment.distributions.items()) if one.libraries}
     shown = [(name, version) for name, version in compiled.items() if not name.startswith(("nvidia-", "cuda-"))]
     heading = [*table(list(facts.items())).splitlines(), "", *table(shown).splitlines(), ""]
-    print_findings(as_json, examine(environment), heading, environment=facts, compiled_packages=compiled)
+    print_findings(
+        as_json,
+        examine(environment, Catalog(index) if index else None),
+        heading,
+        environment=facts,
+        compiled_packages=compiled,
+    )
 
 
 @click.command()

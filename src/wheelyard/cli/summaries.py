@@ -11,7 +11,7 @@ from wheelyard.model.locations import without_credentials
 from wheelyard.model.plans import Job, Plan, State
 from wheelyard.model.records import Cost, WheelRecord, record_to_data
 from wheelyard.model.text import counted, format_size
-from wheelyard.pages.instructions import before_import, pip_command
+from wheelyard.pages.instructions import before_import, pip_command, script_command
 from wheelyard.plan.costs import explain_hours
 
 if TYPE_CHECKING:
@@ -95,6 +95,7 @@ class Summary:
             for wheel, result in publication.wheels
         ]
         self._data["refused"] = publication.refusals
+        self._data["notes"] = publication.notes
         self._data["objects"] = publication.objects
         self._lines += [f"{wheel.filename}: {result}" for wheel, result in publication.wheels]
         if publication.objects:
@@ -102,13 +103,14 @@ class Summary:
         for failure in publication.failures:
             end = "it did not finish, and stays missing" if failure.is_unfinished else "its failure is recorded"
             self._lines.append(f"{failure.cell.id}: {end}")
+        self._lines += [f"note: {note}" for note in publication.notes]
         self._lines += [f"FAILED  {refusal}" for refusal in publication.refusals]
         self._failed |= bool(publication.refusals) or len(publication.in_store) < len(publication.wheels)
 
     def add_instructions(self, wheels: Iterable[WheelRecord], store_url: str) -> None:
         commands: dict[str, list[WheelRecord]] = defaultdict(list)
         for wheel in wheels:
-            commands[pip_command(wheel.cell, wheel.usage, store_url)].append(wheel)
+            commands[pip_command(wheel.project, wheel.cell, wheel.usage, store_url)].append(wheel)
         steps = {command: before_import(served[-1].usage) for command, served in commands.items()}
         self._data["install"] = [{"command": command, "before_import": steps[command]} for command in commands]
         for command, served in list(commands.items())[:_MOST_COMMANDS]:
@@ -119,6 +121,8 @@ class Summary:
         if len(commands) > _MOST_COMMANDS:
             self._lines += ["", f"--json gives the other {counted(len(commands) - _MOST_COMMANDS, 'command')}."]
         if commands and store_url.startswith("http"):
+            package = next(iter(commands.values()))[0].cell.package
+            self._lines += ["", "Or, for whichever torch is installed:", f"  {script_command(package, store_url)}"]
             self._lines += ["", f"The site, which also serves as --index: {without_credentials(store_url)}/index.html"]
         elif commands:
             self._lines += ["", "`wheelyard serve` shows the site."]

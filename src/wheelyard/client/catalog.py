@@ -1,21 +1,35 @@
 """What a store offers, read from its catalog over HTTP or from a folder."""
 
+from __future__ import annotations
+
+import base64
 import json
+import netrc
+import os
+import re
+import ssl
+from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
-from urllib.request import url2pathname
+from urllib.error import HTTPError
+from urllib.parse import unquote, urlsplit
+from urllib.request import Request, url2pathname, urlopen
 
 from packaging.requirements import Requirement
 
+from wheelyard import __version__
 from wheelyard.model import SCHEMA
 from wheelyard.model.cells import Cell, Channel
-from wheelyard.model.errors import InputError, StoreError
+from wheelyard.model.errors import InputError, MachineError, StoreError
 from wheelyard.model.gpus import GpuCode
-from wheelyard.model.locations import Mirrors, without_credentials
+from wheelyard.model.locations import without_credentials
 from wheelyard.model.recipes import Usage
-from wheelyard.upstream.downloads import TIMEOUT, new_session, reaching
+from wheelyard.system.network import ca_bundle
+
+_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -56,8 +70,8 @@ class Catalog:
             raise InputError(
                 f"--index {without_credentials(location)} is not where pip can reach the store; give its URL"
             )
-        self.url = url.partition("?")[0].rstrip("/").removesuffix("/index.html")
-        *top, cuda_tag, torch = self.url.removesuffix("/simple").split("/")
+        self.url = re.sub(r"/(index\.html|install\.py)$", "", url.partition("?")[0].rstrip("/"))
+        *top, cuda_tag, torch = re.sub(r"/simple$", "", self.url).split("/")
         if Channel.from_path(f"{cuda_tag}/{torch}"):
             self.url = "/".join(top)
         self.projects: dict[str, str] = dict(self._read("catalog.json", "projects"))  # by each name that one answers to
@@ -82,15 +96,35 @@ class Catalog:
 
 
 def _fetch(url: str) -> bytes | None:
+    """By the standard library, which is all that install.py has."""
     if url.startswith("file://"):
-        path = Path(url2pathname(url.removeprefix("file://")))
+        path = Path(url2pathname(url[len("file://") :]))
         return path.read_bytes() if path.is_file() else None
-    with new_session() as session, reaching(f"read {url}", Mirrors()):
-        answer = session.get(url, timeout=TIMEOUT)
-        if answer.status_code == HTTPStatus.NOT_FOUND:
-            return None
-        answer.raise_for_status()
-        return answer.content
+    public = without_credentials(url)
+    try:
+        request = Request(public, headers={"User-Agent": f"wheelyard/{__version__}"})
+        if login := _login_for(url):
+            request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(login.encode()).decode()}")
+        with urlopen(request, timeout=_SECONDS, context=ssl.create_default_context(cafile=ca_bundle())) as answer:
+            return bytes(answer.read())
+    except (OSError, HTTPException, ValueError) as error:
+        if isinstance(error, HTTPError):
+            error.close()
+            if error.code == HTTPStatus.NOT_FOUND:
+                return None
+        raise MachineError(f"cannot read {public}: {error}. Check the address, the network and your password") from None
+
+
+def _login_for(url: str) -> str | None:
+    """USER:PASSWORD, from the URL or from .netrc, as pip finds them."""
+    address = urlsplit(url)
+    if address.username is not None:
+        return f"{unquote(address.username)}:{unquote(address.password or '')}"
+    with suppress(OSError, netrc.NetrcParseError):
+        file = os.environ.get("NETRC") or str(Path.home() / ".netrc")
+        if entry := netrc.netrc(file).authenticators(address.hostname or ""):
+            return f"{entry[0]}:{entry[2]}"
+    return None
 
 
 def _candidate(wheel: dict[str, Any]) -> Candidate:

@@ -1,20 +1,24 @@
 """Picks the wheel that meets an environment's constraints, or says which fact is in the way and what comes nearest."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelyard.client.catalog import Candidate, Catalog
 from wheelyard.client.constraints import Constraints, NoFitError
-from wheelyard.diagnose.explaining import Explanation
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Channel, tags_of, tags_serve
 from wheelyard.model.errors import InputError
 from wheelyard.model.text import nearest
 from wheelyard.platforms.table import known_platforms
+
+if TYPE_CHECKING:  # install.py lacks it
+    from wheelyard.diagnose.explaining import Explanation
 
 # The easiest for a user to change comes first.
 _HARDNESS = {"version": 1, "CUDA": 2, "torch": 3, "Python": 4, "driver": 6, "GPU": 12, "CPU": 24}

@@ -1,5 +1,7 @@
 """What a wheel must fit: facts from the environment, or stated by flags."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,6 +13,7 @@ from wheelyard.model.axes import as_version
 from wheelyard.model.cells import cuda_tag
 from wheelyard.model.errors import InputError, WheelyardError
 from wheelyard.model.libraries import MANYLINUX_GLIBC
+from wheelyard.model.reports import Finding
 from wheelyard.platforms.table import known_platforms
 
 
@@ -34,14 +37,15 @@ def constraints_of(environment: Environment, stated: Mapping[str, str], dry_run:
     if not (dry_run and {"torch", "cuda"} <= stated.keys()) and (obstacle := obstacle_in(environment)):
         raise NoFitError(obstacle)
     found = {"python": environment.python, "arch": environment.arch}
-    found |= {"torch": torch.minor, "cuda": torch.cuda} if torch and torch.cuda else {}
+    if torch and torch.cuda:
+        found.update(torch=torch.minor, cuda=torch.cuda)
     for name in found.keys() & stated.keys():
         if stated[name] != found[name] and not dry_run:
             raise InputError(
                 f"{name} {stated[name]} was asked for, but {environment.interpreter} has {found[name]}. "
                 "Leave the flag out, or add --dry-run to see the command for that other machine"
             )
-    facts = found | dict(stated)
+    facts = {**found, **stated}
     capabilities = (stated["gpu"],) if "gpu" in stated else tuple(gpu.capability for gpu in environment.gpus)
     driver = None if "gpu" in stated else environment.driver
     return Constraints(facts["python"], facts["arch"], facts.get("torch"), facts.get("cuda"), capabilities, driver)
@@ -52,7 +56,24 @@ def environment_for(constraints: Constraints, here: Environment) -> Environment:
     torch = (here.torch.minor, here.torch.cuda) if here.torch else (constraints.torch, constraints.cuda)
     if (here.python, here.arch, *torch) == (constraints.python, constraints.arch, constraints.torch, constraints.cuda):
         return here
-    return replace(here, interpreter="python", has_pip=True, torch=None, distributions={})
+    return replace(here, interpreter="python", has_pip=True, torch=None, distributions={}, copies={})
+
+
+def extra_torches_in(environment: Environment) -> Finding | None:
+    """It is harmless only if the environment's own torch hides the others, as a venv's may hide the system's."""
+    torch, copies = environment.torch, environment.copies.get("torch")
+    if not (torch and copies):
+        return None
+    imported, *others = copies
+    listed = " and ".join(f"{one.version} in {one.folder}" for one in copies)
+    which = f"Python imports {torch.version} from {torch.folder}" if torch.folder else "Python can import none"
+    problem = f"there are {len(copies)} torches: {listed}. {which}"
+    if leftovers := [one for one in others if one.folder == imported.folder]:
+        return Finding(
+            "torch", problem, f"delete the leftover {imported.folder}/torch-{leftovers[0].version}.dist-info"
+        )
+    fix = "uninstall the one that you do not want; PYTHONNOUSERSITE=1 hides one in your home folder"
+    return Finding("torch", problem, fix, harmless=torch.folder == environment.site_packages)
 
 
 def obstacle_in(environment: Environment) -> str | None:
@@ -66,6 +87,10 @@ def obstacle_in(environment: Environment) -> str | None:
         found = environment.glibc or "another C library"
         return f"these wheels need glibc {needed}, and this system has {found}. Use a newer system, or a container"
     return _torch_obstacle(environment.torch, environment) if environment.torch else None
+
+
+def is_released_torch(environment: Environment) -> bool:
+    return environment.torch is not None and not _torch_obstacle(environment.torch, environment)
 
 
 def _torch_obstacle(torch: Torch, environment: Environment) -> str | None:

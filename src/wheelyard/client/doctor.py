@@ -4,36 +4,98 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from importlib import resources
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from wheelyard.binaries.claims import code_contradictions, label_contradictions, torch_symbols
-from wheelyard.binaries.elf import ELF_MAGIC, Elf, merged_gpu_code, read_elf, undefined_in
-from wheelyard.client.constraints import obstacle_in
+from wheelyard.binaries.claims import RELEASE_IN_LABEL, code_contradictions, label_contradictions, torch_symbols
+from wheelyard.binaries.elf import ELF_MAGIC, Elf, glibc_versions_needed_by, merged_gpu_code, read_elf, undefined_in
+from wheelyard.client.catalog import Catalog
+from wheelyard.client.constraints import extra_torches_in, is_released_torch, obstacle_in
 from wheelyard.client.environment import Distribution, Environment
+from wheelyard.model.axes import parse_python
+from wheelyard.model.cells import TorchBuild, tags_of, tags_serve
 from wheelyard.model.libraries import TORCH_LIBRARY
 from wheelyard.model.reports import Finding
-from wheelyard.model.targets import TorchBuild
 from wheelyard.platforms.table import known_platforms
 
+_PYTHON_OF_MODULE = re.compile(r"\.cpython-(3\d{1,2}t?)m?-")
 _SYSTEM_FOLDERS = ("/usr/local/cuda/lib64", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64")
 
 
-def examine(environment: Environment) -> list[Finding]:
-    findings = list(_split_sets(environment))
-    torch = environment.torch
-    if obstacle := obstacle_in(environment):
+def examine(environment: Environment, catalog: Catalog | None = None) -> list[Finding]:
+    torch, obstacle = environment.torch, obstacle_in(environment)
+    findings = [*_copies(environment), *_split_sets(environment), *_incomplete_packages(environment)]
+    if obstacle:
         problem, _, fix = obstacle.rpartition(". ")
         findings.append(Finding("environment", problem, fix, harmless=bool(torch and torch.cuda)))
     if torch and torch.cuda:
-        build = TorchBuild(torch.minor, torch.cuda, environment.arch, (), False, 0, torch.cxx11_abi)
         findings += [*_driver(environment, torch.cuda), *_shadowed_cudnn(environment)]
-        for name, distribution in sorted(environment.distributions.items()):
-            if name != "torch" and not name.startswith("nvidia-"):
-                findings += _extension(distribution, build, environment)
-    return findings
+    for name, distribution in sorted(environment.distributions.items()):
+        findings += _unloadable_libraries(distribution, environment)
+        if name != "torch" and not name.startswith("nvidia-"):
+            findings += _extension(distribution, environment)
+    return [*findings, *(_yanked_wheels(environment, catalog) if catalog else ())]
+
+
+def _copies(environment: Environment) -> Iterator[Finding]:
+    if torches := extra_torches_in(environment):
+        yield replace(torches, harmless=False)  # any other tool may take the other one
+    for name, (first, *others) in environment.copies.items():
+        if name != "torch" and (versions := [one.version for one in others if one.folder == first.folder]):
+            problem = f"{first.folder} has a dist-info for {first.version}, and one for {' and '.join(versions)}"
+            fix = "uninstall it until none is left, and install it again"
+            yield Finding(first.name, problem, fix, harmless=not first.libraries)
+
+
+def _unloadable_libraries(distribution: Distribution, environment: Environment) -> Iterator[Finding]:
+    subject, paths = f"{distribution.name} {distribution.version}", list(map(Path, distribution.libraries))
+    fix = "install it again with this Python"
+    if lost := [path for path in paths if _PYTHON_OF_MODULE.search(path.name) and not path.exists()]:
+        yield Finding(subject, f"its compiled module {lost[0]} is missing", fix)
+    pythons = {match[1] for path in paths if (match := _PYTHON_OF_MODULE.search(path.name))}
+    if pythons and environment.python.replace(".", "") not in pythons:
+        yield Finding(subject, f"it is compiled for Python {parse_python(min(pythons))}", fix)
+    needs = {version: path for path in paths for version in glibc_versions_needed_by(path)}
+    if environment.glibc and needs and (newest := max(needs)) > Version(environment.glibc):
+        problem = f"{needs[newest].name} needs glibc {newest}, and this system has {environment.glibc}"
+        yield Finding(subject, problem, "install a wheel that was built for an older system, such as manylinux_2_28")
+
+
+def _yanked_wheels(environment: Environment, catalog: Catalog) -> Iterator[Finding]:
+    for project in sorted(environment.distributions.keys() & set(catalog.projects.values())):
+        installed = environment.distributions[project]
+        for one in catalog.candidates(project):
+            is_installed = (one.version, one.build_tag) == (installed.version, installed.build_tag)
+            fits = tags_serve(tags_of(one.filename), environment.python, environment.arch)
+            if one.yanked is not None and is_installed and fits:
+                fix = f"`wheelyard install {one.cell.package} --index URL` replaces it"
+                yield Finding(f"{installed.name} {installed.version}", f"{one.filename} is yanked: {one.yanked}", fix)
+                break
+
+
+def _incomplete_packages(environment: Environment) -> Iterator[Finding]:
+    """A recipe says where a package keeps its compiled code in another distribution."""
+    for name in sorted(folder.name for folder in resources.files("wheelyard").joinpath("recipes").iterdir()):
+        installed = environment.distributions.get(name)
+        if not installed or installed.libraries:
+            continue
+        from wheelyard.config.recipe_book import RecipeBook  # slow to load, and seldom needed
+
+        built = RecipeBook().recipes[name].distribution or name
+        if built in environment.distributions:
+            continue
+        if not any(other.startswith(f"{name}-") for other in environment.distributions):
+            problem = "it is an empty meta package: none of the packages with its code is installed"
+        elif environment.torch:
+            problem = f"{built}, which holds its code for torch, is not installed"
+        else:
+            continue
+        yield Finding(f"{installed.name} {installed.version}", problem, f"run `wheelyard install {name} --index URL`")
 
 
 def _driver(environment: Environment, cuda: str) -> Iterator[Finding]:
@@ -49,12 +111,17 @@ def _driver(environment: Environment, cuda: str) -> Iterator[Finding]:
             yield Finding("torch", problem, "install a torch for a CUDA that has")
 
 
-def _extension(distribution: Distribution, build: TorchBuild, environment: Environment) -> Iterator[Finding]:
-    binaries = _binaries_of(distribution)
+def _extension(distribution: Distribution, environment: Environment) -> Iterator[Finding]:
+    binaries, torch = _binaries_of(distribution), environment.torch
     if not any(TORCH_LIBRARY.match(library) for elf in binaries.values() for library in elf.needed):
         return
     subject = f"{distribution.name} {distribution.version}"
     fix = f"install its build for this environment: `wheelyard install {distribution.name} --index URL`"
+    if not torch and not any(TORCH_LIBRARY.match(Path(path).name) for path in distribution.libraries):
+        yield Finding(subject, "it is linked to torch, which is not installed", "install the torch that it is for")
+    if not (torch and torch.cuda):
+        return
+    build = TorchBuild(torch.minor, torch.cuda, environment.arch, (), False, 0, torch.cxx11_abi)
     if evidence := next(_contradictions(distribution, binaries, build, environment), None):
         yield Finding(subject, f"it was built for another torch, CUDA or C++ ABI: {evidence}", fix)
     code = merged_gpu_code(elf.gpu_code for elf in binaries.values())
@@ -76,7 +143,11 @@ def _contradictions(
             and not requirement.specifier.contains(torch.version, True)
         ):
             yield f"it requires {requirement}"
-    yield from label_contradictions(f"{distribution.version.partition('+')[2]} {distribution.build_tag or ''}", build)
+    label = f"{distribution.version.partition('+')[2]} {distribution.build_tag or ''}"
+    if is_released_torch(environment):
+        yield from label_contradictions(label, build, known_platforms().cudas_of(build.torch, build.arch))
+    elif release := RELEASE_IN_LABEL.search(label):
+        yield f"its label says {release[0]}, a release, and this torch has no release's ABI"
     yield from code_contradictions(binaries, build)
     needed = {symbol for elf in binaries.values() for symbol in torch_symbols(elf)}
     libraries = [path for path in torch.libraries if TORCH_LIBRARY.match(Path(path).name)] + distribution.libraries

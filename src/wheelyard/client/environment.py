@@ -1,5 +1,7 @@
 """A user's environment: its Python, torch, system and GPUs."""
 
+from __future__ import annotations
+
 import json
 import os
 import shutil
@@ -7,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -23,6 +24,7 @@ class Torch:
     cuda: str | None = None
     rocm: str | None = None
     cxx11_abi: bool = True
+    folder: str = ""  # that it is imported from
     error: str | None = None  # why it cannot be imported
 
     @property
@@ -43,6 +45,7 @@ class Distribution:
     requires: list[str]
     build_tag: str | None
     installer: str
+    folder: str
     libraries: list[str]
 
 
@@ -58,6 +61,7 @@ class Environment:
     is_ngc: bool
     torch: Torch | None
     distributions: dict[str, Distribution]  # by normalised name
+    copies: dict[str, list[Distribution]]  # of those that are there more than once
     gpus: tuple[Gpu, ...]
     driver: str | None
 
@@ -67,16 +71,27 @@ def read_environment(python: str | None) -> Environment:
     interpreter = find_interpreter(python)
     with tempfile.TemporaryDirectory() as scratch:
         answer = Path(scratch, "answer.json")
-        output = _output_of([interpreter, str(resources.files(__package__) / "environment_script.py"), str(answer)])
+        output = _output_of([interpreter, str(Path(__file__).with_name("environment_script.py")), str(answer)])
         if not answer.exists():
             last = next(reversed(output.splitlines()), "it gave no answer")
             raise InputError(f"{interpreter} is not a working Python 3.8 or later ({last}); name one with --python")
         facts = json.loads(answer.read_bytes())
-    # Of two with one name, the earlier on the path is the one that is imported.
-    installed = {str(canonicalize_name(one["name"])): Distribution(**one) for one in reversed(facts["distributions"])}
+    torch = facts["torch"] and Torch(**facts["torch"])
+    copies = _by_name([Distribution(**one) for one in facts["distributions"]])
+    if torch:  # a leftover dist-info may be listed before the true one
+        copies["torch"].sort(key=lambda one: (one.folder != torch.folder, not torch.version.startswith(one.version)))
     gpus, driver = _read_gpus()
-    parsed = {"torch": facts["torch"] and Torch(**facts["torch"]), "distributions": installed}
-    return Environment(interpreter=interpreter, gpus=gpus, driver=driver, **facts | parsed)
+    facts.update(torch=torch, distributions={name: found[0] for name, found in copies.items()})
+    repeated = {name: found for name, found in copies.items() if len(found) > 1}
+    return Environment(interpreter=interpreter, gpus=gpus, driver=driver, copies=repeated, **facts)
+
+
+def _by_name(distributions: list[Distribution]) -> dict[str, list[Distribution]]:
+    """Of several with one name, the first on the path is the one that is imported."""
+    found: dict[str, list[Distribution]] = {}
+    for one in {(one.name, one.version, one.folder): one for one in distributions}.values():
+        found.setdefault(canonicalize_name(one.name), []).append(one)
+    return found
 
 
 def find_interpreter(python: str | None) -> str:
@@ -104,7 +119,15 @@ def _read_gpus() -> tuple[tuple[Gpu, ...], str | None]:
 def _output_of(command: list[str]) -> str:
     """Not through system.processes, which needs Linux: other systems must get as far as their message."""
     try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SECONDS, check=False)
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SECONDS,
+            check=False,
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     return done.stdout + done.stderr

@@ -20,8 +20,10 @@ def distributions() -> list[dict[str, Any]]:
         files = [file for file in one.files or [] if ".so" in file.suffixes]
         build = [line[6:].strip() for line in (one.read_text("WHEEL") or "").splitlines() if line.startswith("Build:")]
         if one.metadata and one.metadata["Name"]:
-            libraries = [str(one.locate_file(file)) for file in files]
+            folder = os.path.realpath(str(one.locate_file("")))
+            libraries = [str(Path(folder, file)) for file in files]
             described = {"name": one.metadata["Name"], "version": one.version, "requires": one.requires or []}
+            described["folder"] = folder
             described["installer"] = (one.read_text("INSTALLER") or "").strip()
             found.append({**described, "build_tag": next(iter(build), None), "libraries": libraries})
     return found
@@ -36,6 +38,7 @@ def torch() -> dict[str, Any]:
             "cuda": module.version.cuda,
             "rocm": module.version.hip,
             "cxx11_abi": abi,
+            "folder": str(Path(str(module.__file__)).parent.parent.resolve()),
         }
     except BaseException as error:
         return {"error": f"{type(error).__name__}: {error}"}
@@ -50,7 +53,7 @@ def main(answer: Path) -> None:
         "system": platform.system(),
         "arch": platform.machine(),
         "glibc": platform.libc_ver()[1] if platform.libc_ver()[0] == "glibc" else None,
-        "site_packages": sysconfig.get_path("platlib"),
+        "site_packages": os.path.realpath(sysconfig.get_path("platlib")),
         "has_pip": importlib.util.find_spec("pip") is not None,
         "is_ngc": "NVIDIA_PYTORCH_VERSION" in os.environ,
         "distributions": installed,

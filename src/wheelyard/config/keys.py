@@ -142,6 +142,8 @@ class RecipeKeys(Keys):
         None, description="The matrix's packages that the source needs. Default: read from the source."
     )
     pure_sdists: fields.Words = Field((), description="Requirements that have no wheel and need no compiler.")
+    torch_packages: fields.Words = Field((), description="Requirements that users must take from torch's own index.")
+    system_packages: fields.Words = Field((), description="Debian packages that users need in order to import it.")
     indexes: fields.Urls = Field((), description="More indexes that users need for the requirements.")
     imports: fields.Modules | None = Field(None, description="What the check imports. Default: the wheel's packages.")
     before_import: BeforeImport = Field(BeforeImport.model_construct(), description="What a user must do first.")

@@ -63,6 +63,8 @@ class RecipeRules:
             import_torch_first=_last(keys.before_import.torch for keys in layers) is not False,
             env={name: value for keys in layers for name, value in keys.before_import.env.items()},
             pure_sdists=_merged_value("pure_sdists", layers),
+            torch_packages=_merged_value("torch_packages", layers),
+            system_packages=_merged_value("system_packages", layers),
             indexes=tuple(map(without_credentials, _merged_value("indexes", layers))),
         )
         smoke = _merged_value("smoke", layers)

@@ -48,7 +48,7 @@ _GPU_TROUBLE = re.compile(
 def blame(error: ProgramError) -> CellError | MachineError:
     if error.timed_out:
         return MachineError(f"{error}. The machine may be overloaded; run again")
-    explanation = explain([error.output])
+    explanation = explain([error.output], read_warnings=False)
     lines = [COLOUR.sub("", line[: 4 * MAX_LINE]).rstrip() for line in error.output.splitlines()]
     cause = explanation.cause
     if cause and cause.id == "wheel-download-failed" and any(map(_COMPILER.search, lines)):

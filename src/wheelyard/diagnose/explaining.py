@@ -34,6 +34,7 @@ _COMPILING = re.compile(
     r"|Building wheel for \S+ \([\w.]+\)(?: \.\.\.(?! (?:done|error))|: (?:started|still running))"
     r"|Building wheels for collected packages|\bBuilding [\w.-]+ ?(?:==|@)"
 )
+_COMPILE_IS_OVER = re.compile(r"\.\.\. done|Successfully built|Built |status 'done'|\n\$ ")
 _FAILURE = re.compile(
     r"\b\w*[Ee]rror: |\bERROR: (?!pip's dependency resolver)|FAILED|\.\.\. error|Failed to build|Error \d"
 )
@@ -94,6 +95,8 @@ class Sign:
     phrase: Phrase
     kind: str  # says, while_building, while_compiling or hints
     unless: tuple[Phrase, ...]
+    only_with: tuple[Phrase, ...]
+    in_warnings: bool
 
 
 @cache
@@ -127,7 +130,14 @@ def signs() -> list[Sign]:
         return tuple(map(Phrase, texts)) if isinstance(texts, list) else ()
 
     found = [
-        Sign(causes()[str(entry["id"])], phrase, kind, phrases(entry, "unless"))
+        Sign(
+            causes()[str(entry["id"])],
+            phrase,
+            kind,
+            phrases(entry, "unless"),
+            phrases(entry, "only_with"),
+            "in_warnings" in entry,
+        )
         for entry in _entries()
         for kind in ("says", "while_building", "while_compiling", "hints")
         for phrase in phrases(entry, kind)
@@ -166,7 +176,8 @@ class Explanation:
 @dataclass
 class _Scan:
     lines: dict[Sign, str] = field(default_factory=dict)
-    ruled_out: set[Phrase] = field(default_factory=set)
+    warnings: dict[Sign, str] = field(default_factory=dict)
+    conditions: set[Phrase] = field(default_factory=set)  # those of `unless` and `only_with` that the log has
     shown: set[str] = field(default_factory=lambda: {"says"})
     failed_packages: tuple[str, ...] = ()
     named_packages: tuple[str, ...] = ()
@@ -179,14 +190,13 @@ class _Scan:
             # Whatever went wrong before an install that succeeded was got over.
             self._read_facts(text[: successes[-1].start()])
             self.lines.clear()
+            self.warnings.clear()
             self.shown = {"says"}
             text = text[successes[-1].start() :]
         self._read_facts(text)
         for sign in signs():
             if sign not in self.lines:
-                found = (one for one in sign.phrase.matches(text) if sign.kind == "hints" or not _is_in_warning(one))
-                if match := next(found, None):
-                    self.lines[sign] = _line_of(match)
+                self._look_for(sign, text)
         if "while_building" not in self.shown and any(any(phrase.matches(text)) for phrase in _BUILDING):
             self.shown.add("while_building")
         if "while_compiling" not in self.shown and _COMPILING.search(text):
@@ -197,8 +207,24 @@ class _Scan:
         if may_show_failure and any(not _is_in_warning(one) for one in _FAILURE.finditer(text)):
             self.shown.add("hints")
 
+    def best_of(self, lines: dict[Sign, str]) -> tuple[Cause | None, str | None]:
+        for sign in signs():
+            has_support = not sign.only_with or not self.conditions.isdisjoint(sign.only_with)
+            if sign in lines and sign.kind in self.shown and has_support and self.conditions.isdisjoint(sign.unless):
+                return sign.cause, lines[sign]
+        return None, None
+
+    def _look_for(self, sign: Sign, text: str) -> None:
+        for match in sign.phrase.matches(text):
+            if sign.kind == "hints" or not _is_in_warning(match):
+                self.lines[sign] = _line_of(match)
+                return
+            if sign.in_warnings and sign not in self.warnings:
+                self.warnings[sign] = _line_of(match)
+
     def _read_facts(self, text: str) -> None:
-        self.ruled_out |= {one for sign in signs() for one in sign.unless if any(one.matches(text))}
+        unseen = {one for sign in signs() for one in (*sign.unless, *sign.only_with)} - self.conditions
+        self.conditions |= {one for one in unseen if any(one.matches(text))}
         edges = text[:20_000] + "\n" + text[-20_000:]
         for match in _TORCH.finditer(edges):
             torch, tag = match.groups()[:2] if match[1] else match.groups()[2:]
@@ -215,25 +241,28 @@ def _last_first(pattern: re.Pattern[str], text: str, earlier: tuple[str, ...]) -
     return tuple(dict.fromkeys([*names, *earlier]))[:50]
 
 
-def explain(pieces: Iterable[str]) -> Explanation:
+def explain(pieces: Iterable[str], read_warnings: bool = True) -> Explanation:
     scan, tail = _Scan(), ""
     for text in _cleaned(pieces):
         scan.read(text)
         tail = text[-50_000:]
-    counted = (sign for sign in signs() if sign in scan.lines and sign.kind in scan.shown)
-    sign = next((sign for sign in counted if scan.ruled_out.isdisjoint(sign.unless)), None)
-    cause, line = (sign.cause, scan.lines[sign]) if sign else (None, None)
+    cause, line = scan.best_of(scan.lines)
     failed = "hints" in scan.shown
     if not cause and not failed:
-        last_lines = [one for one in tail.splitlines() if one.strip()][-3:]
-        if not any(map(_SUCCESS.search, last_lines)) and (compiling := list(filter(_COMPILING.search, last_lines))):
-            is_over = re.search(
-                r"\.\.\. done|Successfully built|Built |status 'done'|\[100%\] Built|\n\$ ",
-                tail[tail.rfind(compiling[-1]) :],
-            )
-            cause, line = (None, None) if is_over else (causes()["build-stalled"], compiling[-1][:MAX_LINE])
+        if line := _unfinished_compile(tail):
+            cause = causes()["build-stalled"]
+        elif read_warnings:
+            cause, line = scan.best_of(scan.warnings)
     packages = scan.failed_packages or scan.named_packages
     return Explanation(cause, line, failed or bool(cause), tail, packages, *scan.torch, scan.python, scan.arch)
+
+
+def _unfinished_compile(tail: str) -> str | None:
+    last_lines = [one for one in tail.splitlines() if one.strip()][-3:]
+    compiling = list(filter(_COMPILING.search, last_lines))
+    if not compiling or any(map(_SUCCESS.search, last_lines)):
+        return None
+    return None if _COMPILE_IS_OVER.search(tail, tail.rfind(compiling[-1])) else compiling[-1][:MAX_LINE]
 
 
 def _cleaned(pieces: Iterable[str]) -> Iterator[str]:

@@ -3,11 +3,13 @@
 Each parser raises ValueError with a message fit for the user.
 """
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
@@ -75,10 +77,10 @@ AXIS_PARSERS = {
 }
 
 
-@cache
+@lru_cache(maxsize=None)
 def as_version(value: str) -> Version:
     """An axis value as something to order and compare: as text, 2.9 would follow 2.10."""
-    return Version(value.removesuffix("t"))
+    return Version(value.rstrip("t"))
 
 
 def python_order(python: str) -> tuple[Version, str]:

@@ -1,5 +1,7 @@
 """Cells and channels, and the names of their wheels."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass
 from functools import lru_cache
@@ -41,17 +43,17 @@ class Channel:
     torch: str
 
     @classmethod
-    def from_path(cls, path: str) -> "Channel | None":
+    def from_path(cls, path: str) -> Channel | None:
         match = _CHANNEL_PATH.fullmatch(path)
         return cls(parse_cuda(match[1]), match[2]) if match else None
 
     @classmethod
-    def paths_in(cls, text: str) -> "list[Channel]":
+    def paths_in(cls, text: str) -> list[Channel]:
         """Each channel whose path a URL or a page holds, once and in order."""
         return [cls(parse_cuda(tag), torch) for tag, torch in dict.fromkeys(_CHANNEL_PATH.findall(text))]
 
     @classmethod
-    def of_wheel(cls, filename: str) -> "Channel | None":
+    def of_wheel(cls, filename: str) -> Channel | None:
         """The channel that our label or build tag names."""
         match = _CHANNEL_IN_FILENAME.search(filename)
         return cls(parse_cuda(match[1]), match[2]) if match else None
@@ -76,6 +78,20 @@ class Channel:
     def fits(self, torch_requirement: SpecifierSet) -> bool:
         """Whether the requirement allows any release of this channel's torch."""
         return any(torch_requirement.contains(f"{self.torch}.{patch}+{self.cuda_tag}") for patch in range(10))
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    """One CUDA build of one torch minor, for one CPU arch."""
+
+    torch: str
+    cuda: str
+    arch: str
+    pythons: tuple[str, ...]
+    on_pypi: bool
+    cxx_standard: int
+    cxx11_abi: bool
+    releases: tuple[str, ...] = ()  # oldest first
 
 
 @dataclass(frozen=True)
@@ -111,7 +127,7 @@ class WheelIdentity:
     build_tag: str | None
 
     @classmethod
-    def of(cls, distribution: str, version: str, channel: Channel, build_number: int, label: bool) -> "WheelIdentity":
+    def of(cls, distribution: str, version: str, channel: Channel, build_number: int, label: bool) -> WheelIdentity:
         if not label:
             return cls(distribution, version, f"{build_number}_{channel.label}")
         # The number is a segment of its own, so that 10 sorts above 2.
@@ -136,7 +152,7 @@ def wheel_serves(filename: str, cell: Cell) -> bool:
 
 
 def tags_of(filename: str) -> str:
-    return "-".join(filename.removesuffix(".whl").split("-")[-3:])
+    return "-".join(filename[: -len(".whl")].split("-")[-3:])
 
 
 @lru_cache(maxsize=4096)
@@ -152,10 +168,10 @@ def tags_serve(tags: str, python: str, arch: str) -> bool:
 
 def _abi_serves(interpreter: str, abi: str, python: str) -> bool:
     if abi == "abi3":
-        oldest = interpreter.removeprefix("cp3")
+        oldest = interpreter.partition("cp3")[2]
         return not python.endswith("t") and oldest.isdigit() and int(oldest) <= as_version(python).minor
     if abi == "none":
-        return interpreter in {"py3", python_tag(python).removesuffix("t")}
+        return interpreter in {"py3", python_tag(python).rstrip("t")}
     return abi == python_tag(python)
 
 
@@ -163,14 +179,14 @@ def _abi_serves(interpreter: str, abi: str, python: str) -> bool:
 def python_allowed(requires_python: str | None, python: str) -> bool:
     """Whether the newest releases of this Python minor fit. Like pip, ignores a requirement that it cannot read."""
     try:
-        return SpecifierSet(requires_python or "").contains(f"{python.removesuffix('t')}.99")
+        return SpecifierSet(requires_python or "").contains(f"{python.rstrip('t')}.99")
     except InvalidSpecifier:
         return True
 
 
 def applies(requirement: Requirement, python: str, arch: str) -> bool:
     """Whether its marker holds on Linux with this Python and CPU, and no extras."""
-    minor = python.removesuffix("t")
+    minor = python.rstrip("t")
     machine = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": arch, "extra": ""}
-    machine |= {"python_version": minor, "python_full_version": f"{minor}.99"}
+    machine.update(python_version=minor, python_full_version=f"{minor}.99")
     return not requirement.marker or requirement.marker.evaluate(machine)

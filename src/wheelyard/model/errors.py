@@ -1,5 +1,7 @@
 """Every error that wheelyard raises on purpose. A message gives the cause, then the fix."""
 
+from __future__ import annotations
+
 
 class WheelyardError(Exception):
     """The work failed."""

@@ -1,8 +1,10 @@
 """GPU targets: what nvcc compiles for."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 
 @dataclass(frozen=True, order=True)
@@ -24,7 +26,7 @@ class GpuTarget:
         return self.capability + self.suffix + ("+PTX" if self.ptx else "")
 
 
-@cache
+@lru_cache(maxsize=None)
 def parse_gpu(text: str) -> GpuTarget:
     """`sm_90`, `90` and `9.0` are one target; `9.0a`, `10.0f` and `12.0+PTX` are others."""
     match = re.fullmatch(r"(?:sm_?)?([1-9]\d?)\.?(\d)([af]?)(\s*\+\s*ptx)?", text.strip().lower())

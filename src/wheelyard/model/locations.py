@@ -1,10 +1,12 @@
 """Where a package's source and a build's downloads come from, and where the wheels go."""
 
+from __future__ import annotations
+
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Union
 from urllib.parse import urlsplit
 
 DEFAULT_STORE = "wheelhouse"
@@ -42,7 +44,7 @@ class Mirrors:
     torch: str | None = None
     conda: str | None = None
 
-    def with_credentials_of(self, other: "Mirrors") -> "Mirrors":
+    def with_credentials_of(self, other: Mirrors) -> Mirrors:
         """A saved plan has none; a builder's own matrix may have them for the same URLs."""
         known = {without_credentials(url): url for url in vars(other).values() if url}
         return Mirrors(**{name: known.get(url, url) for name, url in vars(self).items()})
@@ -106,7 +108,7 @@ class WheelsSource:
         return "wheels:copied" if self.copy else "wheels:linked"
 
 
-BuildSource = SdistSource | FolderSource | GitSource
+BuildSource = Union[SdistSource, FolderSource, GitSource]
 
 
 def located(source: BuildSource, matrix_folder: Path) -> BuildSource:

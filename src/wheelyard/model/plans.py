@@ -19,6 +19,7 @@ from wheelyard.model.text import digest_of
 Builder = Literal["native", "cibuildwheel"]
 # What ptxas and the rest cost for a target that needs no front end of its own, beside a whole compile.
 _ASSEMBLY_WEIGHT = 0.2
+_ONLY_FOR_USERS = {"torch_packages", "system_packages"}  # no check reads them
 
 
 class State(StrEnum):
@@ -156,7 +157,8 @@ class BuildJob(_Job):
         """All that can fix a failure. Much of it, such as a new way to import, makes no published wheel stale."""
         recipe = self.recipe
         container = [] if self.builder == "native" else [self.builder, self.container]
-        return digest_of([self.inputs, recipe.usage, recipe.kernels, recipe.smoke, __version__, *container])
+        usage = {name: value for name, value in vars(recipe.usage).items() if name not in _ONLY_FOR_USERS}
+        return digest_of([self.inputs, usage, recipe.kernels, recipe.smoke, __version__, *container])
 
     @property
     def identity(self) -> WheelIdentity:

@@ -1,5 +1,7 @@
 """What is particular to one upstream package."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -20,6 +22,8 @@ class Usage:
     env: Mapping[str, str] = field(default_factory=dict)  # values may hold SITE_PACKAGES
     pure_sdists: tuple[str, ...] = ()  # requirements that have no wheel, and need no compiler
     indexes: tuple[str, ...] = ()  # more indexes, for requirements that PyPI lacks
+    torch_packages: tuple[str, ...] = ()  # requirements that must come from the same index as torch
+    system_packages: tuple[str, ...] = ()  # as Debian names them
 
     def variables(self, site_packages: object) -> dict[str, str]:
         return {name: value.replace(SITE_PACKAGES, str(site_packages)) for name, value in self.env.items()}

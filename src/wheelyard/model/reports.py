@@ -1,7 +1,7 @@
 """What the library reports: events while it works, and findings. The command line decides how each looks."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Callable, Union
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Notice:
     text: str
 
 
-Event = Phase | Progress | Notice
+Event = Union[Phase, Progress, Notice]
 Reporter = Callable[[Event], None]
 
 

@@ -30,20 +30,6 @@ def name_version_build(package: str) -> tuple[str, str, str]:
 
 
 @dataclass(frozen=True)
-class TorchBuild:
-    """One CUDA build of one torch minor, for one CPU arch."""
-
-    torch: str
-    cuda: str
-    arch: str
-    pythons: tuple[str, ...]
-    on_pypi: bool
-    cxx_standard: int
-    cxx11_abi: bool
-    releases: tuple[str, ...] = ()  # oldest first
-
-
-@dataclass(frozen=True)
 class TorchSource:
     """Where torch comes from. environments/torches.py installs each kind."""
 

@@ -1,5 +1,7 @@
 """Values as text: sizes, counts, suggestions and digests."""
 
+from __future__ import annotations
+
 import difflib
 import hashlib
 import json

@@ -1,11 +1,14 @@
 """What we tell a user to type, and what `install` runs.
 
-No command here can start a compile, or replace a torch that is installed.
+No command here can start a compile, or replace a torch that is installed. A shell line has no comment, because zsh
+would run it.
 """
+
+from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -14,16 +17,32 @@ from wheelyard.model.locations import without_credentials
 from wheelyard.model.recipes import SITE_PACKAGES, Usage
 from wheelyard.platforms.table import known_platforms
 
-# Takes a rebuild of the version that is installed. pip leaves the requirements as they are.
-_UPGRADE = "--upgrade"
+_ONLY_BINARY = ("--only-binary", ":all:")  # naming the package would miss the ones that it pulls in
 _FIND_SITE_PACKAGES = """$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')"""
-_ROOT = "@root@"
-_TRUSTED = "@trusted@"  # pip ignores an index on plain http, unless it is told to trust the host
-_CHANNEL = Channel("@cuda@", "@torch@")  # @cuda@ is filled with digits alone
-_FIND_CHANNEL = (
-    """python -c 'import torch; print("cu%s/torch%s" % """
-    """(torch.version.cuda.replace(".", ""), ".".join(torch.__version__.split(".")[:2])))'"""
+# No installer can tell torch's CUDA or its maker from its version.
+_CHECK_TORCH = (
+    'import importlib.metadata as m, importlib.util as u, re, sys; u.find_spec("torch") or sys.exit(); import torch; '
+    't = "%s with CUDA %s, from %s" % (torch.__version__, torch.version.cuda, '
+    'm.distribution("torch").read_text("INSTALLER")); '
+    're.match("{torch}[.][0-9]+([+]{tag})? with CUDA {cuda}, from (?!conda)", t) or '
+    'sys.exit("These wheels need an official release of torch {torch} with CUDA {cuda}, not " + t)'
 )
+
+
+@dataclass(frozen=True)
+class Packages:
+    """The words that some packages add to a command."""
+
+    requirements: Sequence[str]  # as users ask for them
+    built: Sequence[str]  # the distributions that the channel holds
+    options: Sequence[str]
+    torch_packages: Sequence[str]
+
+    @classmethod
+    def of(cls, requirements: Sequence[str], built: Sequence[str], usages: Sequence[Usage]) -> Packages:
+        pairs = dict.fromkeys(pair for usage in usages for pair in _options_of(usage))
+        torch_packages = dict.fromkeys(name for usage in usages for name in usage.torch_packages)
+        return cls(requirements, built, [word for pair in pairs for word in pair], list(torch_packages))
 
 
 @dataclass(frozen=True)
@@ -34,43 +53,92 @@ class Installer:
     is_uv: bool = False
 
     @classmethod
-    def pip_of(cls, interpreter: str) -> "Installer":
+    def pip_of(cls, interpreter: str) -> Installer:
         return cls((interpreter, "-m", "pip", "install"))
 
     @classmethod
-    def uv_for(cls, interpreter: str, uv: str) -> "Installer":
+    def uv_for(cls, interpreter: str, uv: str) -> Installer:
         return cls((uv, "pip", "install", "--python", interpreter), is_uv=True)
 
-    @property
-    def keep_torch(self) -> str:
-        """Shell text that pins the installed torch, so that the wrong channel cannot replace it.
-
-        With no torch installed it expands to nothing.
-        """
-        pip_list = "uv pip list --quiet" if self.is_uv else "python -m pip list"
-        return f"$({pip_list} --format=freeze | grep '^torch==')"
-
-    def torch_command(self, channel: Channel, from_pypi: bool = False) -> list[str]:
+    def torch_command(self, packages: Packages, channel: Channel, on_pypi: bool) -> list[str]:
         # uv lets a UV_DEFAULT_INDEX in the environment outrank --index-url.
-        index = [] if from_pypi else ["--default-index" if self.is_uv else "--index-url", torch_index(channel)]
-        return [*self.words, channel.torch_pin, *_binary_options([]), *index]
+        index = [] if on_pypi else ["--default-index" if self.is_uv else "--index-url", _torch_index(channel)]
+        return [*self.words, channel.torch_pin, *packages.torch_packages, *_ONLY_BINARY, *index]
 
-    def command(
-        self, requirements: Sequence[str], usages: Sequence[Usage], channel: Channel, store_url: str
-    ) -> list[str]:
-        return [*self.words, *requirements, *_index_options(usages, channel, store_url)]
-
-    def replacing_command(
-        self, requirements: Sequence[str], usages: Sequence[Usage], channel: Channel, store_url: str
-    ) -> list[str]:
+    def replacing_command(self, built: Sequence[str], index: Sequence[str]) -> list[str]:
         """Otherwise an installer would keep another build of the same version, and obey its torch pin."""
-        return self.command(["--force-reinstall", "--no-deps", *requirements], usages, channel, store_url)
+        return [*self.words, "--force-reinstall", "--no-deps", *built, *_ONLY_BINARY, *index]
+
+    def command(self, packages: Packages, index: Sequence[str]) -> list[str]:
+        return [*self.words, *packages.requirements, *_ONLY_BINARY, *index, *packages.options]
+
+    def shell_steps(self, packages: Packages, channel: Channel, on_pypi: bool, index: Sequence[str]) -> list[str]:
+        """For an environment with or without torch. Each runs only if the one before succeeded."""
+        python = ["uv", "run", "--no-project", "python"] if self.is_uv else ["python"]
+        check = _CHECK_TORCH.format(torch=channel.torch, cuda=channel.cuda, tag=channel.cuda_tag)
+        return [
+            shlex.join([*python, "-c", check]),
+            self.keeping_torch(self.torch_command(packages, channel, on_pypi)),
+            shlex.join(self.replacing_command(packages.built, index)),
+            self.keeping_torch(self.command(packages, index)),
+        ]
+
+    def keeping_torch(self, command: Sequence[str]) -> str:
+        """With shell text that pins the installed torch. With no torch, that expands to nothing."""
+        pip_list = "uv pip list --quiet" if self.is_uv else "python -m pip list"
+        return f"{shlex.join(command)} $({pip_list} --format=freeze | grep '^torch==')"
 
 
 _PIP, _UV = Installer.pip_of("python"), Installer(("uv", "pip", "install"), is_uv=True)
 
 
-def torch_index(channel: Channel) -> str:
+def index_options(store_url: str, channel: Channel) -> list[str]:
+    words = ["--extra-index-url", _channel_url(store_url, channel)]
+    address = urlsplit(store_url)
+    if address.scheme == "http" and address.hostname not in {"localhost", "127.0.0.1", "::1"}:
+        words += ["--trusted-host", str(address.hostname)]  # else pip ignores the index
+    return words
+
+
+def pip_command(project: str, cell: Cell, usage: Usage, store_url: str) -> str:
+    packages = Packages.of([f"{usage.install}=={cell.version}"], [f"{project}=={cell.version}"], [usage])
+    on_pypi = known_platforms().build(cell.torch, cell.cuda, cell.arch).on_pypi
+    index = index_options(without_credentials(store_url), cell.channel)
+    return " && ".join(_PIP.shell_steps(packages, cell.channel, on_pypi, index))
+
+
+def script_command(names: str, store_url: str) -> str:
+    """For someone who does not know their versions."""
+    url = without_credentials(store_url)
+    return f"curl -fsSL {shlex.quote(f'{url}/install.py')} | python - {names} --index {shlex.quote(url)}"
+
+
+def before_import(usage: Usage) -> list[str]:
+    """Shell lines and comments, for after the install."""
+    return [*_exports(usage), *(f"# {note}" for note in _notes(usage))]
+
+
+def _exports(usage: Usage) -> list[str]:
+    lines = []
+    for name, value in usage.env.items():
+        parts = [shlex.quote(part) if part else "" for part in value.split(SITE_PACKAGES)]
+        lines.append(f"export {shlex.quote(name)}=" + f'"{_FIND_SITE_PACKAGES}"'.join(parts))
+    return lines
+
+
+def _notes(usage: Usage) -> list[str]:
+    notes = [f"It needs the system package {name}, as Debian and Ubuntu call it." for name in usage.system_packages]
+    if usage.import_torch_first:
+        notes.append("In Python, import torch before you import this package.")
+    return notes
+
+
+def _options_of(usage: Usage) -> list[tuple[str, str]]:
+    sdists = [("--no-binary", name) for name in usage.pure_sdists]
+    return [*sdists, *(("--extra-index-url", index) for index in usage.indexes)]
+
+
+def _torch_index(channel: Channel) -> str:
     return known_platforms().torch_index_of(channel.cuda)
 
 
@@ -78,118 +146,105 @@ def _channel_url(store_url: str, channel: Channel) -> str:
     return f"{store_url}/{channel.path}/simple/"
 
 
-def _binary_options(usages: Sequence[Usage]) -> list[str]:
-    """`:all:` is what stops a compile: naming the package would miss the ones that it pulls in."""
-    words = ["--only-binary", ":all:"]
-    words += [word for usage in usages for name in usage.pure_sdists for word in ("--no-binary", name)]
-    return words
+# The rest is for the site. Its picker puts the visitor's choice in place of each @name@. Where `site_blanks` has a list
+# of that name, it puts the items of all the chosen packages, each after the white space that stands before the blank.
+_ROOT, _CHANNEL = "@root@", Channel("@cuda@", "@torch@")
+_INDEX = [*index_options(_ROOT, _CHANNEL), "@trusted@"]
+_PACKAGES = Packages(["@requirements@"], ["@built@"], ["@options@"], ["@torch-packages@"])
+_STEPS = "It checks your torch, installs torch if you have none, and then installs the wheels in place of any others."
+SITE_NOTES = {
+    "pip": _STEPS,
+    "uv": _STEPS,
+    "requirements": (
+        "Run the command on its first line. Plain pip install -r does not check your torch's CUDA, and keeps a wheel "
+        "that came from another channel."
+    ),
+    "pyproject": (
+        "uv sync installs the torch that this file names, in place of any other. To keep the torch that you have, "
+        "use the line for install.py."
+    ),
+}
 
 
-def _index_options(usages: Sequence[Usage], channel: Channel, store_url: str) -> list[str]:
-    indexes = dict.fromkeys([_channel_url(store_url, channel), *(index for usage in usages for index in usage.indexes)])
-    words = [*_binary_options(usages), *(word for index in indexes for word in ("--extra-index-url", index))]
-    address = urlsplit(store_url)
-    if address.scheme == "http" and address.hostname not in {"localhost", "127.0.0.1", "::1"}:
-        words += ["--trusted-host", str(address.hostname)]
-    return words
-
-
-def pip_command(cell: Cell, usage: Usage, store_url: str) -> str:
-    """For an environment with or without torch."""
-    words = _PIP.command([f"{usage.install}=={cell.version}"], [usage], cell.channel, without_credentials(store_url))
-    if not known_platforms().build(cell.torch, cell.cuda, cell.arch).on_pypi:
-        words += ["--extra-index-url", torch_index(cell.channel)]
-    return f"{shlex.join(words)} {_UPGRADE} {_PIP.keep_torch}"
-
-
-def before_import(usage: Usage) -> list[str]:
-    """Shell lines, to run after the install."""
-    lines = []
-    for name, value in usage.env.items():
-        parts = [shlex.quote(part) if part else "" for part in value.split(SITE_PACKAGES)]
-        lines.append(f"export {shlex.quote(name)}=" + f'"{_FIND_SITE_PACKAGES}"'.join(parts))
-    if usage.import_torch_first:
-        lines.append("# In Python, `import torch` before you import this package.")
-    return lines
-
-
-def snippets(project: str, usage: Usage) -> dict[str, str]:
-    """The texts that the site offers to copy, with @blanks@ that its picker fills in.
-
-    `TOOL` is for an environment that has its torch, and `TOOL-new` for one that is still to get it.
-    """
-    wanted = f"{usage.install}==@version@"
-    options = _index_options([usage], _CHANNEL, _ROOT)
-    pip_torch = f"{shlex.join(_PIP.torch_command(_CHANNEL))} {_PIP.keep_torch}"
-    uv_torch = f"{shlex.join(_UV.torch_command(_CHANNEL))} {_UV.keep_torch}"
-    pip = f"{shlex.join(_PIP.command([wanted], [usage], _CHANNEL, _ROOT))} {_UPGRADE}{_TRUSTED} {_PIP.keep_torch}"
-    uv = f"{shlex.join(_UV.command([wanted], [usage], _CHANNEL, _ROOT))} {_UV.keep_torch}"
-    after = before_import(usage)
-    dockerfile = _dockerfile(usage, shlex.join(_PIP.torch_command(_CHANNEL)), pip)
+def site_texts(on_pypi: bool) -> dict[str, str]:
+    """What the site offers to copy, by tool."""
+    pip, uv = (installer.shell_steps(_PACKAGES, _CHANNEL, on_pypi, _INDEX) for installer in (_PIP, _UV))
     return {
-        "pip": "\n".join([pip, *after]),
-        "pip-new": "\n".join([f"{pip_torch} &&", pip, *after]),
-        "uv": "\n".join([uv, *after]),
-        "uv-new": "\n".join([f"{uv_torch} &&", uv, *after]),
-        "pyproject": _pyproject(project, usage, wanted, own_torch_index="@off-pypi@"),
-        "pyproject-new": _pyproject(project, usage, wanted, own_torch_index=""),
-        "requirements": _requirements(wanted, options, after),
-        "requirements-new": _requirements(wanted, [*options, "--extra-index-url", torch_index(_CHANNEL)], after),
-        "docker": dockerfile,
-        "docker-new": dockerfile,
-        "auto": _auto(usage),
+        "auto": script_command("@names@", _ROOT),
+        "pip": " &&\n".join(pip) + "\n@exports@",
+        "uv": " &&\n".join(uv) + "\n@exports@",
+        "requirements": _requirements(pip[:-1], on_pypi),
+        "pyproject": _pyproject(on_pypi),
+        "docker": "\n".join([
+            "FROM python:@python@-slim",
+            "@docker-packages@",
+            f"RUN {shlex.join(_PIP.torch_command(_PACKAGES, _CHANNEL, on_pypi))}",
+            f"RUN {pip[-1]}",
+            "@docker-variables@",
+        ]),
+    }  # fmt: skip
+
+
+def site_blanks(project: str, usage: Usage, has_label: bool) -> dict[str, list[str]]:
+    """One package's share of `site_texts`."""
+    wanted, built = f"{usage.install}==@version@", f"{project}==@version@"
+    variables = usage.variables("/usr/local/lib/python@python@/site-packages")
+    apt = "RUN apt-get update && apt-get install --yes --no-install-recommends"
+    blanks = {
+        "requirements": [shlex.quote(wanted)],
+        "built": [built],
+        "options": [shlex.join(pair) for pair in _options_of(usage)],
+        "torch-packages": [shlex.quote(name) for name in usage.torch_packages],
+        "exports": _exports(usage),
+        "notes": _notes(usage),
+        "comments": [f"# Before you import it: {line}" for line in _exports(usage)],
+        "requirement-lines": [*map(" ".join, _options_of(usage)), *usage.torch_packages, wanted],
+        # uv asks an explicit index only for direct dependencies, so the built distribution is named too.
+        "dependencies": _toml_items([wanted, built, *usage.torch_packages]),
+        "sdists": _toml_items(usage.pure_sdists),
+        "unlabelled": _toml_items([] if has_label else [project]),
+        "sources": [f'{project} = {{ index = "wheelyard" }}'],
+        "torch-sources": [f'{json.dumps(name)} = {{ index = "pytorch" }}' for name in usage.torch_packages],
+        "indexes": [f"\n[[tool.uv.index]]\nurl = {json.dumps(index)}" for index in usage.indexes],
+        "docker-packages": [f"{apt} {shlex.quote(name)}" for name in usage.system_packages],
+        "docker-variables": [f"ENV {name}={json.dumps(value)}" for name, value in variables.items()],
     }
+    return {name: items for name, items in blanks.items() if items}
 
 
-def _auto(usage: Usage) -> str:
-    """For someone who does not know their versions."""
-    others = [word for index in usage.indexes for word in ("--extra-index-url", index)]
-    install = shlex.join([*_PIP.words, usage.install, *_binary_options([usage]), *others])
-    index = f'--extra-index-url "{_ROOT}/$CHANNEL/simple/"{_TRUSTED}'
-    return f"CHANNEL=$({_FIND_CHANNEL}) && {install} {index} {_PIP.keep_torch}"
+def _requirements(first_steps: Sequence[str], on_pypi: bool) -> str:
+    command = " && ".join([*first_steps, _PIP.keeping_torch([*_PIP.words, "-r", "requirements.txt"])])
+    lines = [f"# Install with: {command}", " ".join(_ONLY_BINARY), " ".join(_INDEX)]
+    if not on_pypi:
+        lines.append(f"--extra-index-url {_torch_index(_CHANNEL)}")
+    return "\n".join([*lines, _CHANNEL.torch_pin, "@requirement-lines@", "@comments@"])
 
 
-def _requirements(wanted: str, options: list[str], after: list[str]) -> str:
-    lines = [f"# Install with: python -m pip install -r requirements.txt {_PIP.keep_torch}"]
-    lines += [f"{name} {value}" for name, value in zip(options[::2], options[1::2], strict=True)]
-    lines[-1] += _TRUSTED
-    return "\n".join([*lines, _CHANNEL.torch_pin, wanted, *_as_comments(after)])
+def _pyproject(on_pypi: bool) -> str:
+    def index(name: str, url: str) -> list[str]:
+        return ["", "[[tool.uv.index]]", f'name = "{name}"', f'url = "{url}"', "explicit = true"]
 
-
-def _pyproject(project: str, usage: Usage, wanted: str, own_torch_index: str) -> str:
-    """The picker keeps a line that starts with @off-pypi@ only if PyPI's torch has another CUDA."""
-    # uv asks an explicit index only for direct dependencies, so the built distribution is named too.
-    dependencies = list(dict.fromkeys([wanted, f"{project}==@version@", _CHANNEL.torch_pin]))
-    ours = ["[[tool.uv.index]]", 'name = "wheelyard"', f'url = "{_channel_url(_ROOT, _CHANNEL)}"', "explicit = true"]
-    torchs = ["", "[[tool.uv.index]]", 'name = "pytorch"', f'url = "{torch_index(_CHANNEL)}"', "explicit = true"]
-    others = [line for index in usage.indexes for line in ("", "[[tool.uv.index]]", f"url = {json.dumps(index)}")]
     lines = [
         "[project]",
         'name = "my-project"',
         'version = "0.1.0"',
         'requires-python = "==@python@.*"',
-        f"dependencies = {json.dumps(dependencies)}",
+        f'dependencies = [ @dependencies@ "{_CHANNEL.torch_pin}" ]',
         "",
         "[tool.uv]",
         "no-build = true",
-        *([f"no-binary-package = {json.dumps(usage.pure_sdists)}"] if usage.pure_sdists else []),
+        "no-binary-package = [ @sdists@ ]",
+        "# These have the same version in every channel, so uv would keep another channel's wheel.",
+        "reinstall-package = [ @unlabelled@ ]",
         """environments = ["sys_platform == 'linux' and platform_machine == '@arch@'"]""",
         "",
         "[tool.uv.sources]",
-        f'{project} = {{ index = "wheelyard" }}',
-        f'{own_torch_index}torch = {{ index = "pytorch" }}',
-        "",
+        "@sources@",
     ]
-    return "\n".join(
-        [*lines, *ours, *(own_torch_index + line for line in torchs), *others, *_as_comments(before_import(usage))]
-    )
+    if not on_pypi:
+        lines += ['torch = { index = "pytorch" }', "@torch-sources@", *index("pytorch", _torch_index(_CHANNEL))]
+    return "\n".join([*lines, *index("wheelyard", _channel_url(_ROOT, _CHANNEL)), "@indexes@", "@comments@"])
 
 
-def _dockerfile(usage: Usage, install_torch: str, install: str) -> str:
-    variables = usage.variables("/usr/local/lib/python@python@/site-packages")
-    lines = ["FROM python:@python@-slim", f"RUN {install_torch}", f"RUN {install}"]
-    return "\n".join(lines + [f"ENV {name}={json.dumps(value)}" for name, value in variables.items()])
-
-
-def _as_comments(lines: list[str]) -> list[str]:
-    return [line if line.startswith("#") else f"# Before you import it: {line}" for line in lines]
+def _toml_items(texts: Iterable[str]) -> list[str]:
+    return [f"{json.dumps(text)}," for text in texts]

@@ -2,16 +2,16 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import resources
-from typing import Any
 
 from wheelyard.model import SCHEMA
 from wheelyard.model.axes import as_version, python_order
-from wheelyard.model.cells import Channel, tags_of, tags_serve
-from wheelyard.model.records import FailureRecord, Record, record_to_data, records_to_data
-from wheelyard.pages.instructions import snippets
+from wheelyard.model.cells import Channel
+from wheelyard.model.records import Record, VoidRecord, record_to_data, records_to_data
+from wheelyard.pages.coverage import coverage_of, impossible_pythons, picker_data
+from wheelyard.pages.instructions import script_command
 from wheelyard.pages.templates import render
 from wheelyard.platforms.table import known_platforms
 from wheelyard.store.published import PublishedWheel, open_failures, published_wheels_in
@@ -34,10 +34,6 @@ class Overview:
     def package(self) -> str:
         return self.sample.wheel.cell.package
 
-    @property
-    def auto(self) -> str:
-        return snippets(self.project, self.sample.wheel.usage)["auto"]
-
 
 def asset(name: str) -> bytes:
     return resources.files("wheelyard").joinpath("index_site", name).read_bytes()
@@ -48,8 +44,16 @@ def home_html(overviews: Sequence[Overview], digest: str) -> bytes:
     for channel in _newest_first({channel for one in overviews for channel in one.channels}):
         by_torch[channel.torch].append(channel)
     first = next((one.project for one in overviews if one.wheels <= _MOST_WHEELS_UNASKED), "")
-    gpus = known_platforms().gpu_names
-    return render("home.html", overviews=overviews, by_torch=by_torch, first=first, gpus=gpus, root="", digest=digest)
+    return render(
+        "home.html",
+        overviews=overviews,
+        by_torch=by_torch,
+        first=first,
+        gpus=known_platforms().gpu_names,
+        script=script_command("PACKAGE", "ADDRESS"),
+        root="",
+        digest=digest,
+    )
 
 
 def channel_html(channel: Channel, wheels: Sequence[PublishedWheel], digest: str) -> bytes:
@@ -57,20 +61,43 @@ def channel_html(channel: Channel, wheels: Sequence[PublishedWheel], digest: str
 
 
 def package_html(project: str, records: Sequence[Record], digest: str) -> bytes:
+    """Only the grid, so that it stays small. Each cell links to the details."""
     wheels, failures = published_wheels_in(records), open_failures(records)
-    cells = [published.wheel.cell for published in wheels] + [failure.cell for failure in failures]
-    pythons = sorted({cell.python for cell in cells}, key=python_order)
+    coverage = coverage_of(wheels, failures)
+    pythons = sorted({python for outcomes in coverage.values() for python in outcomes}, key=python_order)
+    grid = defaultdict(list)
+    for row, outcomes in coverage.items():
+        grid[row.version].append((row, outcomes, impossible_pythons(row, outcomes, pythons)))
     return render(
         "package.html",
-        package=cells[0].package if cells else project,
+        package=_package_name(project, records),
         project=project,
         pythons=pythons,
-        grid=_grid(wheels, failures, pythons),
-        wheels=wheels[::-1],
+        grid=grid,
+        wheels=wheels,
         failures=failures,
         root="../",
         digest=digest,
     )
+
+
+def details_html(project: str, channel: Channel, records: Sequence[Record], digest: str) -> bytes:
+    return render(
+        "details.html",
+        package=_package_name(project, records),
+        project=project,
+        channel=channel,
+        wheels=published_wheels_in(records)[::-1],
+        failures=open_failures(records),
+        root="../../",
+        digest=digest,
+    )
+
+
+def picker_json(project: str, records: Sequence[Record], digest: str) -> bytes:
+    """What the home page's picker knows of one project. It is fetched only when that project is picked."""
+    data = picker_data(coverage_of(published_wheels_in(records), open_failures(records)))
+    return json.dumps({"records": digest} | data, separators=(",", ":")).encode()
 
 
 def catalog_json(project: str, records: Sequence[Record], digest: str) -> bytes:
@@ -91,69 +118,9 @@ def projects_json(overviews: Sequence[Overview], digest: str) -> bytes:
     return json.dumps({"schema": SCHEMA, "records": digest, "projects": names}).encode()
 
 
-def _grid(
-    wheels: Sequence[PublishedWheel], failures: Sequence[FailureRecord], pythons: Sequence[str]
-) -> Mapping[str, list[tuple[Channel, str, dict[str, Any]]]]:
-    """For each version, its rows; in a row, the best that each Python has: a live wheel, a yanked one, or a failure."""
-    rows: dict[tuple[str, str, str, str], dict[str, Any]] = defaultdict(dict)
-    for failure in failures:
-        cell = failure.cell
-        rows[cell.version, cell.torch, cell.cuda, cell.arch][cell.python] = ("failed", cell.id)
-    for published in sorted(wheels, key=lambda one: (one.yanked is None, one.wheel.inputs.build_number)):
-        cell, tags = published.wheel.cell, tags_of(published.wheel.filename)
-        mark = ("built" if published.yanked is None else "yanked", published.anchor)
-        rows[cell.version, cell.torch, cell.cuda, cell.arch] |= {
-            one: mark for one in pythons if tags_serve(tags, one, cell.arch)
-        }
-    grid = defaultdict(list)
-    for key in sorted(rows, key=lambda key: [*map(as_version, key[:3]), key[3]], reverse=True):
-        version, torch, cuda, arch = key
-        grid[version].append((Channel(cuda, torch), arch, rows[key]))
-    return grid
+def _package_name(project: str, records: Sequence[Record]) -> str:
+    return next((one.cell.package for one in records if not isinstance(one, VoidRecord)), project)
 
 
 def _newest_first(channels: Iterable[Channel]) -> list[Channel]:
     return sorted(channels, key=lambda one: (as_version(one.torch), as_version(one.cuda)), reverse=True)
-
-
-def picker_json(project: str, records: Sequence[Record], digest: str) -> bytes:
-    """What the home page's picker knows of one project. It is fetched only when that project is picked.
-
-    A row is version, torch, CUDA, arch, whether PyPI has that torch, and its positions in the three shared lists.
-    """
-    table = known_platforms()
-    newest_builds = sorted(
-        (one.wheel for one in published_wheels_in(records) if one.yanked is None),
-        key=lambda one: one.inputs.build_number,
-    )
-    by_cell = {}
-    for wheel in newest_builds:
-        cell, tags = wheel.cell, tags_of(wheel.filename)
-        others = table.build(cell.torch, cell.cuda, cell.arch).pythons if "-abi3-" in tags or "-none-" in tags else ()
-        for python in {cell.python, *(one for one in others if tags_serve(tags, one, cell.arch))}:
-            by_cell[cell.version, cell.torch, cell.cuda, cell.arch, python] = wheel
-
-    usages: dict[str, tuple[int, Any]] = {}
-    codes: dict[Any, int] = {}
-    groups: dict[tuple[Any, ...], list[str]] = defaultdict(list)
-    for (*axes, python), wheel in by_cell.items():
-        usage = usages.setdefault(repr(wheel.usage), (len(usages), wheel.usage))[0]
-        groups[*axes, usage, codes.setdefault((wheel.gpu_code, wheel.cell.cuda), len(codes))].append(python)
-
-    pythons: dict[tuple[str, ...], int] = {}
-    rows = []
-    for key in sorted(groups, key=lambda key: [*map(as_version, key[:3]), key[3]], reverse=True):
-        version, torch, cuda, arch, usage, code = key
-        served = pythons.setdefault(tuple(sorted(groups[key], key=python_order)), len(pythons))
-        rows.append([version, torch, cuda, arch, int(table.build(torch, cuda, arch).on_pypi), served, code, usage])
-    document = {
-        "records": digest,
-        "rows": rows,
-        "pythons": list(pythons),
-        "gpus": [
-            [one for one in table.gpu_names if code.runs_on(one) and table.toolkit(cuda).runs_on(one)]
-            for code, cuda in codes
-        ],
-        "snippets": [snippets(project, usage) for _, usage in usages.values()],
-    }
-    return json.dumps(document, separators=(",", ":")).encode()

@@ -39,8 +39,8 @@ def wheel_link(published: PublishedWheel, root: str) -> Markup:
     attributes = {
         "href": f"{published.url(root)}#sha256={wheel.sha256}",
         "data-requires-python": wheel.requires_python or None,
+        # Not its old name too: with that, pip 22.3 to 23.1 refuse a wheel whose name has an underscore or a capital.
         "data-core-metadata": metadata,
-        "data-dist-info-metadata": metadata,
         "data-yanked": published.yanked,
         "data-upload-time": published.upload_time,
     }

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from wheelyard.config.matrix import Matrix, MatrixDraft, Package
 from wheelyard.model.axes import LATEST, Selection, as_version, fits, is_exact, python_order
-from wheelyard.model.cells import Channel
+from wheelyard.model.cells import Channel, TorchBuild
 from wheelyard.model.gpus import parse_gpu
-from wheelyard.model.targets import TorchBuild
 from wheelyard.platforms.table import Table, Toolkit, known_platforms
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from wheelyard.environments.conda import solve
-from wheelyard.model.cells import Cell, Channel
+from wheelyard.model.cells import Cell, Channel, TorchBuild
 from wheelyard.model.errors import ProgramError
 from wheelyard.model.plans import BuildJob, Job, Plan, build_jobs_in
 from wheelyard.model.recipes import Recipe
-from wheelyard.model.targets import CondaSpec, Target, TorchBuild, TorchSource
+from wheelyard.model.targets import CondaSpec, Target, TorchSource
 from wheelyard.model.text import counted, digest_of
 from wheelyard.plan.expansion import table_with
 from wheelyard.platforms.conda_lock import preferred_packages, target_environments

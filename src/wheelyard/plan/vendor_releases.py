@@ -73,7 +73,15 @@ class VendorReleases(Releases):
         if not evidence and self._source.url.rstrip("/") == pypi_url(self._context.mirrors).rstrip("/"):
             on_pypi = self._table.build(cell.torch, cell.cuda, cell.arch).on_pypi
             evidence = {"a wheel on PyPI is built for the CUDA of PyPI's torch": on_pypi}
+        if not labels:
+            evidence["a wheel with no label has the C++ ABI of PyPI's torch"] = self._has_pypis_abi(cell)
         return next((why for why, fit in evidence.items() if not fit), None)
+
+    def _has_pypis_abi(self, cell: Cell) -> bool:
+        table = self._table
+        builds = (table.build(cell.torch, cuda, cell.arch) for cuda in table.cudas_of(cell.torch, cell.arch))
+        own = table.build(cell.torch, cell.cuda, cell.arch)
+        return all(build.cxx11_abi == own.cxx11_abi for build in builds if build.on_pypi)
 
     def _pinned_file(self, file: IndexFile) -> VendorFile:
         requires_python = metadata_of(file, self._context).get("requires_python")

@@ -1,17 +1,17 @@
 """platforms.toml as typed values."""
 
+from __future__ import annotations
+
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from importlib import resources
+from functools import cached_property, lru_cache
 from typing import Any
 
 from wheelyard.model.axes import as_version, python_order
-from wheelyard.model.cells import cuda_tag
+from wheelyard.model.cells import TorchBuild, cuda_tag
 from wheelyard.model.gpus import GpuCode, GpuTarget, parse_gpu
-from wheelyard.model.targets import TorchBuild
+from wheelyard.platforms.table_file import read_table
 
 ARCHS = ("x86_64", "aarch64")
 _FIRST_MAJOR_WITH_SUFFIX = {"a": 9, "f": 10}
@@ -105,9 +105,9 @@ class Table:
         return min(older, key=lambda toolkit: as_version(toolkit.version), default=newest)
 
 
-@cache
+@lru_cache(maxsize=None)
 def known_platforms() -> Table:
-    data = tomllib.loads(resources.files(__package__).joinpath("platforms.toml").read_text(encoding="utf-8"))
+    data = read_table()
     builds = [build for torch, row in data["torch"].items() for build in _builds_of(torch, row)]
     return Table(
         builds={(build.torch, build.cuda, build.arch): build for build in builds},

@@ -18,7 +18,7 @@ from wheelyard.store.interface import Entry, Store
 from wheelyard.store.layout import FILES, OBJECTS
 from wheelyard.store.ledger import Ledger, UnreadableRecordError
 from wheelyard.store.objects import objects_in
-from wheelyard.store.published import PublishedWheel, published_wheels_in
+from wheelyard.store.published import PublishedWheel, partial_rebuilds, published_wheels_in
 from wheelyard.upstream.downloads import TIMEOUT, new_session, reaching
 
 _REINDEX = "run `wheelyard index`"
@@ -55,6 +55,7 @@ class StoreAudit:
             for one in (objects_in(self._store, OBJECTS) if self._deep else ())
             if self._store.sha256(one.entry.key) != one.name.sha256
         ]
+        findings += partial_rebuilds(one.wheel for one in wheels.values() if one.yanked is None)
         for key, expected in self._pages.expected_pages():
             stored = self._store.read(key)
             if not stored or stored.content != expected:

@@ -55,6 +55,7 @@ class FolderPublisher:
             except (CellError, MachineError) as error:
                 publication.refusals.append(str(error))
         self.publisher.pages.update()
+        publication.notes = self.publisher.notes_on(publication.in_store)
         if self.takes_objects:
             failed = {test.sha256 for test in tests if not test.passed}
             wheels = (record for record, _ in claims if isinstance(record, WheelRecord) and record.sha256 in failed)

@@ -19,7 +19,9 @@ from wheelyard.model.errors import StoreError
 from wheelyard.model.records import Record, WheelRecord
 from wheelyard.model.text import digest_of
 from wheelyard.pages import simple, site
-from wheelyard.pages.site import Overview, picker_json
+from wheelyard.pages.coverage import picker_settings
+from wheelyard.pages.installer import install_script
+from wheelyard.pages.site import Overview
 from wheelyard.store.hosting import Hosting
 from wheelyard.store.layout import ProjectChannel
 from wheelyard.store.ledger import Ledger
@@ -28,6 +30,7 @@ from wheelyard.store.published import PublishedWheel, published_wheels_in
 # Which records the pages were last known to be right for. It lets the next writer finish the work of one that died.
 # It is only a hint: an old copy costs some needless reading.
 _PROGRESS = "snapshots/pages.json"
+_PAGE_FORMAT = 2  # raise it when old pages will not do beside new ones; the next publisher then writes them all
 _ROUNDS, _ROUNDS_FOR_SHARED = 200, 8
 
 
@@ -39,6 +42,7 @@ class StoreView:
         self.groups = ledger.record_keys()
         self._by_project: dict[str, list[str]] = defaultdict(list)
         self._by_channel: dict[Channel, list[str]] = defaultdict(list)
+        self._records: dict[ProjectChannel, list[Record]] = defaultdict(list)
         self._wheels: dict[Channel, dict[str, list[PublishedWheel]]] = {}
         for group, keys in self.groups.items():
             self._by_project[group.project] += keys
@@ -57,6 +61,10 @@ class StoreView:
     def channel_page(self, channel: Channel) -> bytes:
         wheels = [published for wheels in self._listed_in(channel).values() for published in wheels]
         return site.channel_html(channel, wheels, digest_of(self._by_channel[channel]))
+
+    def details_page(self, group: ProjectChannel) -> bytes:
+        self._listed_in(group.channel)
+        return site.details_html(group.project, group.channel, self._records[group], digest_of(self.groups[group]))
 
     def package_page(self, render: Callable[[str, list[Record], str], bytes], project: str) -> bytes:
         keys = self._by_project[project]
@@ -84,6 +92,8 @@ class StoreView:
     def _listed_in(self, channel: Channel) -> dict[str, list[PublishedWheel]]:
         if channel not in self._wheels:
             records = self._ledger.read(self._by_channel[channel], f"channels/{channel.label}")
+            for record in records:
+                self._records[ProjectChannel(project=record.project, channel=channel)].append(record)
             projects = self._wheels[channel] = {}
             for published in published_wheels_in(records, with_removed=True):
                 listed = projects.setdefault(published.wheel.project, [])
@@ -105,7 +115,7 @@ class PageWriter:
 
     def update(self, everything: bool = False) -> int:
         """Update the pages that have new records, or all pages. Returns how many were written."""
-        current = {group: digest_of(keys) for group, keys in self._ledger.record_keys().items()}
+        current = {group: digest_of([_PAGE_FORMAT, keys]) for group, keys in self._ledger.record_keys().items()}
         done = {} if everything else self._read_progress()
         behind = [group for group, digest in current.items() if done.get(group.path) != digest]
         if not (behind or everything):
@@ -171,6 +181,7 @@ def _pages_with_one_key(groups: list[ProjectChannel]) -> Iterator[Page]:
         folder = f"{group.channel.path}/simple/{group.project}"
         yield Page(f"{folder}/index.html", partial(StoreView.project_page, render=simple.project_html, group=group))
         yield Page(f"{folder}/index.json", partial(StoreView.project_page, render=simple.project_json, group=group))
+        yield Page(f"packages/{group.project}/{group.channel.label}.html", partial(StoreView.details_page, group=group))
     for channel in dict.fromkeys(group.channel for group in groups):
         folder = f"{channel.path}/simple"
         yield Page(
@@ -187,12 +198,14 @@ def _pages_with_one_key(groups: list[ProjectChannel]) -> Iterator[Page]:
         yield Page(
             f"packages/{project}.html", partial(StoreView.package_page, render=site.package_html, project=project)
         )
-        yield Page(f"picker/{project}.json", partial(StoreView.package_page, render=picker_json, project=project))
+        yield Page(f"picker/{project}.json", partial(StoreView.package_page, render=site.picker_json, project=project))
     yield Page("catalog.json", partial(StoreView.overview_page, render=site.projects_json), shared=True)
     for name in site.ASSETS:
-        yield Page(f"assets/{name}", partial(_asset, name=name), shared=True)
+        yield Page(f"assets/{name}", _fixed(site.asset(name)), shared=True)
+    yield Page("assets/picker.json", _fixed(picker_settings()), shared=True)
+    yield Page("install.py", _fixed(install_script()), shared=True)
     yield Page("index.html", partial(StoreView.overview_page, render=site.home_html), shared=True)
 
 
-def _asset(view: StoreView, name: str) -> bytes:
-    return site.asset(name)
+def _fixed(content: bytes) -> Callable[[StoreView], bytes]:
+    return lambda view: content

@@ -15,7 +15,7 @@ from wheelyard.publish.page_writer import PageWriter
 from wheelyard.store.hosting import HostedStore
 from wheelyard.store.layout import ProjectChannel, file_key, record_key
 from wheelyard.store.ledger import Ledger
-from wheelyard.store.published import PublishedWheel, published_wheels_in
+from wheelyard.store.published import PublishedWheel, partial_rebuilds, published_wheels_in
 from wheelyard.wheels.archive import open_wheel
 
 MAX_REASON = 1000
@@ -34,6 +34,7 @@ class Publication:
     wheels: list[tuple[WheelRecord, Result]] = field(default_factory=list)
     failures: list[FailureRecord] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     objects: int = 0  # how many were new to the store
 
     @property
@@ -98,6 +99,13 @@ class Publisher:
         for project in {published.wheel.project for published in changed}:
             delete_withdrawn_objects(project, self.ledger)
         return changed
+
+    def notes_on(self, wheels: Sequence[WheelRecord]) -> list[str]:
+        """What the maintainer should know, now that these are published."""
+        rebuilt = {(one.project, one.channel, one.cell.version) for one in wheels if one.inputs.build_number > 1}
+        live = (one.wheel for one in self.ledger.live_wheels({project for project, _, _ in rebuilt}))
+        findings = partial_rebuilds(one for one in live if (one.project, one.channel, one.cell.version) in rebuilt)
+        return [f"{one.subject}: {one.problem}; {one.fix}" for one in findings]
 
     def wheels_sharing_objects(self, wheels: Sequence[WheelRecord]) -> list[WheelRecord]:
         """The live wheels that hold an object of one of these."""

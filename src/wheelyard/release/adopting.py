@@ -12,12 +12,11 @@ from wheelyard.config.recipe_book import RecipeRules
 from wheelyard.diagnose.blame import blame
 from wheelyard.environments.venvs import LocalWheels
 from wheelyard.model.axes import as_version, parse_python
-from wheelyard.model.cells import Cell, Channel, WheelIdentity, project_of, tags_of, tags_serve
+from wheelyard.model.cells import Cell, Channel, TorchBuild, WheelIdentity, project_of, tags_of, tags_serve
 from wheelyard.model.errors import CellError, InputError, MachineError, ProgramError
 from wheelyard.model.recipes import Recipe
 from wheelyard.model.records import ADOPTED, Cost, Inputs, WheelRecord
 from wheelyard.model.reports import Phase, Reporter
-from wheelyard.model.targets import TorchBuild
 from wheelyard.plan.resolution import target_of
 from wheelyard.platforms.table import ARCHS, Table, known_platforms
 from wheelyard.publish.publisher import Publication, Publisher
@@ -32,6 +31,7 @@ from wheelyard.wheels.checks import (
     require_fits,
     require_gpu_code,
     require_known_libraries,
+    require_same_pythons,
 )
 from wheelyard.wheels.imports import IMPORT_CHECKS, check_import
 from wheelyard.wheels.repair import relabel, with_rpaths
@@ -93,6 +93,7 @@ class Adoption:
                     publication.wheels.append((record, self.publisher.add_wheel(adopted, record)))
         if publication.wheels:
             self.publisher.pages.update()
+        publication.notes = self.publisher.notes_on(publication.in_store)
         return publication
 
     def _checked(self, path: Path, scratch: Path) -> tuple[Path, WheelRecord]:
@@ -108,7 +109,8 @@ class Adoption:
             wheel.require_true_record()  # relabelling writes a new one, which would hide the damage
             binaries = wheel.binaries(scratch / "original")
             require_compiled_code(wheel, binaries, cell.arch)
-            require_fits(wheel, binaries, build)
+            require_fits(wheel, binaries, build, known_platforms().cudas_of(build.torch, build.arch))
+            require_same_pythons(wheel, binaries)
             patched = with_rpaths(binaries, {}, self.context)
             adopted = relabel(wheel, scratch, identity, self.channel, recipe.requires, patched)
         self.report(Phase(path.name, "checking"))

@@ -74,6 +74,7 @@ def release(
         for record, _ in publication.wheels:
             out.remove_wheel(record)
         shutil.rmtree(out.objects, ignore_errors=True)
+        result.publication.notes += publication.notes
         result.publication.objects += publication.objects
     if not jobs:
         publisher.pages.update()  # the last run may have died between its records and its pages

@@ -18,6 +18,7 @@ _BY_SUFFIX = {
     ".json": "application/json",
     ".css": "text/css; charset=utf-8",
     ".js": "text/javascript; charset=utf-8",
+    ".py": "text/plain; charset=utf-8",
     ".metadata": "text/plain; charset=utf-8",
 }
 

@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from wheelyard.model.axes import as_version
-from wheelyard.model.cells import Channel
+from wheelyard.model.cells import Channel, wheel_serves
 from wheelyard.model.records import FailureRecord, GpuTestRecord, Record, StatusRecord, WheelRecord
+from wheelyard.model.reports import Finding
 from wheelyard.store.layout import file_key
 
 _PLAIN_KEY = re.compile(r"[\w./+-]+", re.ASCII)  # nearly all are, and `quote` is slow
@@ -84,3 +85,22 @@ def open_failures(records: Iterable[Record]) -> list[FailureRecord]:
         for cell, failure in {failure.cell: failure for failure in failures}.items()
         if not any(wheel.fills(cell, failure.inputs.build_number) for wheel in wheels[cell.job_id])
     ]
+
+
+def partial_rebuilds(live: Iterable[WheelRecord]) -> Iterator[Finding]:
+    """A lock file holds one label of a version. So a rebuild that lacks a Python leaves that Python with no wheel."""
+    versions = defaultdict(list)
+    for wheel in live:
+        if not wheel.is_vendors and "+" in wheel.filename:
+            versions[wheel.project, wheel.cell.version, wheel.channel].append(wheel)
+    for (project, version, channel), wheels in versions.items():
+        number = max(wheel.inputs.build_number for wheel in wheels)
+        newest = [wheel for wheel in wheels if wheel.inputs.build_number == number]
+        older = (wheel.cell for wheel in wheels if wheel.inputs.build_number < number)
+        lacking = (cell for cell in older if not any(wheel_serves(one.filename, cell) for one in newest))
+        if left_out := sorted({f"Python {cell.python} on {cell.arch}" for cell in lacking}):
+            yield Finding(
+                f"{project} {version} in {channel.path}",
+                f"build {number} lacks {', '.join(left_out)}, which a uv lock for several Pythons will leave out",
+                f"publish build {number} for that too",
+            )

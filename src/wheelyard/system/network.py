@@ -1,5 +1,7 @@
 """The user's proxy and certificate settings in the form that each tool reads, and what must not be logged."""
 
+from __future__ import annotations
+
 import os
 import re
 from urllib.parse import urlsplit
@@ -17,7 +19,7 @@ def ca_bundle() -> str | None:
 def certificate_variables() -> dict[str, str]:
     bundle = ca_bundle()
     variables = dict.fromkeys([*_CA_VARIABLES, "GIT_SSL_CAINFO"], bundle) if bundle else {}
-    return variables | inherited("SSL_CERT_DIR", "GIT_SSL_CAINFO")
+    return {**variables, **inherited("SSL_CERT_DIR", "GIT_SSL_CAINFO")}
 
 
 def proxy_variables() -> dict[str, str]:
@@ -28,12 +30,12 @@ def proxy_variables() -> dict[str, str]:
 
 def build_network_variables() -> dict[str, str]:
     """What a stranger's code may know of the network."""
-    return {name: without_credentials(url) for name, url in proxy_variables().items()} | certificate_variables()
+    return {**{name: without_credentials(url) for name, url in proxy_variables().items()}, **certificate_variables()}
 
 
 def download_variables() -> dict[str, str]:
     """The whole environment of a tool that fetches for us. HOME gives it the user's .netrc."""
-    return inherited("PATH", "HOME", "NETRC", "TMPDIR", "LANG") | proxy_variables() | certificate_variables()
+    return {**inherited("PATH", "HOME", "NETRC", "TMPDIR", "LANG"), **proxy_variables(), **certificate_variables()}
 
 
 def inherited(*names: str) -> dict[str, str]:
@@ -47,7 +49,7 @@ def redact(text: str, mirrors: Mirrors) -> str:
             address = urlsplit(without_credentials(url))
             text = text.replace(address.geturl().rstrip("/"), f"<{name} mirror>")
             # Errors name the host alone, and files lie beside the index, not under it.
-            for part in filter(None, [address.hostname, address.path.rstrip("/").removesuffix("/simple")]):
+            for part in filter(None, [address.hostname, re.sub(r"(/simple)?/*$", "", address.path)]):
                 if part in text:
                     text = re.sub(rf"(?<![\w.-]){re.escape(part)}(?![\w-])", f"<{name} mirror>", text)
     return text

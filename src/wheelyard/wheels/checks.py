@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from wheelyard.binaries.claims import code_contradictions, label_contradictions
 from wheelyard.binaries.elf import merged_gpu_code
-from wheelyard.model.cells import Cell, WheelIdentity, tags_of, tags_serve
+from wheelyard.model.cells import Cell, TorchBuild, WheelIdentity, tags_of, tags_serve
 from wheelyard.model.gpus import GpuCode, parse_gpu
 from wheelyard.model.libraries import (
     DRIVER_LIBRARIES,
@@ -19,7 +19,6 @@ from wheelyard.model.libraries import (
     is_manylinux_library,
     is_too_new,
 )
-from wheelyard.model.targets import TorchBuild
 from wheelyard.wheels.archive import Binary, Wheel
 
 CONTENT_CHECKS = ("name", "record", "torch-pin", "compiled-code", "rpath", "symbol-versions", "abi3")
@@ -45,9 +44,8 @@ def require_identity(wheel: Wheel, cell: Cell, identity: WheelIdentity) -> None:
         raise wheel.refuse(f"its METADATA says {stated[0]} {stated[1]}, and its name does not")
     if wheel.dist_info != f"{identity.stem}.dist-info":
         raise wheel.refuse(f"its folder {wheel.dist_info} does not match its name")
-    inner = message_from_bytes(wheel.dist_info_file("WHEEL")).get_all("Tag", [])
-    if {str(tag).strip() for tag in inner} != set(map(str, parse_tag(tags))):
-        raise wheel.refuse("the tags in its WHEEL file do not match its name")
+    if (inner := _inner_tags(wheel)) != set(map(str, parse_tag(tags))):
+        raise wheel.refuse(f"the tags in its WHEEL file do not match its name: they are {', '.join(sorted(inner))}")
     if cell.channel.torch_pin not in wheel.metadata.get("requires_dist", []):
         raise wheel.refuse(f"it does not require {cell.channel.torch_pin}")
 
@@ -113,17 +111,36 @@ def require_gpu_code(wheel: Wheel, binaries: Sequence[Binary], gpus: Sequence[st
     return code
 
 
-def require_fits(wheel: Wheel, binaries: Sequence[Binary], build: TorchBuild) -> None:
+def require_fits(wheel: Wheel, binaries: Sequence[Binary], build: TorchBuild, torchs_cudas: Sequence[str]) -> None:
     """For a wheel that was built elsewhere: neither its label nor its code names another torch or CUDA."""
     version, *build_tag = wheel.path.name.split("-")[1:-3]
     labels = [text.partition("+")[2] for text in (version, wheel.metadata.get("version", ""))] + build_tag
     said = [
-        *label_contradictions(" ".join(labels), build),
+        *label_contradictions(" ".join(labels), build, torchs_cudas),
         *code_contradictions({b.member: b.elf for b in binaries}, build),
     ]
     if said:
         abi = "the C++11 ABI" if build.cxx11_abi else "the old C++ ABI"
-        raise wheel.refuse(f"{said[0]}, but the channel has CUDA {build.cuda}, torch {build.torch} and {abi}")
+        raise wheel.refuse(
+            f"{said[0]}, but the channel has CUDA {build.cuda}, torch {build.torch} and {abi}. "
+            "If it was built against a release of torch, name that one with --cuda and --torch"
+        )
+
+
+def require_same_pythons(wheel: Wheel, binaries: Sequence[Binary]) -> None:
+    """A wheel that was renamed takes the tags of its name. That must not offer a module to another Python."""
+    named, inner = tags_of(wheel.path.name), _inner_tags(wheel)
+    built_for = {tag.rpartition("-")[0] for tag in inner}
+    offered_to = {f"{tag.interpreter}-{tag.abi}" for tag in parse_tag(named)}
+    has_module = any(binary.elf.module_inits for binary in binaries)
+    if has_module and not offered_to <= built_for and any("-cp" in tag or "-abi3" in tag for tag in built_for):
+        raise wheel.refuse(
+            f"its name says {named}, but it was built for {', '.join(sorted(inner))}. Give it back its own name"
+        )
+
+
+def _inner_tags(wheel: Wheel) -> set[str]:
+    return {str(tag).strip() for tag in message_from_bytes(wheel.dist_info_file("WHEEL")).get_all("Tag", [])}
 
 
 def require_known_libraries(wheel: Wheel, binaries: Sequence[Binary]) -> None:

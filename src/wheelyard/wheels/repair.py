@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 
 from wheelyard.model.cells import Channel, WheelIdentity, tags_of
@@ -118,12 +119,13 @@ def relabel(
     """`requires` are added to the wheel's own; `replaced` gives new content for some members."""
     old_stem = wheel.dist_info.removesuffix(".dist-info")
     requirements = [channel.torch_pin, *_without_torch(wheel, channel), *requires]
+    tags = sorted(map(str, parse_tag(tags_of(wheel.path.name))))
     texts = {
         f"{wheel.dist_info}/METADATA": _with_headers(
             wheel.dist_info_file("METADATA"), {"Version": [identity.version], "Requires-Dist": requirements}
         ),
         f"{wheel.dist_info}/WHEEL": _with_headers(
-            wheel.dist_info_file("WHEEL"), {"Build": [identity.build_tag] if identity.build_tag else []}
+            wheel.dist_info_file("WHEEL"), {"Tag": tags, "Build": [identity.build_tag] if identity.build_tag else []}
         ),
     }
     members = [info for info in wheel.members if not info.filename.startswith(f"{wheel.dist_info}/RECORD")]

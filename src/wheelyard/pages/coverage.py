@@ -1,0 +1,117 @@
+"""Which cells of a project have a wheel, and why the others have none: for the grid and for the home page's picker."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from wheelyard.model.axes import as_version, python_order
+from wheelyard.model.cells import Cell, Channel, python_allowed, tags_of, tags_serve
+from wheelyard.model.records import FailureRecord, WheelRecord
+from wheelyard.pages.instructions import SITE_NOTES, site_blanks, site_texts
+from wheelyard.platforms.table import known_platforms
+from wheelyard.store.published import PublishedWheel
+
+
+class Row(NamedTuple):
+    version: str
+    torch: str
+    cuda: str
+    arch: str
+
+    @classmethod
+    def of(cls, cell: Cell) -> "Row":
+        return cls(cell.version, cell.torch, cell.cuda, cell.arch)
+
+    @property
+    def channel(self) -> Channel:
+        return Channel(self.cuda, self.torch)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: str  # built, yanked or failed
+    python: str  # that it was built with; an abi3 wheel serves others too
+    anchor: str
+    reason: str = ""
+    wheel: WheelRecord | None = None
+
+
+Coverage = dict[Row, dict[str, Outcome]]  # by Python
+
+
+def coverage_of(wheels: Sequence[PublishedWheel], failures: Sequence[FailureRecord]) -> Coverage:
+    """The best that each cell has: a live wheel, a yanked one, or a failure. The newest rows come first."""
+    rows: Coverage = defaultdict(dict)
+    for failure in failures:
+        cell = failure.cell
+        rows[Row.of(cell)][cell.python] = Outcome("failed", cell.python, cell.id, failure.cause or failure.phase)
+    for published in sorted(wheels, key=lambda one: (one.yanked is None, one.wheel.inputs.build_number)):
+        wheel, state = published.wheel, "built" if published.yanked is None else "yanked"
+        outcome = Outcome(state, wheel.cell.python, published.anchor, published.yanked or "", wheel)
+        rows[Row.of(wheel.cell)].update(dict.fromkeys(_pythons_served_by(wheel), outcome))
+    order = sorted(rows, key=lambda row: [*map(as_version, row[:3]), row.arch], reverse=True)
+    return {row: rows[row] for row in order}
+
+
+def _pythons_served_by(wheel: WheelRecord) -> Iterator[str]:
+    cell, tags = wheel.cell, tags_of(wheel.filename)
+    yield cell.python
+    if "-abi3-" in tags or "-none-" in tags:
+        for python in known_platforms().build(cell.torch, cell.cuda, cell.arch).pythons:
+            if tags_serve(tags, python, cell.arch) and python_allowed(wheel.requires_python, python):
+                yield python
+
+
+def impossible_pythons(row: Row, outcomes: dict[str, Outcome], pythons: Sequence[str]) -> set[str]:
+    """Those that torch or the package does not support. Nothing is ruled out for a torch that the table lacks."""
+    build = known_platforms().builds.get((row.torch, row.cuda, row.arch))
+    limits = {one.wheel.requires_python for one in outcomes.values() if one.wheel}
+    return {
+        python
+        for python in pythons
+        if (build and python not in build.pythons) or not all(python_allowed(limit, python) for limit in limits)
+    }
+
+
+def picker_data(coverage: Coverage) -> dict[str, Any]:
+    """A row is version, torch, CUDA and arch, then the positions of its Pythons and of its outcome in shared lists."""
+    table = known_platforms()
+    outcomes: dict[tuple[Any, ...], int] = {}
+    described: list[dict[str, Any]] = []
+    pythons: dict[tuple[str, ...], int] = {}
+    rows = []
+    for row, by_python in coverage.items():
+        alike = defaultdict(list)
+        for python in sorted(by_python, key=python_order):
+            outcome = by_python[python]
+            wheel = outcome.wheel
+            key = (outcome.state, outcome.reason, wheel and (wheel.gpu_code, repr(wheel.usage), "+" in wheel.filename))
+            if key not in outcomes:
+                outcomes[key] = len(outcomes)
+                described.append({"state": outcome.state, "reason": outcome.reason})
+                if wheel:
+                    described[-1].update(
+                        gpus=[one for one in table.gpu_names if wheel.gpu_code.runs_on(one)],
+                        blanks=site_blanks(wheel.project, wheel.usage, "+" in wheel.filename),
+                    )
+            alike[outcomes[key]].append(python)
+        rows += [[*row, pythons.setdefault(tuple(served), len(pythons)), one] for one, served in alike.items()]
+    return {"rows": rows, "pythons": list(pythons), "outcomes": described}
+
+
+def picker_settings() -> bytes:
+    """What the picker needs for every project: the commands with their blanks, and which torches exist."""
+    table = known_platforms()
+    builds = [[one.torch, one.cuda, one.arch, one.on_pypi, " ".join(one.pythons)] for one in table.builds.values()]
+    document = {
+        "texts": {"onPypi": site_texts(on_pypi=True), "offPypi": site_texts(on_pypi=False)},
+        "notes": SITE_NOTES,
+        "builds": builds,
+        "unsupportedGpus": {
+            cuda: [one for one in table.gpu_names if not toolkit.runs_on(one)]
+            for cuda, toolkit in table.toolkits.items()
+        },
+    }
+    return json.dumps(document, separators=(",", ":")).encode()
