@@ -10,7 +10,7 @@ cpu_hours: 10
 imports: [flash_attn]
 oldest_toolkit: true
 
-# Checked with `wheelyard check-ptx`; docs/packages.md says on which files.
+# Checked with `wheelyard check-ptx`; docs/verified.md says on which files.
 shared_ptx:
   - {targets: [8.0, 9.0], versions: 2.6.3, toolkits: 12.1}
   - {targets: [8.0, 9.0], versions: 2.7.4.post1, toolkits: [12.1, 12.8]}
