@@ -249,6 +249,12 @@ def test_the_script_needs_only_python_3_8(way, hosts, shell):
     assert "bare-1.0" not in versions_in("env")
     assert "Installed and imported some_kernels-1.0+cu130torch2.11-cp38" in shell(script).ok().stdout
     assert (markers(), installed_torch()) == (["cu130torch2.11"] * 2, ["torch-2.11.0"])
+    for option, message in [
+        ("--gpu V100", "The nearest needs"),
+        ("bear", "did you mean 'bare'"),
+        ("--torch 2.9", "has 2.11"),
+    ]:
+        assert message in shell(script.replace(" --index", f" {option} --index")).stderr
     for option in ("-r requirements.txt", "--build", "--index s3://bucket"):
         refused = shell(f"{script} {option}")
         assert (refused.status, "has no -r, --build or s3://" in refused.stderr) == (2, True)

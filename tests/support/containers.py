@@ -21,7 +21,7 @@ def image_programs():
     return conda_programs("test-image", [*_PACKAGES, "sysroot_linux-64 2.28.*"], context).parent
 
 
-def import_image(root, name, path="/usr/bin:/bin"):
+def import_image(root, image, path="/usr/bin:/bin"):
     """Adds to what is in `root`."""
     prefix = image_programs()
     shutil.copytree(
@@ -39,7 +39,7 @@ def import_image(root, name, path="/usr/bin:/bin"):
     for name, target in (links | dict.fromkeys(["opt/python/cp39-cp39", "opt/python/cp312-cp312"], prefix)).items():
         (root / name).symlink_to(target)
     run("tar", "-C", root, "-cf", root.with_suffix(".tar"), ".").ok()
-    run("podman", "import", "--change", f"ENV PATH={path}", root.with_suffix(".tar"), name).ok()
+    run("podman", "import", "--change", f"ENV PATH={path}", root.with_suffix(".tar"), image).ok()
 
 
 @contextmanager

@@ -97,7 +97,9 @@ class FakeIndex:
         if self.status or not is_known:
             request.send_error(self.status or self.missing)
             return
-        body = whole = self.files[name] if is_file else "\n".join(self.links[request.path]).encode()
+        body = whole = (
+            self.files[name] if is_file else "\n".join(["<!DOCTYPE html>", *self.links[request.path]]).encode()
+        )
         if self.ranges and "Range" in request.headers:
             first, last = request.headers["Range"].removeprefix("bytes=").split("-")
             body = whole[int(first) : int(last) + 1 if last else None]

@@ -49,7 +49,7 @@ def choose(requests: Sequence[Request], constraints: Constraints) -> list[Candid
         [candidate for candidate in request.candidates if not misfits(candidate, request, constraints)]
         for request in requests
     ]
-    for request, candidates in zip(requests, fitting, strict=True):
+    for request, candidates in zip(requests, fitting):
         if not candidates:
             raise NoFitError(_why_not(request, constraints))
     shared = set.intersection(*({candidate.cell.channel for candidate in candidates} for candidates in fitting))
