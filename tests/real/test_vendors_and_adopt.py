@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
-from support.builds import small_torch, write_matrix
+from support.builds import python_prefix, small_torch, write_matrix
 from support.commands import run, wheelyard
-from support.environments import main_index_variables
+from support.environments import main_index_variables, make_environment, versions_in
 from support.servers import FakeIndex, serving
 from support.vendors import REQUIRES, add_tensorrt_llm
 from support.wheels import sdist_bytes, write_wheel
@@ -46,7 +46,7 @@ def version_for(requirement):
     return min(filter(requirement.specifier.contains, named), key=Version, default="1.0")
 
 
-def test_the_command_for_tensorrt_llm_resolves_and_never_takes_the_stub(users_venv, tmp_path):
+def test_the_command_for_tensorrt_llm_resolves_and_never_takes_the_stub(context):
     with FakeIndex() as main, FakeIndex() as nvidia:
         add_tensorrt_llm(nvidia)
         main.add("tensorrt_llm-1.3.0.tar.gz", sdist_bytes("tensorrt_llm-1.3.0", {"setup.py": "raise SystemExit"}))
@@ -59,6 +59,9 @@ def test_the_command_for_tensorrt_llm_resolves_and_never_takes_the_stub(users_ve
                 main.add(f"{stem}.tar.gz", tensorrt_sdist(stem, backend))
             else:
                 main.add(f"{stem}-py3-none-any.whl", write_wheel("main", f"{stem}-py3-none-any.whl").read_bytes())
+        for stem in ("torch-2.9.1+cu130", "torchvision-0.24.1+cu130"):
+            name = f"{stem}-py3-none-any.whl"
+            main.add(name, write_wheel("main", name).read_bytes(), folder="whl/cu130")
         libraries = "tensorrt_cu13_libs-1.0-py3-none-any.whl"
         nvidia.add(libraries, write_wheel("vendor", libraries).read_bytes())
 
@@ -67,12 +70,14 @@ def test_the_command_for_tensorrt_llm_resolves_and_never_takes_the_stub(users_ve
         Path("recipes/tensorrt-llm/recipe.yaml").write_text(recipe.replace("https://pypi.nvidia.com", nvidia.url))
         (install,) = release({"tensorrt-llm": {"versions": "latest"}}, torch="2.9", cuda="13.0")["install"]
 
-        run(find_uv_bin(), "pip", "uninstall", "-p", users_venv.python, "torch").ok()
+        python = python_prefix("3.12", context) / "bin/python"
+        root = make_environment("env", pip=True, python=python)
         env = main_index_variables(main.url)
         command = install["command"].replace(known_platforms().torch_index, f"{main.root}/whl")
-        line = f'. "$0/bin/activate" && {command} --dry-run --ignore-installed --no-cache-dir'
-        would_install = run("sh", "-c", line, users_venv.root, env=env).ok().stdout.splitlines()[-1].split()
-    assert {"tensorrt_llm-1.2.1", "torch-2.9.1", "tensorrt_cu13_libs-1.0"} <= set(would_install)
+        run("sh", "-c", f'. "$0/bin/activate" && {command}', root, env=env).ok()
+    wanted = {"tensorrt_llm-1.2.1", "torch-2.9.1+cu130", "torchvision-0.24.1+cu130", "tensorrt_cu13_libs-1.0"}
+    assert wanted <= set(versions_in(root))
+    assert "libopenmpi-dev" in install["before_import"][0]
     assert not [path for path, _ in main.requests if "tensorrt_llm-" in path]
 
 
