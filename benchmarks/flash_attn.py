@@ -16,20 +16,18 @@ FORWARD, BACKWARD, KV_CACHE = (f"flash_{kind}_hdim64_fp16_causal_sm80.cu" for ki
 WHEELS_FOR_A_GPU = REPOSITORY / ".nox/flash-attn"
 _REQUIRES = ["einops", "psutil", "ninja"]
 _FORCE_BUILD = {"FLASH_ATTENTION_FORCE_BUILD": "TRUE"}
-# The linker prefers a kernel file's own function to one that is made from these templates.
+_KERNEL_FILE = re.compile(r'"csrc/flash_attn/src/(flash_(\w+)_hdim(\d+)_(fp16|bf16)(_causal)?_sm80\.cu)",')
+_BINDING = '"csrc/flash_attn/flash_api.cpp",'
+_FUNCTIONS = {"fwd": "run_mha_fwd_", "bwd": "run_mha_bwd_", "fwd_split": "run_mha_fwd_splitkv_dispatch"}
+_TYPES = {"fp16": "cutlass::half_t", "bf16": "cutlass::bfloat16_t"}
 _LEFT_OUT = """
-namespace FLASH_NAMESPACE {
-#define LEFT_OUT(name, Params) template <typename T, int Headdim, bool Is_causal> __attribute__((noipa)) \\
-    void name(Params &, cudaStream_t) { TORCH_CHECK(false, "this build leaves that kernel out"); }
-LEFT_OUT(run_mha_fwd_, Flash_fwd_params)
-LEFT_OUT(run_mha_fwd_splitkv_dispatch, Flash_fwd_params)
-LEFT_OUT(run_mha_bwd_, Flash_bwd_params)
-}
-"""
-_KV_CACHE_IS_KEPT = """
-namespace FLASH_NAMESPACE {
-extern template void run_mha_fwd_splitkv_dispatch<cutlass::half_t, 64, true>(Flash_fwd_params &, cudaStream_t);
-}
+#include <stdexcept>
+struct CUstream_st;
+namespace cutlass { struct half_t; struct bfloat16_t; }
+namespace flash { struct Flash_fwd_params; struct Flash_bwd_params; }
+#define LEFT_OUT(name, Params, ...) namespace flash { \\
+    template <typename, int, bool> void name(Params &, CUstream_st *); \\
+    template <> void name<__VA_ARGS__>(Params &, CUstream_st *) { throw std::runtime_error("left out"); } }
 """
 
 
@@ -66,9 +64,14 @@ def wheels_for_a_gpu(scratch: Path) -> dict[str, bool]:
 
 
 def _cut_down_to(files: Sequence[str], scratch: Path) -> Path:
+    """The function of each kernel file that is left out is replaced by one that throws."""
     source = unpacked_sdist("flash-attn", VERSION, scratch)
-    setup, binding = source / "setup.py", source / "csrc/flash_attn/flash_api.cpp"
-    listed = re.compile(r'"csrc/flash_attn/src/(\w+\.cu)",')
-    setup.write_text(listed.sub(lambda match: match[0] if match[1] in files else "", setup.read_text()))
-    binding.write_text(binding.read_text() + _LEFT_OUT + (_KV_CACHE_IS_KEPT if KV_CACHE in files else ""))
+    setup, lines = source / "setup.py", [_LEFT_OUT]
+    for file, kind, size, dtype, causal in _KERNEL_FILE.findall(setup.read_text()):
+        if file not in files:
+            arguments = f"{_TYPES[dtype]}, {size}, {str(bool(causal)).lower()}"
+            lines.append(f"LEFT_OUT({_FUNCTIONS[kind]}, Flash_{kind[:3]}_params, {arguments})")
+    (source / "csrc/left_out.cpp").write_text("\n".join(lines) + "\n")
+    kept = _KERNEL_FILE.sub(lambda match: match[0] if match[1] in files else "", setup.read_text())
+    setup.write_text(kept.replace(_BINDING, f'{_BINDING} "csrc/left_out.cpp",'))
     return source
