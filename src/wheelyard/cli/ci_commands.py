@@ -137,7 +137,7 @@ def publish(
     from wheelyard.cli.summaries import print_publication
     from wheelyard.model.plans import BuildJob, build_jobs_in
     from wheelyard.publish.built_folders import FolderPublisher
-    from wheelyard.publish.objects import upload_objects
+    from wheelyard.publish.object_uploads import upload_objects
     from wheelyard.publish.publisher import Publication
     from wheelyard.wheels.built import BuiltFolder
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from . import unity
 from .arguments import Command
+from .compiling import compile_object, label_of, pretend
 from .flags import for_linking, rewrite
-from .objects import compile_object, label_of, pretend
 from .state import Entry, Journal, Settings
 from .supervisor import compiler_words, supervise
 

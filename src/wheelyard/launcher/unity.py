@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .arguments import CXX_SUFFIXES, DEPENDENCY_FLAGS, Argument, Command
+from .compiling import compile_object, label_of, pretend
 from .flags import stable_path
 from .object_files import write_whole
-from .objects import compile_object, label_of, pretend
 from .state import Entry, Journal, Settings
 
 _MAGIC = b"!wheelyard placeholder\n"

@@ -12,7 +12,7 @@ from wheelyard.model.errors import CellError, MachineError
 from wheelyard.model.plans import BuildJob, Job, VendorJob, build_jobs_in
 from wheelyard.model.records import NO_RESULT, UNFINISHED, Cost, FailureRecord, GpuTestRecord, WheelRecord, now
 from wheelyard.model.reports import Phase, Reporter
-from wheelyard.publish.objects import upload_objects
+from wheelyard.publish.object_uploads import upload_objects
 from wheelyard.publish.publisher import Publication, Publisher, Result
 from wheelyard.publish.vendors import vendor_wheels
 from wheelyard.system.cache import Cache

@@ -10,7 +10,7 @@ from wheelyard.model.axes import Selection
 from wheelyard.model.cells import project_of, tags_of, tags_serve
 from wheelyard.model.errors import InputError
 from wheelyard.model.records import FailureRecord, Record, StatusRecord, WheelRecord, now
-from wheelyard.publish.objects import delete_withdrawn_objects
+from wheelyard.publish.object_uploads import delete_withdrawn_objects
 from wheelyard.publish.page_writer import PageWriter
 from wheelyard.store.hosting import HostedStore
 from wheelyard.store.layout import ProjectChannel, file_key, record_key

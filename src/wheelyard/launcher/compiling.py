@@ -7,8 +7,8 @@ from pathlib import Path
 
 from . import object_files
 from .arguments import DEPENDENCY_FLAGS, Command
+from .cache_keys import NVCC_VARIABLES, Preprocessed, preprocess
 from .flags import for_any_torch, stable_path
-from .keys import NVCC_VARIABLES, Preprocessed, preprocess
 from .state import Entry, Journal, Settings
 from .supervisor import supervise
 
