@@ -26,5 +26,5 @@ rules:
     patches: [torch-free-headers.patch, torch-free-kernels-2.6.patch]
     torch_free_kernels: true
   - when: {version: [2.7.4.post1, 2.8.3, 2.8.3.post1, 2.8.3.post2]}
-    patches: [torch-free-headers.patch, torch-free-kernels-2.7.patch]
+    patches: [torch-free-headers.patch, torch-free-kernels-2.7.patch, smaller-binding.patch]
     torch_free_kernels: true

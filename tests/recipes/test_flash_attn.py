@@ -1,12 +1,19 @@
 """The flash-attn recipe against the real sdists and the real torches. No GPU is needed."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from support.builds import python_prefix
 from support.commands import REPOSITORY, run
+from support.wheels import CELL, target_for
 from uv import find_uv_bin
 
 from wheelyard.config.recipe_book import RecipeBook
+from wheelyard.environments.toolchains import toolchain_for
+from wheelyard.environments.torches import TorchEnvironment, torch_releases
+from wheelyard.environments.venvs import LocalWheels
+from wheelyard.model.recipes import Usage
 from wheelyard.upstream.downloads import download
 from wheelyard.upstream.git import apply_patch
 from wheelyard.upstream.sdists import find_sdist, unpack
@@ -36,14 +43,44 @@ int main() {
 """
 
 
-@pytest.mark.parametrize("version", PATCHED)
-def test_the_patches_apply_and_leave_no_torch_in_the_kernels(version, tmp_path, context):
-    tree = tmp_path / "source"
+def patched_source(version, context):
+    tree = Path("source").absolute()
     unpack(download(find_sdist("flash-attn", version, context.mirrors), context), tree)
     for patch in RULES.recipe_for({"version": version}).patches:
         apply_patch(patch.name, REPOSITORY / "recipes/flash-attn" / patch.name, tree, context)
+    return tree
+
+
+@pytest.mark.parametrize("version", PATCHED)
+def test_the_patches_apply_and_leave_no_torch_in_the_kernels(version, context):
+    tree = patched_source(version, context)
     including = run("grep", "-rlE", r'#include [<"](ATen|c10|torch/|philox_unpack)', tree / "csrc/flash_attn/src")
     assert {Path(name).name for name in including.stdout.splitlines()} <= {"philox_unpack.cuh"}  # no longer included
+
+
+@pytest.mark.parametrize(
+    ("version", "torch", "cuda"),
+    [
+        ("2.6.3", "2.4", "12.1"),
+        ("2.7.4.post1", "2.8", "12.8"),
+        ("2.8.3", "2.4", "12.1"),
+        ("2.8.3.post2", "2.15", "13.2"),
+    ],
+)
+def test_the_patched_binding_compiles_with_the_oldest_and_newest_torch(version, torch, cuda, context):
+    tree, cell = patched_source(version, context), replace(CELL, torch=torch, cuda=cuda)
+    target = target_for(cell)
+    toolchain, release = toolchain_for(target, context), torch_releases(target, cell, context.mirrors)[0]
+    with context.cache.scratch() as scratch:
+        environment = TorchEnvironment(scratch / "env", target, cell, release, Usage(""), LocalWheels(), context)
+        environment.install("installing torch", [])
+        site = environment.venv.site_packages
+        folders = [tree / "csrc" / name for name in ("flash_attn", "flash_attn/src", "cutlass/include")]
+        folders += [site / "torch/include", site / "torch/include/torch/csrc/api/include"]
+        folders += [*toolchain.prefix.glob("targets/*/include"), *toolchain.prefix.glob("targets/*/include/cccl")]
+        folders += [*site.glob("nvidia/*/include"), python_prefix("3.12", context) / "include/python3.12"]
+        flags = [f"-std=c++{target.cxx_standard}", "-DTORCH_EXTENSION_NAME=a", *(f"-I{one}" for one in folders)]
+        run(toolchain.program("g++"), "-fsyntax-only", *flags, tree / "csrc/flash_attn/flash_api.cpp").ok()
 
 
 @pytest.mark.parametrize(("torch", "offset_size"), [("2.9.1", 4), ("2.11.0", 8), ("2.15.0", 8)])
