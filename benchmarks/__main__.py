@@ -8,6 +8,7 @@ from wheelyard.system.resources import machine_limits
 
 BENCHMARKS = {
     "plan": planning.ten_thousand_cells,
+    "whole-matrix": planning.whole_matrix,
     "transformer-engine": builds.transformer_engine,
     "five-pythons": builds.five_pythons,
     "flash-attn": flash_attn.four_targets_and_a_second_torch,

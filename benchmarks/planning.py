@@ -1,19 +1,27 @@
-"""How long `plan` takes, start-up included."""
+"""How long `plan` takes, start-up included, and what it estimates for the shipped matrix."""
 
 import json
+from collections import Counter
 from pathlib import Path
 
+from support.commands import REPOSITORY
+from support.wheels import add_object
+
 from benchmarks.measuring import WHEELYARD, measure
+from wheelyard.model.axes import as_version
+from wheelyard.model.plans import build_jobs_in
+from wheelyard.plan.plan_file import read_plan
+from wheelyard.store.layout import objects_folder
 
 _RUNS = 5
+_BUILT_PACKAGES = ("transformer-engine", "flash-attn", "causal-conv1d", "mamba-ssm")
 
 
 def ten_thousand_cells(scratch: Path) -> dict[str, bool]:
     versions = ", ".join(f"2.{minor}.0" for minor in range(8, 17))
-    packages = ("transformer-engine", "flash-attn", "causal-conv1d", "mamba-ssm")
     axes = 'torch: ">=2.4,<=2.16"\npython: ">=3.10"\narch: [x86_64, aarch64]\n'
     (scratch / "large.yaml").write_text(
-        axes + "packages:\n" + "".join(f"  {p}: {{versions: [{versions}]}}\n" for p in packages)
+        axes + "packages:\n" + "".join(f"  {p}: {{versions: [{versions}]}}\n" for p in _BUILT_PACKAGES)
     )
     (scratch / "one.yaml").write_text(
         "{torch: 2.11, cuda: 13.0, python: 3.12, packages: {flash-attn: {versions: 2.8.3}}}"
@@ -29,3 +37,28 @@ def ten_thousand_cells(scratch: Path) -> dict[str, bool]:
     print(f"  {len(plan['cells']):,} cells and {len(plan['skipped']):,} skips, as JSON: {as_json}")
     print(f"  the same, as a table: {as_table}")
     return {"10,000 cells in under a second": len(plan["cells"]) >= 10_000 and max(as_json.wall, as_table.wall) < 1}
+
+
+def whole_matrix(scratch: Path) -> dict[str, bool]:
+    """The estimates for the shipped matrix, and for its newest torch once the store has the others' kernels."""
+    packages = [f"--package={name}" for name in _BUILT_PACKAGES]  # TensorRT-LLM is listed, and costs nothing
+    command = [*WHEELYARD, "plan", "--json", "--matrix", REPOSITORY / "matrix.yaml", "--store", scratch, *packages]
+    (scratch / "plan.json").write_text(measure(*command).stdout)
+    jobs = build_jobs_in(read_plan(scratch / "plan.json").jobs)
+    hours = Counter[str]()
+    for job in jobs:
+        hours[job.package] += job.cpu_hours
+    cells = sum(len(job.pythons) for job in jobs)
+    print(f"  {cells:,} cells: {', '.join(f'{name} {total:.0f}' for name, total in hours.most_common())} CPU-hours")
+
+    newest = max((job.torch for job in jobs), key=as_version)
+    compiled = {objects_folder(job, sees_torch=False) for job in jobs if job.torch != newest}
+    for job in jobs:
+        if job.shared_hours and objects_folder(job, sees_torch=False) in compiled:
+            add_object(scratch, job, cpu_seconds=job.shared_hours * 3600)
+    added = json.loads(measure(*command, f"--torch={newest}").stdout)
+    return {
+        f"the matrix takes at most 600 CPU-hours: {hours.total():.0f}": hours.total() <= 600,
+        f"the {len(added['cells'])} cells of torch {newest} add at most 10: {added['cpu_hours']}": added["cpu_hours"]
+        <= 10,
+    }

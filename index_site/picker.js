@@ -65,6 +65,7 @@ const wheelFor = (pick, setup, version) => cellsFor(pick, setup, version).find((
 
 function whyImpossible(setup, picks) {
   const { torch, cuda, arch, python, gpu } = setup;
+  if (gpu === "unknown") return `${fields.gpu.value} is not a GPU that this page knows`;
   if (gpu && !cudaSupports(cuda, gpu)) return `CUDA ${cuda} does not support the ${fields.gpu.value}`;
   const ofTorch = settings.builds.filter((one) => one.torch === torch);
   if (!ofTorch.length) return null; // it is newer or older than those that we know
@@ -233,7 +234,7 @@ async function update() {
 function addPackage(name, version) {
   const row = byId("package-row").content.firstElementChild.cloneNode(true);
   const [packageField, versionField] = row.querySelectorAll("select");
-  const option = [...packageField.options].find((one) => [one.value, one.text].includes(name));
+  const option = [...packageField.options].find((one) => [one.value, one.text].includes(name.toLowerCase().replace(/[_.]/g, "-")));
   packageField.value = option?.value ?? "";
   if (!option) row.dataset.unknown = name;
   setOptions(versionField, [new Option(version || "Newest", version)], version);
@@ -248,6 +249,14 @@ function addPackage(name, version) {
   });
   byId("picked").append(row);
   return packageField;
+}
+
+// By its name or its compute capability. One that we do not know stays in the list, and has no wheel.
+function setGpu(name) {
+  const named = (option) => [option.value.toLowerCase(), option.dataset.capability].includes(name.toLowerCase());
+  const option = [...fields.gpu.options].find(named) ?? fields.gpu.appendChild(new Option(name));
+  if (option.value) option.dataset.capability ??= "unknown";
+  option.selected = true;
 }
 
 async function copy(button) {
@@ -272,7 +281,7 @@ for (const button of form.querySelectorAll("[data-copies]")) button.addEventList
 
 const named = query.has("package") ? query.getAll("package") : [form.dataset.first];
 named.forEach((name, number) => addPackage(name, query.getAll("version")[number] ?? ""));
-fields.gpu.value = [...fields.gpu.options].find((option) => option.value === query.get("gpu"))?.value ?? "";
+setGpu(query.get("gpu") ?? "");
 fields.tool.value = query.get("tool") ?? "pip";
 form.hidden = false;
 update();

@@ -47,6 +47,13 @@ def test_an_extension_without_torch_is_a_problem(extension):
     assert findings() == (1, {"probe 1.0": "it is linked to torch, which is not installed"})
 
 
+def test_an_extension_without_its_requirements_is_a_problem(extension):
+    requires = ["torch", "einops", "pytest; extra == 'test'"]
+    wheel = write_wheel("w", "probe-1.0-py3-none-any.whl", extension, requires=requires)
+    make_environment("env", torch_wheel("2.11.0", "13.0"), wheel)
+    assert findings() == (1, {"probe 1.0": "it requires einops, which is not installed"})
+
+
 def test_a_user_site_hides_the_torch_of_a_python_that_is_no_venv(context, tmp_path, monkeypatch):
     python = python_prefix("3.12", context) / "bin/python"
     monkeypatch.setenv("PYTHONUSERBASE", str(tmp_path / "user"))

@@ -24,6 +24,7 @@ from wheelyard.pages.instructions import pip_command
 from wheelyard.platforms.table import known_platforms
 from wheelyard.publish.publisher import Publisher
 from wheelyard.store.kinds import open_store
+from wheelyard.store.published import PublishedWheel
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 
@@ -66,6 +67,9 @@ def built(tmp_path_factory):
             options = {"name": package.replace("-", "_"), "requires": [cell.channel.torch_pin, "helper"]}
             record = add_built_wheel(folder, job, marker=marker, **options)
             records.append(replace(record, usage=VISION) if package == "vision-kernels" else record)
+    for number in (1, 2):
+        job = job_for(replace(CELL, package="rolled-back", python=PYTHON), recipe={"label": False}, build_number=number)
+        records.append(add_built_wheel(folder, job, marker=number))
     return folder, records
 
 
@@ -79,6 +83,8 @@ def hosts(built, tmp_path_factory):
         for publisher in map(Publisher, (open_store(str(folder / "it's (here)")), bucket)):
             for record in records:
                 publisher.add_wheel(wheels / record.filename, record)
+            rebuilt = [PublishedWheel(one) for one in records if one.inputs.build_number == 2]
+            publisher.set_yanked(rebuilt, "broken")
             publisher.pages.update()
         yield {"plain": f"{plain}/it's%20(here)", "minio": bucket.hosting.url}
 
@@ -113,7 +119,8 @@ def main_index():
                 index.add(f"torch-{version}-py3-none-any.whl", torch_wheel(version, cuda).read_bytes(), folder=folder)
                 name, public = f"torchvision-{version.replace('2.1', '0.2')}-py3-none-any.whl", version.split("+")[0]
                 index.add(name, write_wheel("main", name, requires=[f"torch=={public}"]).read_bytes(), folder=folder)
-        index.add("helper-1.0-py3-none-any.whl", write_wheel("main", "helper-1.0-py3-none-any.whl").read_bytes())
+        for name, requires in [("helper-1.0-py3-none-any.whl", []), ("helper-1.1-py3-none-any.whl", ["torch>=2.11.1"])]:
+            index.add(name, write_wheel("main", name, requires=requires).read_bytes())
         yield index
         assert not [path for path, _ in index.requests if path.endswith(".tar.gz")]
 
@@ -126,7 +133,7 @@ def text_for(page, hosts, main_index):
             text = " && ".join(pip_command(name, cell, Usage(name), hosts[host]) for name in ("some-kernels", "bare"))
         else:
             page.goto(f"{hosts[host]}/index.html?{packages}&torch={torch}&cuda={cuda}&python={python}&tool={tool}")
-            expect(page.locator("#command")).to_contain_text("==1.0")
+            expect(page.locator("#command")).to_contain_text("=1.0")
             page.locator(f"[data-copies={'auto' if tool == 'auto' else 'command'}]").click()
             text = page.evaluate("navigator.clipboard.readText()")
         return text.replace(known_platforms().torch_index, f"{main_index.root}/whl")
@@ -139,7 +146,7 @@ def shell(main_index):
     Path("bin").mkdir()
     Path("bin/uv").symlink_to(find_uv_bin())
     variables = main_index_variables(main_index.url) | {"UV_PYTHON_DOWNLOADS": "never"}
-    variables["PIP_DISABLE_PIP_VERSION_CHECK"] = "1"
+    variables |= dict.fromkeys(["PIP_DISABLE_PIP_VERSION_CHECK", "PIP_QUIET", "FORCE_COLOR"], "1")
 
     def shell(text, tool="pip", program="bash"):
         if tool in FILES:
@@ -159,7 +166,7 @@ def installed_torch():
 
 
 def wheels_of(built, label):
-    return [path for path in built[0].glob(f"*{label}-cp311-*.whl") if "vision" not in path.name]
+    return [path for path in built[0].glob(f"*{label}-cp311-*.whl") if path.name.startswith(("some", "bare"))]
 
 
 def test_it_replaces_another_channels_wheels_and_leaves_torch_alone(combination, built, environment, text_for, shell):
@@ -167,8 +174,8 @@ def test_it_replaces_another_channels_wheels_and_leaves_torch_alone(combination,
     environment(installer, torch_wheel("2.11.0", "13.0", shown="2.11.0+cu130"), *wheels_of(built, "cu128torch2.11"))
     shell(text_for(tool, "2.11", "13.0", host), tool, program).ok()
     assert markers() == ["cu130torch2.11"] * 2
-    assert "helper-1.0" in versions_in("env")
-    assert installed_torch() == ["torch-2.11.0"] or tool == "pyproject"
+    expected = {"torch-2.11.1", "helper-1.1"} if tool == "pyproject" else {"torch-2.11.0", "helper-1.0"}
+    assert expected <= set(versions_in("env"))
 
 
 @pytest.mark.parametrize("tool", ["pip", "uv", "auto"])
@@ -191,6 +198,7 @@ def test_uv_sync_follows_its_file_to_another_channel_and_the_site_warns_of_its_t
         assert markers() == [label] * 2
     assert installed_torch() == ["torch-2.11.1+cu128"]
     expect(page.locator("#notes")).to_contain_text("installs the torch that this file names")
+    expect(page.locator("#notes")).to_contain_text("even if that is yanked")
 
 
 @pytest.mark.parametrize("tool", ["pip", "uv", "requirements", "printed"])
@@ -210,6 +218,33 @@ def test_beside_another_torch_it_stops_and_says_why(tool, version, cuda, install
     ran = shell(text_for(tool, "2.11", "12.8"), tool)
     assert f"an official release of torch 2.11 with CUDA 12.8, not {version} with CUDA {cuda}" in ran.stderr
     assert (ran.status, versions_in("env")) == (1, [f"torch-{version}"])
+
+
+def test_uvs_command_checks_the_environment_that_it_installs_into(environment, text_for, shell, monkeypatch):
+    environment("uv", torch_wheel("2.11.0+cu128", "12.8"))
+    Path(".python-version").write_text("3.12")
+    monkeypatch.setenv("PATH", str(python_prefix("3.12", CONTEXT) / "bin"), prepend=":")
+    assert "not 2.11.0+cu128 with CUDA 12.8" in shell(text_for("uv", "2.11", "13.0")).stderr
+
+
+@pytest.mark.parametrize("tool", ["pip", "auto"])
+def test_a_torch_that_is_only_on_the_path_stops_it(tool, environment, text_for, shell, monkeypatch):
+    environment("newest")
+    shutil.unpack_archive(torch_wheel("2.11.0", "13.0"), "tree", "zip")
+    shutil.rmtree("tree/torch-2.11.0.dist-info")
+    monkeypatch.setenv("PYTHONPATH", str(Path("tree").absolute()))
+    ran = shell(text_for(tool, "2.11", "13.0"))
+    assert (ran.status, versions_in("env")) == (1, [])
+    assert {"pip": "from a folder", "auto": "is on Python's path, but is not installed"}[tool] in ran.stderr
+
+
+@pytest.mark.parametrize("tool", ["pip", "uv", "auto"])
+def test_it_goes_back_from_a_yanked_rebuild(tool, built, environment, text_for, shell):
+    environment(
+        "newest" if tool == "pip" else "uv", torch_wheel("2.11.0", "13.0"), *built[0].glob("rolled_back-1.0-2*.whl")
+    )
+    shell(text_for(tool, "2.11", "13.0", packages="package=rolled-back"), tool).ok()
+    assert run("env/bin/python", "-c", "import rolled_back; print(rolled_back.MARKER)").stdout == "1\n"
 
 
 def test_the_script_stops_beside_ngcs_torch(environment, text_for, shell):

@@ -92,6 +92,8 @@ def test_a_choice_with_no_wheel_is_kept_and_the_nearest_is_offered(page, site, f
         ("package=demo&cuda=13.0&gpu=V100", "Not possible: CUDA 13.0 does not support the V100"),
         ("package=demo&torch=2.40", "Not built: this index has no demo for torch 2.40"),
         ("package=demo&version=1.0;reboot", "Not built: this index has no demo 1.0;reboot"),
+        ("package=Demo&cuda=13.0&gpu=7.0", "Not possible: CUDA 13.0 does not support the V100"),
+        ("package=demo&gpu=voodoo", "voodoo is not a GPU that this page knows"),
         ("package=dmeo", "This index has no package dmeo"),
         ("package=demo&package=demo", "chosen twice"),
     ],

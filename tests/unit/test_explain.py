@@ -123,6 +123,28 @@ def test_each_cause_has_a_case_and_each_phrase_a_word_to_look_for():
         ("ImportError: /e/lib/libtorch_cuda.so: undefined symbol: _ZN3c105ErrorC2ENSt7__cxx1112basic", "none"),
         ("UserWarning: Failed to load image: undefined symbol: _ZN3c104impl\nKeyError: 'lr'", "none"),
         ("WARNING[XFORMERS]: xFormers was built for:\n  PyTorch 2.3.0 (you have 2.1.0)\nKeyError: 'lr'", "none"),
+        ('File "/v/trainer/setup.py", line 9, in _log\nRuntimeError: Found no NVIDIA driver on your system', "none"),
+        ("File \"/a/logging_setup.py\", line 2, in <module>\nModuleNotFoundError: No module named 'wandb'", "none"),
+        ("File \"/a/setup.py\", line 2, in <module>\nModuleNotFoundError: No module named 'torch._six'", "none"),
+        (
+            "$ python setup.py develop\nInstalled /a\nFinished processing dependencies for a==1\n"
+            "ModuleNotFoundError: No module named 'numpy'",
+            "none",
+        ),
+        (
+            "exec(code, locals())\nFile \"<string>\", line 1, in <module>\nModuleNotFoundError: No module named 'six'",
+            "build-requirement-missing",
+        ),
+        (
+            "ImportError: libcudart.so.11.0: cannot open shared object file\nNameError: name '_C' is not defined",
+            "cuda-library-not-found",
+        ),
+        (
+            "compiler_compat/ld: /usr/lib/a.so: undefined reference to `dlopen'\n"
+            "collect2: error: ld returned 1 exit status\nrunning build_ext\n/usr/bin/ld: cannot find -laio\n"
+            "collect2: error: ld returned 1 exit status\nerror: command 'g++' failed",
+            "none",
+        ),
         ("", "none"),
     ],
 )

@@ -16,7 +16,7 @@ from support.environments import (
     versions_in,
 )
 from support.stores import publisher_for
-from support.wheels import CELL, add_built_wheel, job_for, sdist_bytes, write_wheel
+from support.wheels import CELL, add_built_wheel, empty_library, job_for, sdist_bytes, write_wheel
 from uv import find_uv_bin
 
 from wheelyard.client.constraints import obstacle_in
@@ -246,16 +246,32 @@ def test_doctor_finds_a_meta_package_without_its_code(others, problem):
     assert [text[: len(problem)] for text in findings().values()] == ([problem] if problem else [])
 
 
-def test_doctor_finds_a_module_that_is_gone_or_is_for_another_python():
-    own = f"gone.cpython-{PYTHON.replace('.', '')}-x86_64-linux-gnu.so"
-    modules = {"gone": own, "old": "old.cpython-39-x86_64-linux-gnu.so"}
-    wheels = [write_wheel("w", f"{name}-1-py3-none-any.whl", {file: ""}) for name, file in modules.items()]
+def test_doctor_finds_a_module_that_cannot_load():
+    modules = {
+        "gone": {"gone.abi3.so": empty_library()},
+        "cut": {"cut.abi3.so": empty_library()[:30]},
+        "arm": {"arm.abi3.so": empty_library("aarch64")},
+        "old": {"old.cpython-39-x86_64-linux-gnu.so": empty_library()},
+        "good": {"good.abi3.so": empty_library()},
+    }
+    wheels = [write_wheel("w", f"{name}-1-py3-none-any.whl", files) for name, files in modules.items()]
     folder = site_packages_of(make_environment("env", *wheels))
-    (folder / own).unlink()
+    (folder / "gone.abi3.so").unlink()
     assert findings() == {
-        "gone 1": f"its compiled module {folder / own} is missing",
+        "gone 1": f"its compiled module {folder}/gone.abi3.so is missing",
+        "cut 1": f"its compiled module {folder}/cut.abi3.so is damaged",
+        "arm 1": f"its compiled module {folder}/arm.abi3.so is for aarch64",
         "old 1": "it is compiled for Python 3.9",
     }
+
+
+def test_a_source_tree_that_hides_the_installed_torch_is_a_second_torch(monkeypatch):
+    make_environment("env", torch_wheel("2.11.0", "13.0"))
+    tree = add_torch_to_the_user_site(monkeypatch)
+    shutil.rmtree(tree / "torch-2.10.0.dist-info")
+    monkeypatch.setenv("PYTHONPATH", str(tree))
+    assert f"there are 2 torches: 2.10.0 in {tree}" in findings()["torch"]
+    assert "there are 2 torches" in install().stderr
 
 
 def add_torch_to_the_user_site(monkeypatch):

@@ -9,6 +9,10 @@ from wheelyard.model.cells import TorchBuild, cuda_labels_in
 # The number in these names is CUDA's major version.
 _CUDA_LIBRARY = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink|cupti)\.so\.(\d+)")
 RELEASE_IN_LABEL = re.compile(r"(?:torch|pt)[._]?2(?:[._]\d+|\d{1,3})(?![\d.]*(?:a0|dev))(?!\.?\d)")
+_NO_RELEASE_IN_LABEL = {
+    r"(?<![a-z])(nv\d\d[._]?\d\d|ngc)": "an NGC container, whose torch has no release's ABI",
+    r"(torch|pt)[\d._]+(a0|dev|rc\d|git)|nightly": "a torch that is no release",
+}
 _TORCH_SYMBOL = re.compile(r"_ZNK?(3c10|2at|5torch|6caffe2)")
 # How std::string is spelt in a symbol under each ABI. The old spelling is short, so it counts only as an argument.
 _NEW_STRING, _OLD_STRING = re.compile(r"__cxx11|B5cxx11"), re.compile(r"E\w*?(RKSs|OSs|Ss$)")
@@ -30,8 +34,8 @@ def label_contradictions(label: str, build: TorchBuild, torchs_cudas: Sequence[s
             yield f"its label says {text}, which stands for torch's CUDA {' or '.join(channels)}"
         elif not fits and not re.match(rf"\D+{major}", text):
             yield f"its label says {text}"
-    if ngc := re.search(r"(?<![a-z])(nv\d\d[._]?\d\d|ngc)", label):
-        yield f"its label says {ngc[0]}, an NGC container, whose torch has no release's ABI"
+    for pattern, meaning in _NO_RELEASE_IN_LABEL.items():
+        yield from (f"its label says {match[0]}, {meaning}" for match in re.finditer(pattern, label))
     for match in re.finditer(r"(?:torch|pt)[._]?(\d)(?:[._](\d+)|(\d+))", label):
         minors = {match[2] or match[3]}
         if match[3] and (len(match[3]) > 2 or match[3][0] != "1"):

@@ -58,6 +58,18 @@ def read_elf(path: Path, only_if_needs: re.Pattern[str] | None = None) -> Elf | 
         raise ValueError(str(error)) from None
 
 
+def arch_of(path: Path) -> str:
+    """Raises ValueError for a file that is no library, or is cut short."""
+    try:
+        with path.open("rb") as file:
+            elf = ELFFile(file)
+            if any(one["p_offset"] + one["p_filesz"] > elf.stream_len for one in elf.iter_segments()):
+                raise ValueError("it is cut short")
+            return _ARCHS.get(elf["e_machine"], str(elf["e_machine"]))
+    except (ELFError, OverflowError) as error:
+        raise ValueError(str(error)) from None
+
+
 def glibc_versions_needed_by(path: Path) -> list[Version]:
     """Empty for a file that is no library. It reads no symbols, so it is quick."""
     with suppress(OSError, ELFError, OverflowError, UnicodeError), path.open("rb") as file:

@@ -27,6 +27,7 @@ from wheelyard.model.errors import InputError, MachineError, StoreError
 from wheelyard.model.gpus import GpuCode
 from wheelyard.model.locations import without_credentials
 from wheelyard.model.recipes import Usage
+from wheelyard.pages.instructions import pinned
 from wheelyard.system.network import ca_bundle
 
 _SECONDS = 60
@@ -44,12 +45,17 @@ class Candidate:
     usage: Usage
     yanked: str | None
     extras: frozenset[str] = frozenset()  # that the user asked for
+    has_yanked_build: bool = False  # of the same version, with its label
 
     @property
     def requirement(self) -> str:
-        wanted = Requirement(f"{self.usage.install}=={self.cell.version}")
+        wanted = Requirement(self.usage.install)
         wanted.extras |= self.extras
-        return str(wanted)
+        return pinned(str(wanted), self.cell.version, self.has_yanked_build)
+
+    @property
+    def pin(self) -> str:
+        return pinned(self.project, self.version, self.has_yanked_build)
 
     @property
     def version(self) -> str:

@@ -40,7 +40,12 @@ def request_for(text: str, catalog: Catalog) -> Request:
         raise InputError(f"the index has no {name}{nearest(name, catalog.projects)}")
     if not (candidates := catalog.candidates(catalog.projects[name])):
         raise NoFitError(f"the index has no wheel of {name} left")
-    return Request(requirement, [replace(candidate, extras=frozenset(requirement.extras)) for candidate in candidates])
+    yanked = {(one.cell.channel, one.version) for one in candidates if one.yanked is not None and one.build_tag}
+    extras = frozenset(requirement.extras)
+    return Request(
+        requirement,
+        [replace(one, extras=extras, has_yanked_build=(one.cell.channel, one.version) in yanked) for one in candidates],
+    )
 
 
 def choose(requests: Sequence[Request], constraints: Constraints) -> list[Candidate]:

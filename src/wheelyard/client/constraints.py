@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from wheelyard.client.environment import Environment, Torch
+from wheelyard.client.environment import NO_METADATA, Environment, Torch
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import cuda_tag
 from wheelyard.model.errors import InputError, WheelyardError
@@ -114,6 +114,8 @@ def _torch_obstacle(torch: Torch, environment: Environment) -> str | None:
             f"torch {torch.version} is a nightly, source or custom build, whose ABI is no release's. "
             "Install a release of torch"
         )
+    if installed.installer == NO_METADATA:
+        return f"torch {torch.version} in {torch.folder} is on Python's path, but is not installed. Install it with pip"
     if installed.installer == "conda":
         return f"torch {torch.version} is conda's build, whose ABI is no release's. Install torch with pip"
     build = known_platforms().build(torch.minor, torch.cuda, environment.arch)

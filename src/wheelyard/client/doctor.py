@@ -13,12 +13,20 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelyard.binaries.claims import RELEASE_IN_LABEL, code_contradictions, label_contradictions, torch_symbols
-from wheelyard.binaries.elf import ELF_MAGIC, Elf, glibc_versions_needed_by, merged_gpu_code, read_elf, undefined_in
+from wheelyard.binaries.elf import (
+    ELF_MAGIC,
+    Elf,
+    arch_of,
+    glibc_versions_needed_by,
+    merged_gpu_code,
+    read_elf,
+    undefined_in,
+)
 from wheelyard.client.catalog import Catalog
 from wheelyard.client.constraints import extra_torches_in, is_released_torch, obstacle_in
 from wheelyard.client.environment import Distribution, Environment
 from wheelyard.model.axes import parse_python
-from wheelyard.model.cells import TorchBuild, tags_of, tags_serve
+from wheelyard.model.cells import TorchBuild, applies, tags_of, tags_serve
 from wheelyard.model.libraries import TORCH_LIBRARY
 from wheelyard.model.reports import Finding
 from wheelyard.platforms.table import known_platforms
@@ -55,8 +63,10 @@ def _copies(environment: Environment) -> Iterator[Finding]:
 def _unloadable_libraries(distribution: Distribution, environment: Environment) -> Iterator[Finding]:
     subject, paths = f"{distribution.name} {distribution.version}", list(map(Path, distribution.libraries))
     fix = "install it again with this Python"
-    if lost := [path for path in paths if _PYTHON_OF_MODULE.search(path.name) and not path.exists()]:
-        yield Finding(subject, f"its compiled module {lost[0]} is missing", fix)
+    for path in paths:
+        if (_PYTHON_OF_MODULE.search(path.name) or ".abi3." in path.name) and (fault := _fault_of(path, environment)):
+            yield Finding(subject, f"its compiled module {path} {fault}", fix)
+            break
     pythons = {match[1] for path in paths if (match := _PYTHON_OF_MODULE.search(path.name))}
     if pythons and environment.python.replace(".", "") not in pythons:
         yield Finding(subject, f"it is compiled for Python {parse_python(min(pythons))}", fix)
@@ -64,6 +74,21 @@ def _unloadable_libraries(distribution: Distribution, environment: Environment) 
     if environment.glibc and needs and (newest := max(needs)) > Version(environment.glibc):
         problem = f"{needs[newest].name} needs glibc {newest}, and this system has {environment.glibc}"
         yield Finding(subject, problem, "install a wheel that was built for an older system, such as manylinux_2_28")
+
+
+def _fault_of(module: Path, environment: Environment) -> str | None:
+    try:
+        arch = arch_of(module)
+    except OSError:
+        return "is missing"
+    except ValueError:
+        return "is damaged"
+    return None if arch == environment.arch else f"is for {arch}"
+
+
+def _missing_requirements(distribution: Distribution, environment: Environment) -> list[str]:
+    needed = (one for one in _requirements(distribution) if applies(one, environment.python, environment.arch))
+    return sorted({canonicalize_name(one.name) for one in needed} - {"torch", *environment.distributions})
 
 
 def _yanked_wheels(environment: Environment, catalog: Catalog) -> Iterator[Finding]:
@@ -119,6 +144,8 @@ def _extension(distribution: Distribution, environment: Environment) -> Iterator
     fix = f"install its build for this environment: `wheelyard install {distribution.name} --index URL`"
     if not torch and not any(TORCH_LIBRARY.match(Path(path).name) for path in distribution.libraries):
         yield Finding(subject, "it is linked to torch, which is not installed", "install the torch that it is for")
+    if missing := _missing_requirements(distribution, environment):
+        yield Finding(subject, f"it requires {', '.join(missing)}, which is not installed", "install that with pip")
     if not (torch and torch.cuda):
         return
     build = TorchBuild(torch.minor, torch.cuda, environment.arch, (), False, 0, torch.cxx11_abi)

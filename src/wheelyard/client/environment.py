@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from wheelyard.model.errors import InputError
 
 _SECONDS = 300
+NO_METADATA = "none"  # the installer of a torch that is only on the path
 
 
 @dataclass(frozen=True)
@@ -78,12 +79,23 @@ def read_environment(python: str | None) -> Environment:
         facts = json.loads(answer.read_bytes())
     torch = facts["torch"] and Torch(**facts["torch"])
     copies = _by_name([Distribution(**one) for one in facts["distributions"]])
-    if torch:  # a leftover dist-info may be listed before the true one
-        copies["torch"].sort(key=lambda one: (one.folder != torch.folder, not torch.version.startswith(one.version)))
+    if torch:
+        copies["torch"] = _imported_first(copies.get("torch", []), torch)
     gpus, driver = _read_gpus()
     facts.update(torch=torch, distributions={name: found[0] for name, found in copies.items()})
     repeated = {name: found for name, found in copies.items() if len(found) > 1}
     return Environment(interpreter=interpreter, gpus=gpus, driver=driver, copies=repeated, **facts)
+
+
+def _imported_first(found: list[Distribution], torch: Torch) -> list[Distribution]:
+    """A leftover dist-info may be listed before the true one, and a source tree on the path has none."""
+
+    def rank(one: Distribution) -> tuple[bool, bool]:
+        return one.folder != torch.folder, not torch.version.startswith(one.version)
+
+    if not found or (not torch.error and all(all(rank(one)) for one in found)):
+        found = [*found, Distribution("torch", torch.version, [], None, NO_METADATA, torch.folder, [])]
+    return sorted(found, key=rank)
 
 
 def _by_name(distributions: list[Distribution]) -> dict[str, list[Distribution]]:

@@ -58,7 +58,8 @@ def main(answer: Path) -> None:
         "is_ngc": "NVIDIA_PYTORCH_VERSION" in os.environ,
         "distributions": installed,
     }
-    if not any(one["name"] == "torch" for one in installed):
+    spec = importlib.util.find_spec("torch")
+    if not ((spec and spec.origin) or any(one["name"] == "torch" for one in installed)):
         answer.write_text(json.dumps({**facts, "torch": None}))
         return
     # Written first, since a broken torch can take the process with it.

@@ -81,7 +81,7 @@ def _commands(
     installer = Installer.pip_of(python) if environment.has_pip else Installer.uv_for(python, find_uv())
     torch = environment.distributions.get("torch")
     pin = f"torch=={torch.version}" if torch else cell.channel.torch_pin
-    built = [f"{one.project}=={one.version}" for one in candidates]
+    built = [one.pin for one in candidates]
     wanted = dict.fromkeys([*(one.requirement for one in candidates), *built, pin])
     packages = Packages.of(list(wanted), built, [one.usage for one in candidates])
     index = index_options(store_url, cell.channel)
@@ -89,7 +89,7 @@ def _commands(
     if not torch or packages.torch_packages:
         on_pypi = known_platforms().build(cell.torch, cell.cuda, cell.arch).on_pypi
         commands.append([*installer.torch_command(packages, cell.channel, on_pypi), *([pin] if torch else [])])
-    if stale := [f"{one.project}=={one.version}" for one in candidates if _is_stale(one, environment)]:
+    if stale := [one.pin for one in candidates if _is_stale(one, environment)]:
         commands.append(installer.replacing_command(stale, index))
     return [*commands, installer.command(packages, index)]
 

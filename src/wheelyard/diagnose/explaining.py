@@ -38,7 +38,7 @@ _COMPILE_IS_OVER = re.compile(r"\.\.\. done|Successfully built|Built |status 'do
 _FAILURE = re.compile(
     r"\b\w*[Ee]rror: |\bERROR: (?!pip's dependency resolver)|FAILED|\.\.\. error|Failed to build|Error \d"
 )
-_SUCCESS = re.compile(r"Successfully installed|Installed \d+ packages? in")
+_SUCCESS = re.compile(r"Successfully installed|Installed \d+ packages? in|Finished processing dependencies for")
 _TORCH = re.compile(
     rf"{START_OF_NAME.pattern}(?:py)?torch(?:\.__version__ += |==|-| )(2\.\d+)\.\d+(?:\+(cu\d{{3,4}}))?"
     r"|\((2\.\d+)\.\d+\+(cu\d{3,4})\)"
@@ -156,7 +156,16 @@ def _plain(text: str) -> str:
     return "".join({" ": r"\s{1,200}+", "#": r"\d{1,12}+"}.get(char) or re.escape(char) for char in text)
 
 
-_BUILDING = [Phrase(text) for text in ("setup.py", "build_meta", "Failed to build", "Building wheel", "build_wheel")]
+_BUILDING = [
+    Phrase(text)
+    for text in (
+        '^setup.py{ |)|:|", line #, in <module>}',  # not a library's own module of that name
+        "build_meta",
+        "Failed to build",
+        "Building wheel",
+        "build_wheel",
+    )
+]
 
 
 @dataclass(frozen=True)

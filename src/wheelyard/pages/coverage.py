@@ -36,6 +36,7 @@ class Outcome:
     anchor: str
     reason: str = ""
     wheel: WheelRecord | None = None
+    has_yanked_build: bool = False
 
 
 Coverage = dict[Row, dict[str, Outcome]]  # by Python
@@ -47,10 +48,12 @@ def coverage_of(wheels: Sequence[PublishedWheel], failures: Sequence[FailureReco
     for failure in failures:
         cell = failure.cell
         rows[Row.of(cell)][cell.python] = Outcome("failed", cell.python, cell.id, failure.cause or failure.phase)
+    yanked = {Row.of(one.wheel.cell) for one in wheels if one.yanked is not None}
     for published in sorted(wheels, key=lambda one: (one.yanked is None, one.wheel.inputs.build_number)):
         wheel, state = published.wheel, "built" if published.yanked is None else "yanked"
-        outcome = Outcome(state, wheel.cell.python, published.anchor, published.yanked or "", wheel)
-        rows[Row.of(wheel.cell)].update(dict.fromkeys(_pythons_served_by(wheel), outcome))
+        row = Row.of(wheel.cell)
+        outcome = Outcome(state, wheel.cell.python, published.anchor, published.yanked or "", wheel, row in yanked)
+        rows[row].update(dict.fromkeys(_pythons_served_by(wheel), outcome))
     order = sorted(rows, key=lambda row: [*map(as_version, row[:3]), row.arch], reverse=True)
     return {row: rows[row] for row in order}
 
@@ -77,28 +80,29 @@ def impossible_pythons(row: Row, outcomes: dict[str, Outcome], pythons: Sequence
 
 def picker_data(coverage: Coverage) -> dict[str, Any]:
     """A row is version, torch, CUDA and arch, then the positions of its Pythons and of its outcome in shared lists."""
-    table = known_platforms()
-    outcomes: dict[tuple[Any, ...], int] = {}
-    described: list[dict[str, Any]] = []
+    outcomes: dict[tuple[Any, ...], tuple[int, Outcome]] = {}
     pythons: dict[tuple[str, ...], int] = {}
     rows = []
     for row, by_python in coverage.items():
         alike = defaultdict(list)
         for python in sorted(by_python, key=python_order):
-            outcome = by_python[python]
-            wheel = outcome.wheel
-            key = (outcome.state, outcome.reason, wheel and (wheel.gpu_code, repr(wheel.usage), "+" in wheel.filename))
-            if key not in outcomes:
-                outcomes[key] = len(outcomes)
-                described.append({"state": outcome.state, "reason": outcome.reason})
-                if wheel:
-                    described[-1].update(
-                        gpus=[one for one in table.gpu_names if wheel.gpu_code.runs_on(one)],
-                        blanks=site_blanks(wheel.project, wheel.usage, "+" in wheel.filename),
-                    )
-            alike[outcomes[key]].append(python)
+            one = by_python[python]
+            of_wheel = one.wheel and (one.wheel.gpu_code, repr(one.wheel.usage), "+" in one.wheel.filename)
+            key = (one.state, one.reason, one.has_yanked_build, of_wheel)
+            alike[outcomes.setdefault(key, (len(outcomes), one))[0]].append(python)
         rows += [[*row, pythons.setdefault(tuple(served), len(pythons)), one] for one, served in alike.items()]
-    return {"rows": rows, "pythons": list(pythons), "outcomes": described}
+    return {"rows": rows, "pythons": list(pythons), "outcomes": [_described(one) for _, one in outcomes.values()]}
+
+
+def _described(outcome: Outcome) -> dict[str, Any]:
+    described: dict[str, Any] = {"state": outcome.state, "reason": outcome.reason}
+    if wheel := outcome.wheel:
+        has_label = "+" in wheel.filename
+        described["gpus"] = [one for one in known_platforms().gpu_names if wheel.gpu_code.runs_on(one)]
+        described["blanks"] = site_blanks(
+            wheel.project, wheel.usage, has_label, outcome.has_yanked_build and not has_label
+        )
+    return described
 
 
 def picker_settings() -> bytes:

@@ -21,11 +21,15 @@ _ONLY_BINARY = ("--only-binary", ":all:")  # naming the package would miss the o
 _FIND_SITE_PACKAGES = """$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')"""
 # No installer can tell torch's CUDA or its maker from its version.
 _CHECK_TORCH = (
-    'import importlib.metadata as m, importlib.util as u, re, sys; u.find_spec("torch") or sys.exit(); import torch; '
-    't = "%s with CUDA %s, from %s" % (torch.__version__, torch.version.cuda, '
-    'm.distribution("torch").read_text("INSTALLER")); '
-    're.match("{torch}[.][0-9]+([+]{tag})? with CUDA {cuda}, from (?!conda)", t) or '
+    'import importlib.metadata as m, importlib.util as u, re, sys; getattr(u.find_spec("torch"), "origin", 0) or '
+    'sys.exit(); import torch; t = "%s with CUDA %s, from %s" % (torch.__version__, torch.version.cuda, '
+    'next((d.read_text("INSTALLER") for d in m.distributions(name="torch")), "a folder")); '
+    're.match("{torch}[.][0-9]+([+]{tag})? with CUDA {cuda}, from (?!conda|a folder)", t) or '
     'sys.exit("These wheels need an official release of torch {torch} with CUDA {cuda}, not " + t)'
+)
+# Not from `pip list`, whose output depends on the user's settings. With no torch, it prints nothing.
+_PRINT_PIN = (
+    'import importlib.metadata as m; print(*["torch==" + d.version for d in m.distributions(name="torch")][:1])'
 )
 
 
@@ -74,22 +78,29 @@ class Installer:
 
     def shell_steps(self, packages: Packages, channel: Channel, on_pypi: bool, index: Sequence[str]) -> list[str]:
         """For an environment with or without torch. Each runs only if the one before succeeded."""
-        python = ["uv", "run", "--no-project", "python"] if self.is_uv else ["python"]
         check = _CHECK_TORCH.format(torch=channel.torch, cuda=channel.cuda, tag=channel.cuda_tag)
         return [
-            shlex.join([*python, "-c", check]),
+            self._python(check),
             self.keeping_torch(self.torch_command(packages, channel, on_pypi)),
             shlex.join(self.replacing_command(packages.built, index)),
             self.keeping_torch(self.command(packages, index)),
         ]
 
     def keeping_torch(self, command: Sequence[str]) -> str:
-        """With shell text that pins the installed torch. With no torch, that expands to nothing."""
-        pip_list = "uv pip list --quiet" if self.is_uv else "python -m pip list"
-        return f"{shlex.join(command)} $({pip_list} --format=freeze | grep '^torch==')"
+        return f"{shlex.join(command)} $({self._python(_PRINT_PIN)})"
+
+    def _python(self, code: str) -> str:
+        # With --no-config, `uv run` ignores .python-version, as `uv pip` does.
+        python = ["uv", "run", "--no-project", "--no-config", "python"] if self.is_uv else ["python"]
+        return shlex.join([*python, "-c", code])
 
 
 _PIP, _UV = Installer.pip_of("python"), Installer(("uv", "pip", "install"), is_uv=True)
+
+
+def pinned(name: str, version: str, skip_yanked: bool) -> str:
+    """For `==`, uv takes a yanked rebuild of a wheel with no label, although an earlier build is not yanked."""
+    return f"{name}>={version},<={version}" if skip_yanked else f"{name}=={version}"
 
 
 def index_options(store_url: str, channel: Channel) -> list[str]:
@@ -160,8 +171,8 @@ SITE_NOTES = {
         "that came from another channel."
     ),
     "pyproject": (
-        "uv sync installs the torch that this file names, in place of any other. To keep the torch that you have, "
-        "use the line for install.py."
+        "uv sync installs the torch that this file names, in place of any other. For a package under "
+        "reinstall-package, it takes the newest build even if that is yanked. The line for install.py does neither."
     ),
 }
 
@@ -185,14 +196,14 @@ def site_texts(on_pypi: bool) -> dict[str, str]:
     }  # fmt: skip
 
 
-def site_blanks(project: str, usage: Usage, has_label: bool) -> dict[str, list[str]]:
+def site_blanks(project: str, usage: Usage, has_label: bool, skip_yanked: bool) -> dict[str, list[str]]:
     """One package's share of `site_texts`."""
-    wanted, built = f"{usage.install}==@version@", f"{project}==@version@"
+    wanted, built = (pinned(name, "@version@", skip_yanked) for name in (usage.install, project))
     variables = usage.variables("/usr/local/lib/python@python@/site-packages")
     apt = "RUN apt-get update && apt-get install --yes --no-install-recommends"
     blanks = {
         "requirements": [shlex.quote(wanted)],
-        "built": [built],
+        "built": [shlex.quote(built)],
         "options": [shlex.join(pair) for pair in _options_of(usage)],
         "torch-packages": [shlex.quote(name) for name in usage.torch_packages],
         "exports": _exports(usage),

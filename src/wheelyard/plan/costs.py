@@ -18,7 +18,7 @@ from wheelyard.store.objects import objects_in, withdrawn_objects
 
 MAX_SHARDS = 64
 _UNKNOWN_HOURS = 0.25
-_HOURS_FOR_EACH_PYTHON = 0.04  # its binding, two environments and the checks
+_HOURS_FOR_EACH_PYTHON = 0.02  # its binding, two environments and the checks; measured at 39 to 58 seconds
 _HOURS_WORTH_EXPLAINING = 10
 _MOST_LINES = 3
 
