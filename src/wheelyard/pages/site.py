@@ -107,6 +107,8 @@ def catalog_json(project: str, records: Sequence[Record], digest: str) -> bytes:
         data | {"url": one.url("../"), "yanked": one.yanked, "gpu_tests": list(map(record_to_data, one.gpu_tests))}
         for one, data in zip(published, records_to_data([one.wheel for one in published]), strict=True)
     ]
+    for wheel in wheels:
+        del wheel["objects"]  # they would double what an installer downloads
     failures = records_to_data(list(open_failures(records)))
     return json.dumps(
         {"schema": SCHEMA, "project": project, "records": digest, "wheels": wheels, "failures": failures}
