@@ -8,7 +8,8 @@ from support.commands import run, wheelyard
 from support.stores import publish
 from support.wheels import add_built_wheel, job_for
 
-from wheelyard.diagnose.explaining import causes, explain, signs
+from wheelyard.diagnose.causes import causes, signs
+from wheelyard.diagnose.explaining import explain
 from wheelyard.model.cells import Cell
 from wheelyard.store.folder import FolderStore
 
