@@ -108,7 +108,7 @@ def pip_wheel(
     toolchain = toolchain_for(target_for(), CONTEXT)
     with CONTEXT.cache.scratch() as root:
         venv = _environment(root / "env", "3.12", requires)
-        make_cuda_home(root / "cuda", toolchain, venv.site_packages)
+        make_cuda_home(root / "cuda", toolchain, venv)
         for name in ("nvcc", "nvcc.profile"):
             (root / "cuda/bin" / name).symlink_to(toolchain.prefix / "bin" / name)
         env = env | {

@@ -70,9 +70,11 @@ def test_the_patches_apply_and_leave_no_torch_in_the_kernels(version, context):
 def test_the_patched_binding_compiles_with_the_oldest_and_newest_torch(version, torch, cuda, context):
     tree, cell = patched_source(version, context), replace(CELL, torch=torch, cuda=cuda)
     target = target_for(cell)
-    toolchain, release = toolchain_for(target, context), torch_releases(target, cell, context.mirrors)[0]
+    toolchain, release = toolchain_for(target, context), torch_releases(target, cell, context)[0]
     with context.cache.scratch() as scratch:
-        environment = TorchEnvironment(scratch / "env", target, cell, release, Usage(""), LocalWheels(), context)
+        environment = TorchEnvironment(
+            scratch / "env", target, cell, "flash-attn", release, Usage(""), LocalWheels(), context
+        )
         environment.install("installing torch", [])
         site = environment.venv.site_packages
         folders = [tree / "csrc" / name for name in ("flash_attn", "flash_attn/src", "cutlass/include")]

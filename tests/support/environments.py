@@ -12,13 +12,14 @@ from support.wheels import write_wheel
 PYTHON = f"3.{sys.version_info.minor}"
 
 
-def torch_wheel(version, cuda, *, shown=None, hip=None, abi=True, code="", requires=(), folder="torches"):
-    """`shown` is torch.__version__, which on PyPI has a label that the distribution lacks."""
+def torch_wheel(version, cuda, *, shown=None, hip=None, abi=True, code="", requires=(), folder="torches", binary=""):
+    """`shown` is torch.__version__, which on PyPI has a label that the distribution lacks. `binary` decides its id."""
     module = f"""from types import SimpleNamespace as _N
 from . import version
 __version__, _C, ops = {shown or version!r}, _N(_GLIBCXX_USE_CXX11_ABI={abi}), _N(loaded_libraries=[])
 {code}"""
     files = {"torch/__init__.py": module, "torch/version.py": f"cuda = {cuda!r}\nhip = {hip!r}"}
+    files |= {"torch/lib/libtorch_cpu.so": binary, "torch/include/torch.h": ""}
     return write_wheel(folder, f"torch-{version}-py3-none-any.whl", files, requires=requires)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wheelyard.launcher import object_files
 from wheelyard.model.axes import python_tag
-from wheelyard.model.cells import Cell
+from wheelyard.model.cells import Cell, Channel
 from wheelyard.model.gpus import GpuCode
 from wheelyard.model.locations import SdistSource
 from wheelyard.model.plans import BuildJob
@@ -68,7 +68,9 @@ def sdist_bytes(top, files):
 
 
 def target_for(cell=CELL, pythons=None, recipe=None):
-    return Targets(known_platforms()).resolve(cell.channel, cell.arch, pythons or [cell.python], recipe)
+    return Targets(known_platforms()).resolve(
+        Channel(cell.cuda, cell.torch), cell.arch, pythons or [cell.python], recipe
+    )
 
 
 def job_for(cell=CELL, *, recipe=None, **changes):

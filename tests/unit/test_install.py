@@ -20,7 +20,7 @@ from support.wheels import CELL, add_built_wheel, empty_library, job_for, sdist_
 from uv import find_uv_bin
 
 from wheelyard.client.constraints import obstacle_in
-from wheelyard.client.environment import read_environment
+from wheelyard.environments.inspection import read_environment
 from wheelyard.model.gpus import GpuCode
 from wheelyard.platforms.table import known_platforms
 

@@ -190,7 +190,7 @@ def test_torch_comes_from_pypi_or_from_its_own_index(index, context):
     def releases(cell):
         target = target_for(cell)
         known = replace(target.torch, releases=("2.11.0", "2.11.1", "2.11.2", "2.11.3", "2.11.4"))
-        return torch_releases(replace(target, torch=known), cell, context.mirrors)
+        return torch_releases(replace(target, torch=known), cell, context)
 
     for version in ("2.11.1", "2.11.0", "2.11.5", "2.12.0", "2.11.2rc1", "2.11.0+cu128", "2.11.3+cpu"):
         index.add(f"torch-{version}-cp312-cp312-manylinux_2_28_x86_64.whl")

@@ -183,7 +183,8 @@ def test_the_first_run_publishes_the_good_wheels_in_the_order_of_their_needs_and
     with CONTEXT.cache.scratch() as scratch:
         venv = Venv.create(scratch / "env", python_prefix("3.12", CONTEXT) / "bin/python", CONTEXT)
         indexes = [pypi_url(Mirrors()), f"{small_torch()['mirrors']['torch']}/cu130"]
-        torch = torch_releases(target_for(SMALL_TORCH_CELL), SMALL_TORCH_CELL, Mirrors(**small_torch()["mirrors"]))[0]
+        mirrored = Context(Cache.from_environment(), Mirrors(**small_torch()["mirrors"]))
+        torch = torch_releases(target_for(SMALL_TORCH_CELL), SMALL_TORCH_CELL, mirrored)[0]
         venv.install("installing torch", [torch.requirement, "pip"], indexes, CONTEXT)
         index = f"{github.minio}/{github.bucket}/cu130/torch2.10/simple/"
         run(venv.python, "-m", "pip", "install", "good", "app", "--only-binary=:all:", "--index-url", index).ok()

@@ -3,12 +3,15 @@
 import re
 import tomllib
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import build
+from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from wheelyard.builder.sources import SourceTree
 from wheelyard.builder.workspace import Workspace
@@ -36,6 +39,27 @@ def build_wheel(
     watch: Callable[[int], None],
     context: Context,
 ) -> Path:
+    with _backend(workspace, env, install, watch, context) as builder:
+        return Path(builder.build("wheel", workspace.root / "raw", workspace.job.recipe.config_settings))
+
+
+def name_and_version(
+    workspace: Workspace, env: Mapping[str, str], install: Callable[[list[str]], None], context: Context
+) -> tuple[str, str]:
+    """For a source that computes them."""
+    with _backend(workspace, env, install, None, context) as builder:
+        metadata = parse_email(Path(builder.metadata_path(workspace.root / "raw"), "METADATA").read_bytes())[0]
+    return canonicalize_name(metadata["name"]), Version(metadata["version"]).public
+
+
+@contextmanager
+def _backend(
+    workspace: Workspace,
+    env: Mapping[str, str],
+    install: Callable[[list[str]], None],
+    watch: Callable[[int], None] | None,
+    context: Context,
+) -> Iterator[build.ProjectBuilder]:
     source, settings, venv = workspace.source, workspace.job.recipe.config_settings, workspace.venv
 
     def runner(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
@@ -46,7 +70,7 @@ def build_wheel(
         with warnings.catch_warnings(action="ignore"):  # the backend's own, passed on by `build`
             if _may_ask_for_more(source) and (further := builder.get_requires_for_build("wheel", settings)):
                 install(without_torch(further))
-            return Path(builder.build("wheel", source.root.with_name("raw"), settings))
+            yield builder
     except build.BuildBackendException as error:
         if isinstance(error.exception, WheelyardError | OSError):
             raise error.exception from None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wheelyard import __version__
 from wheelyard.builder.advice import SetupScript
-from wheelyard.builder.backend import build_wheel, declared_requirements, without_torch
+from wheelyard.builder.backend import build_wheel, declared_requirements, name_and_version, without_torch
 from wheelyard.builder.compiler_cache import ObjectExchange
 from wheelyard.builder.container import build_in_container
 from wheelyard.builder.needed_wheels import NeededWheels, local_wheels
@@ -39,7 +39,7 @@ from wheelyard.wheels.checks import CONTENT_CHECKS, check_contents, require_gpu_
 from wheelyard.wheels.imports import IMPORT_CHECKS, check_import
 from wheelyard.wheels.repair import repair
 
-_WORK_SIZE, _TOOLCHAIN_SIZE, _TORCH_SIZE = 2 * GB, 2 * GB, 7 * GB
+_WORK_SIZE, _TOOLCHAIN_SIZE, _TORCH_SIZE, _HEADERS_SIZE = 2 * GB, 2 * GB, 7 * GB, 4 * GB
 _INSTALLING = "installing the build's requirements"
 
 
@@ -96,6 +96,14 @@ class CellBuild:
                     raise
             return tally.of_kind("compiled", "cached")
 
+    def read_name_and_version(self) -> tuple[str, str]:
+        _require_room(self._cell, self._job.target, self._context.cache)
+        with self._context.cache.scratch() as root:
+            workspace, environment = self._prepare(root, unity=0)
+            self._enter("asking for its name and version")
+            env, install = build_variables(workspace, cores=1), partial(environment.install, _INSTALLING)
+            return name_and_version(workspace, env, install, self._context)
+
     def cost(self) -> Cost:
         return replace(
             self._compiling,
@@ -116,7 +124,7 @@ class CellBuild:
             if requires := without_torch(self._job.recipe.requires):  # the repair must see where their libraries are
                 environment.install(_INSTALLING, requires)
             graftable = [workspace.toolchain.prefix / "lib"]
-            repaired = repair(raw, self._job, workspace.venv.libraries(), graftable, root / "repair", self._context)
+            repaired = repair(raw, self._job, workspace.venv, graftable, root / "repair", self._context)
             record = self._check(repaired, workspace, environment)
             self._options.out.add_wheel(repaired, record)
             return record
@@ -132,12 +140,13 @@ class CellBuild:
         self.script = source.script
         for note in source.notes:
             self._note(note)
-        torch = torch_releases(job.target, cell, context.mirrors)[0]
+        torch = torch_releases(job.target, cell, context)[0]
         self._enter("installing the toolchain")
         toolchain = toolchain_for(job.target, context)
-        self._enter(f"installing torch {torch.version}")
-        environment = TorchEnvironment(root / "env", job.target, cell, torch, job.recipe.usage, local, context)
-        environment.install(_INSTALLING, declared_requirements(source, job.recipe))
+        self._enter(f"{'copying' if torch.users else 'installing'} torch {torch.version}")
+        project, usage = job.recipe.distribution, job.recipe.usage
+        environment = TorchEnvironment(root / "env", job.target, cell, project, torch, usage, local, context)
+        environment.install(_INSTALLING, [*declared_requirements(source, job.recipe), *job.target.build_requires])
         write_whole(_torch_marker(cell, context.cache), b"")
         workspace = Workspace(root, job, toolchain, environment.python, environment.venv, source)
         launch = Launch(options.limits, unity, shard, only, self._objects.offered)
@@ -223,7 +232,7 @@ def _require_room(cell: Cell, target: Target, cache: Cache) -> None:
     if not has_toolchain(target, cache):
         needed += _TOOLCHAIN_SIZE
     if not _torch_marker(cell, cache).exists():
-        needed += _TORCH_SIZE
+        needed += _TORCH_SIZE if not cell.environment else _HEADERS_SIZE if target.build_requires else 0
     require_disk(cache.root, needed, f"building {cell.id}")
 
 

@@ -58,7 +58,7 @@ _HOST_FLAGS = "-O2 -DNDEBUG -fno-strict-overflow"
 _MINORS_KNOWN_TO_TORCH = {"6.1", "7.5", "8.6", "8.9"}
 # A recipe adds to these, each with its separator, and replaces any other.
 _LISTS = dict.fromkeys(["CFLAGS", "CXXFLAGS", "CMAKE_ARGS"], " ") | dict.fromkeys(
-    ["PATH", "LIBRARY_PATH", "CMAKE_PREFIX_PATH"], os.pathsep
+    ["PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH", "CMAKE_PREFIX_PATH"], os.pathsep
 )
 
 
@@ -92,7 +92,7 @@ class Workspace:
             (self.root / name).mkdir()
         for target, name in self._links():
             (self.root / name).symlink_to(target)
-        make_cuda_home(self.root / "cuda", self.toolchain, self.venv.site_packages)
+        make_cuda_home(self.root / "cuda", self.toolchain, self.venv)
         for name in _BINUTILS:
             (self.root / "bin" / name).symlink_to(self.toolchain.program(name))
         if self.job.recipe.assume_gpu:
@@ -182,6 +182,8 @@ def build_variables(workspace: Workspace, cores: int) -> dict[str, str]:
         "CMAKE_PREFIX_PATH": f"{root / 'site/torch/share/cmake'}{os.pathsep}{root / 'toolchain'}",
         "GIT_CEILING_DIRECTORIES": str(root),
     }
+    if library_path := workspace.venv.library_path:
+        paths["LD_LIBRARY_PATH"] = os.pathsep.join(library_path)
     paths |= dict.fromkeys(
         ["CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDNN_PATH", "NCCL_HOME"], str(root / "cuda")
     )
@@ -207,7 +209,7 @@ def build_variables(workspace: Workspace, cores: int) -> dict[str, str]:
     }
     variables = build_network_variables() | paths | compilers | defaults | workspace.source.script.forcing_variables
     for name, value in job.recipe.env.items():
-        ours = variables[name] + _LISTS[name] if name in _LISTS else ""
+        ours = variables[name] + _LISTS[name] if name in _LISTS.keys() & variables.keys() else ""
         variables[name] = ours + value.replace(SITE_PACKAGES, str(root / "site"))
     # The launcher's gate decides how many of these really run.
     return variables | {"MAX_JOBS": str(cores), "CMAKE_BUILD_PARALLEL_LEVEL": str(cores)}

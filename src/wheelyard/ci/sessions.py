@@ -42,7 +42,7 @@ class JobSession:
 
     @property
     def name(self) -> str:
-        return f"wheel({'-'.join(filter(None, [self.package, self.version, self.channel.label, self.arch]))})"
+        return f"wheel({'-'.join(filter(None, [self.package, self.version, self.channel.name, self.arch]))})"
 
     @property
     def tags(self) -> list[str]:
@@ -50,7 +50,9 @@ class JobSession:
 
     @property
     def selectors(self) -> list[str]:
-        axes = {"package": self.package, "version": self.version, **vars(self.channel), "arch": self.arch}
+        channel = self.channel
+        axes = {"package": self.package, "version": self.version, "cuda": channel.cuda, "torch": channel.torch}
+        axes |= {"arch": self.arch, "environment": channel.environment}
         return [f"--{axis}={value}" for axis, value in axes.items() if value]
 
 
@@ -83,9 +85,12 @@ def register(matrix_file: Path) -> None:
     for name, description in _COMMAND_SESSIONS.items():
         add(name, description, [name], [])
     with suppress(InputError):  # the commands will say what is wrong with it
-        for job in job_sessions(read_matrix(matrix_file)):
+        matrix = read_matrix(matrix_file)
+        # An environment's torch is not known without running it, so its cells are built by the session `build`.
+        releases = ["--environment=none"] if matrix.environments else []
+        for job in job_sessions(matrix):
             what = "this job" if job.version else "every version of it"
-            add(job.name, f"Build {what} into built/.", ["build", *job.selectors], job.tags)
+            add(job.name, f"Build {what} into built/.", ["build", *job.selectors, *releases], job.tags)
 
 
 def _running(command: list[str], matrix_file: Path) -> Callable[["Session"], None]:

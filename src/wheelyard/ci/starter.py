@@ -15,9 +15,11 @@ wheelyard @ {}
 """
 
 
-def write_starter(matrix: Path, github: bool, source: str | None) -> list[Path]:
+def write_starter(matrix: Path, github: bool, source: str | None, content: str | None = None) -> list[Path]:
     """Returns the files written. No file is ever overwritten; with `github`, an existing matrix is kept."""
     files = {} if github and matrix.exists() else {matrix: _template("matrix.yaml")}
+    if content:
+        files[matrix] = content.encode()
     if github:
         if matrix.name != "matrix.yaml":
             raise InputError("the workflows read matrix.yaml at the top of the repository; leave --matrix out")
@@ -30,10 +32,10 @@ def write_starter(matrix: Path, github: bool, source: str | None) -> list[Path]:
         files[root / "scripts/constraints.txt"] = _template("constraints.txt")
     if existing := [path for path in files if path.exists()]:
         raise InputError(*(f"{path} exists already; edit it, or move it away to get a new one" for path in existing))
-    for path, content in files.items():
+    for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-        if content.startswith(b"#!"):
+        path.write_bytes(text)
+        if text.startswith(b"#!"):
             path.chmod(0o755)
     return list(files)
 

@@ -1,6 +1,5 @@
 """The commands that start from the matrix."""
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,12 +18,14 @@ from wheelyard.cli.options import (
     wheels_in,
 )
 from wheelyard.cli.output import print_result, showing_progress
+from wheelyard.model.errors import WheelyardError
 from wheelyard.model.gpus import parse_gpus
 from wheelyard.model.reports import Notice
 
 if TYPE_CHECKING:
     from wheelyard.model.cells import Cell
     from wheelyard.model.recipes import Recipe
+    from wheelyard.model.targets import Target
     from wheelyard.plan.planner import PlanOptions
     from wheelyard.system.resources import Limits
 
@@ -35,11 +36,29 @@ if TYPE_CHECKING:
 )
 @click.option("--github", is_flag=True, help="Also write the workflows, the noxfile and scripts/nox.")
 @click.option("--source", metavar="URL", help="Where runners get wheelyard. Default: where this one came from.")
-def init(matrix: Path, github: bool, source: str | None) -> None:
+@click.option(
+    "--from",
+    "origin",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="PATH",
+    help="Take the packages from a requirements file, pyproject.toml, a lock file, or an environment's Python.",
+)
+def init(matrix: Path, github: bool, source: str | None, origin: Path | None) -> None:
     """Write a starter matrix, and with --github all that builds it on GitHub Actions."""
     from wheelyard.ci.starter import write_starter
 
-    for path in write_starter(matrix, github, source):
+    content = None
+    if origin:
+        from wheelyard.ci.derived_matrix import derive_matrix
+
+        derived = derive_matrix(origin, matrix.absolute().parent)
+        for line in derived.remarks():
+            click.echo(line)
+        if not derived.packages:
+            raise WheelyardError(f"nothing in {origin} was found to need compiling, so no matrix was written")
+        click.echo(f"To build: {', '.join(derived.packages)}")
+        content = derived.text()
+    for path in write_starter(matrix, github, source, content):
         click.echo(f"Wrote {path}")
         if path.name == "requirements.txt" and "file://" in path.read_text():
             click.echo("  It names a file of this machine. Change that to a URL that GitHub's runners can reach.")
@@ -152,12 +171,15 @@ def release(config: CommandConfig, options: "PlanOptions", limits: "Limits", as_
         result = release(planned.jobs, config.publisher, limits, config.context(), report)
     summary.add_left_alone(planned, planned.jobs)
     summary.add_outcomes(result.outcomes)
-    summary.add_publication(result.publication)
     cells = {one.cell for one in planned.cells}
     projects = [
         config.rules_for(name).distribution for name in dict.fromkeys(one.cell.package for one in planned.cells)
     ]
     live = [one.wheel for one in config.publisher.ledger.live_wheels(projects) if one.wheel.cell in cells]
+    if notes := config.publisher.make_current(live):  # an environment went back to a torch that has its wheels
+        config.publisher.pages.update()
+        result.publication.notes += notes
+    summary.add_publication(result.publication)
     summary.add_instructions(live, config.store_url)
     summary.finish(as_json)
 
@@ -171,16 +193,19 @@ def release(config: CommandConfig, options: "PlanOptions", limits: "Limits", as_
 @json_option
 def gpu_test(paths: tuple[Path, ...], python: str | None, config: CommandConfig, as_json: bool) -> None:
     """Run each built wheel's smoke test on this machine's GPU, and note the result for `publish`."""
-    from wheelyard.client.environment import find_interpreter
+    from wheelyard.environments.inspection import find_interpreter
     from wheelyard.model.records import record_to_data
+    from wheelyard.plan.named_environments import NamedEnvironments
     from wheelyard.plan.resolution import target_of
     from wheelyard.release.gpu_tests import run_gpu_test
 
     def recipe_for(cell: "Cell") -> "Recipe":
         return config.rules_for(cell.package).recipe_for(vars(cell))
 
+    def target_for(cell: "Cell") -> "Target":
+        return target_of(cell, context, NamedEnvironments(config.matrix, context) if cell.environment else None)
+
     wheels, context = wheels_in(paths), config.context()
-    target_for = partial(target_of, context=context)
     interpreter = Path(find_interpreter(python)) if python else None
     with showing_progress() as report:
         tests = [run_gpu_test(wheel, recipe_for, target_for, interpreter, context, report) for wheel in wheels]

@@ -1,23 +1,24 @@
-"""The commands for people who install wheels. They load none of the builder's libraries."""
+"""The commands for people who install wheels. Without -r or --build, they load none of the builder's libraries."""
 
 import io
 import shlex
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
 from wheelyard import __version__
-from wheelyard.cli.options import Parsed, json_option
+from wheelyard.cli.options import Parsed, cores_option, json_option, memory_option
 from wheelyard.cli.output import print_findings, print_result, showing_progress, table
 from wheelyard.model.axes import parse_arch, parse_cuda, parse_python, parse_torch
-from wheelyard.model.errors import ProgramError, WheelyardError
+from wheelyard.model.errors import InputError, ProgramError, WheelyardError
 from wheelyard.model.locations import without_credentials
 
 if TYPE_CHECKING:
     from wheelyard.diagnose.explaining import Explanation
 
 _python_option = click.option("--python", metavar="PATH", help="The environment's Python. Default: `python` on PATH.")
-_BUILD_ONE = "To build a wheel yourself, with no CUDA toolkit, start with `wheelyard init`."
+_BUILD_ONE = "Add --build to build a wheel that the index lacks. It needs no CUDA toolkit."
 _MOST_NAMES = 12
 _GET_THE_REST = "Run it again with `pip install -v ... 2>&1 | tee install.log`, and explain the whole of that file."
 
@@ -25,33 +26,69 @@ _GET_THE_REST = "Run it again with `pip install -v ... 2>&1 | tee install.log`, 
 def _parse_gpu(text: str) -> str:
     from wheelyard.platforms.table import known_platforms
 
-    return known_platforms().capability_of(text)
+    return known_platforms().capabilities_of(text)
 
 
 @click.command()
-@click.argument("packages", metavar="PKG...", nargs=-1, required=True)
-@click.option("--index", required=True, envvar="WHEELYARD_URL", metavar="URL", help="The top of the store.")
+@click.argument("packages", metavar="[PKG]...", nargs=-1)
+@click.option(
+    "-r",
+    "--requirement",
+    "files",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A requirements file; repeatable.",
+)
+@click.option("--index", envvar="WHEELYARD_URL", metavar="URL", help="The top of the store.")
+@click.option("--build", is_flag=True, help="Build what no index has, for exactly this environment.")
 @_python_option
 @click.option("--dry-run", is_flag=True, help="Only print the commands.")
 @click.option("--torch", type=Parsed("torch", parse_torch), help="The torch to install for, if there is none yet.")
 @click.option("--cuda", type=Parsed("cuda", parse_cuda), help="Its CUDA.")
-@click.option("--gpu", type=Parsed("gpu", _parse_gpu), help="The GPU that will run it, such as H100 or 9.0.")
+@click.option("--gpu", type=Parsed("gpu", _parse_gpu), help="The GPUs that will run it, such as H100 or 8.0,9.0.")
 @click.option("--python-version", type=Parsed("python", parse_python), help="With --dry-run: another Python.")
 @click.option("--arch", type=Parsed("arch", parse_arch), help="With --dry-run: another CPU.")
+@click.option(
+    "--recipes", type=click.Path(exists=True, file_okay=False, path_type=Path), help="With --build: your own recipes."
+)
+@cores_option
+@memory_option
 @json_option
 def install(
-    packages: tuple[str, ...], index: str, python: str | None, dry_run: bool, as_json: bool, **flags: str | None
+    packages: tuple[str, ...],
+    files: tuple[Path, ...],
+    index: str | None,
+    build: bool,
+    python: str | None,
+    dry_run: bool,
+    recipes: Path | None,
+    cores: int | None,
+    memory: int | None,
+    as_json: bool,
+    **flags: str | None,
 ) -> None:
-    """Install the wheels that fit an environment, and prove that they import."""
+    """Install the wheels that fit an environment, and prove that they import. With --build, PKG may be a folder."""
     from uv import find_uv_bin
 
     from wheelyard.client.installing import InstallOptions, install
     from wheelyard.diagnose.blame import blame
 
+    if not (packages or files):
+        raise InputError("name the packages to install, or a requirements file with -r")
+    if not (index or build or files):
+        raise InputError("give --index URL to install from a store, or --build to build on this machine")
     stated = {name.removesuffix("_version"): value for name, value in flags.items() if value}
+    options = InstallOptions(index, python, stated, dry_run, find_uv_bin)
     try:
         with showing_progress() as report:
-            lines, data = install(packages, InstallOptions(index, python, stated, dry_run, find_uv_bin), report)
+            if build or files:
+                from wheelyard.release.requirement_installs import BuildChoices, RequirementsInstall
+
+                choices = BuildChoices(build, recipes, cores, memory)
+                lines, data = RequirementsInstall(packages, files, options, choices, report).run()
+            else:
+                lines, data = install(packages, options, report)
     except ProgramError as error:
         raise WheelyardError(f"{blame(error)}. `wheelyard doctor` may say more") from None
     print_result(as_json, lines, **data)
@@ -65,7 +102,8 @@ def doctor(python: str | None, index: str | None, as_json: bool) -> None:
     """Describe an environment for a bug report, and find the extensions that do not fit it."""
     from wheelyard.client.catalog import Catalog
     from wheelyard.client.doctor import examine
-    from wheelyard.client.environment import read_environment
+    from wheelyard.environments.identity import torch_id_of
+    from wheelyard.environments.inspection import read_environment
 
     environment = read_environment(python)
     torch = environment.torch
@@ -76,6 +114,7 @@ def doctor(python: str | None, index: str | None, as_json: bool) -> None:
         "torch": "not installed" if not torch else torch.error or torch.version,
         "torch's CUDA": torch.cuda or "none" if torch else "none",
         "C++11 ABI": str(int(torch.cxx11_abi)) if torch and not torch.error else "unknown",
+        "torch's id": torch_id_of(environment) or "unknown",
         "driver": environment.driver or "not found",
         "GPU": ", ".join(f"{gpu.name} ({gpu.capability})" for gpu in environment.gpus) or "not found",
     }

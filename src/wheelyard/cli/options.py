@@ -198,15 +198,20 @@ def plan_options(command: Function) -> Function:
     return selector_options(with_options)
 
 
+cores_option = click.option("--cores", type=click.IntRange(min=1), help="Default: all that this process may use.")
+memory_option = click.option(
+    "--memory", type=Parsed("size", parse_size), help="Such as 12GB. Default: all that is free."
+)
+
+
 def limit_options(command: Function) -> Function:
-    @click.option("--cores", type=click.IntRange(min=1), help="Default: all that this process may use.")
-    @click.option("--memory", type=Parsed("size", parse_size), help="Such as 12GB. Default: all that is free.")
+    @cores_option
+    @memory_option
     @wraps(command)
     def with_limits(cores: int | None, memory: int | None, **others: Any) -> Any:
-        from wheelyard.system.resources import Limits, machine_limits
+        from wheelyard.system.resources import limits_of
 
-        machine = machine_limits()
-        return command(limits=Limits(cores or machine.cores, memory or machine.memory), **others)
+        return command(limits=limits_of(cores, memory), **others)
 
     return with_limits
 
@@ -242,6 +247,6 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 def _selector(axis: str, text: str) -> tuple[str, ...]:
     """An empty one, as from a workflow's blank input, selects everything."""
-    if axis not in {"package", "arch"} and is_range(text.strip()):
+    if axis not in {"package", "arch", "environment"} and is_range(text.strip()):
         return (parse_choice(text, AXIS_PARSERS[axis]),)
     return tuple(map(AXIS_PARSERS[axis], text.replace(",", " ").split()))

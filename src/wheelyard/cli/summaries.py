@@ -29,7 +29,8 @@ def describe_plan(plan: Plan) -> str:
     pythons = defaultdict(list)
     for cell, state, reason in entries:
         words = f"{state}: {printable(reason)}" if reason else state
-        pythons[cell.package, cell.version, cell.torch, cell.cuda, cell.arch, words].append(cell.python)
+        torch = f"{cell.torch} ({cell.environment})" if cell.environment else cell.torch
+        pythons[cell.package, cell.version, torch, cell.cuda, cell.arch, words].append(cell.python)
     rows = [(*key[:-1], " ".join(group), key[-1]) for key, group in pythons.items()]
     states = Counter(one.state for one in plan.cells)
     totals = [f"{states[state]:,} {state}" for state in State if states[state] or state is State.MISSING]
@@ -69,7 +70,7 @@ class Summary:
         wheels = {one.wheel.filename: one.wheel for one in outcomes if one.wheel}
         failed = [one for one in outcomes if one.error]
         self._data["built"] = [record_to_data(wheel) for wheel in wheels.values()]
-        self._data["failed"] = [vars(one.cell) | {"error": one.error, "log": str(one.log)} for one in failed]
+        self._data["failed"] = [one.cell.to_data() | {"error": one.error, "log": str(one.log)} for one in failed]
         for wheel in wheels.values():
             cost = wheel.cost
             files = f"{counted(cost.cuda_files_compiled + cost.host_files_compiled, 'file')} compiled"
@@ -80,7 +81,7 @@ class Summary:
         for one in failed:
             self._lines += [f"FAILED  {one.cell.id}: {one.error}", f"        log: {one.log}"]
         self._blocked |= {one.cell: one.blocked for one in outcomes if one.blocked}
-        self._data["blocked"] = [vars(cell) | {"reason": reason} for cell, reason in self._blocked.items()]
+        self._data["blocked"] = [cell.to_data() | {"reason": reason} for cell, reason in self._blocked.items()]
         self._lines += [f"blocked {cell.id}: {reason}" for cell, reason in self._blocked.items()]
         self._failed |= any(one.error or one.blocked for one in outcomes)
 
@@ -116,7 +117,8 @@ class Summary:
         for command, served in list(commands.items())[:_MOST_COMMANDS]:
             cell, pythons = served[0].cell, sorted({wheel.cell.python for wheel in served}, key=python_order)
             needs = f"torch {cell.torch}, CUDA {cell.cuda} and Python {' or '.join(pythons)}"
-            heading = f"To install {cell.package} {cell.version} in an environment for {needs}:"
+            where = f"the environment {cell.environment}" if cell.environment else f"an environment for {needs}"
+            heading = f"To install {cell.package} {cell.version} in {where}:"
             self._lines += ["", heading, *(f"  {line}" for line in [command, *steps[command]])]
         if len(commands) > _MOST_COMMANDS:
             self._lines += ["", f"--json gives the other {counted(len(commands) - _MOST_COMMANDS, 'command')}."]

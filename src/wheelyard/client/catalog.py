@@ -8,6 +8,7 @@ import netrc
 import os
 import re
 import ssl
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -22,12 +23,12 @@ from packaging.requirements import Requirement
 
 from wheelyard import __version__
 from wheelyard.model import SCHEMA
-from wheelyard.model.cells import Cell, Channel
+from wheelyard.model.cells import CHANNEL_PATH, Cell
 from wheelyard.model.errors import InputError, MachineError, StoreError
 from wheelyard.model.gpus import GpuCode
 from wheelyard.model.locations import without_credentials
 from wheelyard.model.recipes import Usage
-from wheelyard.pages.instructions import pinned
+from wheelyard.pages.instructions import index_options, pinned
 from wheelyard.system.network import ca_bundle
 
 _SECONDS = 60
@@ -44,6 +45,9 @@ class Candidate:
     gpu_code: GpuCode
     usage: Usage
     yanked: str | None
+    index: Sequence[str]  # the options that lead an installer to it
+    sha256s: frozenset[str] = frozenset()  # of the wheel, and of the sdist that it was built from
+    is_local: bool = False  # built on this machine, where one name can stand for several builds
     extras: frozenset[str] = frozenset()  # that the user asked for
     has_yanked_build: bool = False  # of the same version, with its label
 
@@ -77,23 +81,24 @@ class Catalog:
                 f"--index {without_credentials(location)} is not where pip can reach the store; give its URL"
             )
         self.url = re.sub(r"/(index\.html|install\.py)$", "", url.partition("?")[0].rstrip("/"))
-        *top, cuda_tag, torch = re.sub(r"/simple$", "", self.url).split("/")
-        if Channel.from_path(f"{cuda_tag}/{torch}"):
-            self.url = "/".join(top)
-        self.projects: dict[str, str] = dict(self._read("catalog.json", "projects"))  # by each name that one answers to
+        self.url = re.sub(rf"/(?:{CHANNEL_PATH.pattern})(/simple)?$", "", self.url)
+        self.projects: dict[str, str] = dict(
+            self._read("catalog.json", "projects")["projects"]
+        )  # by each name that one answers to
 
     def candidates(self, project: str) -> list[Candidate]:
         try:
-            return list(map(_candidate, self._read(f"catalog/{project}.json", "wheels")))
+            document = self._read(f"catalog/{project}.json", "wheels")
+            return [_candidate(one, self.url) for one in [*document["wheels"], *document.get("environment_wheels", ())]]
         except (LookupError, TypeError, ValueError):
             raise StoreError(f"the catalog of {project} is damaged; its owner should run `wheelyard index`") from None
 
-    def _read(self, key: str, part: str) -> Any:
+    def _read(self, key: str, needed_part: str) -> Any:
         url = f"{self.url}/{key}"
         try:
             document = json.loads(_fetch(url) or b"")
             if document["schema"] == SCHEMA:
-                return document[part]
+                return {**document, needed_part: document[needed_part]}
         except (LookupError, TypeError, ValueError):
             raise InputError(
                 f"{without_credentials(url)} is not a wheelyard catalog; --index is the store's top"
@@ -133,14 +138,17 @@ def _login_for(url: str) -> str | None:
     return None
 
 
-def _candidate(wheel: dict[str, Any]) -> Candidate:
+def _candidate(wheel: dict[str, Any], store_url: str) -> Candidate:
     usage = {name: wheel["usage"][name] for name in Usage.__dataclass_fields__ if name in wheel["usage"]}
+    cell = Cell(**{axis: wheel["cell"][axis] for axis in Cell.__dataclass_fields__ if axis in wheel["cell"]})
     return Candidate(
         project=wheel["project"],
-        cell=Cell(**{axis: wheel["cell"][axis] for axis in Cell.__dataclass_fields__}),
+        cell=cell,
         filename=wheel["filename"],
         build_number=wheel["inputs"]["build_number"],
         gpu_code=GpuCode(tuple(wheel["gpu_code"]["cubins"]), tuple(wheel["gpu_code"]["ptx"])),
         usage=Usage(**usage),
         yanked=wheel["yanked"],
+        index=index_options(store_url, cell.channel),
+        sha256s=frozenset(filter(None, [wheel["sha256"], wheel["source"].get("sha256")])),
     )

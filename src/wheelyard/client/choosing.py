@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -14,14 +15,16 @@ from wheelyard.client.constraints import Constraints, NoFitError
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Channel, tags_of, tags_serve
 from wheelyard.model.errors import InputError
+from wheelyard.model.locations import without_credentials
 from wheelyard.model.text import nearest
 from wheelyard.platforms.table import known_platforms
+from wheelyard.upstream.requirement_files import Line, pinned_version
 
 if TYPE_CHECKING:  # install.py lacks it
     from wheelyard.diagnose.explaining import Explanation
 
 # The easiest for a user to change comes first.
-_HARDNESS = {"version": 1, "CUDA": 2, "torch": 3, "Python": 4, "driver": 6, "GPU": 12, "CPU": 24}
+_HARDNESS = {"version": 1, "CUDA": 2, "torch build": 5, "torch": 3, "Python": 4, "driver": 6, "GPU": 12, "CPU": 24}
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,32 @@ class Request:
     candidates: Sequence[Candidate]
 
 
-def request_for(text: str, catalog: Catalog) -> Request:
+def parse_request(text: str) -> Requirement:
     try:
-        requirement = Requirement(text)
+        return Requirement(text)
     except InvalidRequirement:
-        raise InputError(f"{text!r} is not a package; write it like flash-attn or flash-attn==2.8.3") from None
+        fix = (
+            "to build a folder, add --build" if Path(text).is_dir() else "write it like flash-attn or flash-attn==2.8.3"
+        )
+        raise InputError(f"{text!r} is not a package; {fix}") from None
+
+
+def constrained(requirement: Requirement, names: Container[str], constraints: Iterable[Line]) -> Requirement:
+    """With the versions that the constraints allow a package of any of these names."""
+    narrowed = Requirement(str(requirement))
+    for line in constraints:
+        if line.requirement and line.name in names:
+            pin, is_own_build = pinned_version(narrowed), line.location or "+" in str(line.requirement.specifier)
+            if is_own_build or (pin and not line.requirement.specifier.contains(pin, True)):
+                raise NoFitError(
+                    f"{line.origin} allows only {without_credentials(str(line))}, so {requirement} was not installed. "
+                    "To replace it, take that line out; NGC's images name such a file in PIP_CONSTRAINT"
+                )
+            narrowed.specifier &= line.requirement.specifier
+    return narrowed
+
+
+def request_for(requirement: Requirement, catalog: Catalog, constraints: Iterable[Line] = ()) -> Request:
     name = canonicalize_name(requirement.name)
     if name not in catalog.projects:
         raise InputError(f"the index has no {name}{nearest(name, catalog.projects)}")
@@ -42,14 +66,15 @@ def request_for(text: str, catalog: Catalog) -> Request:
         raise NoFitError(f"the index has no wheel of {name} left")
     yanked = {(one.cell.channel, one.version) for one in candidates if one.yanked is not None and one.build_tag}
     extras = frozenset(requirement.extras)
+    names = [other for other, project in catalog.projects.items() if project == catalog.projects[name]]
     return Request(
-        requirement,
+        constrained(requirement, names, constraints),
         [replace(one, extras=extras, has_yanked_build=(one.cell.channel, one.version) in yanked) for one in candidates],
     )
 
 
 def choose(requests: Sequence[Request], constraints: Constraints) -> list[Candidate]:
-    """All from one channel: the one that is needed, or where that is open, the newest that serves every request."""
+    """Where the torch is still open, all from the newest channel that serves every request."""
     fitting = [
         [candidate for candidate in request.candidates if not misfits(candidate, request, constraints)]
         for request in requests
@@ -57,6 +82,8 @@ def choose(requests: Sequence[Request], constraints: Constraints) -> list[Candid
     for request, candidates in zip(requests, fitting):
         if not candidates:
             raise NoFitError(_why_not(request, constraints))
+    if constraints.torch and constraints.cuda:  # an environment's channel may fit beside a release's
+        return [max(candidates, key=newness) for candidates in fitting]
     shared = set.intersection(*({candidate.cell.channel for candidate in candidates} for candidates in fitting))
     if not shared:
         raise NoFitError(
@@ -94,6 +121,15 @@ def misfits(candidate: Candidate, request: Request, constraints: Constraints) ->
             f"{toolkit.driver} or later",
         ),
     }
+    if cell.torch_id:
+        torch_id = constraints.find_torch_id()
+        facts["torch build"] = (
+            cell.torch_id == torch_id,
+            torch_id or "unknown",
+            f"{cell.torch_id} ({cell.environment})",
+        )
+    elif constraints.foreign_torch:
+        facts["torch build"] = (False, constraints.find_torch_id() or "unknown", "one of PyTorch's own")
     facts["yank"] = (candidate.yanked is None, candidate.yanked, "")
     return {name: (str(has), wants) for name, (fits, has, wants) in facts.items() if not fits}
 
@@ -116,6 +152,11 @@ def _why_not(request: Request, constraints: Constraints) -> str:
             )
     candidate = min(live, key=distance)
     cell, gaps = candidate.cell, misfits(candidate, request, constraints)
+    if "torch build" in gaps and constraints.foreign_torch:
+        return (
+            f"{constraints.foreign_torch}, and the index has no wheel of {cell.package} for it, so nothing was "
+            f"changed. `wheelyard install {cell.package} --build` builds one"
+        )
     in_the_way = " and ".join(f"{name} {has}" for name, (has, _) in gaps.items())
     wanted = " and ".join(f"{name} {wants}" for name, (_, wants) in gaps.items())
     how = f". --dry-run --torch {cell.torch} --cuda {cell.cuda} gives the commands for a new environment"

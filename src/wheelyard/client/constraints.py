@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from wheelyard.client.environment import NO_METADATA, Environment, Torch
+from wheelyard.environments.identity import origin_of_torch, torch_id_of
+from wheelyard.environments.inspection import Environment, obstacle_in_torch
 from wheelyard.model.axes import as_version
-from wheelyard.model.cells import cuda_tag
 from wheelyard.model.errors import InputError, WheelyardError
 from wheelyard.model.libraries import MANYLINUX_GLIBC
 from wheelyard.model.reports import Finding
@@ -29,6 +28,8 @@ class Constraints:
     cuda: str | None
     capabilities: tuple[str, ...]
     driver: str | None
+    foreign_torch: str | None = None  # why no release's wheel fits this torch
+    find_torch_id: Callable[[], str | None] = lambda: None  # it may have to hash gigabytes
 
 
 def constraints_of(environment: Environment, stated: Mapping[str, str], dry_run: bool) -> Constraints:
@@ -46,9 +47,13 @@ def constraints_of(environment: Environment, stated: Mapping[str, str], dry_run:
                 "Leave the flag out, or add --dry-run to see the command for that other machine"
             )
     facts = {**found, **stated}
-    capabilities = (stated["gpu"],) if "gpu" in stated else tuple(gpu.capability for gpu in environment.gpus)
+    seen = dict.fromkeys(gpu.capability for gpu in environment.gpus)
+    capabilities = tuple(stated["gpu"].split(",") if "gpu" in stated else seen)
     driver = None if "gpu" in stated else environment.driver
-    return Constraints(facts["python"], facts["arch"], facts.get("torch"), facts.get("cuda"), capabilities, driver)
+    wanted = Constraints(facts["python"], facts["arch"], facts.get("torch"), facts.get("cuda"), capabilities, driver)
+    if not torch or facts != {**stated, **found} or obstacle_in(environment):
+        return wanted
+    return replace(wanted, foreign_torch=why_no_release(environment), find_torch_id=lambda: torch_id_of(environment))
 
 
 def environment_for(constraints: Constraints, here: Environment) -> Environment:
@@ -86,47 +91,22 @@ def obstacle_in(environment: Environment) -> str | None:
     if not environment.glibc or Version(environment.glibc) < Version(needed):
         found = environment.glibc or "another C library"
         return f"these wheels need glibc {needed}, and this system has {found}. Use a newer system, or a container"
-    return _torch_obstacle(environment.torch, environment) if environment.torch else None
-
-
-def is_released_torch(environment: Environment) -> bool:
-    return environment.torch is not None and not _torch_obstacle(environment.torch, environment)
-
-
-def _torch_obstacle(torch: Torch, environment: Environment) -> str | None:
-    installed = environment.distributions["torch"]
-    if torch.error:
-        return f"torch is installed but cannot be imported ({torch.error}). Reinstall torch first"
-    if torch.rocm:
-        return f"torch {torch.version} is a ROCm build, and these wheels are for CUDA. Use the package's ROCm build"
-    if not torch.cuda:
+    torch = environment.torch
+    obstacle = obstacle_in_torch(environment) if torch else None
+    if torch and not (torch.error or torch.rocm or torch.cuda):
         table = known_platforms()
         cuda = next(reversed(table.cudas_of(torch.minor, environment.arch)), table.cudas[-2])
-        index = table.torch_index_of(cuda)
-        return f"torch {torch.version} is a CPU-only build. Install a CUDA build, for example from --index-url {index}"
-    if ".nv" in torch.version or (environment.is_ngc and "a0" in torch.version):
-        return (
-            f"torch {torch.version} is NVIDIA's own build, from an NGC container, and its ABI is no release's. "
-            "Use the packages that the container has, or a release of torch"
-        )
-    if not _is_release(torch.version, torch.cuda) or not _is_release(installed.version, torch.cuda):
-        return (
-            f"torch {torch.version} is a nightly, source or custom build, whose ABI is no release's. "
-            "Install a release of torch"
-        )
-    if installed.installer == NO_METADATA:
-        return f"torch {torch.version} in {torch.folder} is on Python's path, but is not installed. Install it with pip"
-    if installed.installer == "conda":
-        return f"torch {torch.version} is conda's build, whose ABI is no release's. Install torch with pip"
-    build = known_platforms().build(torch.minor, torch.cuda, environment.arch)
-    if as_version(torch.minor) >= as_version(known_platforms().torches[0]) and torch.cxx11_abi != build.cxx11_abi:
-        return (
-            f"this torch has _GLIBCXX_USE_CXX11_ABI={int(torch.cxx11_abi)}, unlike PyTorch's own {torch.version}; "
-            "conda-forge's builds do. Install torch with pip"
-        )
+        return f"{obstacle}, for example from --index-url {table.torch_index_of(cuda)}"
+    return obstacle
+
+
+def why_no_release(environment: Environment) -> str | None:
+    """For a torch with no obstacle: why the wheels for PyTorch's own releases do not fit it."""
+    torch, table = environment.torch, known_platforms()
+    assert torch
+    if origin := origin_of_torch(environment):
+        return f"torch {torch.version} is {origin}, whose ABI is no release's"
+    build = table.build(torch.minor, str(torch.cuda), environment.arch)
+    if as_version(torch.minor) >= as_version(table.torches[0]) and torch.cxx11_abi != build.cxx11_abi:
+        return f"this torch has _GLIBCXX_USE_CXX11_ABI={int(torch.cxx11_abi)}, unlike PyTorch's own {torch.version}"
     return None
-
-
-def _is_release(version: str, cuda: str) -> bool:
-    """PyTorch's own releases have three numbers, and no label but their CUDA's."""
-    return bool(re.fullmatch(rf"\d+\.\d+\.\d+(\+{cuda_tag(cuda)})?", version))

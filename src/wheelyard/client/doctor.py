@@ -23,15 +23,17 @@ from wheelyard.binaries.elf import (
     undefined_in,
 )
 from wheelyard.client.catalog import Catalog
-from wheelyard.client.constraints import extra_torches_in, is_released_torch, obstacle_in
-from wheelyard.client.environment import Distribution, Environment
+from wheelyard.client.constraints import extra_torches_in, obstacle_in, why_no_release
+from wheelyard.environments.identity import torch_id_of
+from wheelyard.environments.inspection import Distribution, Environment
 from wheelyard.model.axes import parse_python
-from wheelyard.model.cells import TorchBuild, applies, tags_of, tags_serve
+from wheelyard.model.cells import Channel, TorchBuild, applies, tags_of, tags_serve
 from wheelyard.model.libraries import TORCH_LIBRARY
 from wheelyard.model.reports import Finding
 from wheelyard.platforms.table import known_platforms
 
 _PYTHON_OF_MODULE = re.compile(r"\.cpython-(3\d{1,2}t?)m?-")
+_BUILD = "`wheelyard install {} --build`"
 _SYSTEM_FOLDERS = ("/usr/local/cuda/lib64", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64")
 
 
@@ -41,6 +43,8 @@ def examine(environment: Environment, catalog: Catalog | None = None) -> list[Fi
     if obstacle:
         problem, _, fix = obstacle.rpartition(". ")
         findings.append(Finding("environment", problem, fix, harmless=bool(torch and torch.cuda)))
+    elif torch and (foreign := why_no_release(environment)):
+        findings.append(Finding("environment", foreign, f"get its extensions with {_BUILD.format('PKG')}", True))
     if torch and torch.cuda:
         findings += [*_driver(environment, torch.cuda), *_shadowed_cudnn(environment)]
     for name, distribution in sorted(environment.distributions.items()):
@@ -141,7 +145,7 @@ def _extension(distribution: Distribution, environment: Environment) -> Iterator
     if not any(TORCH_LIBRARY.match(library) for elf in binaries.values() for library in elf.needed):
         return
     subject = f"{distribution.name} {distribution.version}"
-    fix = f"install its build for this environment: `wheelyard install {distribution.name} --index URL`"
+    fix = f"install its build for this environment: `wheelyard install {distribution.name} --index URL`, or --build"
     if not torch and not any(TORCH_LIBRARY.match(Path(path).name) for path in distribution.libraries):
         yield Finding(subject, "it is linked to torch, which is not installed", "install the torch that it is for")
     if missing := _missing_requirements(distribution, environment):
@@ -171,7 +175,11 @@ def _contradictions(
         ):
             yield f"it requires {requirement}"
     label = f"{distribution.version.partition('+')[2]} {distribution.build_tag or ''}"
-    if is_released_torch(environment):
+    ours = Channel.of_wheel(f"+{label.replace(' ', '-_')}-")
+    if ours and ours.torch_id:
+        if ours.torch_id != (found := torch_id_of(environment)):
+            yield f"its label names the torch with the id {ours.torch_id}, and this one's is {found or 'unknown'}"
+    elif not (obstacle_in(environment) or why_no_release(environment)):
         yield from label_contradictions(label, build, known_platforms().cudas_of(build.torch, build.arch))
     elif release := RELEASE_IN_LABEL.search(label):
         yield f"its label says {release[0]}, a release, and this torch has no release's ABI"

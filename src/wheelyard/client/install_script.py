@@ -53,7 +53,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--dry-run", action="store_true", help="only print the commands")
     add("--torch", type=_parsed(parse_torch), help="the torch to install for, if there is none yet")
     add("--cuda", type=_parsed(parse_cuda), help="its CUDA")
-    add("--gpu", type=_parsed(known_platforms().capability_of), help="the GPU that will run it, such as H100 or 9.0")
+    add(
+        "--gpu",
+        type=_parsed(known_platforms().capabilities_of),
+        help="the GPUs that will run it, such as H100 or 8.0,9.0",
+    )
     add("--python-version", type=_parsed(parse_python), help="with --dry-run: another Python")
     add("--arch", type=_parsed(parse_arch), help="with --dry-run: another CPU")
     add("--json", action="store_true", help="print one JSON object, alone on stdout")

@@ -7,57 +7,94 @@ import shlex
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Dict, List, Tuple
 
 from wheelyard.client.catalog import Candidate, Catalog
-from wheelyard.client.choosing import choose, request_for
+from wheelyard.client.choosing import choose, parse_request, request_for
 from wheelyard.client.constraints import Constraints, NoFitError, constraints_of, environment_for, extra_torches_in
-from wheelyard.client.environment import Environment, read_environment
+from wheelyard.environments.inspection import Environment, read_environment
 from wheelyard.model.errors import ProgramError, WheelyardError
 from wheelyard.model.locations import without_credentials
 from wheelyard.model.reports import Notice, Phase, Reporter
-from wheelyard.pages.instructions import Installer, Packages, before_import, index_options
+from wheelyard.model.text import counted
+from wheelyard.pages.instructions import Installer, Packages, before_import
 from wheelyard.platforms.table import known_platforms
+from wheelyard.upstream.requirement_files import RequirementSet, pip_constraint_files, pip_constraints
 
 _LINES_SHOWN = 30
 _IMPORT = "import importlib, sys; [importlib.import_module(name) for name in sys.argv[1:]]"
 
 
+_OTHERS, _CONSTRAINTS = "other-requirements.txt", "other-constraints.txt"
+_NOT_FOR_UV = ("--prefer-binary", "--use-feature")
+
+Result = Tuple[List[str], Dict[str, Any]]  # for people, and for programs
+
+
 @dataclass(frozen=True)
 class InstallOptions:
-    index: str
+    index: str | None
     python: str | None
     stated: Mapping[str, str]  # any of torch, cuda, gpu, python and arch
     dry_run: bool
     find_uv: Callable[[], str]  # for an environment with no pip
 
 
-def install(packages: Sequence[str], options: InstallOptions, report: Reporter) -> tuple[list[str], dict[str, Any]]:
-    """Returns the result for people, and for programs. Raises ProgramError if the installer or an import fails."""
+@dataclass(frozen=True)
+class OtherRequirements:
+    """Those that are left to pip or uv, which may build a pure sdist among them."""
+
+    found: RequirementSet
+    never_built: Sequence[str]  # projects that need CUDA, in case one of these requires them
+
+
+def install(packages: Sequence[str], options: InstallOptions, report: Reporter) -> Result:
+    """Raises ProgramError if the installer or an import fails."""
+    environment, constraints = examine_environment(options, report)
+    catalog = Catalog(str(options.index))
+    requests = [request_for(parse_request(text), catalog, pip_constraints()) for text in packages]
+    return install_wheels(choose(requests, constraints), None, environment, constraints, options, report)
+
+
+def examine_environment(options: InstallOptions, report: Reporter) -> tuple[Environment, Constraints]:
     environment = read_environment(options.python)
     if torches := extra_torches_in(environment):
         if not (torches.harmless or options.dry_run):
             raise NoFitError(f"{torches.problem}. Nothing was changed; {torches.fix}")
         report(Notice(torches.problem))
-    constraints = constraints_of(environment, options.stated, options.dry_run)
-    catalog = Catalog(options.index)
-    candidates = choose([request_for(text, catalog) for text in packages], constraints)
-    if not constraints.torch:
+    return environment, constraints_of(environment, options.stated, options.dry_run)
+
+
+def install_wheels(
+    candidates: Sequence[Candidate],
+    others: OtherRequirements | None,
+    environment: Environment,
+    constraints: Constraints,
+    options: InstallOptions,
+    report: Reporter,
+) -> Result:
+    if candidates and not constraints.torch:
         raise NoFitError(_advice_without_torch(candidates[0], environment, constraints))
     environment = environment_for(constraints, environment)
-    commands = _commands(candidates, environment, catalog.url, options.find_uv)
+    commands = _commands(candidates, others, environment, options.find_uv)
     shown = [without_credentials(shlex.join(command)) for command in commands]
     steps = list(dict.fromkeys(line for candidate in candidates for line in before_import(candidate.usage)))
+    left = [without_credentials(str(replace(line, options=""))) for line in others.found.lines] if others else []
     if options.dry_run:
         lines = [*(f"Would install {one.filename}" for one in candidates), *(f"  {line}" for line in shown)]
+        lines += [f"{_OTHERS} would hold: {', '.join(left)}"] if left else []
     else:
-        _install(candidates, commands, environment, report)
+        _install(candidates, commands, _files_for(others, environment), environment, report)
         lines = [f"Installed and imported {one.filename}" for one in candidates]
+        lines += (
+            [f"{'pip' if environment.has_pip else 'uv'} saw to {counted(len(left), 'requirement')}"] if left else []
+        )
     return [*lines, *(f"  {line}" for line in steps)], {
-        "channel": candidates[0].cell.channel.path,
+        "channel": candidates[0].cell.channel.path if candidates else None,
         "wheels": [candidate.filename for candidate in candidates],
+        "others": left,
         "installed": not options.dry_run,
         "commands": shown,
         "before_import": steps,
@@ -74,34 +111,72 @@ def _advice_without_torch(candidate: Candidate, environment: Environment, constr
 
 
 def _commands(
-    candidates: Sequence[Candidate], environment: Environment, store_url: str, find_uv: Callable[[], str]
+    candidates: Sequence[Candidate],
+    others: OtherRequirements | None,
+    environment: Environment,
+    find_uv: Callable[[], str],
 ) -> list[list[str]]:
-    """None of them can compile, or change a torch that is there."""
-    python, cell = environment.interpreter, candidates[0].cell
-    installer = Installer.pip_of(python) if environment.has_pip else Installer.uv_for(python, find_uv())
-    torch = environment.distributions.get("torch")
-    pin = f"torch=={torch.version}" if torch else cell.channel.torch_pin
+    """None of them can compile CUDA code, or change a torch that is there."""
+    installer, torch = _installer_for(environment, find_uv), environment.distributions.get("torch")
+    pins = [f"torch=={torch.version}"] if torch else [one.cell.channel.torch_pin for one in candidates[:1]]
     built = [one.pin for one in candidates]
-    wanted = dict.fromkeys([*(one.requirement for one in candidates), *built, pin])
+    wanted = dict.fromkeys([*(one.requirement for one in candidates), *built, *pins])
     packages = Packages.of(list(wanted), built, [one.usage for one in candidates])
-    index = index_options(store_url, cell.channel)
+    indexes = dict.fromkeys(tuple(one.index) for one in candidates)
+    index = [word for words in indexes for word in words]
+    has_hashes = bool(others and any(line.hashes for line in others.found.lines))
     commands = []
-    if not torch or packages.torch_packages:
+    if candidates and (not torch or packages.torch_packages) and not (cell := candidates[0].cell).environment:
         on_pypi = known_platforms().build(cell.torch, cell.cuda, cell.arch).on_pypi
-        commands.append([*installer.torch_command(packages, cell.channel, on_pypi), *([pin] if torch else [])])
-    if stale := [one.pin for one in candidates if _is_stale(one, environment)]:
-        commands.append(installer.replacing_command(stale, index))
-    return [*commands, installer.command(packages, index)]
+        commands.append([*installer.torch_command(packages, cell.channel, on_pypi), *(pins if torch else [])])
+    for words in indexes:
+        first = [
+            one.pin
+            for one in candidates
+            if tuple(one.index) == words
+            if has_hashes or _is_stale(one, environment) or _may_be_mistaken(one, environment, len(indexes))
+        ]
+        commands += [installer.replacing_command(first, words)] if first else []
+    if not others:
+        return [*commands, installer.command(packages, index)]
+    pairs = (pair for pair in others.found.options if not (installer.is_uv and pair[0] in _NOT_FOR_UV))
+    shared = [word for pair in pairs if pair[0] != "--require-hashes" for word in pair if word]
+    shared += ["--only-binary", ",".join(["torch", *others.never_built])]
+    files = ["--requirement", _OTHERS, "--constraint", _CONSTRAINTS]
+    if not has_hashes:
+        return [*commands, installer.command(packages, index, [*files, *shared])]
+    # Once one requirement has a hash, pip wants one for all.
+    commands.append([*installer.words, *files, *shared])
+    return [*commands, installer.command(packages, index, shared)] if candidates else commands
+
+
+def _installer_for(environment: Environment, find_uv: Callable[[], str]) -> Installer:
+    if environment.has_pip:
+        return Installer.pip_of(environment.interpreter)
+    uv = Installer.uv_for(environment.interpreter, find_uv())
+    # uv does not read PIP_CONSTRAINT.
+    return replace(uv, words=(*uv.words, *(f"--constraint={file}" for file in pip_constraint_files())))
+
+
+def _files_for(others: OtherRequirements | None, environment: Environment) -> dict[str, list[str]]:
+    if not others:
+        return {}
+    pin = [f"torch=={environment.distributions['torch'].version}"] if environment.torch else []
+    return {_OTHERS: list(map(str, others.found.lines)), _CONSTRAINTS: [*map(str, others.found.constraints), *pin]}
 
 
 def _install(
-    candidates: Sequence[Candidate], commands: Sequence[list[str]], environment: Environment, report: Reporter
+    candidates: Sequence[Candidate],
+    commands: Sequence[list[str]],
+    files: Mapping[str, list[str]],
+    environment: Environment,
+    report: Reporter,
 ) -> None:
-    names = ", ".join(candidate.cell.package for candidate in candidates)
+    names = ", ".join(candidate.cell.package for candidate in candidates) or "the requirements"
     report(Phase(names, "installing"))
     for command in commands:
-        _run("the install", command, {}, report)
-    after = read_environment(environment.interpreter)
+        _run("the install", command, {"PIP_CONSTRAINT": " ".join(pip_constraint_files())}, report, files)
+    after = read_environment(environment.interpreter, imports_torch=False)
     for candidate in candidates:
         report(Phase(names, f"importing {candidate.cell.package}"))
         if candidate.project not in after.distributions or _is_stale(candidate, after):
@@ -115,7 +190,7 @@ def _install(
         if usage.system_packages:
             task += f", which needs the system's {' and '.join(usage.system_packages)},"
         variables = usage.variables(after.distributions[candidate.project].folder)
-        _run(task, [environment.interpreter, "-c", _IMPORT, *modules], variables, report)
+        _run(task, [environment.interpreter, "-c", _IMPORT, *modules], variables, report, {})
 
 
 def _is_stale(candidate: Candidate, environment: Environment) -> bool:
@@ -123,6 +198,11 @@ def _is_stale(candidate: Candidate, environment: Environment) -> bool:
     if not installed or installed.version.partition("+")[0] != candidate.version.partition("+")[0]:
         return False
     return (installed.version, installed.build_tag) != (candidate.version, candidate.build_tag)
+
+
+def _may_be_mistaken(candidate: Candidate, environment: Environment, indexes: int) -> bool:
+    """For another build of the same name, which is installed or is on one of the other indexes."""
+    return candidate.is_local and (candidate.project in environment.distributions or indexes > 1)
 
 
 def _modules_of(candidate: Candidate, environment: Environment) -> list[str]:
@@ -134,8 +214,12 @@ def _modules_of(candidate: Candidate, environment: Environment) -> list[str]:
     return sorted(filter(str.isidentifier, folders | modules))
 
 
-def _run(task: str, command: list[str], variables: dict[str, str], report: Reporter) -> None:
+def _run(
+    task: str, command: list[str], variables: dict[str, str], report: Reporter, files: Mapping[str, list[str]]
+) -> None:
     with tempfile.TemporaryDirectory() as elsewhere:  # so that a checkout of the package is not what gets imported
+        for name, lines in files.items():
+            Path(elsewhere, name).write_text("\n".join(lines), encoding="utf-8")
         done = subprocess.run(
             command,
             env={**os.environ, **variables},

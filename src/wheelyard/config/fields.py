@@ -15,6 +15,7 @@ from wheelyard.model.axes import (
     parse_arch,
     parse_choice,
     parse_cuda,
+    parse_environment,
     parse_package,
     parse_python,
     parse_torch,
@@ -123,6 +124,12 @@ def _file(text: str, info: ValidationInfo) -> str:
     return str(path)
 
 
+def _environment_name(text: str) -> str:
+    if parse_environment(text) != text:
+        raise ValueError(f"{text!r} cannot name an environment; write it in lower case, and not as `none`")
+    return text
+
+
 def _subdirectory(text: str) -> str:
     if Path(text).is_absolute() or ".." in Path(text).parts:
         raise ValueError(f"{text!r} is not a folder inside the source")
@@ -136,6 +143,7 @@ _NotEmpty = AfterValidator(_not_empty)
 
 Folder = Annotated[str, AfterValidator(_folder)]
 File = Annotated[str, AfterValidator(_file)]
+EnvironmentName = Annotated[str, AfterValidator(_environment_name)]
 Subdirectory = Annotated[str, AfterValidator(_subdirectory)]
 Variables = dict[Annotated[str, AfterValidator(_variable)], str]
 OneRequirement = Annotated[str, AfterValidator(_requirement), _Public]
@@ -150,6 +158,7 @@ Files = Annotated[tuple[File, ...], _OneOrMany]
 Requirements = Annotated[tuple[OneRequirement, ...], _OneOrMany]
 Modules = Annotated[tuple[Annotated[str, AfterValidator(_module)], ...], _Values]
 Names = Annotated[tuple[Name, ...], _Values, _NotEmpty]
+EnvironmentNames = Annotated[tuple[Annotated[str, AfterValidator(parse_environment)], ...], _Values, _NotEmpty]
 Archs = Annotated[tuple[Annotated[str, AfterValidator(parse_arch)], ...], _Values, _NotEmpty]
 Cudas = Annotated[tuple[Annotated[str, _choice(parse_cuda)], ...], _Values, _NotEmpty]
 Pythons = Annotated[tuple[Annotated[str, _choice(parse_python)], ...], _Values, _NotEmpty]

@@ -156,6 +156,7 @@ class Condition(Keys):
     torch: fields.Torches | None = None
     python: fields.Pythons | None = None
     arch: fields.Archs | None = None
+    environment: fields.EnvironmentNames | None = None
 
     @model_validator(mode="wrap")
     @classmethod
@@ -230,7 +231,9 @@ class Exclusion(Condition):
     @model_validator(mode="after")
     def _names_an_axis(self) -> Self:
         if not self.selection().choices:
-            raise ValueError("this would exclude everything; name a package, version, cuda, torch, python or arch")
+            raise ValueError(
+                "this would exclude everything; name a package, version, cuda, torch, python, arch or environment"
+            )
         return self
 
 
@@ -247,9 +250,16 @@ class LocationKeys(Keys):
     mirrors: MirrorKeys = Field(MirrorKeys.model_construct(), description="Where to download from.")
 
 
+class EnvironmentKeys(Keys):
+    python: str = Field(min_length=1, description="Its Python, or its folder.")
+
+
 class MatrixFile(Axes, LocationKeys):
     max_jobs: int = Field(64, ge=1, le=1024, description="The most jobs in one workflow run.")
     recipes: fields.Folder | None = Field(None, description="Your own recipes. Default: recipes/, if it exists.")
+    environments: dict[fields.EnvironmentName, EnvironmentKeys] = Field(
+        {}, description="Torches that are not PyTorch's own releases. Each is one more channel, for every package."
+    )
     packages: dict[str, PackageKeys] = Field(
         min_length=1, max_length=MAX_PACKAGES, description="Each package's versions, axes and recipe keys."
     )

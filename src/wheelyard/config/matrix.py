@@ -52,6 +52,7 @@ class Package:
     runners: Mapping[str, tuple[str, ...]]  # by arch
     gpu_runners: Mapping[str, tuple[str, ...]]
     shard_hours: float
+    latest_within: str = ""  # a range that `latest` keeps to
 
     @property
     def name(self) -> str:
@@ -64,6 +65,12 @@ class Package:
 
 
 @dataclass(frozen=True)
+class NamedEnvironment:
+    python: str  # as it was written, so it may be relative to the matrix
+    origin: str  # the file and line
+
+
+@dataclass(frozen=True)
 class Matrix:
     path: Path
     locations: Locations
@@ -71,6 +78,7 @@ class Matrix:
     book: RecipeBook
     packages: tuple[Package, ...]
     exclusions: tuple[tuple[Selection, str], ...]  # each with its reason
+    environments: Mapping[str, NamedEnvironment]
 
     @property
     def folder(self) -> Path:
@@ -127,6 +135,16 @@ def read_matrix(path: Path) -> Matrix:
     return MatrixDraft(path).checked()
 
 
+def matrix_of(data: Mapping[str, object], folder: Path, origin: str) -> Matrix:
+    """One that is in no file. `origin` stands for the file in messages."""
+    file = YamlFile(folder / "matrix.yaml", dict(data), name=origin)
+    keys = validated(file, MatrixFile)
+    matrix = _matrix(file, keys) if keys else None
+    if file.problems or not matrix:
+        raise InputError(*file.problems)
+    return matrix
+
+
 def read_locations(path: Path) -> Locations:
     """For the commands that build nothing, which must work on a machine that lacks the packages' sources."""
     file = _read(path)
@@ -164,7 +182,18 @@ def _matrix(file: YamlFile, keys: MatrixFile) -> Matrix:
             file.problems.append(f"{file.where('packages', spelling)}: {error}")
     names = {alias: one.name for one in packages.values() for alias in (one.name, one.rules.distribution)}
     exclusions = tuple(_exclusion(file, number, entry, names) for number, entry in enumerate(keys.exclude))
-    return Matrix(file.path, _locations(file, keys), keys.max_jobs, book, tuple(packages.values()), exclusions)
+    environments = {
+        name: NamedEnvironment(entry.python, file.where("environments", name))
+        for name, entry in keys.environments.items()
+    }
+    file.problems += [
+        f"{file.where('exclude', number, 'environment')}: {name} is not among the environments"
+        for number, entry in enumerate(keys.exclude)
+        for name in entry.environment or ()
+        if name and name not in environments
+    ]
+    locations = _locations(file, keys)
+    return Matrix(file.path, locations, keys.max_jobs, book, tuple(packages.values()), exclusions, environments)
 
 
 def _package(file: YamlFile, top: MatrixFile, spelling: str, entry: PackageKeys, book: RecipeBook) -> Package:
@@ -172,7 +201,8 @@ def _package(file: YamlFile, top: MatrixFile, spelling: str, entry: PackageKeys,
         return getattr(top, name) if getattr(entry, name) is None else getattr(entry, name)
 
     rules = book.rules_for(parse_package(spelling), entry)
-    if missing := [name for name in ("torch", "python") if axis(name) is None]:
+    missing = [name for name in ("torch", "python") if axis(name) is None]
+    if missing and not (top.environments and "torch" in missing):
         raise ValueError(f"{spelling} has no {' and no '.join(missing)}; set that at the top of the file, or here")
     if rules.source and not rules.source.wheels and not all(map(is_exact, entry.versions)):
         raise ValueError(
@@ -181,9 +211,9 @@ def _package(file: YamlFile, top: MatrixFile, spelling: str, entry: PackageKeys,
     return Package(
         rules=rules,
         versions={one: file.where("packages", spelling, "versions", n) for n, one in enumerate(entry.versions)},
-        torch=axis("torch"),
+        torch=axis("torch") or (),
         cuda=axis("cuda"),
-        python=axis("python"),
+        python=axis("python") or (),
         arch=tuple(dict.fromkeys(axis("arch") or ["x86_64"])),
         gpus=axis("gpus") or known_platforms().default_gpus,
         build_number=entry.build_number,

@@ -89,6 +89,11 @@ class RecipeBook:
             raise InputError(*problems)
         self.recipes = {name: _with_smoke(recipe, paths[name]) for name, recipe in recipes.items() if recipe}
 
+    @cached_property
+    def names(self) -> set[str]:
+        """All that the packages answer to."""
+        return {*self.recipes, *(recipe.distribution for recipe in self.recipes.values() if recipe.distribution)}
+
     def package_named(self, name: str) -> str:
         """A package answers to what users ask for, and to the distribution that we build."""
         if name in self.recipes:

@@ -51,6 +51,7 @@ class YamlFile:
     data: object = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    name: str | None = None  # for data that is in no file
     _values: int = 0
 
     @classmethod
@@ -85,7 +86,7 @@ class YamlFile:
         """`file:line` of a value, or of the nearest thing around it."""
         while key_path and key_path not in self.lines:
             key_path = key_path[:-1]
-        return f"{self.path}:{self.lines.get(key_path, 1)}"
+        return self.name or f"{self.path}:{self.lines.get(key_path, 1)}"
 
     def _plain(self, node: Node, key_path: KeyPath, depth: int = 0) -> object:
         self._values += 1
@@ -196,11 +197,11 @@ def _kind_of(value: Any) -> str:
 
 
 def _keys_at(model: type[Keys], key_path: KeyPath) -> list[str]:
-    is_package_name = False
+    is_chosen_name = False
     for part in key_path:
-        if isinstance(part, str) and not is_package_name:
+        if isinstance(part, str) and not is_chosen_name:
             model = _model_in(model.model_fields[part].annotation) or model
-        is_package_name = part == "packages" and not is_package_name
+        is_chosen_name = part in {"packages", "environments"} and not is_chosen_name
     return model.names()
 
 

@@ -1,1 +1,1 @@
-"""Toolchains and Pythons from conda-forge, and virtual environments with torch from uv."""
+"""Toolchains and Pythons from conda-forge, virtual environments from uv, and the environments that users have."""

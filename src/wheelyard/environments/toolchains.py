@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelyard.environments.conda import CondaEnvironment, conda_environment, is_cached
+from wheelyard.environments.venvs import Venv
+from wheelyard.model.libraries import NVIDIA_LIBRARY
 from wheelyard.model.targets import CONDA_SUBDIRS, CondaSpec, Target
 from wheelyard.model.text import digest_of
 from wheelyard.system.cache import Cache
@@ -103,14 +105,16 @@ def _make_manylinux(prefix: Path, target: Target, context: Context) -> None:
         write_whole(link, b"GROUP(-lstdc++_manylinux -lstdc++_streams -l:libstdc++.a)\n")
 
 
-def make_cuda_home(home: Path, toolchain: Toolchain, site_packages: Path) -> None:
+def make_cuda_home(home: Path, toolchain: Toolchain, venv: Venv) -> None:
     """A CUDA_HOME with the usual layout, made of links into the toolchain and into torch's NVIDIA wheels.
 
     Where both have a file, the toolchain's wins: its headers are the ones that match nvcc.
     """
-    roots = [toolchain.cuda_target, *sorted(site_packages.glob("nvidia/*/"))]
+    roots = [toolchain.cuda_target, *sorted(venv.site_packages.glob("nvidia/*/"))]
+    libraries = [path for root in roots for path in root.glob("lib/*") if path.name != "cmake"]
+    libraries += [path for path in venv.outside_libraries if NVIDIA_LIBRARY.match(path.name)]
     _merge(home / "include", (path for root in roots for path in root.glob("include/*")))
-    _merge(home / "lib64", (path for root in roots for path in root.glob("lib/*") if path.name != "cmake"))
+    _merge(home / "lib64", libraries)
     for library in sorted((home / "lib64").glob("lib*.so.*")):
         _link(library.with_name(library.name.partition(".so.")[0] + ".so"), library)
     programs = toolchain.prefix / "bin"

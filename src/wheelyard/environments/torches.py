@@ -1,12 +1,19 @@
 """An environment with a target's torch, to build in or to import in."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from wheelyard.environments.conda import conda_environment
+from wheelyard.environments.identity import torch_id_of
+from wheelyard.environments.inspection import Environment, obstacle_in_torch, read_environment
+from wheelyard.environments.torch_copies import copy_torch, requirements_of_torch
 from wheelyard.environments.venvs import LocalWheels, Venv
-from wheelyard.model.cells import Cell, wheel_serves
+from wheelyard.model.cells import Cell, project_of, wheel_serves
 from wheelyard.model.errors import InputError, MachineError
 from wheelyard.model.locations import Mirrors
 from wheelyard.model.recipes import Usage
@@ -22,15 +29,17 @@ class TorchRelease:
     version: str
     requirement: str
     indexes: tuple[str, ...]  # in order of preference
+    users: Environment | None = None  # that it is copied from, in place of being installed
 
 
-def _from_pypi(source: TorchSource, cell: Cell, mirrors: Mirrors) -> list[TorchRelease]:
-    pypi = pypi_url(mirrors)
-    files = _wheels_on(pypi, "PyPI", source, cell, mirrors)
+def _from_pypi(source: TorchSource, cell: Cell, context: Context) -> list[TorchRelease]:
+    pypi = pypi_url(context.mirrors)
+    files = _wheels_on(pypi, "PyPI", source, cell, context.mirrors)
     return [TorchRelease(str(file.version), f"torch=={file.version}", (pypi,)) for file in files]
 
 
-def _from_pytorchs_index(source: TorchSource, cell: Cell, mirrors: Mirrors) -> list[TorchRelease]:
+def _from_pytorchs_index(source: TorchSource, cell: Cell, context: Context) -> list[TorchRelease]:
+    mirrors = context.mirrors
     index = torch_index_url(source.location or "", mirrors)
     files = _wheels_on(index, f"PyTorch's {cell.channel.cuda_tag} index", source, cell, mirrors)
     # By URL, as some of these wheels have no label to tell them from PyPI's. PyPI comes first for what they need:
@@ -42,14 +51,42 @@ def _from_pytorchs_index(source: TorchSource, cell: Cell, mirrors: Mirrors) -> l
     ]
 
 
+def _from_environment(source: TorchSource, cell: Cell, context: Context) -> list[TorchRelease]:
+    try:
+        users = read_users_environment(str(source.location), context)
+    except InputError as error:
+        raise MachineError(f"the environment {cell.environment} cannot be used on this machine: {error}") from None
+    if (torch_id_of(users), users.python) != (cell.torch_id, cell.python):
+        raise MachineError(
+            f"the torch or Python of {users.interpreter} is not the one that was planned for; plan again"
+        )
+    return [TorchRelease(users.distributions["torch"].version, "torch", (pypi_url(context.mirrors),), users)]
+
+
+def read_users_environment(python: str, context: Context) -> Environment:
+    """One that can be built for. `python` may be relative to the matrix. Raises InputError."""
+    # Links are not followed: a venv's Python is a link to one that lacks its packages.
+    path = context.matrix_folder / os.path.expanduser(python)  # noqa: PTH111 (pathlib's raises for an unknown user)
+    if not path.exists():
+        raise InputError(f"there is no {path}; name the environment's Python or its folder")
+    if str(path) not in context.environments:
+        context.environments[str(path)] = read_environment(str(path))
+    users: Environment = context.environments[str(path)]
+    if obstacle := obstacle_in_torch(users):
+        raise InputError(obstacle)
+    if not torch_id_of(users):
+        raise InputError(f"the torch of {path} has no lib/libtorch_cpu.so that can be read. Reinstall torch")
+    return users
+
+
 # For each `TorchSource.kind`: the releases that the cell can have, oldest first and never none.
-_KINDS = {"pypi": _from_pypi, "pytorch-index": _from_pytorchs_index}
+_KINDS = {"pypi": _from_pypi, "pytorch-index": _from_pytorchs_index, "environment": _from_environment}
 
 
-def torch_releases(target: Target, cell: Cell, mirrors: Mirrors) -> list[TorchRelease]:
+def torch_releases(target: Target, cell: Cell, context: Context) -> list[TorchRelease]:
     if target.torch.kind not in _KINDS:
         raise InputError(f"the plan's torch, of kind {target.torch.kind!r}, needs a newer wheelyard; upgrade this one")
-    return _KINDS[target.torch.kind](target.torch, cell, mirrors)
+    return _KINDS[target.torch.kind](target.torch, cell, context)
 
 
 class TorchEnvironment:
@@ -58,6 +95,7 @@ class TorchEnvironment:
         root: Path,
         target: Target,
         cell: Cell,
+        project: str,
         torch: TorchRelease,
         usage: Usage,
         local: LocalWheels,
@@ -68,16 +106,24 @@ class TorchEnvironment:
         self.torch, self.local = torch, local
         self._cuda, self._usage, self._context = target.channel.cuda, usage, context
         self._has_torch = False
+        self._with_torch, self._excluded, self._pins = [torch.requirement], list[str](), list[str]()
+        if torch.users:
+            built = {cell.package, Requirement(usage.install).name, *(project_of(one.name) for one in local.needed)}
+            left_out = {project, *map(canonicalize_name, built)}
+            self._excluded, self._pins = copy_torch(torch.users, self.venv, left_out, context.cache)
+            self._with_torch = requirements_of_torch(torch.users, self._excluded)
 
-    def install(self, task: str, requirements: Sequence[str]) -> None:
-        """Torch is part of every install, so that no requirement can replace it."""
+    def install(self, task: str, requirements: Sequence[str], constraints: Sequence[str] = ()) -> None:
+        """Torch is part of every install, or is left out of all, so that no requirement can replace it."""
         self.venv.install(
             task,
-            [self.torch.requirement, *requirements],
+            [*self._with_torch, *requirements],
             [*self.torch.indexes, *self._usage.indexes],
             self._context,
             pure_sdists=self._usage.pure_sdists,
             local=self.local,
+            constraints=[*self._pins, *constraints],
+            excluded=self._excluded,
         )
         if not self._has_torch:
             self.venv.require_torch_cuda(self._cuda)

@@ -61,6 +61,20 @@ class Venv:
         return folder
 
     @property
+    def outside(self) -> Path:
+        """Links to the libraries that a user's own torch takes from outside site-packages."""
+        return self.root / "outside"
+
+    @property
+    def outside_libraries(self) -> list[Path]:
+        return sorted(self.outside.glob("*"))
+
+    @property
+    def library_path(self) -> list[str]:
+        """What LD_LIBRARY_PATH needs for torch to import."""
+        return [str(self.outside)] if self.outside.exists() else []
+
+    @property
     def torch_version(self) -> str:
         return next(self.site_packages.glob("torch-*.dist-info")).stem.removeprefix("torch-")
 
@@ -73,6 +87,8 @@ class Venv:
         *,
         pure_sdists: Sequence[str] = (),
         local: LocalWheels = _NO_LOCAL_WHEELS,
+        constraints: Sequence[str] = (),
+        excluded: Sequence[str] = (),
     ) -> None:
         """Each requirement comes from the first of `indexes` that has a version of it that fits.
 
@@ -83,12 +99,12 @@ class Venv:
         arguments += ["--index-strategy=unsafe-first-match", "--link-mode=hardlink", "--only-binary=:all:"]
         arguments += [f"--no-binary={name}" for name in pure_sdists]
         arguments += [f"--find-links={location}" for location in local.find_links]
-        if local.needed:
-            constraints = self.root / "constraints.txt"
-            constraints.write_text(
-                "".join(f"{project_of(one.name)} @ {one.resolve().as_uri()}\n" for one in local.needed)
-            )
-            arguments += [f"--constraints={constraints.as_uri()}"]  # uv would split a path at its spaces
+        pins = [*constraints, *(f"{project_of(one.name)} @ {one.resolve().as_uri()}" for one in local.needed)]
+        for option, lines in {"constraints": pins, "excludes": excluded}.items():
+            if lines:
+                file = self.root / f"{option}.txt"
+                file.write_text("\n".join(lines), encoding="utf-8")
+                arguments += [f"--{option}={file.as_uri()}"]  # uv would split a path at its spaces
         listing.write_text("\n".join(requirements), encoding="utf-8")
         try:
             try:

@@ -67,6 +67,14 @@ def parse_arch(text: str) -> str:
     return arch
 
 
+def parse_environment(text: str) -> str:
+    """`none` stands for PyTorch's own releases, whose cells have no environment."""
+    name = text.strip().lower()
+    if not re.fullmatch(r"[a-z][a-z0-9]{0,30}([._-][a-z0-9]{1,30}){0,5}", name):
+        raise ValueError(f"{text!r} is not a name for an environment; write it like lab or ngc-26.02")
+    return "" if name == "none" else name
+
+
 AXIS_PARSERS = {
     "package": parse_package,
     "version": parse_version,
@@ -74,6 +82,7 @@ AXIS_PARSERS = {
     "torch": parse_torch,
     "python": parse_python,
     "arch": parse_arch,
+    "environment": parse_environment,
 }
 
 
@@ -145,7 +154,7 @@ class Selection:
         """The choices, as they were typed, that none of the cells fits."""
         present = {axis: {cell[axis] for cell in cells} for axis in self.choices}
         return [
-            f"--{axis} {choice}"
+            f"--{axis} {choice or 'none'}"
             for axis, choices in self.choices.items()
             for choice in choices
             if not any(fits(value, choice) for value in present[axis])

@@ -14,8 +14,11 @@ from packaging.utils import canonicalize_name
 from wheelyard.model.axes import as_version, parse_cuda, python_tag
 
 _CUDA_TAG, _TORCH_MINOR = r"cu\d{3,4}", r"\d+\.\d+"
-_CHANNEL_PATH = re.compile(rf"(?<![^/\s\"'>])({_CUDA_TAG})/torch({_TORCH_MINOR})(?![^/])")
-_CHANNEL_IN_FILENAME = re.compile(rf"[+_]({_CUDA_TAG})torch({_TORCH_MINOR})(?:\.build\.\d+)?-")
+_RELEASE_PATH = rf"({_CUDA_TAG})/torch({_TORCH_MINOR})"
+_ENVIRONMENT_PATH = r"env/([a-z][a-z0-9._-]*)"
+_LABEL = rf"({_CUDA_TAG})torch({_TORCH_MINOR})(?:\.id([0-9a-f]+))?"
+CHANNEL_PATH = re.compile(rf"(?<![^/\s\"'>])(?:{_RELEASE_PATH}|{_ENVIRONMENT_PATH})(?![^/])")
+_LABEL_IN_FILENAME = re.compile(rf"[+_]{_LABEL}(?:\.build\.\d+)?-")
 # As other builders write it: cu12, cu128, cuda12.8, cu.12.8.
 _CUDA_IN_ANY_LABEL = re.compile(r"cu(?:da)?[._]?(\d\d)([._]?)(\d{0,2})")
 
@@ -37,26 +40,28 @@ def cuda_labels_in(label: str, cuda: str) -> dict[str, bool]:
 
 @dataclass(frozen=True)
 class Channel:
-    """The index for one CUDA build of one torch minor. Its name is written and read only here."""
+    """The wheels for one CUDA build of one torch minor, or for one environment's torch.
+
+    Its names are written and read only here.
+    """
 
     cuda: str
     torch: str
+    environment: str = ""  # its name in the matrix
+    torch_id: str = ""  # a digest of the binaries of that environment's torch
 
     @classmethod
-    def from_path(cls, path: str) -> Channel | None:
-        match = _CHANNEL_PATH.fullmatch(path)
-        return cls(parse_cuda(match[1]), match[2]) if match else None
-
-    @classmethod
-    def paths_in(cls, text: str) -> list[Channel]:
-        """Each channel whose path a URL or a page holds, once and in order."""
-        return [cls(parse_cuda(tag), torch) for tag, torch in dict.fromkeys(_CHANNEL_PATH.findall(text))]
+    def from_folder(cls, folder: str) -> Channel | None:
+        if match := re.fullmatch(_RELEASE_PATH, folder):
+            return cls(parse_cuda(match[1]), match[2])
+        match = re.fullmatch(f"{_ENVIRONMENT_PATH}/{_LABEL}", folder)
+        return cls(parse_cuda(match[2]), match[3], match[1], match[4]) if match and match[4] else None
 
     @classmethod
     def of_wheel(cls, filename: str) -> Channel | None:
-        """The channel that our label or build tag names."""
-        match = _CHANNEL_IN_FILENAME.search(filename)
-        return cls(parse_cuda(match[1]), match[2]) if match else None
+        """As much as our label or build tag says, which leaves out the environment's name."""
+        match = _LABEL_IN_FILENAME.search(filename)
+        return cls(parse_cuda(match[1]), match[2], torch_id=match[3] or "") if match else None
 
     @property
     def cuda_tag(self) -> str:
@@ -64,11 +69,27 @@ class Channel:
 
     @property
     def path(self) -> str:
-        return f"{self.cuda_tag}/torch{self.torch}"
+        """Of its index. An environment keeps this one when its torch is replaced."""
+        return f"env/{self.environment}" if self.environment else f"{self.cuda_tag}/torch{self.torch}"
+
+    @property
+    def folder(self) -> str:
+        """Of its records, and of the page that lists its wheels."""
+        return f"{self.path}/{self.label}" if self.environment else self.path
 
     @property
     def label(self) -> str:
-        return f"{self.cuda_tag}torch{self.torch}"
+        return f"{self.cuda_tag}torch{self.torch}" + (f".id{self.torch_id}" if self.torch_id else "")
+
+    @property
+    def name(self) -> str:
+        """Two environments can have one torch, and so one label."""
+        return f"{self.environment}-{self.label}" if self.environment else self.label
+
+    @property
+    def title(self) -> str:
+        torch = f"torch {self.torch}, CUDA {self.cuda}"
+        return f"{self.environment} ({torch})" if self.environment else torch
 
     @property
     def torch_pin(self) -> str:
@@ -104,18 +125,23 @@ class Cell:
     torch: str
     python: str
     arch: str
+    environment: str = ""
+    torch_id: str = ""
 
     @property
     def channel(self) -> Channel:
-        return Channel(self.cuda, self.torch)
+        return Channel(self.cuda, self.torch, self.environment, self.torch_id)
+
+    def to_data(self) -> dict[str, str]:
+        return {axis: value for axis, value in vars(self).items() if value}
 
     @property
     def job_id(self) -> str:
-        return f"{self.package}-{self.version}-{self.channel.label}-{self.arch}"
+        return f"{self.package}-{self.version}-{self.channel.name}-{self.arch}"
 
     @property
     def id(self) -> str:
-        return f"{self.package}-{self.version}-{self.channel.label}-{python_tag(self.python)}-{self.arch}"
+        return f"{self.package}-{self.version}-{self.channel.name}-{python_tag(self.python)}-{self.arch}"
 
 
 @dataclass(frozen=True)

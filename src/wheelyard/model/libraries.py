@@ -32,6 +32,11 @@ NVIDIA_LIBRARY = re.compile(
 )
 TORCH_LIBRARY = re.compile(r"lib(c10|caffe2|shm|torch)(_\w+)?\.so")
 
+# Matches the start of a distribution's normalised name.
+PART_OF_TORCH = re.compile(
+    r"torch$|nvidia-(cu|nccl|nvjitlink|nvshmem|nvtx)|cuda-(toolkit|bindings|pathfinder)$|(pytorch-)?triton$"
+)
+
 
 def is_manylinux_library(name: str) -> bool:
     return name in _MANYLINUX_LIBRARIES

@@ -78,6 +78,8 @@ class _Job:
     cuda: str
     torch: str
     arch: str
+    environment: str = ""
+    torch_id: str = ""
     pythons: tuple[str, ...]
     gpus: tuple[str, ...]
     build_number: int
@@ -92,14 +94,16 @@ class _Job:
 
     @property
     def channel(self) -> Channel:
-        return Channel(self.cuda, self.torch)
+        return Channel(self.cuda, self.torch, self.environment, self.torch_id)
 
     @cached_property
     def cells(self) -> tuple[Cell, ...]:
         return tuple(map(self.cell_for, self.pythons))
 
     def cell_for(self, python: str) -> Cell:
-        return Cell(self.package, self.version, self.cuda, self.torch, python, self.arch)
+        return Cell(
+            self.package, self.version, self.cuda, self.torch, python, self.arch, self.environment, self.torch_id
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

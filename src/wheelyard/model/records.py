@@ -149,7 +149,16 @@ class VoidRecord(_Record):
     filename: str
 
 
-Record = WheelRecord | FailureRecord | GpuTestRecord | StatusRecord | VoidRecord
+@dataclass(frozen=True, kw_only=True)
+class CurrentTorchRecord(_Record):
+    """Which torch an environment's index is for. Of all projects' records, the highest `sequence` holds."""
+
+    kind: Literal["current-torch"] = "current-torch"
+    channel: Channel
+    sequence: int
+
+
+Record = WheelRecord | FailureRecord | GpuTestRecord | StatusRecord | VoidRecord | CurrentTorchRecord
 
 
 _AnyRecord = Annotated[Record, Field(discriminator="kind")]

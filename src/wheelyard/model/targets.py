@@ -34,7 +34,7 @@ class TorchSource:
     """Where torch comes from. environments/torches.py installs each kind."""
 
     kind: str
-    location: str | None = None  # such as an index's URL
+    location: str | None = None  # an index's URL, or an environment's Python
     # Oldest first. A wheel is built against the first that its Python has, and imported against the last, which makes
     # it safe for all between. Empty for a torch that we know nothing of: then any release counts.
     releases: tuple[str, ...] = ()
@@ -49,6 +49,8 @@ class Target:
     cxx11_abi: bool
     toolkit: str  # the version of CUDA that compiles
     toolchain_id: str  # moves with the lock, but not when what the lock lacks is solved
+    # For a torch that brings no NVIDIA wheels: those with the headers that its own include.
+    build_requires: tuple[str, ...] = ()
     environments: Mapping[str, CondaSpec]  # by what each is for
 
     @property

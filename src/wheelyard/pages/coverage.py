@@ -16,17 +16,18 @@ from wheelyard.store.published import PublishedWheel
 
 class Row(NamedTuple):
     version: str
-    torch: str
-    cuda: str
+    channel: Channel
     arch: str
 
     @classmethod
     def of(cls, cell: Cell) -> "Row":
-        return cls(cell.version, cell.torch, cell.cuda, cell.arch)
+        return cls(cell.version, cell.channel, cell.arch)
 
     @property
-    def channel(self) -> Channel:
-        return Channel(self.cuda, self.torch)
+    def order(self) -> tuple[Any, ...]:
+        channel = self.channel
+        versions = map(as_version, (channel.torch, channel.cuda))
+        return as_version(self.version), not channel.environment, *versions, self.arch, channel.name
 
 
 @dataclass(frozen=True)
@@ -54,14 +55,13 @@ def coverage_of(wheels: Sequence[PublishedWheel], failures: Sequence[FailureReco
         row = Row.of(wheel.cell)
         outcome = Outcome(state, wheel.cell.python, published.anchor, published.yanked or "", wheel, row in yanked)
         rows[row].update(dict.fromkeys(_pythons_served_by(wheel), outcome))
-    order = sorted(rows, key=lambda row: [*map(as_version, row[:3]), row.arch], reverse=True)
-    return {row: rows[row] for row in order}
+    return {row: rows[row] for row in sorted(rows, key=lambda row: row.order, reverse=True)}
 
 
 def _pythons_served_by(wheel: WheelRecord) -> Iterator[str]:
     cell, tags = wheel.cell, tags_of(wheel.filename)
     yield cell.python
-    if "-abi3-" in tags or "-none-" in tags:
+    if ("-abi3-" in tags or "-none-" in tags) and not cell.environment:
         for python in known_platforms().build(cell.torch, cell.cuda, cell.arch).pythons:
             if tags_serve(tags, python, cell.arch) and python_allowed(wheel.requires_python, python):
                 yield python
@@ -69,7 +69,9 @@ def _pythons_served_by(wheel: WheelRecord) -> Iterator[str]:
 
 def impossible_pythons(row: Row, outcomes: dict[str, Outcome], pythons: Sequence[str]) -> set[str]:
     """Those that torch or the package does not support. Nothing is ruled out for a torch that the table lacks."""
-    build = known_platforms().builds.get((row.torch, row.cuda, row.arch))
+    build = known_platforms().builds.get((row.channel.torch, row.channel.cuda, row.arch))
+    if row.channel.environment:
+        return set(pythons) - outcomes.keys()
     limits = {one.wheel.requires_python for one in outcomes.values() if one.wheel}
     return {
         python
@@ -90,7 +92,8 @@ def picker_data(coverage: Coverage) -> dict[str, Any]:
             of_wheel = one.wheel and (one.wheel.gpu_code, repr(one.wheel.usage), "+" in one.wheel.filename)
             key = (one.state, one.reason, one.has_yanked_build, of_wheel)
             alike[outcomes.setdefault(key, (len(outcomes), one))[0]].append(python)
-        rows += [[*row, pythons.setdefault(tuple(served), len(pythons)), one] for one, served in alike.items()]
+        axes = row.version, row.channel.torch, row.channel.cuda, row.arch
+        rows += [[*axes, pythons.setdefault(tuple(served), len(pythons)), one] for one, served in alike.items()]
     return {"rows": rows, "pythons": list(pythons), "outcomes": [_described(one) for _, one in outcomes.values()]}
 
 

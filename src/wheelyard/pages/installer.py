@@ -10,16 +10,15 @@ from wheelyard.platforms.table_file import read_table
 # These run on Python 3.8. pyproject.toml names them to ruff too.
 MODULES = {
     "wheelyard": ["__init__"],
-    "wheelyard/client": [
-        "__init__", "catalog", "choosing", "constraints", "environment", "environment_script", "install_script",
-        "installing",
-    ],
+    "wheelyard/client": ["__init__", "catalog", "choosing", "constraints", "install_script", "installing"],
+    "wheelyard/environments": ["__init__", "identity", "inspection", "inspection_script"],
     "wheelyard/model": [
         "__init__", "axes", "cells", "errors", "gpus", "libraries", "locations", "recipes", "reports", "text",
     ],
     "wheelyard/pages": ["__init__", "instructions"],
     "wheelyard/platforms": ["__init__", "table"],
     "wheelyard/system": ["__init__", "network"],
+    "wheelyard/upstream": ["__init__", "requirement_files"],
     "packaging": [
         "__init__", "_elffile", "_manylinux", "_musllinux", "_parser", "_tokenizer", "markers", "requirements",
         "specifiers", "tags", "utils", "version",

@@ -10,7 +10,7 @@ import json
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from wheelyard.model.cells import Cell, Channel
 from wheelyard.model.locations import without_credentials
@@ -73,8 +73,8 @@ class Installer:
         """Otherwise an installer would keep another build of the same version, and obey its torch pin."""
         return [*self.words, "--force-reinstall", "--no-deps", *built, *_ONLY_BINARY, *index]
 
-    def command(self, packages: Packages, index: Sequence[str]) -> list[str]:
-        return [*self.words, *packages.requirements, *_ONLY_BINARY, *index, *packages.options]
+    def command(self, packages: Packages, index: Sequence[str], only_binary: Sequence[str] = _ONLY_BINARY) -> list[str]:
+        return [*self.words, *packages.requirements, *only_binary, *index, *packages.options]
 
     def shell_steps(self, packages: Packages, channel: Channel, on_pypi: bool, index: Sequence[str]) -> list[str]:
         """For an environment with or without torch. Each runs only if the one before succeeded."""
@@ -105,6 +105,8 @@ def pinned(name: str, version: str, skip_yanked: bool) -> str:
 
 def index_options(store_url: str, channel: Channel) -> list[str]:
     words = ["--extra-index-url", _channel_url(store_url, channel)]
+    if channel.environment:  # its index may have moved on to another torch
+        words = ["--find-links", f"{store_url}/{channel.folder}/index.html"]
     address = urlsplit(store_url)
     if address.scheme == "http" and address.hostname not in {"localhost", "127.0.0.1", "::1"}:
         words += ["--trusted-host", str(address.hostname)]  # else pip ignores the index
@@ -112,6 +114,8 @@ def index_options(store_url: str, channel: Channel) -> list[str]:
 
 
 def pip_command(project: str, cell: Cell, usage: Usage, store_url: str) -> str:
+    if cell.environment:  # pip cannot tell its torch from another of the same version
+        return script_command(shlex.quote(f"{cell.package}=={cell.version}"), store_url)
     packages = Packages.of([f"{usage.install}=={cell.version}"], [f"{project}=={cell.version}"], [usage])
     on_pypi = known_platforms().build(cell.torch, cell.cuda, cell.arch).on_pypi
     index = index_options(without_credentials(store_url), cell.channel)
@@ -121,6 +125,9 @@ def pip_command(project: str, cell: Cell, usage: Usage, store_url: str) -> str:
 def script_command(names: str, store_url: str) -> str:
     """For someone who does not know their versions."""
     url = without_credentials(store_url)
+    if url.startswith("file://"):
+        folder = unquote(urlsplit(url).path)
+        return f"python {shlex.quote(f'{folder}/install.py')} {names} --index {shlex.quote(folder)}"
     return f"curl -fsSL {shlex.quote(f'{url}/install.py')} | python - {names} --index {shlex.quote(url)}"
 
 

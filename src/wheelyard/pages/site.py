@@ -9,7 +9,7 @@ from importlib import resources
 from wheelyard.model import SCHEMA
 from wheelyard.model.axes import as_version, python_order
 from wheelyard.model.cells import Channel
-from wheelyard.model.records import Record, VoidRecord, record_to_data, records_to_data
+from wheelyard.model.records import FailureRecord, Record, WheelRecord, record_to_data, records_to_data
 from wheelyard.pages.coverage import coverage_of, impossible_pythons, picker_data
 from wheelyard.pages.instructions import script_command
 from wheelyard.pages.templates import render
@@ -34,6 +34,11 @@ class Overview:
     def package(self) -> str:
         return self.sample.wheel.cell.package
 
+    @property
+    def is_in_picker(self) -> bool:
+        """The picker asks for versions, which do not tell an environment."""
+        return any(not channel.environment for channel in self.channels)
+
 
 def asset(name: str) -> bytes:
     return resources.files("wheelyard").joinpath("index_site", name).read_bytes()
@@ -41,13 +46,18 @@ def asset(name: str) -> bytes:
 
 def home_html(overviews: Sequence[Overview], digest: str) -> bytes:
     by_torch: dict[str, list[Channel]] = defaultdict(list)
-    for channel in _newest_first({channel for one in overviews for channel in one.channels}):
-        by_torch[channel.torch].append(channel)
-    first = next((one.project for one in overviews if one.wheels <= _MOST_WHEELS_UNASKED), "")
+    channels = _newest_first({channel for one in overviews for channel in one.channels})
+    for channel in channels:
+        if not channel.environment:
+            by_torch[channel.torch].append(channel)
+    pickable = [one for one in overviews if one.is_in_picker]
+    first = next((one.project for one in pickable if one.wheels <= _MOST_WHEELS_UNASKED), "")
     return render(
         "home.html",
         overviews=overviews,
+        pickable=pickable,
         by_torch=by_torch,
+        environments=sorted((one for one in channels if one.environment), key=lambda one: one.environment),
         first=first,
         gpus=known_platforms().gpu_names,
         script=script_command("PACKAGE", "ADDRESS"),
@@ -56,8 +66,15 @@ def home_html(overviews: Sequence[Overview], digest: str) -> bytes:
     )
 
 
-def channel_html(channel: Channel, wheels: Sequence[PublishedWheel], digest: str) -> bytes:
-    return render("channel.html", channel=channel, wheels=wheels, root="../../", digest=digest)
+def channel_html(channel: Channel, wheels: Sequence[PublishedWheel], folder: str, digest: str) -> bytes:
+    return render(
+        "channel.html",
+        channel=channel,
+        wheels=wheels,
+        script=script_command("PACKAGE", "ADDRESS"),
+        root="../" * len(folder.split("/")),
+        digest=digest,
+    )
 
 
 def package_html(project: str, records: Sequence[Record], digest: str) -> bytes:
@@ -74,6 +91,7 @@ def package_html(project: str, records: Sequence[Record], digest: str) -> bytes:
         project=project,
         pythons=pythons,
         grid=grid,
+        is_in_picker=any(not row.channel.environment for row in coverage),
         wheels=wheels,
         failures=failures,
         root="../",
@@ -96,6 +114,7 @@ def details_html(project: str, channel: Channel, records: Sequence[Record], dige
 
 def picker_json(project: str, records: Sequence[Record], digest: str) -> bytes:
     """What the home page's picker knows of one project. It is fetched only when that project is picked."""
+    records = [record for record in records if not record.channel.environment]
     data = picker_data(coverage_of(published_wheels_in(records), open_failures(records)))
     return json.dumps({"records": digest} | data, separators=(",", ":")).encode()
 
@@ -107,12 +126,13 @@ def catalog_json(project: str, records: Sequence[Record], digest: str) -> bytes:
         data | {"url": one.url("../"), "yanked": one.yanked, "gpu_tests": list(map(record_to_data, one.gpu_tests))}
         for one, data in zip(published, records_to_data([one.wheel for one in published]), strict=True)
     ]
-    for wheel in wheels:
+    # Apart, because an installer that knows of no environments would offer their wheels to a release of torch.
+    lists: dict[str, list[object]] = {"wheels": [], "environment_wheels": []}
+    for one, wheel in zip(published, wheels, strict=True):
         del wheel["objects"]  # they would double what an installer downloads
+        lists["environment_wheels" if one.wheel.cell.environment else "wheels"].append(wheel)
     failures = records_to_data(list(open_failures(records)))
-    return json.dumps(
-        {"schema": SCHEMA, "project": project, "records": digest, "wheels": wheels, "failures": failures}
-    ).encode()
+    return json.dumps({"schema": SCHEMA, "project": project, "records": digest, **lists, "failures": failures}).encode()
 
 
 def projects_json(overviews: Sequence[Overview], digest: str) -> bytes:
@@ -121,7 +141,7 @@ def projects_json(overviews: Sequence[Overview], digest: str) -> bytes:
 
 
 def _package_name(project: str, records: Sequence[Record]) -> str:
-    return next((one.cell.package for one in records if not isinstance(one, VoidRecord)), project)
+    return next((one.cell.package for one in records if isinstance(one, WheelRecord | FailureRecord)), project)
 
 
 def _newest_first(channels: Iterable[Channel]) -> list[Channel]:

@@ -22,10 +22,12 @@ class Platform:
     cuda: str
     arch: str
     pythons: dict[str, str | None]  # each with the reason why it cannot exist, if so
+    environment: str = ""
+    torch_id: str = ""
 
     @property
     def axes(self) -> dict[str, str]:
-        return {"torch": self.torch, "cuda": self.cuda, "arch": self.arch}
+        return {"torch": self.torch, "cuda": self.cuda, "arch": self.arch, "environment": self.environment}
 
 
 def confirmed_matrix(path: Path) -> Matrix:
@@ -73,7 +75,7 @@ def platforms_of(package: Package, selection: Selection, table: Table) -> Iterat
         for arch in package.arch:
             existing = table.cudas_of(torch, arch)
             for cuda in sorted(_expand(package.cuda or existing, existing), key=as_version):
-                if selection.admits({"torch": torch, "cuda": cuda, "arch": arch}):
+                if selection.admits({"torch": torch, "cuda": cuda, "arch": arch, "environment": ""}):
                     build = table.builds.get((torch, cuda, arch))
                     reason = table.toolkit(cuda).unavailable
                     if not build:

@@ -7,9 +7,9 @@ from datetime import timedelta
 from typing import Any
 
 from wheelyard.model.axes import as_version
-from wheelyard.model.cells import Cell, tags_of, wheel_serves
+from wheelyard.model.cells import Cell, Channel, tags_of, wheel_serves
 from wheelyard.model.plans import BuildJob, Job, PlannedCell, State, edges_among, with_earlier_jobs
-from wheelyard.model.records import ADOPTED, FailureRecord, Record, VoidRecord, now
+from wheelyard.model.records import ADOPTED, FailureRecord, Record, VoidRecord, WheelRecord, now
 from wheelyard.store.published import PublishedWheel, published_wheels_in
 
 FAILURE_LIFE = timedelta(days=30)
@@ -47,7 +47,17 @@ class History:
             return attempted
         live = [one.wheel for one in self._wheels.get(_all_pythons(cell), ()) if one.yanked is None]
         earlier = [wheel.inputs.build_number for wheel in live if wheel.fills(cell, 1)]
+        if not earlier and cell.environment and (replaced := self._other_torch_of(cell)):
+            return PlannedCell(cell, State.MISSING, f"its torch was replaced; the last wheel is for {replaced.label}")
         return PlannedCell(cell, State.MISSING, f"to replace build {max(earlier)}" if earlier else None)
+
+    def _other_torch_of(self, cell: Cell) -> Channel | None:
+        """That of this environment's newest wheel, if it has another now."""
+        wheels = [
+            one for one in self.records if isinstance(one, WheelRecord) and one.cell.environment == cell.environment
+        ]
+        newest = max(wheels, key=lambda wheel: wheel.time, default=None)
+        return newest.channel if newest and newest.channel != cell.channel else None
 
     def _after_attempts(self, cell: Cell, job: BuildJob) -> PlannedCell | None:
         for void in self._voids:
@@ -79,7 +89,7 @@ def _published(cell: Cell, job: Job, published: PublishedWheel) -> PlannedCell:
 
 def _all_pythons(cell: Cell) -> object:
     """One abi3 wheel serves several Pythons."""
-    return as_version(cell.version), cell.cuda, cell.torch, cell.arch
+    return as_version(cell.version), cell.channel, cell.arch
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from wheelyard.model import SCHEMA
-from wheelyard.model.axes import AXIS_PARSERS
+from wheelyard.model.axes import AXIS_PARSERS, parse_environment
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import InputError
 from wheelyard.model.locations import Mirrors, without_credentials
@@ -71,13 +71,13 @@ def plan_to_json(plan: Plan) -> str:
         data |= {"recipe": recipes.name_of(job.recipe, job.recipe.distribution), "needs": edges[job.id]}
         if isinstance(job, VendorJob):
             return data | _NOTHING_TO_BUILD
-        target = targets.name_of(job.target, f"{job.channel.label}-{job.arch}", target_to_data)
+        target = targets.name_of(job.target, f"{job.channel.name}-{job.arch}", target_to_data)
         return data | {"target": target, "needed_wheels": job.needs}
 
     document = {
         "schema": SCHEMA,
-        "cells": [vars(one.cell) | {"state": one.state, "reason": one.reason} for one in plan.cells],
-        "skipped": [vars(skip.cell) | {"reason": skip.reason} for skip in plan.skipped],
+        "cells": [one.cell.to_data() | {"state": one.state, "reason": one.reason} for one in plan.cells],
+        "skipped": [skip.cell.to_data() | {"reason": skip.reason} for skip in plan.skipped],
         "jobs": list(map(job_to_data, plan.jobs)),
         "recipes": recipes.values,
         "targets": targets.values,
@@ -183,7 +183,10 @@ def _jobs_in(document: dict[str, Any], mirrors: Mirrors) -> Iterator[Job]:
 
 def _cells_of(entry: dict[str, Any]) -> list[Cell]:
     """These values become file names and keys, so each must be in the one form that we keep."""
-    cells = [Cell(**{axis: (entry | {"python": python})[axis] for axis in AXIS_PARSERS}) for python in entry["pythons"]]
-    if not cells or any(AXIS_PARSERS[axis](value) != value for cell in cells for axis, value in vars(cell).items()):
+    values = {"environment": "", "torch_id": ""} | entry
+    parsers = AXIS_PARSERS | {"environment": lambda name: name and parse_environment(name)}
+    parsers["torch_id"] = lambda text: "".join(re.findall("[0-9a-f]", text))
+    cells = [Cell(**{axis: (values | {"python": python})[axis] for axis in parsers}) for python in entry["pythons"]]
+    if not cells or any(parsers[axis](value) != value for cell in cells for axis, value in vars(cell).items()):
         raise ValueError(entry)
     return cells

@@ -1,5 +1,6 @@
 """Makes the plan."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,6 +15,7 @@ from wheelyard.model.text import nearest
 from wheelyard.plan.costs import ProjectCosts
 from wheelyard.plan.expansion import Platform, buildable_gpus, platforms_of, table_for
 from wheelyard.plan.history import History, PlannedJob, in_order_of_priority
+from wheelyard.plan.named_environments import NamedEnvironments
 from wheelyard.plan.needs import NeedFinder
 from wheelyard.plan.resolution import Targets
 from wheelyard.plan.versions import Release, Releases
@@ -60,7 +62,9 @@ def publishable_jobs(matrix: Matrix, filenames: Sequence[str], context: Context)
                 ">=0" if one == LATEST and not package.vendor else one: line for one, line in package.versions.items()
             }
             packages.append(replace(package, versions=versions))
-    return all_jobs(replace(matrix, packages=tuple(packages)), context)
+    has_environments = any(re.search(r"torch[\d.]+\.id[0-9a-f]+", name) for name in filenames)
+    environments = matrix.environments if has_environments else {}  # a publisher need not have them
+    return all_jobs(replace(matrix, packages=tuple(packages), environments=environments), context)
 
 
 class _PackageJobs:
@@ -103,7 +107,7 @@ class _PackageJobs:
             return None
         pythons = tuple(cell.python for cell in cells)
         shared: dict[str, Any] = axes | {"pythons": pythons, "gpus": gpus, "recipe": recipe}
-        shared |= {"build_number": package.build_number, "origin": release.origin}
+        shared |= {"torch_id": platform.torch_id, "build_number": package.build_number, "origin": release.origin}
         source = self.releases.source_of(release, cells)
         if isinstance(source, WheelsSource):
             return VendorJob(**shared, source=source, runner=package.runners["x86_64"])
@@ -123,7 +127,7 @@ class _PackageJobs:
     def _cells(self, release: Release, platform: Platform) -> Iterator[tuple[Cell, str | None]]:
         """Each with the reason to skip it, if there is one."""
         for python, gap in platform.pythons.items():
-            cell = Cell(self.package.name, release.version, platform.cuda, platform.torch, python, platform.arch)
+            cell = Cell(self.package.name, release.version, python=python, torch_id=platform.torch_id, **platform.axes)
             reason = gap or self._matrix.reason_to_skip(self.package, vars(cell))
             yield cell, reason or self.releases.reason_against(release, cell)
 
@@ -135,7 +139,8 @@ class _Planner:
         self._selection = _with_package_names(options.selection, matrix)
         self._packages = [one for one in matrix.packages if self._selection.admits({"package": one.name})]
         self._table, self._unreachable = table_for(self._packages, context)
-        self._targets = Targets(self._table)
+        self._environments = NamedEnvironments(matrix, self._context)
+        self._targets = Targets(self._table, self._environments)
         self._to_build = {State.MISSING, State.FAILED} if options.retry_failed else {State.MISSING}
         self._skipped: list[Skip] = []
         self._notes: list[str] = []
@@ -179,7 +184,7 @@ class _Planner:
     def _expanded_packages(self) -> list[tuple[_PackageJobs, list[Platform]]]:
         expanded, problems, size = [], list[str](), 0
         for package in self._packages:
-            platforms = list(platforms_of(package, self._selection, self._table))
+            platforms = self._platforms_of(package, self._selection)
             try:
                 package_jobs = self._package_jobs(package)
             except InputError as error:
@@ -245,13 +250,16 @@ class _Planner:
         if key not in self._needed_jobs:
             if package.name not in self._needed_packages:
                 self._needed_packages[package.name] = self._package_jobs(package)
-            beside = Selection({"torch": (job.torch,), "cuda": (job.cuda,), "arch": (job.arch,)})
+            beside = Selection({axis: (getattr(job, axis),) for axis in ("torch", "cuda", "arch", "environment")})
             self._needed_jobs[key] = [
                 self._with_states(other)
-                for platform in platforms_of(package, beside, self._table)
+                for platform in self._platforms_of(package, beside)
                 for other in self._needed_packages[package.name].jobs_on(platform, Selection())
             ]
         return self._needed_jobs[key]
+
+    def _platforms_of(self, package: Package, selection: Selection) -> list[Platform]:
+        return [*platforms_of(package, selection, self._table), *self._environments.platforms_of(package, selection)]
 
     def _package_jobs(self, package: Package) -> _PackageJobs:
         return _PackageJobs(package, self._matrix, self._options, self._table, self._targets, self._context)
@@ -265,7 +273,7 @@ class _Planner:
 
     def _require_selectors_match(self, cells: list[Cell]) -> None:
         choices = self._selection.choices
-        given = " ".join(f"--{axis} {choice}" for axis in choices for choice in choices[axis])
+        given = " ".join(f"--{axis} {choice or 'none'}" for axis in choices for choice in choices[axis])
         if choices and not cells:
             raise InputError(f"{self._matrix.path}: no cell matches {given}; `wheelyard plan` lists them all")
         if choices and (unmatched := self._selection.unmatched_in(list(map(vars, cells)))):

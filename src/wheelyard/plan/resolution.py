@@ -1,7 +1,10 @@
 """Resolves each job's target, from the platform table and the conda lock."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wheelyard.environments.conda import solve
 from wheelyard.model.cells import Cell, Channel, TorchBuild
@@ -11,14 +14,18 @@ from wheelyard.model.recipes import Recipe
 from wheelyard.model.targets import CondaSpec, Target, TorchSource
 from wheelyard.model.text import counted, digest_of
 from wheelyard.plan.expansion import table_with
+from wheelyard.plan.named_environments import NamedEnvironments
 from wheelyard.platforms.conda_lock import preferred_packages, target_environments
-from wheelyard.platforms.table import Table
+from wheelyard.platforms.table import Table, known_platforms
 from wheelyard.system.processes import Context
+
+if TYPE_CHECKING:
+    from wheelyard.environments.inspection import Environment
 
 
 class Targets:
-    def __init__(self, table: Table) -> None:
-        self._table = table
+    def __init__(self, table: Table, environments: NamedEnvironments | None = None) -> None:
+        self._table, self._environments = table, environments
         self._resolved: dict[object, Target] = {}
 
     def resolve(
@@ -32,13 +39,15 @@ class Targets:
         """Needs no network. What the lock lacks stays unsolved."""
         conda_requires = recipe.conda_requires if recipe else ()
         oldest_for = tuple(gpus) if recipe and recipe.oldest_toolkit else None
-        key = channel, arch, tuple(pythons), conda_requires, oldest_for
+        key = channel, arch, tuple(pythons), conda_requires, oldest_for, channel.environment and tuple(gpus)
         if key not in self._resolved:
             build, toolkit = self._table.build(channel.torch, channel.cuda, arch), self._table.toolkit(channel.cuda)
+            if channel.environment:
+                toolkit = self._table.known_toolkit(toolkit, gpus)
             if oldest_for is not None:
                 toolkit = self._table.oldest_toolkit(toolkit, oldest_for)
             environments = target_environments(toolkit, arch, pythons, conda_requires)
-            self._resolved[key] = Target(
+            target = Target(
                 channel=channel,
                 arch=arch,
                 torch=self._torch_source(build),
@@ -48,7 +57,20 @@ class Targets:
                 toolchain_id=digest_of(environments["toolchain"]),
                 environments=environments,
             )
+            self._resolved[key] = self._for_environment(target) if channel.environment else target
         return self._resolved[key]
+
+    def _for_environment(self, target: Target) -> Target:
+        assert self._environments
+        name = target.channel.environment
+        users = self._environments.read(name)
+        assert users.torch
+        return replace(
+            target,
+            torch=TorchSource("environment", self._environments.python_of(name), (users.torch.version,)),
+            cxx11_abi=users.torch.cxx11_abi,
+            build_requires=_header_wheels(users, target.toolkit),
+        )
 
     def _torch_source(self, build: TorchBuild) -> TorchSource:
         if build.on_pypi:
@@ -56,9 +78,26 @@ class Targets:
         return TorchSource("pytorch-index", self._table.torch_index_of(build.cuda), build.releases)
 
 
-def target_of(cell: Cell, context: Context) -> Target:
+def _header_wheels(users: "Environment", toolkit: str) -> tuple[str, ...]:
+    """What PyPI's torch would have brought. cuDNN and NCCL are no newer than those that this torch loads."""
+    assert users.torch
+    if any(name.startswith("nvidia-cublas") for name in users.distributions):
+        return ()
+    files = (Path(path).resolve().name for path in users.torch.loaded_libraries)
+    loaded = filter(None, (re.fullmatch(r"lib(cudnn|nccl)\.so\.(\d+)\.(\d+)\.(\d+)", name) for name in files))
+    return (
+        f"cuda-toolkit[cublas,curand,cusolver,cusparse,nvrtc,nvtx]=={toolkit}.*",
+        *(
+            f"nvidia-{name}-cu{toolkit.partition('.')[0]}=={major}.*,<{major}.{minor}.{int(patch) + 1}"
+            for name, major, minor, patch in (match.groups() for match in loaded)
+        ),
+    )
+
+
+def target_of(cell: Cell, context: Context, environments: NamedEnvironments | None = None) -> Target:
     """For a wheel that has no job, as when it is adopted or tested."""
-    return Targets(table_with(cell.channel, cell.arch, context)).resolve(cell.channel, cell.arch, [cell.python])
+    table = known_platforms() if cell.environment else table_with(cell.channel, cell.arch, context)
+    return Targets(table, environments).resolve(cell.channel, cell.arch, [cell.python])
 
 
 def solved_plan(plan: Plan, context: Context) -> Plan:

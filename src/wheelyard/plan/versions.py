@@ -28,6 +28,8 @@ class Releases:
         self._package, self._context = package, context
         self._sources: dict[BuildSource, BuildSource] = {}
         self._listed = {} if all(map(is_exact, package.versions)) else self._list()
+        if within := package.latest_within:
+            self._listed = {one: self._listed[one] for one in self._listed if fits(one, within)}
         self._fixed: dict[str, Release] = {}
         for choice, origin in package.versions.items():
             if is_exact(choice):
@@ -35,7 +37,9 @@ class Releases:
             elif found := [version for version in self._listed if choice == LATEST or fits(version, choice)]:
                 self._fixed |= {one: Release(one, origin, self._listed[one]) for one in found if choice != LATEST}
             else:
-                raise InputError(f"{origin}: the index has no release of {package.rules.distribution} that is {choice}")
+                raise InputError(
+                    f"{origin}: the index has no release of {package.rules.distribution} that is {within or choice}"
+                )
         # 1.0 and 1.0.0 are one version.
         self._fixed = {one.version: one for one in {as_version(v): r for v, r in self._fixed.items()}.values()}
 

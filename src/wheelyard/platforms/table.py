@@ -71,6 +71,10 @@ class Table:
         except ValueError:
             raise ValueError(f"{gpu!r} is not a GPU that we know; give its compute capability, such as 8.9") from None
 
+    def capabilities_of(self, gpus: str) -> str:
+        """The same for several, with commas between."""
+        return ",".join(dict.fromkeys(map(self.capability_of, gpus.strip(", ").split(","))))
+
     def cudas_of(self, torch: str, arch: str) -> list[str]:
         return [cuda for cuda in self.cudas if (torch, cuda, arch) in self.builds]
 
@@ -82,7 +86,8 @@ class Table:
         if known := self.builds.get((torch, cuda, arch)):
             return known
         older = [one for one in self.builds.values() if as_version(one.torch) <= as_version(torch)]
-        like = max(older or self.builds.values(), key=lambda one: (as_version(one.torch), as_version(one.cuda)))
+        oldest = [one for one in self.builds.values() if one.torch == self.torches[0]]
+        like = max(older or oldest, key=lambda one: (as_version(one.torch), as_version(one.cuda)))
         releases = like.releases if like.torch == torch else ()
         return replace(like, torch=torch, cuda=cuda, arch=arch, on_pypi=False, releases=releases)
 
@@ -91,7 +96,18 @@ class Table:
         if known := self.toolkits.get(cuda):
             return known
         older = [version for version in self.toolkits if as_version(version) <= as_version(cuda)]
-        return replace(self.toolkits[max(older or self.toolkits, key=as_version)], version=cuda)
+        return replace(self.toolkits[max(older or [self.cudas[0]], key=as_version)], version=cuda)
+
+    def known_toolkit(self, wanted: Toolkit, gpus: Sequence[str]) -> Toolkit:
+        """For a CUDA that no channel has, such as NGC's 13.1: the nearest older one of its major version, if any."""
+        limit = as_version(wanted.version)
+        usable = [
+            toolkit
+            for version, toolkit in self.toolkits.items()
+            if as_version(version).major == limit.major and as_version(version) <= limit
+            if all(toolkit.builds(parse_gpu(gpu)) for gpu in gpus)
+        ]
+        return max(usable, key=lambda toolkit: as_version(toolkit.version), default=wanted)
 
     def oldest_toolkit(self, newest: Toolkit, gpus: Sequence[str]) -> Toolkit:
         """The oldest of the same major version that builds these targets. Its code runs on every later runtime."""

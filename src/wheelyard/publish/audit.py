@@ -9,7 +9,7 @@ from urllib.parse import urldefrag
 import requests
 from pypi_simple import Link, RepositoryPage
 
-from wheelyard.model.cells import Channel
+from wheelyard.model.cells import CHANNEL_PATH
 from wheelyard.model.locations import Mirrors
 from wheelyard.model.reports import Finding
 from wheelyard.publish.page_writer import PageWriter
@@ -100,7 +100,7 @@ class _SiteAudit:
 
     def findings(self) -> Iterator[Finding]:
         home = self._get(self._root + "index.html")
-        channels = [channel.path for channel in Channel.paths_in(home.text)] if home.ok else []
+        channels = dict.fromkeys(match[0] for match in CHANNEL_PATH.finditer(home.text if home.ok else ""))
         if not channels:
             problem = "it lists no channel" if home.ok else f"it answers {home.status_code}"
             yield Finding(home.url, problem, f"{_PUBLIC}: it is the top of the store, and something must be published")

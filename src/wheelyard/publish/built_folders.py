@@ -54,8 +54,9 @@ class FolderPublisher:
                     publication.wheels.append((wheel, self.publisher.add_wheel(path, wheel)))
             except (CellError, MachineError) as error:
                 publication.refusals.append(str(error))
+        publication.notes = self.publisher.make_current(publication.in_store)
         self.publisher.pages.update()
-        publication.notes = self.publisher.notes_on(publication.in_store)
+        publication.notes += self.publisher.notes_on(publication.in_store)
         if self.takes_objects:
             failed = {test.sha256 for test in tests if not test.passed}
             wheels = (record for record, _ in claims if isinstance(record, WheelRecord) and record.sha256 in failed)

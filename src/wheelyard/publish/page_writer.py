@@ -23,14 +23,14 @@ from wheelyard.pages.coverage import picker_settings
 from wheelyard.pages.installer import install_script
 from wheelyard.pages.site import Overview
 from wheelyard.store.hosting import Hosting
-from wheelyard.store.layout import ProjectChannel
+from wheelyard.store.layout import ProjectChannel, current_torches
 from wheelyard.store.ledger import Ledger
 from wheelyard.store.published import PublishedWheel, published_wheels_in
 
 # Which records the pages were last known to be right for. It lets the next writer finish the work of one that died.
 # It is only a hint: an old copy costs some needless reading.
 _PROGRESS = "snapshots/pages.json"
-_PAGE_FORMAT = 2  # raise it when old pages will not do beside new ones; the next publisher then writes them all
+_PAGE_FORMAT = 3  # raise it when old pages will not do beside new ones; the next publisher then writes them all
 _ROUNDS, _ROUNDS_FOR_SHARED = 200, 8
 
 
@@ -44,6 +44,7 @@ class StoreView:
         self._by_channel: dict[Channel, list[str]] = defaultdict(list)
         self._records: dict[ProjectChannel, list[Record]] = defaultdict(list)
         self._wheels: dict[Channel, dict[str, list[PublishedWheel]]] = {}
+        self._current = {name: channel for name, (_, channel) in current_torches(self.groups).items()}
         for group, keys in self.groups.items():
             self._by_project[group.project] += keys
             self._by_channel[group.channel] += keys
@@ -51,16 +52,21 @@ class StoreView:
     def project_page(
         self, render: Callable[[str, list[PublishedWheel], str], bytes], group: ProjectChannel
     ) -> bytes | None:
-        wheels = self._listed_in(group.channel).get(group.project)
+        wheels = self._on_index_of(group.channel).get(group.project)
+        digest = self._index_digest(group.channel) if group.channel.environment else digest_of(self.groups[group])
         # With only failures there is no page: an empty one would stop uv from looking on PyPI.
-        return None if wheels is None else render(group.project, wheels, digest_of(self.groups[group]))
+        return None if wheels is None else render(group.project, wheels, digest)
 
     def projects_page(self, render: Callable[[list[str], str], bytes], channel: Channel) -> bytes:
-        return render(sorted(self._listed_in(channel)), digest_of(self._by_channel[channel]))
+        return render(sorted(self._on_index_of(channel)), self._index_digest(channel))
 
     def channel_page(self, channel: Channel) -> bytes:
         wheels = [published for wheels in self._listed_in(channel).values() for published in wheels]
-        return site.channel_html(channel, wheels, digest_of(self._by_channel[channel]))
+        return site.channel_html(channel, wheels, channel.folder, digest_of(self._by_channel[channel]))
+
+    def environment_page(self, channel: Channel) -> bytes:
+        wheels = [published for wheels in self._on_index_of(channel).values() for published in wheels]
+        return site.channel_html(self._current[channel.environment], wheels, channel.path, self._index_digest(channel))
 
     def details_page(self, group: ProjectChannel) -> bytes:
         self._listed_in(group.channel)
@@ -86,12 +92,26 @@ class StoreView:
         for project, keys in keys_of.items():
             records = (self._ledger.read([key])[0] for key in reversed(keys))
             if sample := next((record for record in records if isinstance(record, WheelRecord)), None):
-                overviews.append(Overview(project, PublishedWheel(sample), len(keys), list(wheels[project])))
+                channels = dict.fromkeys(self._current.get(one.environment, one) for one in wheels[project])
+                overviews.append(Overview(project, PublishedWheel(sample), len(keys), list(channels)))
         return overviews
+
+    def _sharing_index_with(self, channel: Channel) -> list[Channel]:
+        return [one for one in self._by_channel if one.path == channel.path] if channel.environment else [channel]
+
+    def _index_digest(self, channel: Channel) -> str:
+        return digest_of([key for one in self._sharing_index_with(channel) for key in self._by_channel[one]])
+
+    def _on_index_of(self, channel: Channel) -> dict[str, list[PublishedWheel]]:
+        """A project with wheels only for an environment's earlier torch is left with an empty page."""
+        if not channel.environment:
+            return self._listed_in(channel)
+        projects = (project for one in self._sharing_index_with(channel) for project in self._listed_in(one))
+        return {project: [] for project in projects} | self._listed_in(self._current[channel.environment])
 
     def _listed_in(self, channel: Channel) -> dict[str, list[PublishedWheel]]:
         if channel not in self._wheels:
-            records = self._ledger.read(self._by_channel[channel], f"channels/{channel.label}")
+            records = self._ledger.read(self._by_channel[channel], f"channels/{channel.name}")
             for record in records:
                 self._records[ProjectChannel(project=record.project, channel=channel)].append(record)
             projects = self._wheels[channel] = {}
@@ -115,7 +135,12 @@ class PageWriter:
 
     def update(self, everything: bool = False) -> int:
         """Update the pages that have new records, or all pages. Returns how many were written."""
-        current = {group: digest_of([_PAGE_FORMAT, keys]) for group, keys in self._ledger.record_keys().items()}
+        groups = self._ledger.record_keys()
+        torches = current_torches(groups)
+        current = {
+            group: digest_of([_PAGE_FORMAT, keys, torches.get(group.channel.environment)])
+            for group, keys in groups.items()
+        }
         done = {} if everything else self._read_progress()
         behind = [group for group, digest in current.items() if done.get(group.path) != digest]
         if not (behind or everything):
@@ -148,11 +173,8 @@ class PageWriter:
 
     def _pages_of(self, groups: list[ProjectChannel]) -> list[Page]:
         """A page comes before those that link to it."""
-        return [
-            replace(page, key=key)
-            for page in _pages_with_one_key(groups)
-            for key in self._hosting.keys_of_page(page.key)
-        ]
+        pages = {page.key: page for page in _pages_with_one_key(groups)}
+        return [replace(page, key=key) for page in pages.values() for key in self._hosting.keys_of_page(page.key)]
 
     def _try_once(self, pages: list[Page]) -> tuple[list[Page], int]:
         """Returns the pages that another writer changed first, and how many were written."""
@@ -181,7 +203,7 @@ def _pages_with_one_key(groups: list[ProjectChannel]) -> Iterator[Page]:
         folder = f"{group.channel.path}/simple/{group.project}"
         yield Page(f"{folder}/index.html", partial(StoreView.project_page, render=simple.project_html, group=group))
         yield Page(f"{folder}/index.json", partial(StoreView.project_page, render=simple.project_json, group=group))
-        yield Page(f"packages/{group.project}/{group.channel.label}.html", partial(StoreView.details_page, group=group))
+        yield Page(f"packages/{group.project}/{group.channel.name}.html", partial(StoreView.details_page, group=group))
     for channel in dict.fromkeys(group.channel for group in groups):
         folder = f"{channel.path}/simple"
         yield Page(
@@ -190,7 +212,9 @@ def _pages_with_one_key(groups: list[ProjectChannel]) -> Iterator[Page]:
         yield Page(
             f"{folder}/index.json", partial(StoreView.projects_page, render=simple.projects_json, channel=channel)
         )
-        yield Page(f"{channel.path}/index.html", partial(StoreView.channel_page, channel=channel))
+        yield Page(f"{channel.folder}/index.html", partial(StoreView.channel_page, channel=channel))
+        if channel.environment:
+            yield Page(f"{channel.path}/index.html", partial(StoreView.environment_page, channel=channel))
     for project in dict.fromkeys(group.project for group in groups):
         yield Page(
             f"catalog/{project}.json", partial(StoreView.package_page, render=site.catalog_json, project=project)

@@ -4,6 +4,7 @@ It is safe beside a publish. A file is deleted only once a record, which nobody 
 """
 
 from collections import Counter
+from collections.abc import Set
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -44,10 +45,11 @@ def find_prunable(ages: Ages, publisher: Publisher) -> tuple[list[Prunable], lis
     found, kept = _long_yanked(wheels, files, ages.yanked)
 
     named = {published.key for published in wheels if not published.wheel.link}
+    channels = {record.channel for record in records}
     for key, entries in files.items():
         if key in named or now() - max(entry.modified for entry in entries) < ages.orphan:
             continue
-        if orphan := _orphan(key, entries):
+        if orphan := _orphan(key, entries, channels):
             found.append(orphan)
         else:
             kept.append(f"{key}: no record names it, but neither does its name say whose it is")
@@ -107,9 +109,12 @@ def _unused_objects(objects: list[StoredObject], records: list[Record], age: tim
     return found
 
 
-def _orphan(key: str, entries: list[Entry]) -> Prunable | None:
+def _orphan(key: str, entries: list[Entry], channels: Set[Channel]) -> Prunable | None:
     filename = key.rpartition("/")[2]
     channel = Channel.of_wheel(filename)
+    if channel and channel.torch_id:
+        environments = [one for one in channels if one.label == channel.label]
+        channel = environments[0] if len(environments) == 1 else None
     if not channel or not filename.endswith(".whl"):
         return None
     void = VoidRecord(project=project_of(filename), channel=channel, filename=filename)

@@ -9,11 +9,11 @@ from typing import Literal
 from wheelyard.model.axes import Selection
 from wheelyard.model.cells import project_of, tags_of, tags_serve
 from wheelyard.model.errors import InputError
-from wheelyard.model.records import FailureRecord, Record, StatusRecord, WheelRecord, now
+from wheelyard.model.records import CurrentTorchRecord, FailureRecord, Record, StatusRecord, WheelRecord, now
 from wheelyard.publish.object_uploads import delete_withdrawn_objects
 from wheelyard.publish.page_writer import PageWriter
 from wheelyard.store.hosting import HostedStore
-from wheelyard.store.layout import ProjectChannel, file_key, record_key
+from wheelyard.store.layout import ProjectChannel, current_torches, file_key, record_key
 from wheelyard.store.ledger import Ledger
 from wheelyard.store.published import PublishedWheel, partial_rebuilds, published_wheels_in
 from wheelyard.wheels.archive import open_wheel
@@ -65,6 +65,19 @@ class Publisher:
         if any(not published.wheel.link for published in published_wheels_in(own)):
             self._upload(path, record)  # restores a file that was lost
         return Result.UNCHANGED
+
+    def make_current(self, wheels: Iterable[WheelRecord]) -> list[str]:
+        """Has each environment's index list the wheels for the torch that these are for. Returns a note for each
+        that was for another. The caller updates the pages.
+        """
+        notes = []
+        for channel, project in {one.channel: one.project for one in wheels if one.channel.environment}.items():
+            sequence, current = current_torches(self.ledger.record_keys())[channel.environment]
+            if current != channel or not sequence:
+                self.ledger.add(CurrentTorchRecord(project=project, channel=channel, sequence=sequence + 1))
+            if current != channel and sequence:
+                notes.append(f"{channel.path} now lists the wheels for {channel.label}, and not for {current.label}")
+        return notes
 
     def find(self, filenames: Iterable[str], selection: Selection) -> list[PublishedWheel]:
         """The wheels with these names, or with no names all wheels, narrowed by the selection."""

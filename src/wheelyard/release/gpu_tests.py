@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import resources
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelyard.diagnose.blame import blame, gpu_trouble_in
-from wheelyard.environments.venvs import LocalWheels
+from wheelyard.environments.venvs import LocalWheels, Venv
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import InputError, MachineError, ProgramError
 from wheelyard.model.recipes import Recipe
@@ -45,11 +46,14 @@ def run_gpu_test(
         )
     context = replace(context, log=Log(folder.path / "logs" / f"{built.cell.id}.gpu-test.log", context.mirrors))
     with context.cache.scratch() as scratch:
+        env = inherited("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES") | {"HOME": str(scratch), "LANG": "C.UTF-8"}
         if python is None:
             report(Phase(built.cell.id, "installing the wheel"))
-            python = _install(wheel, built, target_for(built.cell), scratch / "env", context)
+            venv = _install(wheel, built, target_for(built.cell), scratch / "env", context)
+            python = venv.python
+            if venv.library_path:
+                env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [*venv.library_path, env.get("LD_LIBRARY_PATH")]))
         report(Phase(built.cell.id, "running the smoke test"))
-        env = inherited("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES") | {"HOME": str(scratch), "LANG": "C.UTF-8"}
         found = _inspect(python, wheel, env, scratch, context)
         (scratch / "smoke.py").write_text(recipe.smoke, encoding="utf-8")
         env |= built.usage.variables(found["site_packages"])
@@ -100,13 +104,13 @@ def _record_of(wheel: Path, folder: BuiltFolder) -> WheelRecord:
     return record
 
 
-def _install(wheel: Path, built: WheelRecord, target: Target, root: Path, context: Context) -> Path:
+def _install(wheel: Path, built: WheelRecord, target: Target, root: Path, context: Context) -> Venv:
     try:
         ctypes.CDLL("libcuda.so.1")  # before gigabytes are downloaded for nothing
     except OSError:
         raise MachineError(_NO_GPU) from None
     local = LocalWheels(BuiltFolder(wheel.parent).needed_wheels(built.cell), [wheel.parent.resolve().as_uri()])
-    return install_cleanly(wheel, built.cell, target, built.usage, local, root, context).python
+    return install_cleanly(wheel, built.cell, target, built.usage, local, root, context)
 
 
 def _inspect(python: Path, wheel: Path, env: dict[str, str], scratch: Path, context: Context) -> dict[str, Any]:

@@ -46,7 +46,7 @@ class HostedStore(NamedTuple):
 
     def find_links(self, channel: Channel) -> list[str]:
         """The channel's page, if an installer on this machine can read it. A bucket's may not be public."""
-        page = f"{channel.path}/index.html"
+        page = f"{channel.folder}/index.html"
         is_readable = self.hosting.is_local and self.store.read(page)
         return [f"{self.hosting.url}/{page}"] if is_readable else []
 

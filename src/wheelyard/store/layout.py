@@ -1,16 +1,18 @@
 """Where things are in a store. docs/store.md describes it; released layouts never change."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from wheelyard.model.cells import Channel
 from wheelyard.model.plans import BuildJob
-from wheelyard.model.records import Record, StatusRecord, VoidRecord, WheelRecord, record_to_data
+from wheelyard.model.records import CurrentTorchRecord, Record, StatusRecord, VoidRecord, WheelRecord, record_to_data
 from wheelyard.model.text import digest_of
 
 RECORDS = "records/"
 FILES = "files/"
 OBJECTS = "objects/"
+_CURRENT_TORCH = re.compile(r"/current-torch-(\d+)\.json$")
 _RECORD_KEY = re.compile(r"records/([a-z0-9-]+)/(.+)/[^/\s()]+\.json")
 
 
@@ -23,7 +25,7 @@ class ProjectChannel:
 
     @property
     def path(self) -> str:
-        return f"{self.project}/{self.channel.path}"
+        return f"{self.project}/{self.channel.folder}"
 
 
 def file_key(sha256: str, filename: str) -> str:
@@ -43,6 +45,8 @@ def record_key(record: Record) -> str:
         name = record.filename
     elif isinstance(record, StatusRecord):
         name = f"{record.filename}.status-{record.sequence}"
+    elif isinstance(record, CurrentTorchRecord):
+        name = f"current-torch-{record.sequence}"
     else:
         name = f"{record.kind}-{digest_of(record_to_data(record))}"
     return f"{RECORDS}{ProjectChannel(record.project, record.channel).path}/{name}.json"
@@ -57,5 +61,16 @@ def by_project_channel(keys: list[str]) -> dict[ProjectChannel, list[str]]:
     return {
         ProjectChannel(project, channel): keys
         for (project, path), keys in groups.items()
-        if (channel := Channel.from_path(path))
+        if (channel := Channel.from_folder(path))
     }
+
+
+def current_torches(groups: Mapping[ProjectChannel, Sequence[str]]) -> dict[str, tuple[int, Channel]]:
+    """For each environment, the channel that its index lists and the sequence that says so. The keys alone tell."""
+    found = [
+        (max(int(match[1]) if (match := _CURRENT_TORCH.search(key)) else 0 for key in keys), group.channel)
+        for group, keys in groups.items()
+        if group.channel.environment
+    ]
+    found.sort(key=lambda pair: (pair[0], pair[1].label))
+    return {channel.environment: (sequence, channel) for sequence, channel in found}

@@ -41,7 +41,7 @@ class PublishedWheel:
 
     @property
     def anchor(self) -> str:
-        return f"{self.wheel.channel.label}-{self.wheel.sha256[:12]}"
+        return f"{self.wheel.channel.name}-{self.wheel.sha256[:12]}"
 
     @property
     def upload_time(self) -> str:

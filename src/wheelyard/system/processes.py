@@ -9,8 +9,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -166,6 +167,7 @@ class Context:
     mirrors: Mirrors
     log: Log | None = None
     matrix_folder: Path = Path()  # where a source's relative path starts
+    environments: dict[str, Any] = field(default_factory=dict)  # users' own, by Python: reading one takes seconds
 
     def run(
         self,

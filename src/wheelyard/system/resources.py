@@ -19,6 +19,12 @@ class Limits:
     memory: int
 
 
+def limits_of(cores: int | None, memory: int | None) -> Limits:
+    """Those that were stated, and the machine's for the rest."""
+    machine = machine_limits()
+    return Limits(cores or machine.cores, memory or machine.memory)
+
+
 def machine_limits(cgroup_root: Path = _CGROUP_ROOT, own_cgroups: Path = _OWN_CGROUPS) -> Limits:
     """The tightest of the machine, CPU affinity, and every cgroup (v1 or v2) that holds this process."""
     cores = [len(os.sched_getaffinity(0))]

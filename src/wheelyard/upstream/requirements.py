@@ -10,7 +10,7 @@ import json
 import re
 import tomllib
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from wheelyard.model.text import MB, digest_of
 from wheelyard.system.files import write_whole
 from wheelyard.system.processes import Context
 from wheelyard.upstream import git
-from wheelyard.upstream.downloads import download
+from wheelyard.upstream.downloads import RemoteFile, download
 from wheelyard.upstream.indexes import pypi_url
 from wheelyard.upstream.sdists import find_sdist, unpack
 
@@ -36,13 +36,15 @@ def declared_by(source: BuildSource, project: str, version: str, context: Contex
     """Its build and run-time requirements. Raises MachineError or ProgramError if the source cannot be fetched."""
     match located(source, context.matrix_folder):
         case FolderSource(path=path, subdirectory=subdirectory):
-            return _requirements_in(_read_folder(Path(path, subdirectory)))
+            return _requirements_in(read_folder(Path(path, subdirectory), _FILES))
         case GitSource() as repository:
             return _cached(source.identity, lambda: git.read_files(repository, _FILES, context), context)
         case SdistSource():
             key = [without_credentials(pypi_url(context.mirrors)), project, version]
             with suppress(LookupError, CellError):  # the build will say what is wrong with it
-                return _cached(key, lambda: _read_sdist(project, version, context), context)
+                return _cached(
+                    key, lambda: read_sdist(find_sdist(project, version, context.mirrors), _FILES, context), context
+                )
             return []
 
 
@@ -55,15 +57,15 @@ def _cached(key: object, read: Callable[[], dict[str, bytes]], context: Context)
     return requirements
 
 
-def _read_sdist(project: str, version: str, context: Context) -> dict[str, bytes]:
-    sdist = download(find_sdist(project, version, context.mirrors), context)
+def read_sdist(file: RemoteFile, names: Sequence[str], context: Context) -> dict[str, bytes]:
+    sdist = download(file, context)
     with context.cache.scratch() as scratch:
         unpack(sdist, scratch / "source")
-        return _read_folder(scratch / "source")
+        return read_folder(scratch / "source", names)
 
 
-def _read_folder(folder: Path) -> dict[str, bytes]:
-    paths = (folder / name for name in _FILES)
+def read_folder(folder: Path, names: Sequence[str]) -> dict[str, bytes]:
+    paths = (folder / name for name in names)
     return {path.name: path.read_bytes() for path in paths if path.is_file() and path.stat().st_size <= _MAX_FILE_SIZE}
 
 
@@ -102,7 +104,16 @@ def _in_pkg_info(text: str) -> list[object]:
 
 
 def _in_setup_py(text: str) -> list[object]:
-    """The literals that are passed as those keys, directly or through a variable."""
+    return [
+        node.value
+        for value in setup_arguments(text, _SETUP_KEYS)
+        for node in ast.walk(value)
+        if isinstance(node, ast.Constant)
+    ]
+
+
+def setup_arguments(text: str, keys: Sequence[str]) -> list[ast.expr]:
+    """What a setup.py passes as those keys, and the values of the variables in that."""
     with warnings.catch_warnings(action="ignore"):  # such as for its escape sequences
         nodes = list(ast.walk(ast.parse(text)))
     variables = {
@@ -112,11 +123,13 @@ def _in_setup_py(text: str) -> list[object]:
         for target in node.targets
         if isinstance(target, ast.Name)
     }
-    values = [node.value for node in nodes if isinstance(node, ast.keyword) and node.arg in _SETUP_KEYS]
+    # An extension has a `name` too.
+    calls = (node for node in nodes if isinstance(node, ast.Call) and "Extension" not in ast.unparse(node.func)[-30:])
+    values = [keyword.value for call in calls for keyword in call.keywords if keyword.arg in keys]
     values += [
         variables.get(node.id, node) for value in values for node in ast.walk(value) if isinstance(node, ast.Name)
     ]
-    return [node.value for value in values for node in ast.walk(value) if isinstance(node, ast.Constant)]
+    return values
 
 
 def _as_requirement(text: object) -> str | None:

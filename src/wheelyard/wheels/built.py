@@ -14,7 +14,7 @@ logs/CELL.log
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelyard.model.cells import Cell, Channel
@@ -99,21 +99,21 @@ class BuiltFolder:
 
     def wheel_for(self, cell: Cell, build_number: int) -> Path | None:
         """A checked wheel that fills this cell."""
-        for record in self._records(self.path.glob("*.whl.json")):
-            if (
-                isinstance(record, WheelRecord)
-                and record.cell.job_id == cell.job_id
-                and record.fills(cell, build_number)
-            ):
+        for record in self.wheel_records():
+            if record.cell.job_id == cell.job_id and record.fills(cell, build_number):
                 return self.path / record.filename
         return None
+
+    def wheel_records(self) -> list[WheelRecord]:
+        return [one for one in self._records(self.path.glob("*.whl.json")) if isinstance(one, WheelRecord)]
 
     def failure_of(self, cell: Cell) -> FailureRecord | None:
         records = self._records(self.path / f"{cell.id}{suffix}" for suffix in (".failure.json", ".unfinished"))
         return next((record for record in records if isinstance(record, FailureRecord)), None)
 
     def wheels_of(self, channel: Channel) -> list[Path]:
-        return [wheel for wheel in sorted(self.path.glob("*.whl")) if Channel.of_wheel(wheel.name) == channel]
+        labelled = replace(channel, environment="")
+        return [wheel for wheel in sorted(self.path.glob("*.whl")) if Channel.of_wheel(wheel.name) == labelled]
 
     def record_files(self) -> list[Path]:
         patterns = ("*.whl.json", _GPU_TESTS, "*.failure.json", "*.unfinished")

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import resources
 from pathlib import Path, PurePosixPath
 
@@ -11,12 +12,13 @@ from wheelyard.binaries.elf import versions_of
 from wheelyard.environments.conda import driver_stubs
 from wheelyard.environments.torches import TorchEnvironment, torch_releases
 from wheelyard.environments.venvs import LocalWheels, Venv
-from wheelyard.model.cells import Cell
+from wheelyard.model.cells import Cell, project_of
 from wheelyard.model.errors import ProgramError
 from wheelyard.model.libraries import DRIVER_LIBRARIES, NVIDIA_LIBRARY, is_manylinux_library, is_too_new
 from wheelyard.model.recipes import Usage
 from wheelyard.model.targets import Target
 from wheelyard.system.processes import Context
+from wheelyard.upstream.requirement_files import pip_constraints
 from wheelyard.wheels.archive import Binary, Wheel
 
 IMPORT_CHECKS = ("install", "libraries", "import", "symbols", "own-cuda")
@@ -28,10 +30,12 @@ def install_cleanly(
     wheel: Path, cell: Cell, target: Target, usage: Usage, local: LocalWheels, root: Path, context: Context
 ) -> Venv:
     """Install as the command that we print would, with the target's newest torch."""
-    torch = torch_releases(target, cell, context.mirrors)[-1]
-    environment = TorchEnvironment(root, target, cell, torch, usage, local, context)
+    torch = torch_releases(target, cell, context)[-1]
+    environment = TorchEnvironment(root, target, cell, project_of(wheel.name), torch, usage, local, context)
     environment.install(
-        "installing the wheel with its requirements", [wheel.resolve().as_uri(), f"{usage.install}=={cell.version}"]
+        "installing the wheel with its requirements",
+        [wheel.resolve().as_uri(), f"{usage.install}=={cell.version}"],
+        list(map(str, pip_constraints())) if torch.users else (),
     )
     return environment.venv
 
@@ -82,6 +86,7 @@ class _ImportCheck:
 
     def _require_libraries(self) -> None:
         supplied = {*self.venv.libraries(), *DRIVER_LIBRARIES, *(Path(binary.member).name for binary in self.binaries)}
+        supplied |= {path.name for path in self.venv.outside_libraries}
         for binary in self.binaries:
             for name in binary.elf.needed:
                 if name not in supplied and not is_manylinux_library(name):
@@ -109,9 +114,8 @@ class _ImportCheck:
             {"path": self._path_of(b), "module": b.module, "symbols": b.elf.unversioned_needs, "load": b in load}
             for b in binaries
         ]
-        request.write_text(
-            json.dumps({"imports": imports, "binaries": described, "nvidia_library": NVIDIA_LIBRARY.pattern})
-        )
+        cuda = {"nvidia_library": NVIDIA_LIBRARY.pattern, "own_libraries": sorted(self._own_libraries)}
+        request.write_text(json.dumps({"imports": imports, "binaries": described, **cuda}))
         answer.unlink(missing_ok=True)
         script = str(resources.files(__package__) / "probe_script.py")
         command: list[str | Path] = [self.venv.python, "-I", "-X", "faulthandler", script, request, answer]
@@ -131,7 +135,7 @@ class _ImportCheck:
 
     def _variables(self) -> dict[str, str]:
         stated = self.usage.variables(self.venv.site_packages)
-        folders = [stated.get("LD_LIBRARY_PATH"), str(self.venv.root / _DRIVER_FOLDER)]
+        folders = [stated.get("LD_LIBRARY_PATH"), str(self.venv.root / _DRIVER_FOLDER), *self.venv.library_path]
         return stated | {
             "PATH": f"{self.venv.python.parent}{os.pathsep}{os.defpath}",
             "HOME": str(self.venv.root),
@@ -141,9 +145,15 @@ class _ImportCheck:
             "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders)),
         }
 
+    @cached_property
+    def _own_libraries(self) -> set[str]:
+        """Their real paths, which for a user's own torch are outside the environment."""
+        site = self.venv.site_packages
+        return set(map(os.path.realpath, [*site.rglob("lib*.so*"), *self.venv.outside_libraries]))
+
     def _require_own_cuda(self, loaded: Sequence[str]) -> None:
         for path in map(Path, loaded):
-            if NVIDIA_LIBRARY.match(path.name) and not path.is_relative_to(self.venv.root.resolve()):
+            if NVIDIA_LIBRARY.match(path.name) and str(path) not in self._own_libraries:
                 raise self.wheel.refuse(
                     f"it imports only by loading this machine's own {path.name}. Add the package that has it under "
                     "`requires:`, or state what a user must do first under `before_import:`"
@@ -157,4 +167,5 @@ class _ImportCheck:
             versions = versions_of(path, symbol)
             return not versions or not all(map(is_too_new, versions))
         in_environment = Path(os.path.normpath(path)).is_relative_to(self.venv.root)
+        in_environment = in_environment or os.path.realpath(path) in self._own_libraries
         return in_environment or path.name in DRIVER_LIBRARIES or path.name.startswith("libpython")

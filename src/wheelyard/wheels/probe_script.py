@@ -26,12 +26,12 @@ def loaded_files() -> set[str]:
     return {line[line.index("/") :] for line in lines if "/" in line}
 
 
-def hide_system_cuda(nvidia_library: re.Pattern[str]) -> None:
+def hide_system_cuda(nvidia_library: re.Pattern[str], own_libraries: set[str]) -> None:
     """Packages search the usual folders before the NVIDIA wheels. The loader's own search is judged afterwards."""
 
     def is_ours(library: str) -> bool:
         if "/" in library:
-            return os.path.realpath(library).startswith(os.path.realpath(sys.prefix) + "/")
+            return os.path.realpath(library) in own_libraries
         folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
         candidates = [str(path) for path in (Path(folder, library) for folder in folders) if path.exists()]
         return any(is_ours(path) for path in [*candidates, *loaded_files()] if Path(path).name == library)
@@ -78,7 +78,7 @@ def suppliers(path: str, symbols: list[str]) -> dict[str, str | None]:
 
 def main(request_file: str, answer_file: str) -> None:
     request = json.loads(Path(request_file).read_bytes())
-    hide_system_cuda(re.compile(request["nvidia_library"]))
+    hide_system_cuda(re.compile(request["nvidia_library"]), set(request["own_libraries"]))
     for module in request["imports"]:
         importlib.import_module(module)
     for binary in request["binaries"]:

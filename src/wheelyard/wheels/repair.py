@@ -20,6 +20,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 
+from wheelyard.environments.venvs import Venv
 from wheelyard.model.cells import Channel, WheelIdentity, tags_of
 from wheelyard.model.libraries import (
     DRIVER_LIBRARIES,
@@ -37,21 +38,20 @@ from wheelyard.wheels.checks import require_compiled_code, require_old_enough_sy
 SOURCE_DATE_EPOCH = 1_704_067_200  # 2024-01-01
 
 
-def repair(
-    raw: Path, job: BuildJob, installed: Mapping[str, Path], graftable: Sequence[Path], scratch: Path, context: Context
-) -> Path:
+def repair(raw: Path, job: BuildJob, venv: Venv, graftable: Sequence[Path], scratch: Path, context: Context) -> Path:
     """Returns the finished wheel, in `scratch`.
 
-    `installed` are the build environment's libraries, by their path under site-packages; they are left out.
-    Any other library that the wheel needs is copied into it from the `graftable` folders.
+    The build environment's libraries are left out. Any other that the wheel needs is copied into it from the
+    `graftable` folders.
     """
     with open_wheel(raw) as wheel:
         binaries = wheel.binaries(scratch / "raw")
         require_compiled_code(wheel, binaries, job.arch)
         require_old_enough_symbols(wheel, binaries)
-    own = {Path(binary.member).name for binary in binaries}
+    installed = venv.libraries()
+    supplied = {*installed, *(Path(one.member).name for one in binaries), *(one.name for one in venv.outside_libraries)}
     needed = {name for binary in binaries for name in binary.elf.needed if not is_manylinux_library(name)}
-    left_out = sorted(name for name in needed if name in own or name in installed or _is_never_copied(name))
+    left_out = sorted(name for name in needed if name in supplied or _is_never_copied(name))
     audited = _auditwheel(raw, job.arch, left_out, graftable, scratch / "audited", context)
     with open_wheel(audited) as wheel:
         patched = with_rpaths(wheel.binaries(scratch / "patched"), installed, context)

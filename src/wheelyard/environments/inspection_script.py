@@ -1,7 +1,8 @@
-"""Describes the Python that runs it. Runs there, on 3.8 or later: `python environment_script.py ANSWER`."""
+"""Describes the Python that runs it. Runs there, on 3.8 or later: `python inspection_script.py ANSWER [--no-torch]`."""
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import importlib.util
 import json
@@ -29,6 +30,24 @@ def distributions() -> list[dict[str, Any]]:
     return found
 
 
+class _LoadedObject(ctypes.Structure):
+    _fields_ = (("address", ctypes.c_void_p), ("name", ctypes.c_char_p))
+
+
+def loaded_libraries() -> list[str]:
+    """By the names that the loader found them under, which /proc/self/maps does not keep."""
+    names: list[str] = []
+
+    def visit(loaded: Any, size: int, data: Any) -> int:
+        names.append(os.fsdecode(loaded.contents.name or b""))
+        return 0
+
+    if sys.platform == "linux":
+        callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(_LoadedObject), ctypes.c_size_t, ctypes.c_void_p)
+        ctypes.CDLL(None).dl_iterate_phdr(callback(visit), None)
+    return [str(Path(name).absolute()) for name in names if "/" in name]
+
+
 def torch() -> dict[str, Any]:
     try:
         module = importlib.import_module("torch")
@@ -39,12 +58,13 @@ def torch() -> dict[str, Any]:
             "rocm": module.version.hip,
             "cxx11_abi": abi,
             "folder": str(Path(str(module.__file__)).parent.parent.resolve()),
+            "loaded_libraries": loaded_libraries(),
         }
     except BaseException as error:
         return {"error": f"{type(error).__name__}: {error}"}
 
 
-def main(answer: Path) -> None:
+def main(answer: Path, imports_torch: bool) -> None:
     del sys.path[0]  # this file's folder
     installed = distributions()
     is_free_threaded = sysconfig.get_config_var("Py_GIL_DISABLED")
@@ -59,7 +79,7 @@ def main(answer: Path) -> None:
         "distributions": installed,
     }
     spec = importlib.util.find_spec("torch")
-    if not ((spec and spec.origin) or any(one["name"] == "torch" for one in installed)):
+    if not (imports_torch and ((spec and spec.origin) or any(one["name"] == "torch" for one in installed))):
         answer.write_text(json.dumps({**facts, "torch": None}))
         return
     # Written first, since a broken torch can take the process with it.
@@ -68,4 +88,4 @@ def main(answer: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), "--no-torch" not in sys.argv[2:])

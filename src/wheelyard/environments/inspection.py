@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,7 @@ class Torch:
     rocm: str | None = None
     cxx11_abi: bool = True
     folder: str = ""  # that it is imported from
+    loaded_libraries: Sequence[str] = ()  # once it is imported
     error: str | None = None  # why it cannot be imported
 
     @property
@@ -67,12 +69,13 @@ class Environment:
     driver: str | None
 
 
-def read_environment(python: str | None) -> Environment:
-    """By default, that of the `python` which the user's shell would run."""
+def read_environment(python: str | None, imports_torch: bool = True) -> Environment:
+    """By default, that of the `python` which the user's shell would run. It writes nothing there, not even bytecode."""
     interpreter = find_interpreter(python)
     with tempfile.TemporaryDirectory() as scratch:
         answer = Path(scratch, "answer.json")
-        output = _output_of([interpreter, str(Path(__file__).with_name("environment_script.py")), str(answer)])
+        script, options = Path(__file__).with_name("inspection_script.py"), [] if imports_torch else ["--no-torch"]
+        output = _output_of([interpreter, "-B", str(script), str(answer), *options])
         if not answer.exists():
             last = next(reversed(output.splitlines()), "it gave no answer")
             raise InputError(f"{interpreter} is not a working Python 3.8 or later ({last}); name one with --python")
@@ -85,6 +88,22 @@ def read_environment(python: str | None) -> Environment:
     facts.update(torch=torch, distributions={name: found[0] for name, found in copies.items()})
     repeated = {name: found for name, found in copies.items() if len(found) > 1}
     return Environment(interpreter=interpreter, gpus=gpus, driver=driver, copies=repeated, **facts)
+
+
+def obstacle_in_torch(environment: Environment) -> str | None:
+    """Why no CUDA extension can be built for its torch, or installed beside it."""
+    torch = environment.torch
+    if not torch:
+        return f"{environment.interpreter} has no torch. Install the one that you want first"
+    if torch.error:
+        return f"torch is installed but cannot be imported ({torch.error}). Reinstall torch first"
+    if torch.rocm:
+        return f"torch {torch.version} is a ROCm build, and these wheels are for CUDA. Use the package's ROCm build"
+    if not torch.cuda:
+        return f"torch {torch.version} is a CPU-only build. Install a CUDA build"
+    if environment.distributions["torch"].installer == NO_METADATA:
+        return f"torch {torch.version} in {torch.folder} is on Python's path, but is not installed. Install it with pip"
+    return None
 
 
 def _imported_first(found: list[Distribution], torch: Torch) -> list[Distribution]:
