@@ -18,7 +18,7 @@ from wheelyard.client.catalog import Catalog
 from wheelyard.config.matrix import read_matrix
 from wheelyard.diagnose.explaining import explain
 from wheelyard.model.axes import parse_cuda
-from wheelyard.model.cells import Channel, cuda_labels_in
+from wheelyard.model.cells import CHANNEL_PATH, Channel, cuda_labels_in
 from wheelyard.model.targets import TorchSource
 from wheelyard.plan import resolution
 from wheelyard.plan.plan_file import read_plan
@@ -118,7 +118,7 @@ def test_a_cuda_with_a_two_digit_minor_is_one_channel_everywhere():
     publish(Path("built"), [job], "store")
     assert [record.filename for record in Ledger(open_store("store").store).everything()] == [wheel.filename]
     assert (parse_cuda("cu1310"), Channel.of_wheel(wheel.filename)) == ("13.10", channel)
-    assert Channel.paths_in(Path("store/index.html").read_text()) == [channel]
+    assert {match[0] for match in CHANNEL_PATH.finditer(Path("store/index.html").read_text())} == {channel.path}
     assert Catalog("store/cu1310/torch2.20/simple/").projects == {"demo": "demo"}
     assert explain(["Using torch-2.20.0+cu1310\n"]).cuda == "13.10"
     labels = {"cu1310": True, "cuda13.10": True, "cu13": True, "cu131": False, "cu13.1": False}

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, PlainSerializer, TypeAdapter, ValidationError
 
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Cell, Channel, wheel_serves
@@ -58,7 +58,7 @@ class _Record:
 
 @dataclass(frozen=True, kw_only=True)
 class _CellRecord(_Record):
-    cell: Cell
+    cell: Annotated[Cell, PlainSerializer(Cell.to_data)]
 
     def __post_init__(self) -> None:
         """A record is there for good, so it must hold nothing that would stop its readers."""
