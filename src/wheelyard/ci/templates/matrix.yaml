@@ -12,6 +12,10 @@ python: [3.12]
 # arch: [x86_64, aarch64]
 # gpus: [8.0, 9.0, 12.0]      # each target costs a compile of every kernel
 
+# A torch that is not PyTorch's own release, such as conda's or NGC's, is one more channel.
+# environments:
+#   lab: {python: envs/lab/bin/python}
+
 packages:
   transformer-engine:
     versions: [2.12.0]        # or a range, or latest
