@@ -193,8 +193,10 @@ function showCommand(setup, picks) {
     showAbsence(["Docker has no official image of a free-threaded Python. Run the pip command in your own."]);
   } else {
     const itemsOf = blanksOf(picks.map((pick) => wheelFor(pick, setup)));
-    byId("command").textContent = filled(settings.texts[isOnPypi(setup) ? "onPypi" : "offPypi"][tool], itemsOf, setup);
-    byId("notes").replaceChildren(...paragraphs([settings.notes[tool], ...itemsOf("notes")].filter(Boolean)));
+    const hasTorch = setup.torch !== "none";
+    const texts = hasTorch ? settings.texts[isOnPypi(setup) ? "onPypi" : "offPypi"] : settings.texts.noTorch;
+    byId("command").textContent = filled(texts[tool], itemsOf, setup);
+    byId("notes").replaceChildren(...paragraphs([hasTorch && settings.notes[tool], ...itemsOf("notes")].filter(Boolean)));
     byId("absence").hidden = true;
     byId("answer").hidden = false;
   }

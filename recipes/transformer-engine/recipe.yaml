@@ -50,3 +50,11 @@ rules:
     skip: the CUDA 13 core of 2.13 and later needs cublasLtGroupedMatrixLayoutInit_internal, which cuBLAS 13.1 lacks
   - when: {version: 2.21.0, torch: ">=2.16"}
     skip: 2.21.0 includes c10d/ProcessGroupNCCL.hpp, which torch 2.16 has removed
+
+verified:
+  - {version: 1.13.0, built_for: "torch 2.6, CUDA 12.4, Python 3.10", result: "Built, published and installed"}
+  - {version: 2.8.0, built_for: "torch 2.8, CUDA 12.8, Python 3.12", result: "Built and published"}
+  - {version: 2.12.0, built_for: "torch 2.8, CUDA 12.8, Python 3.12", result: "Built, published and installed"}
+  - {version: 2.12.0, built_for: "torch 2.11, CUDA 13.0, Python 3.12", result: "Built, published, installed, and run on a GPU"}
+  - {version: 2.21.0, built_for: "torch 2.15, CUDA 13.2, Python 3.12", result: "Built, published and installed"}
+  - {version: 2.21.0, built_for: "torch 2.11, CUDA 13.0, Python 3.12", result: "Compiles, but the import check refuses it; the recipe skips it"}

@@ -1,7 +1,7 @@
 """What a build says, by its label and its code, of the torch and CUDA that it is for."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from wheelyard.binaries.elf import Elf
 from wheelyard.model.cells import TorchBuild, cuda_labels_in
@@ -14,12 +14,25 @@ _NO_RELEASE_IN_LABEL = {
     r"(torch|pt)[\d._]+(a0|dev|rc\d|git)|nightly": "a torch that is no release",
 }
 _TORCH_SYMBOL = re.compile(r"_ZNK?(3c10|2at|5torch|6caffe2)")
+_STABLE_SYMBOL = re.compile(r"aoti_torch_|torch_")
+# Also where torch's types are only arguments, and for what libtorch_python has.
+_UNSTABLE_SYMBOL = re.compile(r"^_Z.*NK?(3c10|4c10d|2at|5torch|6caffe2|8pybind11)|^(_Z\d+)?THP")
 # How std::string is spelt in a symbol under each ABI. The old spelling is short, so it counts only as an argument.
 _NEW_STRING, _OLD_STRING = re.compile(r"__cxx11|B5cxx11"), re.compile(r"E\w*?(RKSs|OSs|Ss$)")
 
 
 def torch_symbols(elf: Elf) -> list[str]:
     return list(filter(_TORCH_SYMBOL.match, elf.unversioned_needs))
+
+
+def links_torch(elf: Elf) -> bool:
+    """By its symbols: torch's build helpers name its libraries whether or not they are used."""
+    return any(_STABLE_SYMBOL.match(symbol) or _UNSTABLE_SYMBOL.search(symbol) for symbol in elf.unversioned_needs)
+
+
+def uses_only_stable_abi(binaries: Iterable[Elf]) -> bool:
+    symbols = [symbol for elf in binaries for symbol in elf.unversioned_needs]
+    return any(map(_STABLE_SYMBOL.match, symbols)) and not any(map(_UNSTABLE_SYMBOL.search, symbols))
 
 
 def label_contradictions(label: str, build: TorchBuild, torchs_cudas: Sequence[str]) -> Iterator[str]:

@@ -23,7 +23,9 @@ _ANY_PHASE = {
     ),
 }
 _FIXES = {
+    "installing": {r"unsatisfiable|No solution found": "`build_overrides:` replaces or drops a build requirement"},
     "compiling": {
+        r"No module named '?pkg_resources": "setuptools has dropped it; set `build_overrides: {setuptools: '<82'}`",
         r"No module named": "Add the package that has it under `build_requires:`",
         r"no known rule to make it|\.(cu|cpp|cc|txt|md|rst)'?: No such file|No such file or directory: '[^']*\.\w+'": (
             f"The source lacks that file; {_FROM_GIT}"
@@ -34,12 +36,16 @@ _FIXES = {
         r"cannot find -l|Could NOT find|Could not find a package|not found($|,| or)|No such file or directory: '": (
             "Add the conda-forge package that has it under `conda_requires:`"
         ),
+        r"target specific option mismatch|without AVX\w* enabled": (
+            "Its host code uses vector instructions; choose them with `cpu_level: x86-64-v3`"
+        ),
         r"no GPU was detected": "The source fixes its GPU target as `native`; take that out with `patches:`",
         r":\d+: (fatal )?error|\(\d+\): error": (
             "The source does not compile with this torch and CUDA; fix it with `patches:`, or exclude this cell"
         ),
     },
     "importing": {
+        r"unsatisfiable|No solution found": "`overrides:` replaces or drops a run-time requirement",
         r"No module named": "Add the package that has it under `requires:`, or choose the modules with `imports:`",
         r"no NVIDIA driver|No CUDA GPUs|CUDA driver": "Name modules that load with no GPU under `imports:`",
     },

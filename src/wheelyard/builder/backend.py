@@ -16,7 +16,7 @@ from packaging.version import Version
 from wheelyard.builder.sources import SourceTree
 from wheelyard.builder.workspace import Workspace
 from wheelyard.model.errors import CellError, WheelyardError
-from wheelyard.model.recipes import Recipe
+from wheelyard.model.recipes import Recipe, overridden
 from wheelyard.system.processes import Context
 
 # Packages that need torch to build are installed with --no-build-isolation, and take these for granted.
@@ -29,7 +29,7 @@ def declared_requirements(source: SourceTree, recipe: Recipe) -> list[str]:
     except build.BuildException as error:
         raise CellError(f"the source cannot be built: {error}") from None
     cmake = ["cmake"] if any(Path(name).name == "CMakeLists.txt" for name in source.files) else []
-    return [*_TAKEN_FOR_GRANTED, *cmake, *without_torch(declared), *recipe.build_requires]
+    return [*build_requirements([*_TAKEN_FOR_GRANTED, *cmake, *declared], recipe), *recipe.build_requires]
 
 
 def build_wheel(
@@ -69,7 +69,7 @@ def _backend(
     try:
         with warnings.catch_warnings(action="ignore"):  # the backend's own, passed on by `build`
             if _may_ask_for_more(source) and (further := builder.get_requires_for_build("wheel", settings)):
-                install(without_torch(further))
+                install(build_requirements(further, workspace.job.recipe))
             yield builder
     except build.BuildBackendException as error:
         if isinstance(error.exception, WheelyardError | OSError):
@@ -85,6 +85,10 @@ def _may_ask_for_more(source: SourceTree) -> bool:
         return True
     paths = (source.root / name for name in source.files if name.endswith((".py", ".cfg")))
     return any(re.search(rb"setup[_-]requires", path.read_bytes()) for path in paths if path.is_file())
+
+
+def build_requirements(declared: Iterable[str], recipe: Recipe) -> list[str]:
+    return overridden(without_torch(declared), recipe.build_overrides)
 
 
 def without_torch(requirements: Iterable[str]) -> list[str]:

@@ -1,30 +1,38 @@
 """Builds one cell: environment, compile, repair, check."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from wheelyard import __version__
+from wheelyard.binaries.claims import links_torch
 from wheelyard.builder.advice import SetupScript
 from wheelyard.builder.backend import build_wheel, declared_requirements, name_and_version, without_torch
 from wheelyard.builder.compiler_cache import ObjectExchange
 from wheelyard.builder.container import build_in_container
 from wheelyard.builder.needed_wheels import NeededWheels, local_wheels
 from wheelyard.builder.sources import prepare_source
+from wheelyard.builder.stable_wheels import reusable_wheel
 from wheelyard.builder.tally import Tally
 from wheelyard.builder.workspace import Launch, Workspace, build_variables
 from wheelyard.diagnose.blame import blame
 from wheelyard.environments.conda import conda_environment
+from wheelyard.environments.inspection import read_cpu_level
 from wheelyard.environments.toolchains import has_toolchain, toolchain_for
 from wheelyard.environments.torches import TorchEnvironment, torch_releases
+from wheelyard.environments.venvs import LocalWheels
 from wheelyard.launcher.state import Entry
-from wheelyard.model.cells import Cell, wheel_serves
-from wheelyard.model.errors import MachineError, ProgramError
+from wheelyard.model.cells import Cell, WheelIdentity, wheel_serves
+from wheelyard.model.cpus import cpu_runs
+from wheelyard.model.errors import CellError, MachineError, ProgramError
 from wheelyard.model.locations import SdistSource
 from wheelyard.model.plans import BuildJob
-from wheelyard.model.records import Cost, WheelRecord
+from wheelyard.model.records import Cost, WheelRecord, now
 from wheelyard.model.reports import Notice, Phase, Reporter
 from wheelyard.model.targets import LAUNCHER_PYTHON, Target
 from wheelyard.model.text import GB
@@ -33,7 +41,7 @@ from wheelyard.system.cache import Cache
 from wheelyard.system.files import require_disk, write_whole
 from wheelyard.system.processes import Context
 from wheelyard.system.resources import Limits, cpu_seconds
-from wheelyard.wheels.archive import open_wheel
+from wheelyard.wheels.archive import Binary, Wheel, open_wheel
 from wheelyard.wheels.built import BuiltFolder
 from wheelyard.wheels.checks import CONTENT_CHECKS, check_contents, require_gpu_code, require_project
 from wheelyard.wheels.imports import IMPORT_CHECKS, check_import
@@ -41,6 +49,10 @@ from wheelyard.wheels.repair import repair
 
 _WORK_SIZE, _TOOLCHAIN_SIZE, _TORCH_SIZE, _HEADERS_SIZE = 2 * GB, 2 * GB, 7 * GB, 4 * GB
 _INSTALLING = "installing the build's requirements"
+_LINKS_NO_TORCH = (
+    "its compiled code uses nothing of torch, yet the wheel is pinned to one. "
+    "Unless its Python code needs that torch, set `torch: none`"
+)
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,9 @@ class CellBuild:
 
     def run(self) -> WheelRecord:
         """Leaves the wheel and its record in the output folder."""
+        _require_cpu(self._job)
+        if reused := self._reuse_stable_wheel():
+            return reused
         try:
             return self._attempt(self._job.recipe.unity)
         except _UnityNotPossibleError:
@@ -121,20 +136,50 @@ class CellBuild:
             with open_wheel(raw) as wheel:
                 from_sdist = isinstance(self._job.source, SdistSource)
                 require_project(wheel, self._job.recipe.distribution, self._job.version if from_sdist else None)
-            if requires := without_torch(self._job.recipe.requires):  # the repair must see where their libraries are
-                environment.install(_INSTALLING, requires)
+                self._note_unused_overrides(wheel)
+
+            def install(requires: Sequence[str]) -> None:
+                environment.install(_INSTALLING, without_torch(requires))
+
             graftable = [workspace.toolchain.prefix / "lib"]
-            repaired = repair(raw, self._job, workspace.venv, graftable, root / "repair", self._context)
-            record = self._check(repaired, workspace, environment)
+            repaired, identity = repair(
+                raw, self._job, self._cell, workspace.venv, install, graftable, root / "repair", self._context
+            )
+            record = self._check(repaired, identity, workspace, environment)
             self._options.out.add_wheel(repaired, record)
             return record
+
+    def _reuse_stable_wheel(self) -> WheelRecord | None:
+        job, cell, options = self._job, self._cell, self._options
+        with self._context.cache.scratch() as root:
+            if not (built := reusable_wheel(job, cell, options.out, options.open_ledger, root)):
+                return None
+            self._report(
+                Notice(f"{built.filename} uses only torch's stable ABI, so it is tried in {cell.channel.path}")
+            )
+            try:
+                with open_wheel(root / built.filename) as wheel:
+                    newest = self._import(wheel, wheel.binaries(root / "checked"), self._local_wheels(root))
+            except (CellError, ProgramError) as error:
+                if isinstance(cause := blame(error) if isinstance(error, ProgramError) else error, MachineError):
+                    raise
+                self._note(f"{built.filename} does not import here, so this torch gets its own build: {cause}")
+                return None
+            toolchain = built.toolchain | {"checked_with_torch": newest}
+            record = replace(built, cell=cell, time=now(), toolchain=toolchain, cost=self.cost(), objects=())
+            options.out.add_wheel(root / built.filename, record)
+            return record
+
+    def _local_wheels(self, root: Path) -> LocalWheels:
+        options = self._options
+        needed = NeededWheels(options.out, options.open_ledger, self._context).gather(self._job, self._cell)
+        return local_wheels(self._job, needed, options.out, options.find_links, root / "find-links")
 
     def _prepare(
         self, root: Path, unity: int, shard: tuple[int, int] | None = None, only: Sequence[str] | None = None
     ) -> tuple[Workspace, TorchEnvironment]:
         job, cell, options, context = self._job, self._cell, self._options, self._context
-        needed = NeededWheels(options.out, options.open_ledger, context).gather(job, cell)
-        local = local_wheels(job, needed, options.out, options.find_links, root / "find-links")
+        local = self._local_wheels(root)
         self._enter("fetching the source")
         source = prepare_source(job, root / "src", context)
         self.script = source.script
@@ -143,7 +188,8 @@ class CellBuild:
         torch = torch_releases(job.target, cell, context)[0]
         self._enter("installing the toolchain")
         toolchain = toolchain_for(job.target, context)
-        self._enter(f"{'copying' if torch.users else 'installing'} torch {torch.version}")
+        what = f"torch {torch.version}" if cell.channel.has_torch else "NVIDIA's libraries"
+        self._enter(f"{'copying' if torch.users else 'installing'} {what}")
         project, usage = job.recipe.distribution, job.recipe.usage
         environment = TorchEnvironment(root / "env", job.target, cell, project, torch, usage, local, context)
         environment.install(_INSTALLING, [*declared_requirements(source, job.recipe), *job.target.build_requires])
@@ -186,19 +232,19 @@ class CellBuild:
             self._note(note)
         return raw
 
-    def _check(self, path: Path, workspace: Workspace, environment: TorchEnvironment) -> WheelRecord:
-        job, context = self._job, self._context
+    def _check(
+        self, path: Path, identity: WheelIdentity, workspace: Workspace, environment: TorchEnvironment
+    ) -> WheelRecord:
+        job = self._job
         self._enter("checking")
         with open_wheel(path) as wheel:
             binaries = wheel.binaries(workspace.root / "checked")
-            check_contents(wheel, binaries, self._cell, job.identity)
+            check_contents(wheel, binaries, self._cell, identity)
             expected = workspace.source.has_cuda_files if job.recipe.kernels is None else job.recipe.kernels
             gpu_code = require_gpu_code(wheel, binaries, job.gpus, expected)
-            # An abi3 wheel is built once, and imported under every Python that it serves.
-            served = [cell for cell in job.cells if wheel_serves(path.name, cell)]
-            for cell in served:
-                self._enter(f"importing on Python {cell.python}")
-                newest = check_import(wheel, binaries, cell, job.target, job.recipe.usage, environment.local, context)
+            newest = self._import(wheel, binaries, environment.local)
+            if job.channel.has_torch and not any(links_torch(binary.elf) for binary in binaries):
+                self._note(_LINKS_NO_TORCH)
             versions = {"torch": environment.torch.version, "checked_with_torch": newest, "wheelyard": __version__}
             if needed := environment.local.needed:
                 versions["built_with"] = " ".join(one.name for one in needed)
@@ -217,6 +263,19 @@ class CellBuild:
                 objects=self._object_ids,
             )
 
+    def _import(self, wheel: Wheel, binaries: Sequence[Binary], local: LocalWheels) -> str:
+        """An abi3 wheel is built once, and imported under every Python that it serves. Returns torch's version."""
+        job = self._job
+        for cell in (cell for cell in job.cells if wheel_serves(wheel.path.name, cell)):
+            self._enter(f"importing on Python {cell.python}")
+            newest = check_import(wheel, binaries, cell, job.target, job.recipe.usage, local, self._context)
+        return newest
+
+    def _note_unused_overrides(self, wheel: Wheel) -> None:
+        names = {canonicalize_name(re.split(r"[^\w.-]", text)[0]) for text in wheel.metadata.get("requires_dist", ())}
+        for name in sorted(self._job.recipe.overrides.keys() - names):
+            self._note(f"`overrides` names {name}, which the wheel does not require; `requires` adds a requirement")
+
     def _enter(self, phase: str) -> None:
         self.phase = phase
         self._report(Phase(self._cell.id, phase))
@@ -226,13 +285,18 @@ class CellBuild:
         self._report(Notice(text))
 
 
+def _require_cpu(job: BuildJob) -> None:
+    if not cpu_runs(here := read_cpu_level(), needed := job.recipe.usage.cpu_level):
+        raise MachineError(f"this CPU is {here}, so it cannot import a wheel for {needed}; build on a newer one")
+
+
 def _require_room(cell: Cell, target: Target, cache: Cache) -> None:
     """Says before the first download if the cache's disk is too small."""
     needed = _WORK_SIZE
     if not has_toolchain(target, cache):
         needed += _TOOLCHAIN_SIZE
     if not _torch_marker(cell, cache).exists():
-        needed += _TORCH_SIZE if not cell.environment else _HEADERS_SIZE if target.build_requires else 0
+        needed += _TORCH_SIZE if cell.channel.is_release else _HEADERS_SIZE if target.build_requires else 0
     require_disk(cache.root, needed, f"building {cell.id}")
 
 

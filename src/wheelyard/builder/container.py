@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from importlib import resources
 from pathlib import Path
 
-from wheelyard.builder.backend import without_torch
+from wheelyard.builder.backend import build_requirements
 from wheelyard.builder.workspace import Workspace
 from wheelyard.model.axes import python_tag
 from wheelyard.model.cells import Cell
@@ -76,7 +76,7 @@ def build_in_container(
             further = json.loads(wanted.read_bytes()) if wanted.exists() else []
             if not (is_first_run and further):
                 raise
-            install(without_torch(further))
+            install(build_requirements(further, workspace.job.recipe))
         finally:
             _remove_containers(engine, workspace)
     (wheel,) = (root / "raw").glob("*.whl")

@@ -16,6 +16,7 @@ from wheelyard.upstream import git
 from wheelyard.upstream.downloads import download
 from wheelyard.upstream.folders import copy_folder, folder_digest
 from wheelyard.upstream.sdists import find_sdist, unpack
+from wheelyard.upstream.source_facts import facts_of_folder, reason_not_to_build
 
 _LFS_POINTER = b"version https://git-lfs"
 _MAX_POINTER_SIZE = 1024
@@ -51,11 +52,21 @@ def prepare_source(job: BuildJob, root: Path, context: Context) -> SourceTree:
     # An sdist holds what its authors chose to build from, so there a gap may be harmless.
     if gaps and not isinstance(job.source, SdistSource):
         raise CellError(gaps[0])
+    facts, is_sdist = facts_of_folder(project), isinstance(job.source, SdistSource)
+    if reason := reason_not_to_build(facts, job.cells[0], job.recipe, context.mirrors if is_sdist else None):
+        raise CellError(reason)
     notes = [
         f"{link} leads outside the source, and is left out. If the build needs it, give a folder that holds both as "
         "`path`, and the project as `subdirectory`"
         for link in links_out[:3]
     ]
+    if not facts.names_an_extension and not job.recipe.env:
+        notes.append("its setup.py and pyproject.toml name no extension, so it may have nothing to compile")
+    if not job.recipe.usage.cpu_level and job.arch == "x86_64" and _gives_up_vector_code(root, files):
+        notes.append(
+            "in a reproducible build its CMake files leave out vector instructions. "
+            "To give it AVX2, set `cpu_level: x86-64-v3`"
+        )
     return SourceTree(root, project, files, provenance, (*notes, *gaps[:3]), SetupScript.of(project))
 
 
@@ -92,6 +103,14 @@ def _unpack_sdist(job: BuildJob, root: Path, context: Context) -> Path:
         sdist.unlink(missing_ok=True)
         raise MachineError(f"{error}. Its index gives no hash, so the download may be at fault") from None
     return sdist
+
+
+def _gives_up_vector_code(root: Path, files: tuple[str, ...]) -> bool:
+    """Such a build never asks for -march=native, so the launcher cannot tell."""
+    paths = (root / name for name in files if name.endswith("CMakeLists.txt"))
+    return any(
+        re.search(rb"(?s)SOURCE_DATE_EPOCH.{0,300}NATIVE", path.read_bytes()) for path in paths if path.is_file()
+    )
 
 
 def _gaps(root: Path, files: tuple[str, ...]) -> list[str]:

@@ -20,6 +20,7 @@ class Tally:
         self._read = 0
         self._has_deferred = False
         self._expected: set[Path] = set()
+        self._noted: set[str] = set()
         self._done: set[Path] = set()
         self._peak_memory = 0
 
@@ -36,7 +37,8 @@ class Tally:
         for entry in entries:
             self._expected.update(map(Path, entry.objects if entry.kind != "linked" else []))
             self._done.update(map(Path, entry.objects if entry.kind in {"compiled", "cached"} else []))
-            if entry.kind == "note":
+            if entry.kind == "note" and entry.text not in self._noted:
+                self._noted.add(entry.text)
                 self._report(Notice(entry.text))
         self._report(Progress(len(self._done), len(self._expected), memory))
         return entries

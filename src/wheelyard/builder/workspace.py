@@ -30,7 +30,7 @@ from wheelyard.environments.venvs import Venv
 from wheelyard.launcher.state import Settings
 from wheelyard.model.gpus import parse_gpu
 from wheelyard.model.plans import BuildJob
-from wheelyard.model.recipes import SITE_PACKAGES
+from wheelyard.model.recipes import CORES, GPUS, SITE_PACKAGES
 from wheelyard.model.text import MB, digest_of
 from wheelyard.system.cache import OWNER_LOCK, Cache
 from wheelyard.system.files import write_whole
@@ -150,6 +150,7 @@ class Workspace:
             seeded_nvcc=Version(self.job.target.toolkit) >= _FIRST_SEEDED_NVCC,
             cxx_flags=list(recipe.cxx_flags),
             nvcc_flags=list(recipe.nvcc_flags),
+            cpu_level=recipe.usage.cpu_level,
             debug=recipe.debug,
             unity=launch.unity,
             shard=list(launch.shard) if launch.shard else None,
@@ -210,6 +211,7 @@ def build_variables(workspace: Workspace, cores: int) -> dict[str, str]:
     variables = build_network_variables() | paths | compilers | defaults | workspace.source.script.forcing_variables
     for name, value in job.recipe.env.items():
         ours = variables[name] + _LISTS[name] if name in _LISTS.keys() & variables.keys() else ""
+        value = value.replace(GPUS, defaults["TORCH_CUDA_ARCH_LIST"]).replace(CORES, str(cores))
         variables[name] = ours + value.replace(SITE_PACKAGES, str(root / "site"))
     # The launcher's gate decides how many of these really run.
     return variables | {"MAX_JOBS": str(cores), "CMAKE_BUILD_PARALLEL_LEVEL": str(cores)}

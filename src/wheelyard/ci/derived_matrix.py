@@ -16,7 +16,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import VERSION_PATTERN, Version
 
 from wheelyard.client.constraints import why_no_release
-from wheelyard.config.recipe_book import RecipeBook
+from wheelyard.config.recipe_book import RecipeBook, namesake_warning
 from wheelyard.environments.inspection import Distribution, Environment, obstacle_in_torch, read_environment
 from wheelyard.model.axes import LATEST, as_version, parse_cuda
 from wheelyard.model.cells import TorchBuild
@@ -196,6 +196,8 @@ class _Packages:
         with ThreadPoolExecutor(8) as pool:
             verdicts = list(pool.map(self._verdict, lines))
         for line, verdict in zip(lines, verdicts, strict=True):
+            if not line.location and (warning := namesake_warning(str(line.name))):
+                self._matrix.notes.append(f"Mind that {warning}")
             if isinstance(verdict, str):
                 self._matrix.left_out[verdict].append(line.name or str(line.location))
                 continue

@@ -8,7 +8,7 @@ from typing import Any
 
 from wheelyard.ci.sessions import JobSession, job_sessions
 from wheelyard.config.matrix import Matrix
-from wheelyard.model.axes import as_version
+from wheelyard.model.axes import as_version, torch_order
 from wheelyard.model.errors import InputError
 from wheelyard.model.plans import (
     BuildJob,
@@ -130,4 +130,4 @@ def _fingerprint(job: Job) -> object:
 
 def _fitness_as_sample(job: Job) -> tuple[Any, ...]:
     on_pypi = known_platforms().build(job.torch, job.cuda, job.arch).on_pypi
-    return job.arch == "x86_64", on_pypi, as_version(job.version), as_version(job.torch)
+    return job.arch == "x86_64", on_pypi, as_version(job.version), torch_order(job.torch)

@@ -1,5 +1,6 @@
 """The commands that start from the matrix."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,7 @@ from wheelyard.cli.options import (
     saved_plan_options,
     wheels_in,
 )
-from wheelyard.cli.output import print_result, showing_progress
+from wheelyard.cli.output import print_result, showing_progress, table
 from wheelyard.model.errors import WheelyardError
 from wheelyard.model.gpus import parse_gpus
 from wheelyard.model.reports import Notice
@@ -78,6 +79,21 @@ def schema() -> None:
 
 
 @click.command()
+@click.option("--matrix", type=click.Path(path_type=Path), metavar="FILE", help="Also list the recipes beside it.")
+@click.option("--markdown", is_flag=True, help="Print the table as Markdown.")
+@json_option
+def recipes(matrix: Path | None, markdown: bool, as_json: bool) -> None:
+    """List the recipes, each with its cost for one GPU target and the versions that have been run."""
+    from wheelyard.config.recipe_book import RecipeBook
+    from wheelyard.config.recipe_list import HEADINGS, markdown_table, summaries_of
+
+    config = CommandConfig(matrix, None)
+    summaries = summaries_of(config.matrix.book if config.has_matrix else RecipeBook())
+    plain = table([HEADINGS, *(row for one in summaries for row in one.rows)]).splitlines()
+    print_result(as_json, markdown_table(summaries) if markdown else plain, recipes=list(map(vars, summaries)))
+
+
+@click.command()
 @config_options
 @plan_options
 @json_option
@@ -133,7 +149,7 @@ def build(
             jobs, context = config.saved_jobs(plan_file, job_ids, options)
             jobs = runnable_jobs(jobs, context, report)
         else:
-            planned, context = config.plan(options), config.context()
+            planned, context = config.plan(replace(options, reads_sdists=True)), config.context()
             summary.add_left_alone(planned, planned.jobs)
             for note in planned.notes:
                 report(Notice(note))
@@ -165,7 +181,7 @@ def release(config: CommandConfig, options: "PlanOptions", limits: "Limits", as_
 
     summary = Summary()
     with showing_progress() as report:
-        planned = config.plan(options)
+        planned = config.plan(replace(options, reads_sdists=True))
         for note in planned.notes:
             report(Notice(note))
         result = release(planned.jobs, config.publisher, limits, config.context(), report)
@@ -260,4 +276,4 @@ def check_ptx(
         raise SystemExit(1)
 
 
-COMMANDS = (init, schema, plan, build, release, gpu_test, check_ptx)
+COMMANDS = (init, schema, recipes, plan, build, release, gpu_test, check_ptx)

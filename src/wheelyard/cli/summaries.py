@@ -67,7 +67,7 @@ class Summary:
             self._lines.append("Nothing to build.")
 
     def add_outcomes(self, outcomes: "Sequence[Outcome]") -> None:
-        wheels = {one.wheel.filename: one.wheel for one in outcomes if one.wheel}
+        wheels = {(one.wheel.filename, one.wheel.channel): one.wheel for one in outcomes if one.wheel}
         failed = [one for one in outcomes if one.error]
         self._data["built"] = [record_to_data(wheel) for wheel in wheels.values()]
         self._data["failed"] = [one.cell.to_data() | {"error": one.error, "log": str(one.log)} for one in failed]
@@ -77,7 +77,8 @@ class Summary:
             figures = (
                 f"{format_size(wheel.size)}, {duration(cost.wall_seconds)}, {files}, {cost.files_from_cache} cached"
             )
-            self._lines.append(f"built   {wheel.filename} ({figures})")
+            reused = f"reused  {wheel.filename} (imported in {wheel.channel.path})"
+            self._lines.append(reused if wheel.is_reused else f"built   {wheel.filename} ({figures})")
         for one in failed:
             self._lines += [f"FAILED  {one.cell.id}: {one.error}", f"        log: {one.log}"]
         self._blocked |= {one.cell: one.blocked for one in outcomes if one.blocked}
@@ -98,7 +99,8 @@ class Summary:
         self._data["refused"] = publication.refusals
         self._data["notes"] = publication.notes
         self._data["objects"] = publication.objects
-        self._lines += [f"{wheel.filename}: {result}" for wheel, result in publication.wheels]
+        for wheel, result in publication.wheels:
+            self._lines.append(f"{wheel.filename}{f' in {wheel.channel.path}' if wheel.is_reused else ''}: {result}")
         if publication.objects:
             self._lines.append(f"{counted(publication.objects, 'compiled object')} stored for later builds")
         for failure in publication.failures:
@@ -116,7 +118,8 @@ class Summary:
         self._data["install"] = [{"command": command, "before_import": steps[command]} for command in commands]
         for command, served in list(commands.items())[:_MOST_COMMANDS]:
             cell, pythons = served[0].cell, sorted({wheel.cell.python for wheel in served}, key=python_order)
-            needs = f"torch {cell.torch}, CUDA {cell.cuda} and Python {' or '.join(pythons)}"
+            torch = f"torch {cell.torch}, " if cell.channel.has_torch else ""
+            needs = f"{torch}CUDA {cell.cuda} and Python {' or '.join(pythons)}"
             where = f"the environment {cell.environment}" if cell.environment else f"an environment for {needs}"
             heading = f"To install {cell.package} {cell.version} in {where}:"
             self._lines += ["", heading, *(f"  {line}" for line in [command, *steps[command]])]

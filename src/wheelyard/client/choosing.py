@@ -12,8 +12,9 @@ from packaging.utils import canonicalize_name
 
 from wheelyard.client.catalog import Candidate, Catalog
 from wheelyard.client.constraints import Constraints, NoFitError
-from wheelyard.model.axes import as_version
-from wheelyard.model.cells import Channel, tags_of, tags_serve
+from wheelyard.model.axes import as_version, torch_order
+from wheelyard.model.cells import Channel, cuda_serves, tags_of, tags_serve
+from wheelyard.model.cpus import cpu_runs, describe_cpu_level
 from wheelyard.model.errors import InputError
 from wheelyard.model.locations import without_credentials
 from wheelyard.model.text import nearest
@@ -24,7 +25,17 @@ if TYPE_CHECKING:  # install.py lacks it
     from wheelyard.diagnose.explaining import Explanation
 
 # The easiest for a user to change comes first.
-_HARDNESS = {"version": 1, "CUDA": 2, "torch build": 5, "torch": 3, "Python": 4, "driver": 6, "GPU": 12, "CPU": 24}
+_HARDNESS = {
+    "version": 1,
+    "CUDA": 2,
+    "torch build": 5,
+    "torch": 3,
+    "Python": 4,
+    "driver": 6,
+    "GPU": 12,
+    "CPU level": 18,
+    "CPU": 24,
+}
 
 
 @dataclass(frozen=True)
@@ -75,6 +86,12 @@ def request_for(requirement: Requirement, catalog: Catalog, constraints: Iterabl
 
 def choose(requests: Sequence[Request], constraints: Constraints) -> list[Candidate]:
     """Where the torch is still open, all from the newest channel that serves every request."""
+    if constraints.unusable_torch:
+        requests = [
+            replace(one, candidates=[c for c in one.candidates if not c.cell.channel.has_torch]) for one in requests
+        ]
+        if not all(request.candidates for request in requests):
+            raise NoFitError(constraints.unusable_torch)
     fitting = [
         [candidate for candidate in request.candidates if not misfits(candidate, request, constraints)]
         for request in requests
@@ -84,13 +101,19 @@ def choose(requests: Sequence[Request], constraints: Constraints) -> list[Candid
             raise NoFitError(_why_not(request, constraints))
     if constraints.torch and constraints.cuda:  # an environment's channel may fit beside a release's
         return [max(candidates, key=newness) for candidates in fitting]
-    shared = set.intersection(*({candidate.cell.channel for candidate in candidates} for candidates in fitting))
+    channels = {candidate.cell.channel for candidates in fitting for candidate in candidates}
+    shared = [one for one in channels if all(any(_is_for(c, one) for c in candidates) for candidates in fitting)]
     if not shared:
         raise NoFitError(
             "no one torch has wheels of all those packages; install them one at a time to see which each has"
         )
     channel = max(shared, key=lambda one: _channel_rank(one, constraints))
-    return [max((one for one in candidates if one.cell.channel == channel), key=newness) for candidates in fitting]
+    return [max((one for one in candidates if _is_for(one, channel)), key=newness) for candidates in fitting]
+
+
+def _is_for(candidate: Candidate, channel: Channel) -> bool:
+    own = candidate.cell.channel
+    return own == channel or (not own.has_torch and cuda_serves(own.cuda, channel.cuda))
 
 
 def misfits(candidate: Candidate, request: Request, constraints: Constraints) -> dict[str, tuple[str, str]]:
@@ -121,7 +144,12 @@ def misfits(candidate: Candidate, request: Request, constraints: Constraints) ->
             f"{toolkit.driver} or later",
         ),
     }
-    if cell.torch_id:
+    level = candidate.usage.cpu_level
+    facts["CPU level"] = (cpu_runs(constraints.cpu_level, level), constraints.cpu_level, describe_cpu_level(str(level)))
+    if not cell.channel.has_torch:
+        del facts["torch"]
+        facts["CUDA"] = (cuda_serves(cell.cuda, constraints.cuda or cell.cuda), constraints.cuda, cell.cuda)
+    elif cell.torch_id:
         torch_id = constraints.find_torch_id()
         facts["torch build"] = (
             cell.torch_id == torch_id,
@@ -138,7 +166,7 @@ def _why_not(request: Request, constraints: Constraints) -> str:
     def distance(candidate: Candidate) -> tuple[Any, ...]:
         gap = (
             abs(as_version(candidate.cell.torch).minor - as_version(constraints.torch).minor)
-            if constraints.torch
+            if constraints.torch and candidate.cell.channel.has_torch
             else 0
         )
         return sum(_HARDNESS[name] for name in misfits(candidate, request, constraints)), gap
@@ -163,16 +191,17 @@ def _why_not(request: Request, constraints: Constraints) -> str:
     return (
         f"no wheel of {cell.package} fits {in_the_way}, so nothing was changed. The nearest needs {wanted}: "
         f"{cell.package} {cell.version} for torch {cell.torch}, CUDA {cell.cuda}, Python {cell.python}, {cell.arch}"
-    ) + (how if gaps.keys() <= {"torch", "CUDA"} else "")
+    ) + (how if gaps.keys() <= {"torch", "CUDA"} and cell.channel.has_torch else "")
 
 
 def newness(candidate: Candidate) -> tuple[Any, ...]:
-    return as_version(candidate.cell.version), candidate.build_number, as_version(candidate.cell.torch)
+    cell = candidate.cell
+    return as_version(cell.version), candidate.build_number, torch_order(cell.torch), as_version(cell.cuda)
 
 
 def _channel_rank(channel: Channel, constraints: Constraints) -> tuple[Any, ...]:
     on_pypi = known_platforms().build(channel.torch, channel.cuda, constraints.arch).on_pypi
-    return as_version(channel.torch), on_pypi, as_version(channel.cuda)
+    return not channel.has_torch, torch_order(channel.torch), on_pypi, as_version(channel.cuda)
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ class Constraints:
     cuda: str | None
     capabilities: tuple[str, ...]
     driver: str | None
+    cpu_level: str | None = None  # None: it is not known
+    unusable_torch: str | None = None  # why only a wheel that needs no torch can fit
     foreign_torch: str | None = None  # why no release's wheel fits this torch
     find_torch_id: Callable[[], str | None] = lambda: None  # it may have to hash gigabytes
 
@@ -35,7 +37,8 @@ class Constraints:
 def constraints_of(environment: Environment, stated: Mapping[str, str], dry_run: bool) -> Constraints:
     """A flag that contradicts the environment is allowed only when nothing will be installed."""
     torch = environment.torch
-    if not (dry_run and {"torch", "cuda"} <= stated.keys()) and (obstacle := obstacle_in(environment)):
+    is_elsewhere = dry_run and {"torch", "cuda"} <= stated.keys()
+    if not is_elsewhere and (obstacle := _obstacle_in_system(environment)):
         raise NoFitError(obstacle)
     found = {"python": environment.python, "arch": environment.arch}
     if torch and torch.cuda:
@@ -51,6 +54,10 @@ def constraints_of(environment: Environment, stated: Mapping[str, str], dry_run:
     capabilities = tuple(stated["gpu"].split(",") if "gpu" in stated else seen)
     driver = None if "gpu" in stated else environment.driver
     wanted = Constraints(facts["python"], facts["arch"], facts.get("torch"), facts.get("cuda"), capabilities, driver)
+    if not is_elsewhere:
+        wanted = replace(wanted, unusable_torch=obstacle_in(environment))
+    if facts == {**stated, **found}:
+        wanted = replace(wanted, cpu_level=environment.cpu_level)
     if not torch or facts != {**stated, **found} or obstacle_in(environment):
         return wanted
     return replace(wanted, foreign_torch=why_no_release(environment), find_torch_id=lambda: torch_id_of(environment))
@@ -58,7 +65,12 @@ def constraints_of(environment: Environment, stated: Mapping[str, str], dry_run:
 
 def environment_for(constraints: Constraints, here: Environment) -> Environment:
     """This one; or, where a dry run describes another machine, a new one of which we know nothing."""
-    torch = (here.torch.minor, here.torch.cuda) if here.torch else (constraints.torch, constraints.cuda)
+    has_usable_torch = here.torch and not constraints.unusable_torch
+    torch = (
+        (here.torch.minor, here.torch.cuda)
+        if here.torch and has_usable_torch
+        else (constraints.torch, constraints.cuda)
+    )
     if (here.python, here.arch, *torch) == (constraints.python, constraints.arch, constraints.torch, constraints.cuda):
         return here
     return replace(here, interpreter="python", has_pip=True, torch=None, distributions={}, copies={})
@@ -81,8 +93,7 @@ def extra_torches_in(environment: Environment) -> Finding | None:
     return Finding("torch", problem, fix, harmless=torch.folder == environment.site_packages)
 
 
-def obstacle_in(environment: Environment) -> str | None:
-    """Why no wheel of ours can ever fit it."""
+def _obstacle_in_system(environment: Environment) -> str | None:
     if environment.system == "Windows":
         return "these wheels are for Linux, and this is Windows. Use WSL2, where the same GPU works"
     if environment.system != "Linux":
@@ -91,6 +102,13 @@ def obstacle_in(environment: Environment) -> str | None:
     if not environment.glibc or Version(environment.glibc) < Version(needed):
         found = environment.glibc or "another C library"
         return f"these wheels need glibc {needed}, and this system has {found}. Use a newer system, or a container"
+    return None
+
+
+def obstacle_in(environment: Environment) -> str | None:
+    """Why no wheel for a torch can fit it."""
+    if problem := _obstacle_in_system(environment):
+        return problem
     torch = environment.torch
     obstacle = obstacle_in_torch(environment) if torch else None
     if torch and not (torch.error or torch.rocm or torch.cuda):

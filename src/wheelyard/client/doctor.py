@@ -27,7 +27,8 @@ from wheelyard.client.constraints import extra_torches_in, obstacle_in, why_no_r
 from wheelyard.environments.identity import torch_id_of
 from wheelyard.environments.inspection import Distribution, Environment
 from wheelyard.model.axes import parse_python
-from wheelyard.model.cells import Channel, TorchBuild, applies, tags_of, tags_serve
+from wheelyard.model.cells import Channel, TorchBuild, applies, is_stable_abi, tags_of, tags_serve
+from wheelyard.model.cpus import cpu_runs, describe_cpu_level
 from wheelyard.model.libraries import TORCH_LIBRARY
 from wheelyard.model.reports import Finding
 from wheelyard.platforms.table import known_platforms
@@ -74,6 +75,10 @@ def _unloadable_libraries(distribution: Distribution, environment: Environment) 
     pythons = {match[1] for path in paths if (match := _PYTHON_OF_MODULE.search(path.name))}
     if pythons and environment.python.replace(".", "") not in pythons:
         yield Finding(subject, f"it is compiled for Python {parse_python(min(pythons))}", fix)
+    if not cpu_runs(environment.cpu_level, distribution.cpu_level):
+        level = describe_cpu_level(str(distribution.cpu_level))
+        problem = f"it needs a CPU of level {level}, and this is {environment.cpu_level}"
+        yield Finding(subject, problem, "use a newer machine, or build it with a lower `cpu_level`")
     needs = {version: path for path in paths for version in glibc_versions_needed_by(path)}
     if environment.glibc and needs and (newest := max(needs)) > Version(environment.glibc):
         problem = f"{needs[newest].name} needs glibc {newest}, and this system has {environment.glibc}"
@@ -109,14 +114,16 @@ def _yanked_wheels(environment: Environment, catalog: Catalog) -> Iterator[Findi
 
 def _incomplete_packages(environment: Environment) -> Iterator[Finding]:
     """A recipe says where a package keeps its compiled code in another distribution."""
-    for name in sorted(folder.name for folder in resources.files("wheelyard").joinpath("recipes").iterdir()):
+    for name in sorted(
+        folder.name for folder in resources.files("wheelyard").joinpath("recipes").iterdir() if folder.is_dir()
+    ):
         installed = environment.distributions.get(name)
         if not installed or installed.libraries:
             continue
         from wheelyard.config.recipe_book import RecipeBook  # slow to load, and seldom needed
 
         built = RecipeBook().recipes[name].distribution or name
-        if built in environment.distributions:
+        if built in environment.distributions:  # also where the package holds its own code
             continue
         if not any(other.startswith(f"{name}-") for other in environment.distributions):
             problem = "it is an empty meta package: none of the packages with its code is installed"
@@ -175,10 +182,12 @@ def _contradictions(
         ):
             yield f"it requires {requirement}"
     label = f"{distribution.version.partition('+')[2]} {distribution.build_tag or ''}"
-    ours = Channel.of_wheel(f"+{label.replace(' ', '-_')}-")
+    ours = Channel.of_wheel(name := f"+{label.replace(' ', '-_')}-")
     if ours and ours.torch_id:
         if ours.torch_id != (found := torch_id_of(environment)):
             yield f"its label names the torch with the id {ours.torch_id}, and this one's is {found or 'unknown'}"
+    elif is_stable_abi(name):
+        pass  # its requirement and its libraries say what it needs
     elif not (obstacle_in(environment) or why_no_release(environment)):
         yield from label_contradictions(label, build, known_platforms().cudas_of(build.torch, build.arch))
     elif release := RELEASE_IN_LABEL.search(label):

@@ -75,7 +75,8 @@ def install_wheels(
     options: InstallOptions,
     report: Reporter,
 ) -> Result:
-    if candidates and not constraints.torch:
+    candidates = sorted(candidates, key=lambda one: not one.cell.channel.has_torch)
+    if candidates and candidates[0].cell.channel.has_torch and not constraints.torch:
         raise NoFitError(_advice_without_torch(candidates[0], environment, constraints))
     environment = environment_for(constraints, environment)
     commands = _commands(candidates, others, environment, options.find_uv)
@@ -118,7 +119,8 @@ def _commands(
 ) -> list[list[str]]:
     """None of them can compile CUDA code, or change a torch that is there."""
     installer, torch = _installer_for(environment, find_uv), environment.distributions.get("torch")
-    pins = [f"torch=={torch.version}"] if torch else [one.cell.channel.torch_pin for one in candidates[:1]]
+    for_torch = [one for one in candidates if one.cell.channel.has_torch]
+    pins = [f"torch=={torch.version}"] if torch else [one.cell.channel.torch_pin for one in for_torch[:1]]
     built = [one.pin for one in candidates]
     wanted = dict.fromkeys([*(one.requirement for one in candidates), *built, *pins])
     packages = Packages.of(list(wanted), built, [one.usage for one in candidates])
@@ -126,7 +128,7 @@ def _commands(
     index = [word for words in indexes for word in words]
     has_hashes = bool(others and any(line.hashes for line in others.found.lines))
     commands = []
-    if candidates and (not torch or packages.torch_packages) and not (cell := candidates[0].cell).environment:
+    if for_torch and (not torch or packages.torch_packages) and not (cell := for_torch[0].cell).environment:
         on_pypi = known_platforms().build(cell.torch, cell.cuda, cell.arch).on_pypi
         commands.append([*installer.torch_command(packages, cell.channel, on_pypi), *(pins if torch else [])])
     for words in indexes:

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 
 from wheelyard.model.axes import (
     LATEST,
+    NO_TORCH,
     is_range,
     parse_arch,
     parse_choice,
@@ -18,11 +19,13 @@ from wheelyard.model.axes import (
     parse_environment,
     parse_package,
     parse_python,
-    parse_torch,
+    parse_torch_or_none,
     parse_version,
 )
+from wheelyard.model.cpus import parse_cpu_level
 from wheelyard.model.gpus import parse_gpus
 from wheelyard.model.locations import parse_url, without_credentials
+from wheelyard.model.recipes import DROP
 from wheelyard.model.text import parse_size
 from wheelyard.system.files import absolute
 
@@ -80,6 +83,26 @@ def _requirement(text: str) -> str:
         return str(Requirement(text))
     except InvalidRequirement:
         raise ValueError(f"{text!r} is not a requirement; write it like einops or numpy>=2") from None
+
+
+def _none_alone(torches: tuple[str, ...]) -> tuple[str, ...]:
+    if NO_TORCH in torches and set(torches) != {NO_TORCH}:
+        raise ValueError(
+            "`none` is for a package that links no torch, so it stands alone; its wheel serves every torch"
+        )
+    return torches
+
+
+def _overrides(texts: dict[str, str]) -> dict[str, str]:
+    """A bare range or version is for the project that the key names."""
+    overrides = {}
+    for name, text in ((name, text.strip()) for name, text in texts.items()):
+        if text.lower() in {DROP, "none", "false", ""}:
+            overrides[name] = DROP
+        else:
+            prefix = name if is_range(text) else f"{name}==" if text[0].isdigit() else ""
+            overrides[name] = _public(_requirement(prefix + text))
+    return overrides
 
 
 def _public(text: str) -> str:
@@ -148,6 +171,8 @@ Subdirectory = Annotated[str, AfterValidator(_subdirectory)]
 Variables = dict[Annotated[str, AfterValidator(_variable)], str]
 OneRequirement = Annotated[str, AfterValidator(_requirement), _Public]
 NameWithExtras = Annotated[str, AfterValidator(_requirement), AfterValidator(_name_with_extras)]
+Overrides = Annotated[dict[Name, str], AfterValidator(_overrides)]
+CpuLevel = Annotated[str, AfterValidator(parse_cpu_level)]
 GpuRange = Annotated[str, _choice(parse_version)]
 
 Words = Annotated[tuple[str, ...], _OneOrMany]
@@ -162,11 +187,16 @@ EnvironmentNames = Annotated[tuple[Annotated[str, AfterValidator(parse_environme
 Archs = Annotated[tuple[Annotated[str, AfterValidator(parse_arch)], ...], _Values, _NotEmpty]
 Cudas = Annotated[tuple[Annotated[str, _choice(parse_cuda)], ...], _Values, _NotEmpty]
 Pythons = Annotated[tuple[Annotated[str, _choice(parse_python)], ...], _Values, _NotEmpty]
-Torches = Annotated[tuple[Annotated[str, _choice(parse_torch)], ...], _Values, _NotEmpty]
+Torches = Annotated[tuple[Annotated[str, _choice(parse_torch_or_none)], ...], _Values, _NotEmpty]
 Versions = Annotated[tuple[Annotated[str, _choice(parse_version)], ...], _Values, _NotEmpty]
 ExactVersions = Annotated[tuple[Annotated[str, AfterValidator(parse_version)], ...], _Values, _NotEmpty]
 ExactCudas = Annotated[tuple[Annotated[str, AfterValidator(parse_cuda)], ...], _Values, _NotEmpty]
-TorchesOrLatest = Annotated[tuple[Annotated[str, _choice(parse_torch, latest=True)], ...], _Values, _NotEmpty]
+TorchesOrLatest = Annotated[
+    tuple[Annotated[str, _choice(parse_torch_or_none, latest=True)], ...],
+    _Values,
+    _NotEmpty,
+    AfterValidator(_none_alone),
+]
 VersionsOrLatest = Annotated[tuple[Annotated[str, _choice(parse_version, latest=True)], ...], _Values, _NotEmpty]
 Gpus = Annotated[
     tuple[Annotated[str, AfterValidator(lambda text: ",".join(parse_gpus(text)))], ...],

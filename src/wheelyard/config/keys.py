@@ -11,7 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from wheelyard.config import fields
 from wheelyard.config.fields import Keys
-from wheelyard.model.axes import AXIS_PARSERS, Selection
+from wheelyard.model.axes import AXIS_PARSERS, Selection, parse_version
 from wheelyard.model.locations import (
     DEFAULT_STORE,
     BuildSource,
@@ -110,11 +110,19 @@ class RecipeKeys(Keys):
         None, description="Why this cannot be built. `false` lifts an earlier skip."
     )
     label: bool | None = Field(None, description="Whether the version gets the channel's label. Default: true.")
-    env: fields.Variables = Field({}, description="Variables for the build. `{site}` stands for site-packages.")
+    env: fields.Variables = Field(
+        {}, description="Variables for the build. They may hold `{site}`, `{gpus}` and `{cores}`."
+    )
     cxx_flags: fields.Flags = Field((), description="Added to every C and C++ compile.")
     nvcc_flags: fields.Flags = Field((), description="Added to every nvcc compile.")
     config_settings: dict[str, str] = Field({}, description="Passed to the build backend.")
     build_requires: fields.Requirements = Field((), description="More build requirements, from PyPI.")
+    build_overrides: fields.Overrides = Field(
+        {}, description="For a build requirement, another in its place, or `drop`."
+    )
+    cpu_level: fields.CpuLevel | None = Field(
+        None, description="The x86-64 level of its host code, in place of -march=native."
+    )
     conda_requires: fields.PublicWords = Field((), description="More build requirements, from conda-forge.")
     patches: fields.Files = Field((), description="Applied at the top of the source, as by `git apply`.")
     unity: _Units | None = Field(
@@ -131,6 +139,9 @@ class RecipeKeys(Keys):
     shared_ptx: tuple[_SharedPtx, ...] | None = Field(
         None, description="GPU targets that get the same machine code from one PTX, as `check-ptx` found."
     )
+    stable_abi: bool | None = Field(
+        None, description="Whether to expect one wheel for all torches. Default: found from the source and the wheel."
+    )
     kernels: bool | None = Field(
         None, description="Whether the wheel has GPU code. Default: if the source has `.cu` files."
     )
@@ -138,6 +149,7 @@ class RecipeKeys(Keys):
     memory: fields.Size | None = Field(None, description="What the compiler needs for the heaviest file.")
     cpu_hours: float | None = Field(None, gt=0, le=1000, description="What compiling takes, for one GPU target.")
     requires: fields.Requirements = Field((), description="Run-time requirements to add to the wheel.")
+    overrides: fields.Overrides = Field({}, description="For a run-time requirement, another in its place, or `drop`.")
     needs: fields.Requirements | None = Field(
         None, description="The matrix's packages that the source needs. Default: read from the source."
     )
@@ -181,7 +193,15 @@ class Rule(RecipeKeys):
         return self
 
 
+class Verified(Keys):
+    version: Annotated[str, AfterValidator(parse_version)] = Field(description="The version that was built.")
+    built_for: str = Field(description="Its torch, CUDA and Python, in words.")
+    result: str = Field(description="How far it was taken, in words.")
+
+
 class RecipeFile(RecipeKeys):
+    torch: Literal["none"] | None = Field(None, description="`none`, if it links no torch.")
+    verified: tuple[Verified, ...] = Field((), description="What has been run, for `wheelyard recipes`.")
     distribution: fields.Name | None = Field(None, description="The distribution that is built. Default: the package.")
     install: fields.NameWithExtras | None = Field(
         None, description="What users ask pip for. Default: the distribution."
@@ -202,7 +222,7 @@ class ContainerKeys(Keys):
 
 
 class Axes(Keys):
-    torch: fields.TorchesOrLatest | None = Field(None, description="Minor versions, a range, or `latest`.")
+    torch: fields.TorchesOrLatest | None = Field(None, description="Minor versions, a range, `latest`, or `none`.")
     cuda: fields.Cudas | None = Field(None, description="Default: every CUDA build that each torch has.")
     python: fields.Pythons | None = Field(None, description="Versions or a range. `3.14t` is free-threaded.")
     arch: fields.Archs | None = Field(None, description="`x86_64` (the default) and `aarch64`.")
@@ -217,7 +237,7 @@ class Axes(Keys):
     )
 
 
-class PackageKeys(Axes, RecipeFile):
+class PackageKeys(Axes, RecipeFile):  # type: ignore[misc]  # `torch` is that of Axes
     versions: fields.VersionsOrLatest = Field(
         description="Versions, a range, or `latest`: the newest that fits each channel."
     )

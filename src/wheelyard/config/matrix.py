@@ -13,6 +13,7 @@ from wheelyard.config.recipe_book import RecipeBook, RecipeRules
 from wheelyard.config.yaml_files import KeyPath, YamlFile, validated
 from wheelyard.model.axes import (
     LATEST,
+    NO_TORCH,
     Selection,
     as_version,
     fits,
@@ -52,11 +53,16 @@ class Package:
     runners: Mapping[str, tuple[str, ...]]  # by arch
     gpu_runners: Mapping[str, tuple[str, ...]]
     shard_hours: float
+    matrix_torch: tuple[str, ...]  # the file's own axis, whose CUDAs are the default for a package with no torch
     latest_within: str = ""  # a range that `latest` keeps to
 
     @property
     def name(self) -> str:
         return self.rules.package
+
+    @property
+    def links_torch(self) -> bool:
+        return self.torch != (NO_TORCH,)
 
     @property
     def vendor(self) -> WheelsSource | None:
@@ -201,9 +207,12 @@ def _package(file: YamlFile, top: MatrixFile, spelling: str, entry: PackageKeys,
         return getattr(top, name) if getattr(entry, name) is None else getattr(entry, name)
 
     rules = book.rules_for(parse_package(spelling), entry)
-    missing = [name for name in ("torch", "python") if axis(name) is None]
-    if missing and not (top.environments and "torch" in missing):
+    torch = entry.torch or (top.torch if rules.links_torch else (NO_TORCH,))
+    missing = [name for name, value in {"torch": torch, "python": axis("python")}.items() if value is None]
+    if missing and not (top.environments and torch in {None, (NO_TORCH,)}):
         raise ValueError(f"{spelling} has no {' and no '.join(missing)}; set that at the top of the file, or here")
+    if torch == (NO_TORCH,) and rules.source and rules.source.wheels:
+        raise ValueError(f"{spelling} is a vendor's, whose wheels are listed by their torch; give it a `torch`")
     if rules.source and not rules.source.wheels and not all(map(is_exact, entry.versions)):
         raise ValueError(
             f"{spelling} comes from a folder or git, so `versions` must name the version to give its wheel"
@@ -211,7 +220,8 @@ def _package(file: YamlFile, top: MatrixFile, spelling: str, entry: PackageKeys,
     return Package(
         rules=rules,
         versions={one: file.where("packages", spelling, "versions", n) for n, one in enumerate(entry.versions)},
-        torch=axis("torch") or (),
+        torch=torch or (),
+        matrix_torch=tuple(one for one in top.torch or () if one != NO_TORCH),
         cuda=axis("cuda"),
         python=axis("python") or (),
         arch=tuple(dict.fromkeys(axis("arch") or ["x86_64"])),

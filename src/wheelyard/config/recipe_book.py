@@ -1,5 +1,6 @@
 """Finds a package's recipe, and applies its rules to a cell."""
 
+import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any
 
 from wheelyard.config.keys import RecipeFile, RecipeKeys, SourceKeys
 from wheelyard.config.yaml_files import YamlFile, validated
-from wheelyard.model.axes import Selection, parse_package
+from wheelyard.model.axes import NO_TORCH, Selection, parse_package
 from wheelyard.model.errors import InputError
 from wheelyard.model.locations import without_credentials
 from wheelyard.model.recipes import Patch, Recipe, Usage
@@ -27,7 +28,8 @@ class RecipeRules:
     install: str
     source: SourceKeys | None
     layers: Sequence[tuple[Selection, RecipeKeys]]
-    _resolved: dict[tuple[int, ...], Recipe] = field(default_factory=dict)
+    links_torch: bool  # by its recipe; the matrix's `torch` for the package has the last word
+    _resolved: dict[object, Recipe] = field(default_factory=dict)
 
     @classmethod
     def of(cls, package: str, files: Sequence[RecipeFile]) -> "RecipeRules":
@@ -36,7 +38,14 @@ class RecipeRules:
         for file in files:
             layers += [(Selection(), file), *((rule.when.selection(), rule) for rule in file.rules)]
         install = _last(file.install for file in files) or distribution
-        return cls(package, distribution, install, _last(file.source for file in files), layers)
+        return cls(
+            package,
+            distribution,
+            install,
+            _last(file.source for file in files),
+            layers,
+            all(file.torch != NO_TORCH for file in files),
+        )
 
     @cached_property
     def _skips_last_first(self) -> list[tuple[Selection, str]]:
@@ -50,22 +59,24 @@ class RecipeRules:
 
     def recipe_for(self, cell: Mapping[str, str]) -> Recipe:
         chosen = tuple(number for number, (when, _) in enumerate(self.layers) if when.matches(cell))
-        if chosen not in self._resolved:
-            self._resolved[chosen] = self._merged([self.layers[number][1] for number in chosen])
-        return self._resolved[chosen]
+        key = chosen, cell.get("torch") != NO_TORCH, cell.get("arch") != "aarch64"
+        if key not in self._resolved:
+            self._resolved[key] = self._merged([self.layers[number][1] for number in chosen], *key[1:])
+        return self._resolved[key]
 
-    def _merged(self, layers: list[RecipeKeys]) -> Recipe:
+    def _merged(self, layers: list[RecipeKeys], has_torch: bool, is_x86: bool) -> Recipe:
         names = (Recipe.__dataclass_fields__.keys() & RecipeKeys.model_fields.keys()) - _FILE_KEYS
         values = {name: _merged_value(name, layers) for name in names}
         usage = Usage(
             install=self.install,
             imports=_merged_value("imports", layers) or (),
-            import_torch_first=_last(keys.before_import.torch for keys in layers) is not False,
+            import_torch_first=has_torch and _last(keys.before_import.torch for keys in layers) is not False,
             env={name: value for keys in layers for name, value in keys.before_import.env.items()},
             pure_sdists=_merged_value("pure_sdists", layers),
             torch_packages=_merged_value("torch_packages", layers),
             system_packages=_merged_value("system_packages", layers),
             indexes=tuple(map(without_credentials, _merged_value("indexes", layers))),
+            cpu_level=_merged_value("cpu_level", layers) if is_x86 else None,
         )
         smoke = _merged_value("smoke", layers)
         return Recipe(
@@ -103,6 +114,14 @@ class RecipeBook:
     def rules_for(self, name: str, *overrides: RecipeFile) -> RecipeRules:
         package = self.package_named(name)
         return RecipeRules.of(package, [*filter(None, [self.recipes.get(package)]), *overrides])
+
+
+def namesake_warning(name: str) -> str | None:
+    """For a package that is to come from PyPI, where its name is another project's."""
+    namesakes = tomllib.loads(resources.files("wheelyard").joinpath("recipes/namesakes.toml").read_text("utf-8"))
+    if not (found := namesakes.get(name)):
+        return None
+    return f"on PyPI, {name} is {found['on_pypi']}. The CUDA project of that name is at {found['repository']}"
 
 
 def _package_of(recipe_file: Path) -> str:

@@ -9,11 +9,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from wheelyard.model.cpus import cpu_level_of
 from wheelyard.model.errors import InputError
 
 _SECONDS = 300
@@ -50,6 +52,7 @@ class Distribution:
     installer: str
     folder: str
     libraries: list[str]
+    cpu_level: str | None = None  # that our wheel states
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Environment:
     copies: dict[str, list[Distribution]]  # of those that are there more than once
     gpus: tuple[Gpu, ...]
     driver: str | None
+    cpu_level: str | None = None
 
 
 def read_environment(python: str | None, imports_torch: bool = True) -> Environment:
@@ -87,7 +91,9 @@ def read_environment(python: str | None, imports_torch: bool = True) -> Environm
     gpus, driver = _read_gpus()
     facts.update(torch=torch, distributions={name: found[0] for name, found in copies.items()})
     repeated = {name: found for name, found in copies.items() if len(found) > 1}
-    return Environment(interpreter=interpreter, gpus=gpus, driver=driver, copies=repeated, **facts)
+    return Environment(
+        interpreter=interpreter, gpus=gpus, driver=driver, cpu_level=read_cpu_level(), copies=repeated, **facts
+    )
 
 
 def obstacle_in_torch(environment: Environment) -> str | None:
@@ -132,6 +138,13 @@ def find_interpreter(python: str | None) -> str:
     if not found:
         raise InputError(f"--python {python} is neither a program nor an environment's folder")
     return str(Path(found).absolute())
+
+
+def read_cpu_level() -> str | None:
+    """None on any CPU but x86-64, and where Linux does not say."""
+    with suppress(OSError), Path("/proc/cpuinfo").open(encoding="utf-8") as lines:
+        return next((cpu_level_of(line.split()) for line in lines if line.startswith("flags")), None)
+    return None
 
 
 def _read_gpus() -> tuple[tuple[Gpu, ...], str | None]:

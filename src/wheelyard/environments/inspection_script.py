@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import email
 import importlib
 import importlib.util
 import json
@@ -19,14 +20,16 @@ def distributions() -> list[dict[str, Any]]:
     found = []
     for one in metadata.distributions():
         files = [file for file in one.files or [] if ".so" in file.suffixes]
-        build = [line[6:].strip() for line in (one.read_text("WHEEL") or "").splitlines() if line.startswith("Build:")]
+        wheel = email.message_from_string(one.read_text("WHEEL") or "")
         if one.metadata and one.metadata["Name"]:
             folder = os.path.realpath(str(one.locate_file("")))
             libraries = [str(Path(folder, file)) for file in files]
             described = {"name": one.metadata["Name"], "version": one.version, "requires": one.requires or []}
             described["folder"] = folder
             described["installer"] = (one.read_text("INSTALLER") or "").strip()
-            found.append({**described, "build_tag": next(iter(build), None), "libraries": libraries})
+            found.append(
+                {**described, "build_tag": wheel["Build"], "cpu_level": wheel["CPU-Level"], "libraries": libraries}
+            )
     return found
 
 

@@ -13,6 +13,7 @@ from wheelyard.environments.identity import torch_id_of
 from wheelyard.environments.inspection import Environment, obstacle_in_torch, read_environment
 from wheelyard.environments.torch_copies import copy_torch, requirements_of_torch
 from wheelyard.environments.venvs import LocalWheels, Venv
+from wheelyard.model.axes import NO_TORCH
 from wheelyard.model.cells import Cell, project_of, wheel_serves
 from wheelyard.model.errors import InputError, MachineError
 from wheelyard.model.locations import Mirrors
@@ -30,6 +31,10 @@ class TorchRelease:
     requirement: str
     indexes: tuple[str, ...]  # in order of preference
     users: Environment | None = None  # that it is copied from, in place of being installed
+
+
+def _none(source: TorchSource, cell: Cell, context: Context) -> list[TorchRelease]:
+    return [TorchRelease(NO_TORCH, "", (pypi_url(context.mirrors),))]
 
 
 def _from_pypi(source: TorchSource, cell: Cell, context: Context) -> list[TorchRelease]:
@@ -80,7 +85,7 @@ def read_users_environment(python: str, context: Context) -> Environment:
 
 
 # For each `TorchSource.kind`: the releases that the cell can have, oldest first and never none.
-_KINDS = {"pypi": _from_pypi, "pytorch-index": _from_pytorchs_index, "environment": _from_environment}
+_KINDS = {"none": _none, "pypi": _from_pypi, "pytorch-index": _from_pytorchs_index, "environment": _from_environment}
 
 
 def torch_releases(target: Target, cell: Cell, context: Context) -> list[TorchRelease]:
@@ -105,7 +110,7 @@ class TorchEnvironment:
         self.venv = Venv.create(root, self.python / "bin/python", context)
         self.torch, self.local = torch, local
         self._cuda, self._usage, self._context = target.channel.cuda, usage, context
-        self._has_torch = False
+        self._awaits_torch = target.channel.has_torch
         self._with_torch, self._excluded, self._pins = [torch.requirement], list[str](), list[str]()
         if torch.users:
             built = {cell.package, Requirement(usage.install).name, *(project_of(one.name) for one in local.needed)}
@@ -125,10 +130,10 @@ class TorchEnvironment:
             constraints=[*self._pins, *constraints],
             excluded=self._excluded,
         )
-        if not self._has_torch:
+        if self._awaits_torch:
             self.venv.require_torch_cuda(self._cuda)
             self.venv.share_bytecode(self._context.cache)
-            self._has_torch = True
+            self._awaits_torch = False
 
 
 def _wheels_on(index: str, name: str, source: TorchSource, cell: Cell, mirrors: Mirrors) -> list[IndexFile]:

@@ -9,11 +9,15 @@ from pathlib import Path
 from . import unity
 from .arguments import Command
 from .compiling import compile_object, label_of, pretend
-from .flags import for_linking, rewrite
+from .flags import asks_for_this_cpu, for_linking, rewrite
 from .state import Entry, Journal, Settings
 from .supervisor import compiler_words, supervise
 
 _PROBE = re.compile(r"CompilerId|CMakeTmp|CMakeScratch|CompilerABI|meson-private|\bconftest\b")
+_NO_CPU_LEVEL = (
+    "the build asks for -march=native, which fits only this machine, so its host code gets no vector instructions. "
+    "To give it AVX2, set `cpu_level: x86-64-v3`"
+)
 
 
 def main(arguments: list[str]) -> int:
@@ -26,6 +30,8 @@ def main(arguments: list[str]) -> int:
     command = Command.parse(tool, words)
     if not command.makes_code or _is_probe(command, settings):
         _become_compiler(command, settings)
+    if command.sources and asks_for_this_cpu(command) and not settings.cpu_level:
+        Journal(settings.state).note(_NO_CPU_LEVEL)
     command = rewrite(command, settings)
     if command.compiles_only and command.output and len(command.sources) == 1:
         return _compile(command, settings)

@@ -31,11 +31,25 @@ def rewrite(command: Command, settings: Settings) -> Command:
     elif command.sources:
         command = command.plus(*settings.cxx_flags)
     if command.sources:
-        command = command.plus(*_last_includes(command, settings))
+        command = command.plus(*_cpu_level_flags(command, settings), *_last_includes(command, settings))
     unwanted = re.compile(_NATIVE if settings.debug else f"{_NATIVE}|{_DEBUG}")
     kept = (_filtered(argument, unwanted) for argument in command.arguments)
     arguments = [_with_standard(argument, settings.cxx_standard) for argument in kept if argument]
     return command.using(_with_stable_path(argument, settings) for argument in arguments)
+
+
+def asks_for_this_cpu(command: Command) -> bool:
+    return any(re.search(r"-m(arch|cpu)=native", word) for argument in command.arguments for word in argument.words())
+
+
+def _cpu_level_flags(command: Command, settings: Settings) -> list[str]:
+    """A file that names a CPU itself keeps it: the package chooses among such files when it runs."""
+    if not settings.cpu_level:
+        return []
+    flag = f"-march={settings.cpu_level}"
+    if command.is_cuda:
+        return ["-Xcompiler", flag] if asks_for_this_cpu(command) else []
+    return [] if any(re.match(r"-march=(?!native)", argument.name) for argument in command.arguments) else [flag]
 
 
 def for_any_torch(command: Command, settings: Settings) -> Command:

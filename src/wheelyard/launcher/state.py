@@ -34,6 +34,7 @@ class Settings:
     seeded_nvcc: bool  # whether nvcc has --frandom-seed
     cxx_flags: list[str]
     nvcc_flags: list[str]
+    cpu_level: str | None = None
     debug: bool
     unity: int
     shard: list[int] | None = None  # its number, from 1, and how many there are

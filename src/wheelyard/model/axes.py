@@ -17,6 +17,7 @@ from packaging.version import InvalidVersion, Version
 
 _ARCHS = {"x86_64": "x86_64", "amd64": "x86_64", "x64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 LATEST = "latest"
+NO_TORCH = "none"  # the torch of a package that links none
 
 
 def parse_package(text: str) -> str:
@@ -52,6 +53,10 @@ def parse_torch(text: str) -> str:
     return match[1]
 
 
+def parse_torch_or_none(text: str) -> str:
+    return NO_TORCH if text.strip().lower() == NO_TORCH else parse_torch(text)
+
+
 def parse_python(text: str) -> str:
     """`cp312`, `py312` and `3.12` are all `3.12`. A final `t` is the free-threaded build."""
     match = re.fullmatch(r"(?:cp|python|py)?3\.?(\d{1,2})(?:\.\d+)?(t?)", text.strip().lower())
@@ -79,7 +84,7 @@ AXIS_PARSERS = {
     "package": parse_package,
     "version": parse_version,
     "cuda": parse_cuda,
-    "torch": parse_torch,
+    "torch": parse_torch_or_none,
     "python": parse_python,
     "arch": parse_arch,
     "environment": parse_environment,
@@ -90,6 +95,10 @@ AXIS_PARSERS = {
 def as_version(value: str) -> Version:
     """An axis value as something to order and compare: as text, 2.9 would follow 2.10."""
     return Version(value.rstrip("t"))
+
+
+def torch_order(torch: str) -> Version:
+    return as_version("0" if torch == NO_TORCH else torch)
 
 
 def python_order(python: str) -> tuple[Version, str]:
@@ -127,7 +136,7 @@ def parse_choice(text: str, parse_value: Callable[[str], str]) -> str:
 @lru_cache(maxsize=65536)
 def fits(value: str, choice: str) -> bool:
     if is_range(choice):
-        return SpecifierSet(choice).contains(as_version(value), prereleases=True)
+        return value != NO_TORCH and SpecifierSet(choice).contains(as_version(value), prereleases=True)
     with suppress(InvalidVersion):  # a name, or a free-threaded Python
         return Version(value) == Version(choice)
     return value == choice

@@ -11,20 +11,34 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 
-from wheelyard.model.axes import as_version, parse_cuda, python_tag
+from wheelyard.model.axes import NO_TORCH, as_version, parse_cuda, python_tag
 
 _CUDA_TAG, _TORCH_MINOR = r"cu\d{3,4}", r"\d+\.\d+"
-_RELEASE_PATH = rf"({_CUDA_TAG})/torch({_TORCH_MINOR})"
+_RELEASE_PATH = rf"({_CUDA_TAG})(?:/torch({_TORCH_MINOR}))?"
 _ENVIRONMENT_PATH = r"env/([a-z][a-z0-9._-]*)"
 _LABEL = rf"({_CUDA_TAG})torch({_TORCH_MINOR})(?:\.id([0-9a-f]+))?"
 CHANNEL_PATH = re.compile(rf"(?<![^/\s\"'>])(?:{_RELEASE_PATH}|{_ENVIRONMENT_PATH})(?![^/])")
-_LABEL_IN_FILENAME = re.compile(rf"[+_]{_LABEL}(?:\.build\.\d+)?-")
+_STABLE = ".stable"
+_LABEL_IN_FILENAME = re.compile(
+    rf"[+_]({_CUDA_TAG})(?:torch({_TORCH_MINOR})(?:\.id([0-9a-f]+)|(\{_STABLE}))?)?(?:\.build\.\d+)?-"
+)
 # As other builders write it: cu12, cu128, cuda12.8, cu.12.8.
 _CUDA_IN_ANY_LABEL = re.compile(r"cu(?:da)?[._]?(\d\d)([._]?)(\d{0,2})")
 
 
 def cuda_tag(cuda: str) -> str:
     return "cu" + cuda.replace(".", "")
+
+
+def cuda_serves(built: str, running: str) -> bool:
+    """Whether code that one CUDA's toolkit built runs with another's libraries."""
+    return as_version(built).major == as_version(running).major and as_version(built) <= as_version(running)
+
+
+def is_stable_abi(filename: str) -> bool:
+    """By our label or build tag."""
+    match = _LABEL_IN_FILENAME.search(filename)
+    return bool(match and match[4])
 
 
 def cuda_labels_in(label: str, cuda: str) -> dict[str, bool]:
@@ -40,7 +54,7 @@ def cuda_labels_in(label: str, cuda: str) -> dict[str, bool]:
 
 @dataclass(frozen=True)
 class Channel:
-    """The wheels for one CUDA build of one torch minor, or for one environment's torch.
+    """The wheels for one CUDA build of one torch minor, for one environment's torch, or for one CUDA and no torch.
 
     Its names are written and read only here.
     """
@@ -53,7 +67,7 @@ class Channel:
     @classmethod
     def from_folder(cls, folder: str) -> Channel | None:
         if match := re.fullmatch(_RELEASE_PATH, folder):
-            return cls(parse_cuda(match[1]), match[2])
+            return cls(parse_cuda(match[1]), match[2] or NO_TORCH)
         match = re.fullmatch(f"{_ENVIRONMENT_PATH}/{_LABEL}", folder)
         return cls(parse_cuda(match[2]), match[3], match[1], match[4]) if match and match[4] else None
 
@@ -61,16 +75,32 @@ class Channel:
     def of_wheel(cls, filename: str) -> Channel | None:
         """As much as our label or build tag says, which leaves out the environment's name."""
         match = _LABEL_IN_FILENAME.search(filename)
-        return cls(parse_cuda(match[1]), match[2], torch_id=match[3] or "") if match else None
+        return cls(parse_cuda(match[1]), match[2] or NO_TORCH, torch_id=match[3] or "") if match else None
 
     @property
     def cuda_tag(self) -> str:
         return cuda_tag(self.cuda)
 
     @property
+    def has_torch(self) -> bool:
+        return self.torch != NO_TORCH
+
+    @property
+    def is_release(self) -> bool:
+        """Whether it is for one of PyTorch's own releases."""
+        return self.has_torch and not self.torch_id
+
+    @property
+    def without_torch(self) -> Channel:
+        """The channel whose wheels this one lists too."""
+        return Channel(self.cuda, NO_TORCH)
+
+    @property
     def path(self) -> str:
         """Of its index. An environment keeps this one when its torch is replaced."""
-        return f"env/{self.environment}" if self.environment else f"{self.cuda_tag}/torch{self.torch}"
+        if self.environment:
+            return f"env/{self.environment}"
+        return f"{self.cuda_tag}/torch{self.torch}" if self.has_torch else self.cuda_tag
 
     @property
     def folder(self) -> str:
@@ -79,7 +109,8 @@ class Channel:
 
     @property
     def label(self) -> str:
-        return f"{self.cuda_tag}torch{self.torch}" + (f".id{self.torch_id}" if self.torch_id else "")
+        torch = f"torch{self.torch}" if self.has_torch else ""
+        return self.cuda_tag + torch + (f".id{self.torch_id}" if self.torch_id else "")
 
     @property
     def name(self) -> str:
@@ -88,13 +119,20 @@ class Channel:
 
     @property
     def title(self) -> str:
-        torch = f"torch {self.torch}, CUDA {self.cuda}"
+        torch = (
+            f"torch {self.torch}, CUDA {self.cuda}" if self.has_torch else f"CUDA {self.cuda}, with any torch or none"
+        )
         return f"{self.environment} ({torch})" if self.environment else torch
 
     @property
     def torch_pin(self) -> str:
         # Unlike ">=2.9,<2.10", this form keeps a pre-release such as a container's 2.9.0a0.
         return f"torch=={self.torch}.*"
+
+    def stable_abi_serves(self, other: Channel) -> bool:
+        """Whether a wheel that was built for this channel, with only torch's stable ABI, can be tried in the other."""
+        is_later = self.is_release and other.is_release and as_version(other.torch) >= as_version(self.torch)
+        return is_later and cuda_serves(self.cuda, other.cuda)
 
     def fits(self, torch_requirement: SpecifierSet) -> bool:
         """Whether the requirement allows any release of this channel's torch."""
@@ -146,19 +184,25 @@ class Cell:
 
 @dataclass(frozen=True)
 class WheelIdentity:
-    """The part of a wheel's file name that comes before its tags."""
+    """The part of a wheel's file name that comes before its tags, and the torch that this stands for."""
 
     distribution: str
     version: str
     build_tag: str | None
+    torch_requirement: str | None
 
     @classmethod
-    def of(cls, distribution: str, version: str, channel: Channel, build_number: int, label: bool) -> WheelIdentity:
+    def of(
+        cls, distribution: str, version: str, channel: Channel, build_number: int, label: bool, stable_abi: bool = False
+    ) -> WheelIdentity:
+        name, torch = channel.label, channel.torch_pin if channel.has_torch else None
+        if stable_abi:
+            name, torch = name + _STABLE, f"torch>={channel.torch}"
         if not label:
-            return cls(distribution, version, f"{build_number}_{channel.label}")
+            return cls(distribution, version, f"{build_number}_{name}", torch)
         # The number is a segment of its own, so that 10 sorts above 2.
         rebuild = f".build.{build_number}" if build_number > 1 else ""
-        return cls(distribution, f"{version}+{channel.label}{rebuild}", None)
+        return cls(distribution, f"{version}+{name}{rebuild}", None, torch)
 
     @property
     def stem(self) -> str:

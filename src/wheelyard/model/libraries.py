@@ -1,6 +1,9 @@
 """Who supplies which shared library: manylinux, the GPU driver, NVIDIA's wheels or torch."""
 
+from __future__ import annotations
+
 import re
+from collections.abc import Iterable
 
 from packaging.version import Version
 
@@ -30,12 +33,30 @@ NVIDIA_LIBRARY = re.compile(
     r"lib(cublas|cudart|cudnn|cufft|cufile|cupti|curand|cusolver|cusparse|cutensor"
     r"|nccl|npp|nvJitLink|nvToolsExt|nvblas|nvfatbin|nvjpeg|nvrtc|nvshmem|nvtx|nvvm)"
 )
+_VERSIONED_LIBRARY = re.compile(r"lib(\w+)\.so\.(\d+)")
+# For each of these, the number in the library's name is its wheel's major version.
+_NVIDIA_PROJECTS = {
+    "cublas": "cublas", "cublasLt": "cublas", "cudart": "cuda-runtime", "cudnn": "cudnn", "cufft": "cufft",
+    "cufftw": "cufft", "cupti": "cuda-cupti", "curand": "curand", "cusolver": "cusolver", "cusparse": "cusparse",
+    "nccl": "nccl", "nvJitLink": "nvjitlink", "nvfatbin": "nvfatbin", "nvjpeg": "nvjpeg", "nvrtc": "cuda-nvrtc",
+}  # fmt: skip
+_ALWAYS_WITH_SUFFIX = {"cudnn", "nccl"}  # from CUDA 13, the toolkit's own wheels have no -cu13
 TORCH_LIBRARY = re.compile(r"lib(c10|caffe2|shm|torch)(_\w+)?\.so")
 
 # Matches the start of a distribution's normalised name.
 PART_OF_TORCH = re.compile(
     r"torch$|nvidia-(cu|nccl|nvjitlink|nvshmem|nvtx)|cuda-(toolkit|bindings|pathfinder)$|(pytorch-)?triton$"
 )
+
+
+def nvidia_requirements(libraries: Iterable[str], cuda: str) -> list[str]:
+    """The wheels that have these libraries. Only by major version, so that they never move those that torch pins."""
+    major, requirements = cuda.partition(".")[0], set()
+    for match in filter(None, map(_VERSIONED_LIBRARY.fullmatch, libraries)):
+        if project := _NVIDIA_PROJECTS.get(match[1]):
+            has_suffix = major == "12" or project in _ALWAYS_WITH_SUFFIX
+            requirements.add(f"nvidia-{project}{f'-cu{major}' if has_suffix else ''}=={match[2]}.*")
+    return sorted(requirements)
 
 
 def is_manylinux_library(name: str) -> bool:

@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Literal
 
 from wheelyard import __version__
-from wheelyard.model.axes import fits
-from wheelyard.model.cells import Cell, Channel, WheelIdentity
+from wheelyard.model.axes import NO_TORCH, fits
+from wheelyard.model.cells import Cell, Channel, WheelIdentity, is_stable_abi, tags_of, wheel_serves
 from wheelyard.model.locations import BuildSource, Mirrors, WheelsSource
 from wheelyard.model.recipes import Recipe
-from wheelyard.model.records import Cost, FailureRecord, Inputs
+from wheelyard.model.records import Cost, FailureRecord, Inputs, WheelRecord
 from wheelyard.model.targets import Target
 from wheelyard.model.text import digest_of
 
 Builder = Literal["native", "cibuildwheel"]
 # What ptxas and the rest cost for a target that needs no front end of its own, beside a whole compile.
 _ASSEMBLY_WEIGHT = 0.2
-_ONLY_FOR_USERS = {"torch_packages", "system_packages"}  # no check reads them
+_ONLY_FOR_USERS = {"torch_packages", "system_packages", "cpu_level"}  # no check reads them
 
 
 class State(StrEnum):
@@ -56,10 +56,12 @@ class Need:
     pythons: tuple[str, ...]  # those of the job's that need it
     is_missing: bool  # from the store, when the plan was made
     wheels: tuple[WheelLink, ...] = ()  # those that existed then
+    has_torch: bool = True
 
     def cell_for(self, cell: Cell) -> Cell:
         """The cell whose wheel `cell` needs."""
-        return replace(cell, package=self.package, version=self.version)
+        needed = replace(cell, package=self.package, version=self.version)
+        return needed if self.has_torch else replace(needed, torch=NO_TORCH, environment="", torch_id="")
 
     def unmet(self, why: str) -> str:
         return unmet_need(self.package, self.version, why)
@@ -117,7 +119,8 @@ class BuildJob(_Job):
     builder: Builder = "native"
     container: Container = Container()
     gpu_runner: tuple[str, ...] = ()
-    follows: str | None = None  # the id of the job that compiles the kernels that they share
+    follows: str | None = None  # the id of the job that compiles the kernels that they share, or builds the wheel
+    reuses_wheel: bool = False  # it is expected only to import a stable-ABI wheel that was built for an older torch
     cpu_hours: float = 0  # an estimate
     shared_hours: float = 0  # the part of it for files that every torch shares
     unshared_hours: float = 0  # the part for files that each torch compiles again
@@ -168,6 +171,27 @@ class BuildJob(_Job):
     def identity(self) -> WheelIdentity:
         recipe = self.recipe
         return WheelIdentity.of(recipe.distribution, self.version, self.channel, self.build_number, recipe.label)
+
+    def stable_identity(self, built_for: Channel) -> WheelIdentity:
+        recipe = self.recipe
+        return WheelIdentity.of(recipe.distribution, self.version, built_for, self.build_number, recipe.label, True)
+
+    def identity_of(self, filename: str) -> WheelIdentity:
+        """What a wheel of this name must be, if it is to fill one of the cells."""
+        built_for = Channel.of_wheel(filename)
+        is_stable = built_for and is_stable_abi(filename) and built_for.stable_abi_serves(self.channel)
+        return self.stable_identity(built_for) if built_for and is_stable else self.identity
+
+    def can_reuse(self, wheel: WheelRecord, cell: Cell) -> bool:
+        """Whether it is a stable-ABI wheel for an older torch or CUDA, of all that this job would build."""
+        name = wheel.filename
+        if not is_stable_abi(name) or wheel.is_reused or wheel.channel == self.channel:
+            return False
+        return (
+            wheel.inputs == self.inputs
+            and wheel_serves(name, cell)
+            and name == self.identity_of(name).filename(tags_of(name))
+        )
 
     def needs_of(self, cell: Cell) -> list[Need]:
         return [need for need in self.needs if cell.python in need.pythons]

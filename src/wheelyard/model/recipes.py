@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from wheelyard.model.text import digest_of
 
 SITE_PACKAGES = "{site}"
-_NO_SAY_IN_THE_WHEEL = {"usage", "needs", "supported_gpus", "kernels", "memory", "cpu_hours", "smoke", "shared_ptx"}
+GPUS, CORES = "{gpus}", "{cores}"
+DROP = "drop"  # an override that takes a requirement out
+_NO_SAY_IN_THE_WHEEL = {
+    "stable_abi",
+    "usage",
+    "needs",
+    "supported_gpus",
+    "kernels",
+    "memory",
+    "cpu_hours",
+    "smoke",
+    "shared_ptx",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +39,7 @@ class Usage:
     indexes: tuple[str, ...] = ()  # more indexes, for requirements that PyPI lacks
     torch_packages: tuple[str, ...] = ()  # requirements that must come from the same index as torch
     system_packages: tuple[str, ...] = ()  # as Debian names them
+    cpu_level: str | None = None
 
     def variables(self, site_packages: object) -> dict[str, str]:
         return {name: value.replace(SITE_PACKAGES, str(site_packages)) for name, value in self.env.items()}
@@ -58,6 +74,8 @@ class Recipe:
     build_requires: tuple[str, ...] = ()
     conda_requires: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()
+    build_overrides: Mapping[str, str] = field(default_factory=dict)  # by project: a requirement, or DROP
+    overrides: Mapping[str, str] = field(default_factory=dict)
     needs: tuple[str, ...] | None = None  # None: they are read from the source
     patches: tuple[Patch, ...] = ()
     unity: int = 0
@@ -66,6 +84,7 @@ class Recipe:
     torch_free_kernels: bool = False
     oldest_toolkit: bool = False
     shared_ptx: tuple[SharedPtx, ...] = ()
+    stable_abi: bool | None = None  # None: it is found from the source and the wheel
     kernels: bool | None = None  # None: the wheel has GPU code if the source has CUDA files
     supported_gpus: str | None = None
     memory: int | None = None
@@ -77,4 +96,20 @@ class Recipe:
         """Changes when the wheel would. Fields at their defaults are left out, so a new field stales nothing."""
         blank = Recipe("", Usage(""))
         values = {one.name: getattr(self, one.name) for one in fields(self) if one.name not in _NO_SAY_IN_THE_WHEEL}
-        return digest_of({name: value for name, value in values.items() if value != getattr(blank, name)})
+        stated = {name: value for name, value in values.items() if value != getattr(blank, name)}
+        return digest_of(stated | ({"cpu_level": self.usage.cpu_level} if self.usage.cpu_level else {}))
+
+
+def overridden(requirements: Iterable[str], overrides: Mapping[str, str]) -> list[str]:
+    """A replacement keeps the marker of what it replaces, unless it has its own. Raises InvalidRequirement."""
+    kept = []
+    for text in requirements:
+        original = Requirement(text)
+        override = overrides.get(canonicalize_name(original.name))
+        if override is None:
+            kept.append(text)
+        elif override != DROP:
+            replacement = Requirement(override)
+            replacement.marker = replacement.marker or original.marker
+            kept.append(str(replacement))
+    return kept

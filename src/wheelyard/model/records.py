@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, TypeAdapter, ValidationError
 
-from wheelyard.model.axes import as_version
-from wheelyard.model.cells import Cell, Channel, wheel_serves
+from wheelyard.model.axes import as_version, torch_order
+from wheelyard.model.cells import Cell, Channel, is_stable_abi, wheel_serves
 from wheelyard.model.gpus import GpuCode
 from wheelyard.model.recipes import Usage
 
@@ -63,8 +63,9 @@ class _CellRecord(_Record):
     def __post_init__(self) -> None:
         """A record is there for good, so it must hold nothing that would stop its readers."""
         cell = self.cell
-        for value in (cell.version, cell.cuda, cell.torch, cell.python):
+        for value in (cell.version, cell.cuda, cell.python):
             as_version(value)
+        torch_order(cell.torch)
         if self.time.tzinfo is None:
             raise ValueError("its time has no zone")
 
@@ -95,6 +96,11 @@ class WheelRecord(_CellRecord):
     def fills(self, cell: Cell, build_number: int) -> bool:
         """For a cell of this wheel's job: whether it needs no other wheel."""
         return self.inputs.build_number >= build_number and wheel_serves(self.filename, cell)
+
+    @property
+    def is_reused(self) -> bool:
+        """Whether it lists a stable-ABI wheel in another channel than the one that it was built for."""
+        return is_stable_abi(self.filename) and Channel.of_wheel(self.filename) != self.channel
 
     @property
     def is_vendors(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from wheelyard.model.axes import as_version, python_order
+from wheelyard.model.axes import NO_TORCH, as_version, python_order, torch_order
 from wheelyard.model.cells import Cell, Channel, python_allowed, tags_of, tags_serve
 from wheelyard.model.records import FailureRecord, WheelRecord
 from wheelyard.pages.instructions import SITE_NOTES, site_blanks, site_texts
@@ -26,7 +26,7 @@ class Row(NamedTuple):
     @property
     def order(self) -> tuple[Any, ...]:
         channel = self.channel
-        versions = map(as_version, (channel.torch, channel.cuda))
+        versions = torch_order(channel.torch), as_version(channel.cuda)
         return as_version(self.version), not channel.environment, *versions, self.arch, channel.name
 
 
@@ -92,9 +92,18 @@ def picker_data(coverage: Coverage) -> dict[str, Any]:
             of_wheel = one.wheel and (one.wheel.gpu_code, repr(one.wheel.usage), "+" in one.wheel.filename)
             key = (one.state, one.reason, one.has_yanked_build, of_wheel)
             alike[outcomes.setdefault(key, (len(outcomes), one))[0]].append(python)
-        axes = row.version, row.channel.torch, row.channel.cuda, row.arch
-        rows += [[*axes, pythons.setdefault(tuple(served), len(pythons)), one] for one, served in alike.items()]
+        for torch, possible in _torches_served_by(row, list(by_python)).items():
+            axes = row.version, torch, row.channel.cuda, row.arch
+            both = ((one, tuple(python for python in served if python in possible)) for one, served in alike.items())
+            rows += [[*axes, pythons.setdefault(served, len(pythons)), one] for one, served in both if served]
     return {"rows": rows, "pythons": list(pythons), "outcomes": [_described(one) for _, one in outcomes.values()]}
+
+
+def _torches_served_by(row: Row, pythons: Sequence[str]) -> dict[str, Sequence[str]]:
+    """Each with the Pythons that it has."""
+    builds = () if row.channel.has_torch else known_platforms().builds.values()
+    beside = {one.torch: one.pythons for one in builds if (one.cuda, one.arch) == (row.channel.cuda, row.arch)}
+    return {row.channel.torch: pythons, **beside}
 
 
 def _described(outcome: Outcome) -> dict[str, Any]:
@@ -113,7 +122,11 @@ def picker_settings() -> bytes:
     table = known_platforms()
     builds = [[one.torch, one.cuda, one.arch, one.on_pypi, " ".join(one.pythons)] for one in table.builds.values()]
     document = {
-        "texts": {"onPypi": site_texts(on_pypi=True), "offPypi": site_texts(on_pypi=False)},
+        "texts": {
+            "onPypi": site_texts(on_pypi=True),
+            "offPypi": site_texts(on_pypi=False),
+            "noTorch": site_texts(on_pypi=True, torch=NO_TORCH),
+        },
         "notes": SITE_NOTES,
         "builds": builds,
         "unsupportedGpus": {

@@ -13,7 +13,7 @@ MODULES = {
     "wheelyard/client": ["__init__", "catalog", "choosing", "constraints", "install_script", "installing"],
     "wheelyard/environments": ["__init__", "identity", "inspection", "inspection_script"],
     "wheelyard/model": [
-        "__init__", "axes", "cells", "errors", "gpus", "libraries", "locations", "recipes", "reports", "text",
+        "__init__", "axes", "cells", "cpus", "errors", "gpus", "libraries", "locations", "recipes", "reports", "text",
     ],
     "wheelyard/pages": ["__init__", "instructions"],
     "wheelyard/platforms": ["__init__", "table"],

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
 from wheelyard.model.cells import Cell, Channel
+from wheelyard.model.cpus import describe_cpu_level
 from wheelyard.model.locations import without_credentials
 from wheelyard.model.recipes import SITE_PACKAGES, Usage
 from wheelyard.platforms.table import known_platforms
@@ -79,9 +80,9 @@ class Installer:
     def shell_steps(self, packages: Packages, channel: Channel, on_pypi: bool, index: Sequence[str]) -> list[str]:
         """For an environment with or without torch. Each runs only if the one before succeeded."""
         check = _CHECK_TORCH.format(torch=channel.torch, cuda=channel.cuda, tag=channel.cuda_tag)
+        for_torch = [self._python(check), self.keeping_torch(self.torch_command(packages, channel, on_pypi))]
         return [
-            self._python(check),
-            self.keeping_torch(self.torch_command(packages, channel, on_pypi)),
+            *(for_torch if channel.has_torch else ()),
             shlex.join(self.replacing_command(packages.built, index)),
             self.keeping_torch(self.command(packages, index)),
         ]
@@ -146,6 +147,8 @@ def _exports(usage: Usage) -> list[str]:
 
 def _notes(usage: Usage) -> list[str]:
     notes = [f"It needs the system package {name}, as Debian and Ubuntu call it." for name in usage.system_packages]
+    if usage.cpu_level:
+        notes.append(f"It needs a CPU of level {describe_cpu_level(usage.cpu_level)} or later.")
     if usage.import_torch_first:
         notes.append("In Python, import torch before you import this package.")
     return notes
@@ -166,8 +169,7 @@ def _channel_url(store_url: str, channel: Channel) -> str:
 
 # The rest is for the site. Its picker puts the visitor's choice in place of each @name@. Where `site_blanks` has a list
 # of that name, it puts the items of all the chosen packages, each after the white space that stands before the blank.
-_ROOT, _CHANNEL = "@root@", Channel("@cuda@", "@torch@")
-_INDEX = [*index_options(_ROOT, _CHANNEL), "@trusted@"]
+_ROOT = "@root@"
 _PACKAGES = Packages(["@requirements@"], ["@built@"], ["@options@"], ["@torch-packages@"])
 _STEPS = "It checks your torch, installs torch if you have none, and then installs the wheels in place of any others."
 SITE_NOTES = {
@@ -184,19 +186,21 @@ SITE_NOTES = {
 }
 
 
-def site_texts(on_pypi: bool) -> dict[str, str]:
+def site_texts(on_pypi: bool, torch: str = "@torch@") -> dict[str, str]:
     """What the site offers to copy, by tool."""
-    pip, uv = (installer.shell_steps(_PACKAGES, _CHANNEL, on_pypi, _INDEX) for installer in (_PIP, _UV))
+    channel = Channel("@cuda@", torch)
+    index = [*index_options(_ROOT, channel), "@trusted@"]
+    pip, uv = (installer.shell_steps(_PACKAGES, channel, on_pypi, index) for installer in (_PIP, _UV))
     return {
         "auto": script_command("@names@", _ROOT),
         "pip": " &&\n".join(pip) + "\n@exports@",
         "uv": " &&\n".join(uv) + "\n@exports@",
-        "requirements": _requirements(pip[:-1], on_pypi),
-        "pyproject": _pyproject(on_pypi),
+        "requirements": _requirements(pip[:-1], channel, index, on_pypi),
+        "pyproject": _pyproject(channel, on_pypi),
         "docker": "\n".join([
             "FROM python:@python@-slim",
             "@docker-packages@",
-            f"RUN {shlex.join(_PIP.torch_command(_PACKAGES, _CHANNEL, on_pypi))}",
+            *([f"RUN {shlex.join(_PIP.torch_command(_PACKAGES, channel, on_pypi))}"] if channel.has_torch else []),
             f"RUN {pip[-1]}",
             "@docker-variables@",
         ]),
@@ -230,15 +234,15 @@ def site_blanks(project: str, usage: Usage, has_label: bool, skip_yanked: bool) 
     return {name: items for name, items in blanks.items() if items}
 
 
-def _requirements(first_steps: Sequence[str], on_pypi: bool) -> str:
+def _requirements(first_steps: Sequence[str], channel: Channel, index: Sequence[str], on_pypi: bool) -> str:
     command = " && ".join([*first_steps, _PIP.keeping_torch([*_PIP.words, "-r", "requirements.txt"])])
-    lines = [f"# Install with: {command}", " ".join(_ONLY_BINARY), " ".join(_INDEX)]
+    lines = [f"# Install with: {command}", " ".join(_ONLY_BINARY), " ".join(index)]
     if not on_pypi:
-        lines.append(f"--extra-index-url {_torch_index(_CHANNEL)}")
-    return "\n".join([*lines, _CHANNEL.torch_pin, "@requirement-lines@", "@comments@"])
+        lines.append(f"--extra-index-url {_torch_index(channel)}")
+    return "\n".join([*lines, *([channel.torch_pin] if channel.has_torch else []), "@requirement-lines@", "@comments@"])
 
 
-def _pyproject(on_pypi: bool) -> str:
+def _pyproject(channel: Channel, on_pypi: bool) -> str:
     def index(name: str, url: str) -> list[str]:
         return ["", "[[tool.uv.index]]", f'name = "{name}"', f'url = "{url}"', "explicit = true"]
 
@@ -247,7 +251,9 @@ def _pyproject(on_pypi: bool) -> str:
         'name = "my-project"',
         'version = "0.1.0"',
         'requires-python = "==@python@.*"',
-        f'dependencies = [ @dependencies@ "{_CHANNEL.torch_pin}" ]',
+        f'dependencies = [ @dependencies@ "{channel.torch_pin}" ]'
+        if channel.has_torch
+        else "dependencies = [ @dependencies@ ]",
         "",
         "[tool.uv]",
         "no-build = true",
@@ -260,8 +266,8 @@ def _pyproject(on_pypi: bool) -> str:
         "@sources@",
     ]
     if not on_pypi:
-        lines += ['torch = { index = "pytorch" }', "@torch-sources@", *index("pytorch", _torch_index(_CHANNEL))]
-    return "\n".join([*lines, *index("wheelyard", _channel_url(_ROOT, _CHANNEL)), "@indexes@", "@comments@"])
+        lines += ['torch = { index = "pytorch" }', "@torch-sources@", *index("pytorch", _torch_index(channel))]
+    return "\n".join([*lines, *index("wheelyard", _channel_url(_ROOT, channel)), "@indexes@", "@comments@"])
 
 
 def _toml_items(texts: Iterable[str]) -> list[str]:

@@ -8,16 +8,15 @@ from wheelyard.pages.templates import render
 from wheelyard.store.published import PublishedWheel
 
 _API_VERSION = "1.1"
-_PROJECT_TO_ROOT = "../../../../"
 
 
-def project_html(project: str, wheels: Sequence[PublishedWheel], digest: str) -> bytes:
-    return render("simple_project.html", title=project, wheels=wheels, root=_PROJECT_TO_ROOT, digest=digest)
+def project_html(project: str, wheels: Sequence[PublishedWheel], root: str, digest: str) -> bytes:
+    return render("simple_project.html", title=project, wheels=wheels, root=root, digest=digest)
 
 
-def project_json(project: str, wheels: Sequence[PublishedWheel], digest: str) -> bytes:
+def project_json(project: str, wheels: Sequence[PublishedWheel], root: str, digest: str) -> bytes:
     versions = list(dict.fromkeys(published.wheel.filename.split("-")[1] for published in wheels))
-    return _document(digest, name=project, versions=versions, files=[_file(published) for published in wheels])
+    return _document(digest, name=project, versions=versions, files=[_file(published, root) for published in wheels])
 
 
 def projects_html(projects: Sequence[str], digest: str) -> bytes:
@@ -28,12 +27,12 @@ def projects_json(projects: Sequence[str], digest: str) -> bytes:
     return _document(digest, projects=[{"name": project} for project in projects])
 
 
-def _file(published: PublishedWheel) -> dict[str, Any]:
+def _file(published: PublishedWheel, root: str) -> dict[str, Any]:
     wheel = published.wheel
     # No "dist-info-metadata": pip before 23.2 crashes on its value in JSON.
     fields = {
         "filename": wheel.filename,
-        "url": published.url(_PROJECT_TO_ROOT),
+        "url": published.url(root),
         "hashes": {"sha256": wheel.sha256},
         "core-metadata": {"sha256": wheel.metadata_sha256} if wheel.metadata_sha256 else None,
         "requires-python": wheel.requires_python,

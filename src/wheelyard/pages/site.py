@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib import resources
 
 from wheelyard.model import SCHEMA
-from wheelyard.model.axes import as_version, python_order
+from wheelyard.model.axes import as_version, python_order, torch_order
 from wheelyard.model.cells import Channel
 from wheelyard.model.records import FailureRecord, Record, WheelRecord, record_to_data, records_to_data
 from wheelyard.pages.coverage import coverage_of, impossible_pythons, picker_data
@@ -145,4 +145,4 @@ def _package_name(project: str, records: Sequence[Record]) -> str:
 
 
 def _newest_first(channels: Iterable[Channel]) -> list[Channel]:
-    return sorted(channels, key=lambda one: (as_version(one.torch), as_version(one.cuda)), reverse=True)
+    return sorted(channels, key=lambda one: (torch_order(one.torch), as_version(one.cuda)), reverse=True)

@@ -59,6 +59,7 @@ def wheel_facts(published: PublishedWheel) -> Markup:
         "Size": format_size(wheel.size),
         "sha256": wheel.sha256,
         "GPU targets": ", ".join([*wheel.gpu_code.cubins, *(f"{one} as PTX" for one in wheel.gpu_code.ptx)]),
+        "CPU level": wheel.usage.cpu_level,
         "Source": ", ".join(f"{name} {value}" for name, value in wheel.source.items()),
         "Toolchain": ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in wheel.toolchain.items()),
         "Checks": ", ".join(wheel.checks),

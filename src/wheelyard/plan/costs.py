@@ -52,6 +52,8 @@ class ProjectCosts:
         self._leaders: dict[tuple[str, str], str] = {}
 
     def estimated(self, job: BuildJob, shard_hours: float, times_unfinished: int) -> BuildJob:
+        if job.reuses_wheel:
+            return replace(job, cpu_hours=round(_HOURS_FOR_EACH_PYTHON * len(job.pythons), 2))
         work, follows = self._work_left(job), None
         if work.may_share:
             leader = self._leaders.setdefault((objects_folder(job, sees_torch=False), job.recipe.digest), job.id)

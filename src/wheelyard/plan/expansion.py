@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from wheelyard.config.matrix import Matrix, MatrixDraft, Package
-from wheelyard.model.axes import LATEST, Selection, as_version, fits, is_exact, python_order
+from wheelyard.model.axes import LATEST, NO_TORCH, Selection, as_version, fits, is_exact, python_order
 from wheelyard.model.cells import Channel, TorchBuild
 from wheelyard.model.gpus import parse_gpu
 from wheelyard.platforms.table import Table, Toolkit, known_platforms
@@ -44,7 +44,8 @@ def confirmed_matrix(path: Path) -> Matrix:
 def table_with(channel: Channel, arch: str, context: Context) -> Table:
     """Our table, and if that lacks this build, what the indexes add."""
     table = known_platforms()
-    return table if (channel.torch, channel.cuda, arch) in table.builds else _discovered(context)[0]
+    is_known = (channel.torch, channel.cuda, arch) in table.builds or not channel.has_torch
+    return table if is_known else _discovered(context)[0]
 
 
 def table_for(packages: Sequence[Package], context: Context) -> tuple[Table, tuple[str, ...]]:
@@ -54,7 +55,11 @@ def table_for(packages: Sequence[Package], context: Context) -> tuple[Table, tup
     later_torches = [f"{newest.major}.{newest.minor + 1}", f"{newest.major + 1}.0"]
 
     def reaches_past(package: Package) -> bool:
-        axes = [(package.torch, table.torches), (package.cuda or (), table.cudas), (package.python, table.pythons)]
+        axes = [
+            (package.torch, [*table.torches, NO_TORCH]),
+            (package.cuda or (), table.cudas),
+            (package.python, table.pythons),
+        ]
         unknown = any(not any(fits(one, choice) for one in known) for choices, known in axes for choice in choices)
         return unknown or any(fits(one, choice) for choice in package.torch for one in later_torches)
 
@@ -70,8 +75,10 @@ def _discovered(context: Context) -> tuple[Table, tuple[str, ...]]:
 
 def platforms_of(package: Package, selection: Selection, table: Table) -> Iterator[Platform]:
     """A value that is named gives a platform even if it cannot exist; a range gives only those that do."""
-    torches = [table.torches[-1] if choice == LATEST else choice for choice in package.torch]
-    for torch in sorted(_expand(torches, table.torches), key=as_version):
+    if not package.links_torch:
+        yield from _platforms_without_torch(package, selection, table)
+        return
+    for torch in _torches(package.torch, table):
         for arch in package.arch:
             existing = table.cudas_of(torch, arch)
             for cuda in sorted(_expand(package.cuda or existing, existing), key=as_version):
@@ -85,6 +92,22 @@ def platforms_of(package: Package, selection: Selection, table: Table) -> Iterat
                     pythons = _expand(package.python, build.pythons if build else table.pythons)
                     gaps = {one: reason or _python_gap(one, build) for one in sorted(pythons, key=python_order)}
                     yield Platform(torch, cuda, arch, gaps)
+
+
+def _platforms_without_torch(package: Package, selection: Selection, table: Table) -> Iterator[Platform]:
+    pythons = sorted(_expand(package.python, table.pythons), key=python_order)
+    torches = _torches(package.matrix_torch, table) or table.torches
+    for arch in package.arch if pythons else ():
+        usual = [cuda for torch in torches for cuda in table.cudas_of(torch, arch)]
+        for cuda in sorted(_expand(package.cuda or usual, table.cudas), key=as_version):
+            if selection.admits({"torch": NO_TORCH, "cuda": cuda, "arch": arch, "environment": ""}):
+                yield Platform(NO_TORCH, cuda, arch, dict.fromkeys(pythons, table.toolkit(cuda).unavailable))
+
+
+def _torches(choices: Sequence[str], table: Table) -> list[str]:
+    return sorted(
+        _expand([table.torches[-1] if one == LATEST else one for one in choices], table.torches), key=as_version
+    )
 
 
 @cache

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from wheelyard.model.axes import as_version
-from wheelyard.model.cells import Cell, Channel, tags_of, wheel_serves
+from wheelyard.model.axes import as_version, torch_order
+from wheelyard.model.cells import Cell, Channel, is_stable_abi, tags_of, wheel_serves
 from wheelyard.model.plans import BuildJob, Job, PlannedCell, State, edges_among, with_earlier_jobs
 from wheelyard.model.records import ADOPTED, FailureRecord, Record, VoidRecord, WheelRecord, now
 from wheelyard.store.published import PublishedWheel, published_wheels_in
@@ -40,6 +40,16 @@ class History:
         wheels = [one for one in self._wheels.get(_all_pythons(cell), ()) if one.wheel.fills(cell, job.build_number)]
         return max(wheels, key=lambda published: published.wheel.inputs.build_number, default=None)
 
+    def has_stable_abi(self, version: str) -> bool:
+        """Going by the wheels of this version, or failing those, of the newest."""
+        wheels = [one for one in self.records if isinstance(one, WheelRecord) and one.channel.is_release]
+        last = max(wheels, key=lambda one: (one.cell.version == version, one.time), default=None)
+        return bool(last and is_stable_abi(last.filename))
+
+    def has_reusable_wheel(self, job: BuildJob, cell: Cell) -> bool:
+        published = (one for wheels in self._wheels.values() for one in wheels)
+        return any(one.yanked is None and job.can_reuse(one.wheel, cell) for one in published)
+
     def state_of(self, cell: Cell, job: Job) -> PlannedCell:
         if published := self.wheel_of(cell, job):
             return _published(cell, job, published)
@@ -61,7 +71,8 @@ class History:
 
     def _after_attempts(self, cell: Cell, job: BuildJob) -> PlannedCell | None:
         for void in self._voids:
-            if void.filename == job.identity.filename(tags_of(void.filename)) and wheel_serves(void.filename, cell):
+            names = (one.filename(tags_of(void.filename)) for one in (job.identity, job.stable_identity(job.channel)))
+            if void.filename in names and wheel_serves(void.filename, cell):
                 fix = f"set build_number to {job.build_number + 1} to build it"
                 return PlannedCell(cell, State.STALE, f"prune deleted an unfinished publish under its name; {fix}")
         attempts = [failure for failure in self._failures.get(cell, ()) if failure.attempt == job.attempt]
@@ -108,7 +119,7 @@ def in_order_of_priority(jobs: Sequence[tuple[Job, int]]) -> list[Job]:
     """
 
     def newness(job: Job) -> tuple[Any, ...]:
-        return as_version(job.torch), as_version(job.version), as_version(job.cuda)
+        return torch_order(job.torch), as_version(job.version), as_version(job.cuda)
 
     newest_first = sorted(jobs, key=lambda pair: newness(pair[0]), reverse=True)
     by_id = {job.id: job for job, _ in sorted(newest_first, key=lambda pair: pair[1])}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from wheelyard.config.matrix import Matrix, Package
-from wheelyard.model.axes import Selection
+from wheelyard.model.axes import NO_TORCH, Selection
 from wheelyard.model.errors import InputError
 from wheelyard.plan.expansion import Platform
 from wheelyard.platforms.table import known_platforms
@@ -48,6 +48,9 @@ class NamedEnvironments:
         users = self.read(name)
         assert users.torch
         cuda = str(users.torch.cuda)
+        if not package.links_torch:  # it takes only the CUDA, Python and arch
+            toolkit = known_platforms().known_toolkit(known_platforms().toolkit(cuda), ())
+            return Platform(NO_TORCH, toolkit.version, users.arch, {users.python: toolkit.unavailable})
         reason = known_platforms().toolkit(cuda).unavailable
         if package.vendor:
             reason = "a vendor's wheels are for PyTorch's own releases"

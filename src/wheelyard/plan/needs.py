@@ -13,6 +13,7 @@ from wheelyard.model.cells import Cell, applies, wheel_serves
 from wheelyard.model.errors import InputError, MachineError, ProgramError
 from wheelyard.model.locations import FolderSource, without_credentials
 from wheelyard.model.plans import BuildJob, Job, Need, State, VendorJob, WheelLink, unmet_need
+from wheelyard.model.recipes import overridden
 from wheelyard.plan.history import PlannedJob
 from wheelyard.system.processes import Context
 
@@ -76,6 +77,7 @@ class NeedFinder:
                 build_number=supplier.job.build_number,
                 pythons=tuple(served),
                 is_missing=is_missing,
+                has_torch=supplier.job.channel.has_torch,
                 wheels=self._existing_wheels(supplier, served),
             )
             for (_, is_missing), (supplier, served) in groups.items()
@@ -128,9 +130,10 @@ class NeedFinder:
     def _requirements_of(self, job: BuildJob) -> list[tuple[Package, Requirement]]:
         """Those that name another package of the matrix."""
         recipe = job.recipe
-        key = job.package, job.version, recipe.build_requires, recipe.requires, recipe.needs
+        key = job.package, job.version, recipe.digest, recipe.needs
         if key not in self._requirements:
             declared = self._declared_by_source(job) if recipe.needs is None else recipe.needs
+            declared = overridden(declared, {**recipe.build_overrides, **recipe.overrides})
             requirements = map(Requirement, [*recipe.build_requires, *recipe.requires, *declared])
             named = [(self._packages.get(canonicalize_name(one.name)), one) for one in requirements if not one.url]
             self._requirements[key] = [

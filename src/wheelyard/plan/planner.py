@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wheelyard.config.matrix import Matrix, Package
-from wheelyard.model.axes import LATEST, Selection
+from wheelyard.model.axes import LATEST, Selection, is_exact
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import InputError
-from wheelyard.model.locations import WheelsSource
+from wheelyard.model.locations import FolderSource, WheelsSource
 from wheelyard.model.plans import Builder, BuildJob, Job, Plan, PlannedCell, Skip, State, VendorJob
 from wheelyard.model.text import nearest
 from wheelyard.plan.costs import ProjectCosts
@@ -18,7 +18,8 @@ from wheelyard.plan.history import History, PlannedJob, in_order_of_priority
 from wheelyard.plan.named_environments import NamedEnvironments
 from wheelyard.plan.needs import NeedFinder
 from wheelyard.plan.resolution import Targets
-from wheelyard.plan.versions import Release, Releases
+from wheelyard.plan.stable_abi import with_stable_abi_edges
+from wheelyard.plan.versions import Release, Releases, read_facts
 from wheelyard.platforms.table import Table
 from wheelyard.store.ledger import Ledger
 from wheelyard.system.processes import Context
@@ -35,6 +36,7 @@ class PlanOptions:
     max_jobs: int | None = None
     with_needs: bool = False
     share_objects: bool = True  # False where neither the store's objects nor another job's can reach a builder
+    reads_sdists: bool = False  # even of pinned versions, as the command is about to build them
 
 
 def make_plan(
@@ -99,6 +101,7 @@ class _PackageJobs:
         for cell, reason in self._cells(release, platform):
             if selection.choices and not selection.admits(vars(cell)):
                 continue
+            reason = reason or self.releases.reason_in_source(release, cell, recipe)
             if reason or not gpus:
                 self.skipped.append(Skip(cell, reason or "; ".join(dropped)))
             else:
@@ -158,7 +161,10 @@ class _Planner:
             (self._to_run(planned, pythons, finder), planned.history.times_unfinished(planned.job))
             for planned, pythons in self._cells_to_run(selected, cells, finder)
         ]
-        chosen = list(map(self._with_cost, in_order_of_priority(jobs)[: self._options.max_jobs]))
+        chosen = in_order_of_priority(jobs)[: self._options.max_jobs]
+        if self._options.share_objects:
+            chosen = with_stable_abi_edges(chosen, self._histories, self._may_use_stable_abi)
+        chosen = list(map(self._with_cost, chosen))
         notes = [*self._notes, *finder.notes]
         if len(chosen) < len(jobs):
             notes.append(f"{len(jobs) - len(chosen):,} more job(s) are left for later runs, by the limit on jobs")
@@ -178,7 +184,7 @@ class _Planner:
             for platform in platforms:
                 planned += map(self._with_states, package_jobs.jobs_on(platform, self._selection))
             self._skipped += package_jobs.skipped
-            self._notes += package_jobs.notes
+            self._notes += [*package_jobs.releases.notes, *package_jobs.notes]
         return planned
 
     def _expanded_packages(self) -> list[tuple[_PackageJobs, list[Platform]]]:
@@ -233,6 +239,15 @@ class _Planner:
         target = self._targets.resolve(job.channel, job.arch, pythons, job.recipe, job.gpus)
         return replace(job, pythons=tuple(pythons), target=target, needs=finder.needs_of(job, pythons))
 
+    def _may_use_stable_abi(self, job: BuildJob) -> bool:
+        package = self._matrix.package_named(job.package)
+        assert package
+        is_at_hand = isinstance(job.source, FolderSource) or not all(map(is_exact, package.versions))
+        if not (is_at_hand or self._options.reads_sdists) or job.recipe.needs is not None:
+            return False
+        facts = read_facts(job.source, job.recipe.distribution, job.version, self._context)
+        return bool(facts and facts.may_use_stable_abi)
+
     def _with_cost(self, job: Job) -> Job:
         if isinstance(job, VendorJob):
             return job
@@ -250,7 +265,8 @@ class _Planner:
         if key not in self._needed_jobs:
             if package.name not in self._needed_packages:
                 self._needed_packages[package.name] = self._package_jobs(package)
-            beside = Selection({axis: (getattr(job, axis),) for axis in ("torch", "cuda", "arch", "environment")})
+            axes = ("torch", "cuda", "arch", "environment") if package.links_torch else ("cuda", "arch")
+            beside = Selection({axis: (getattr(job, axis),) for axis in axes})
             self._needed_jobs[key] = [
                 self._with_states(other)
                 for platform in self._platforms_of(package, beside)
@@ -259,7 +275,14 @@ class _Planner:
         return self._needed_jobs[key]
 
     def _platforms_of(self, package: Package, selection: Selection) -> list[Platform]:
-        return [*platforms_of(package, selection, self._table), *self._environments.platforms_of(package, selection)]
+        merged: dict[object, Platform] = {}
+        for one in [
+            *platforms_of(package, selection, self._table),
+            *self._environments.platforms_of(package, selection),
+        ]:
+            earlier = merged.get(key := tuple(one.axes.values()))  # with no torch, an environment adds only a Python
+            merged[key] = replace(one, pythons=earlier.pythons | one.pythons) if earlier else one
+        return list(merged.values())
 
     def _package_jobs(self, package: Package) -> _PackageJobs:
         return _PackageJobs(package, self._matrix, self._options, self._table, self._targets, self._context)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wheelyard.environments.conda import solve
+from wheelyard.model.axes import NO_TORCH
 from wheelyard.model.cells import Cell, Channel, TorchBuild
 from wheelyard.model.errors import ProgramError
 from wheelyard.model.plans import BuildJob, Job, Plan, build_jobs_in
@@ -55,6 +56,7 @@ class Targets:
                 cxx11_abi=build.cxx11_abi,
                 toolkit=toolkit.version,
                 toolchain_id=digest_of(environments["toolchain"]),
+                build_requires=() if channel.has_torch else (_toolkit_wheels(toolkit.version),),
                 environments=environments,
             )
             self._resolved[key] = self._for_environment(target) if channel.environment else target
@@ -73,9 +75,15 @@ class Targets:
         )
 
     def _torch_source(self, build: TorchBuild) -> TorchSource:
+        if build.torch == NO_TORCH:
+            return TorchSource("none")
         if build.on_pypi:
             return TorchSource("pypi", releases=build.releases)
         return TorchSource("pytorch-index", self._table.torch_index_of(build.cuda), build.releases)
+
+
+def _toolkit_wheels(toolkit: str) -> str:
+    return f"cuda-toolkit[cublas,cufft,curand,cusolver,cusparse,nvrtc,nvtx]=={toolkit}.*"
 
 
 def _header_wheels(users: "Environment", toolkit: str) -> tuple[str, ...]:
@@ -86,7 +94,7 @@ def _header_wheels(users: "Environment", toolkit: str) -> tuple[str, ...]:
     files = (Path(path).resolve().name for path in users.torch.loaded_libraries)
     loaded = filter(None, (re.fullmatch(r"lib(cudnn|nccl)\.so\.(\d+)\.(\d+)\.(\d+)", name) for name in files))
     return (
-        f"cuda-toolkit[cublas,curand,cusolver,cusparse,nvrtc,nvtx]=={toolkit}.*",
+        _toolkit_wheels(toolkit),
         *(
             f"nvidia-{name}-cu{toolkit.partition('.')[0]}=={major}.*,<{major}.{minor}.{int(patch) + 1}"
             for name, major, minor, patch in (match.groups() for match in loaded)

@@ -3,15 +3,25 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.version import Version
 
 from wheelyard.config.matrix import Package
+from wheelyard.config.recipe_book import namesake_warning
 from wheelyard.model.axes import LATEST, as_version, fits, is_exact
 from wheelyard.model.cells import Cell, python_allowed
-from wheelyard.model.errors import InputError
+from wheelyard.model.errors import InputError, MachineError
 from wheelyard.model.locations import BuildSource, FolderSource, GitSource, SdistSource, WheelsSource, located
+from wheelyard.model.recipes import Recipe
 from wheelyard.system.processes import Context
 from wheelyard.upstream.folders import folder_digest
 from wheelyard.upstream.git import resolve_ref
+
+if TYPE_CHECKING:
+    from wheelyard.upstream.source_facts import SourceFacts
+
+_FROM_GIT = "build from its repository with `source: {git: URL, ref: TAG}`"
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,10 @@ class Releases:
 
     def __init__(self, package: Package, context: Context) -> None:
         self._package, self._context = package, context
+        self.notes: list[str] = []
+        if not package.rules.source and (warning := namesake_warning(package.rules.distribution)):
+            self.notes.append(f"{warning}; for that one, set `source: {{git: URL, ref: REF}}`")
+        self._facts: dict[str, SourceFacts | None] = {}
         self._sources: dict[BuildSource, BuildSource] = {}
         self._listed = {} if all(map(is_exact, package.versions)) else self._list()
         if within := package.latest_within:
@@ -63,6 +77,19 @@ class Releases:
             return None
         return f"{cell.package} {cell.version} requires Python {release.requires_python}"
 
+    def reason_in_source(self, release: Release, cell: Cell, recipe: Recipe) -> str | None:
+        """For a version that the index gave. A pinned one needs no network, and is looked at when its build starts."""
+        if release.version not in self._listed or self._package.rules.source or recipe.needs is not None:
+            return None
+        from wheelyard.upstream.source_facts import reason_not_to_build  # slow to import
+
+        if release.version not in self._facts:
+            self._facts[release.version] = read_facts(
+                SdistSource(), recipe.distribution, release.version, self._context
+            )
+        facts = self._facts[release.version]
+        return reason_not_to_build(facts, cell, recipe, self._context.mirrors) if facts else None
+
     def source_of(self, release: Release, cells: Sequence[Cell]) -> BuildSource | WheelsSource:
         keys = self._package.rules.source
         source = keys.for_version(release.version, self._context.matrix_folder) if keys else SdistSource()
@@ -72,10 +99,29 @@ class Releases:
 
     def _list(self) -> dict[str, str | None]:
         """Each version that `latest` or a range may pick, with its Requires-Python."""
-        from wheelyard.upstream.indexes import sdists_of  # slow to import
+        from wheelyard.upstream.indexes import files_of, pypi_url  # slow to import
 
-        files = sdists_of(self._package.rules.distribution, self._context.mirrors)
-        return {str(one.version): one.requires_python for one in files if not (one.yanked or one.version.is_prerelease)}
+        project, mirrors = self._package.rules.distribution, self._context.mirrors
+        files = [
+            one
+            for one in files_of(project, pypi_url(mirrors), mirrors)
+            if not (one.yanked or one.version.is_prerelease)
+        ]
+        sdists = [one for one in files if not one.is_wheel]
+        if files and not sdists:
+            origin = next(iter(self._package.versions.values()))
+            raise InputError(
+                f"{origin}: {project} has releases on the index, but only wheels and no sdist; {_FROM_GIT}"
+            )
+        newest, newest_sdist = (
+            max((Version(one.version.public) for one in some), default=None) for some in (files, sdists)
+        )
+        if newest != newest_sdist and LATEST in self._package.versions:
+            self.notes.append(
+                f"the newest sdist of {project} is {newest_sdist}, so `latest` goes no further. Later releases, up to "
+                f"{newest}, have only wheels; for one of those, {_FROM_GIT}"
+            )
+        return {str(one.version): one.requires_python for one in sdists}
 
     def _pinned(self, source: BuildSource, origin: str) -> BuildSource:
         match source, located(source, self._context.matrix_folder):
@@ -87,3 +133,13 @@ class Releases:
                 except LookupError as error:
                     raise InputError(f"{origin}: {error}") from None
         return source
+
+
+def read_facts(source: BuildSource, project: str, version: str, context: Context) -> "SourceFacts | None":
+    """A source that cannot be fetched stops no plan."""
+    from wheelyard.upstream.source_facts import facts_of  # slow to import
+
+    try:
+        return facts_of(source, project, version, context)
+    except MachineError:
+        return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from wheelyard.model.axes import as_version, python_order
+from wheelyard.model.axes import NO_TORCH, as_version, python_order
 from wheelyard.model.cells import TorchBuild, cuda_tag
 from wheelyard.model.gpus import GpuCode, GpuTarget, parse_gpu
 from wheelyard.platforms.table_file import read_table
@@ -85,6 +85,8 @@ class Table:
         """One that the table lacks is taken to be like the nearest older one, and to be on PyTorch's index."""
         if known := self.builds.get((torch, cuda, arch)):
             return known
+        if torch == NO_TORCH:  # then nothing limits the Python, or asks for a later C++
+            return TorchBuild(torch, cuda, arch, tuple(self.pythons), on_pypi=True, cxx_standard=0, cxx11_abi=True)
         older = [one for one in self.builds.values() if as_version(one.torch) <= as_version(torch)]
         oldest = [one for one in self.builds.values() if one.torch == self.torches[0]]
         like = max(older or oldest, key=lambda one: (as_version(one.torch), as_version(one.cuda)))

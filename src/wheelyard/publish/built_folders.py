@@ -87,6 +87,7 @@ class FolderPublisher:
         try:
             record = _verified(path, record, job, self.context.cache)
             _require_gpu_test(record, job, tests)
+            self._require_original(record)
         except CellError as error:
             publication.refusals.append(str(error))
             if isinstance(error, _FailedOnGpuError) and record.inputs == job.inputs:
@@ -97,6 +98,15 @@ class FolderPublisher:
         if result is not Result.LOST:
             for test in tests:
                 self.publisher.ledger.add(test)
+
+    def _require_original(self, record: WheelRecord) -> None:
+        """One file name is one file in every channel, and a yank covers them all."""
+        live = (one.wheel for one in self.publisher.ledger.live_wheels([record.project])) if record.is_reused else ()
+        if record.is_reused and not any(one.sha256 == record.sha256 and not one.is_reused for one in live):
+            raise CellError(
+                f"{record.filename} is not listed in {record.channel.path}: in the channel that it was built for, "
+                "that file is not published or is yanked. Publish that one first, or build again"
+            )
 
     def _add_failures(self, failures: Sequence[FailureRecord], publication: Publication) -> None:
         for failure in failures:
@@ -121,9 +131,10 @@ def _claims(folder: BuiltFolder, jobs: Sequence[BuildJob], refusals: list[str]) 
     refusals += [
         f"{wheel.name!r} is refused: it has no record, so it was never checked"
         for wheel in sorted(folder.path.glob("*.whl"))
-        if not wheel.with_name(f"{wheel.name}.json").exists()
+        if not folder.record_files_of(wheel)
     ]
-    return claims
+    # A stable-ABI wheel is published in its own channel before any other.
+    return sorted(claims, key=lambda claim: isinstance(claim[0], WheelRecord) and claim[0].is_reused)
 
 
 def _verified(path: Path, claimed: WheelRecord, job: BuildJob, cache: Cache) -> WheelRecord:
@@ -134,7 +145,7 @@ def _verified(path: Path, claimed: WheelRecord, job: BuildJob, cache: Cache) -> 
         if facts["sha256"] != claimed.sha256:
             raise wheel.refuse("it is not the file that was checked; its sha256 differs from its record's")
         binaries = wheel.binaries(scratch)
-        check_contents(wheel, binaries, claimed.cell, job.identity)
+        check_contents(wheel, binaries, claimed.cell, job.identity_of(path.name))
         gpu_code = require_gpu_code(wheel, binaries, (), expected=False)
     return replace(
         claimed,

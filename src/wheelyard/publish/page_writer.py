@@ -22,6 +22,7 @@ from wheelyard.pages import simple, site
 from wheelyard.pages.coverage import picker_settings
 from wheelyard.pages.installer import install_script
 from wheelyard.pages.site import Overview
+from wheelyard.platforms.table import known_platforms
 from wheelyard.store.hosting import Hosting
 from wheelyard.store.layout import ProjectChannel, current_torches
 from wheelyard.store.ledger import Ledger
@@ -50,19 +51,23 @@ class StoreView:
             self._by_channel[group.channel] += keys
 
     def project_page(
-        self, render: Callable[[str, list[PublishedWheel], str], bytes], group: ProjectChannel
+        self, render: Callable[[str, list[PublishedWheel], str, str], bytes], group: ProjectChannel
     ) -> bytes | None:
         wheels = self._on_index_of(group.channel).get(group.project)
-        digest = self._index_digest(group.channel) if group.channel.environment else digest_of(self.groups[group])
+        channels = self._sharing_index_with(group.channel)
+        keys = [key for one in channels for key in self.groups.get(replace(group, channel=one), ())]
+        digest = self._index_digest(group.channel) if group.channel.environment else digest_of(keys)
+        root = "../" * len(f"{group.channel.path}/simple/{group.project}".split("/"))
         # With only failures there is no page: an empty one would stop uv from looking on PyPI.
-        return None if wheels is None else render(group.project, wheels, digest)
+        return None if wheels is None else render(group.project, wheels, root, digest)
 
     def projects_page(self, render: Callable[[list[str], str], bytes], channel: Channel) -> bytes:
         return render(sorted(self._on_index_of(channel)), self._index_digest(channel))
 
     def channel_page(self, channel: Channel) -> bytes:
-        wheels = [published for wheels in self._listed_in(channel).values() for published in wheels]
-        return site.channel_html(channel, wheels, channel.folder, digest_of(self._by_channel[channel]))
+        wheels = [published for wheels in self._offered_in(channel).values() for published in wheels]
+        keys = [key for one in {channel: None, channel.without_torch: None} for key in self._by_channel.get(one, ())]
+        return site.channel_html(channel, wheels, channel.folder, digest_of(keys))
 
     def environment_page(self, channel: Channel) -> bytes:
         wheels = [published for wheels in self._on_index_of(channel).values() for published in wheels]
@@ -97,21 +102,31 @@ class StoreView:
         return overviews
 
     def _sharing_index_with(self, channel: Channel) -> list[Channel]:
-        return [one for one in self._by_channel if one.path == channel.path] if channel.environment else [channel]
+        """Those whose records its index is made from."""
+        own = [one for one in self._by_channel if one.path == channel.path] if channel.environment else [channel]
+        return list(dict.fromkeys([*own, *(one.without_torch for one in own)]))
 
     def _index_digest(self, channel: Channel) -> str:
-        return digest_of([key for one in self._sharing_index_with(channel) for key in self._by_channel[one]])
+        return digest_of([key for one in self._sharing_index_with(channel) for key in self._by_channel.get(one, ())])
 
     def _on_index_of(self, channel: Channel) -> dict[str, list[PublishedWheel]]:
         """A project with wheels only for an environment's earlier torch is left with an empty page."""
         if not channel.environment:
-            return self._listed_in(channel)
+            return self._offered_in(channel)
         projects = (project for one in self._sharing_index_with(channel) for project in self._listed_in(one))
-        return {project: [] for project in projects} | self._listed_in(self._current[channel.environment])
+        return {project: [] for project in projects} | self._offered_in(self._current[channel.environment])
+
+    def _offered_in(self, channel: Channel) -> dict[str, list[PublishedWheel]]:
+        """Its own wheels, and those of its CUDA that need no torch."""
+        own = self._listed_in(channel)
+        if not channel.has_torch or channel.without_torch not in self._by_channel:
+            return own
+        others = self._listed_in(channel.without_torch)
+        return {project: [*others.get(project, ()), *own.get(project, ())] for project in sorted(own | others)}
 
     def _listed_in(self, channel: Channel) -> dict[str, list[PublishedWheel]]:
         if channel not in self._wheels:
-            records = self._ledger.read(self._by_channel[channel], f"channels/{channel.name}")
+            records = self._ledger.read(self._by_channel.get(channel, ()), f"channels/{channel.name}")
             for record in records:
                 self._records[ProjectChannel(project=record.project, channel=channel)].append(record)
             projects = self._wheels[channel] = {}
@@ -145,7 +160,7 @@ class PageWriter:
         behind = [group for group, digest in current.items() if done.get(group.path) != digest]
         if not (behind or everything):
             return 0
-        pending = self._pages_of(behind)
+        pending = self._pages_of(behind, list(groups))
         written, complete = 0, True
         for number in range(_ROUNDS):
             lost, count = self._try_once(pending)
@@ -167,13 +182,13 @@ class PageWriter:
     def expected_pages(self) -> Iterator[tuple[str, bytes]]:
         """Each page's key, and what it should hold now."""
         view = StoreView(self._ledger)
-        for page in self._pages_of(list(view.groups)) if view.groups else ():
+        for page in self._pages_of(list(view.groups), list(view.groups)) if view.groups else ():
             if (content := page.render(view)) is not None:
                 yield page.key, content
 
-    def _pages_of(self, groups: list[ProjectChannel]) -> list[Page]:
+    def _pages_of(self, groups: list[ProjectChannel], everything: list[ProjectChannel]) -> list[Page]:
         """A page comes before those that link to it."""
-        pages = {page.key: page for page in _pages_with_one_key(groups)}
+        pages = {page.key: page for page in _pages_with_one_key(groups, _listings_of(groups, everything))}
         return [replace(page, key=key) for page in pages.values() for key in self._hosting.keys_of_page(page.key)]
 
     def _try_once(self, pages: list[Page]) -> tuple[list[Page], int]:
@@ -198,13 +213,26 @@ class PageWriter:
         return {}
 
 
-def _pages_with_one_key(groups: list[ProjectChannel]) -> Iterator[Page]:
-    for group in groups:
+def _listings_of(groups: list[ProjectChannel], everything: list[ProjectChannel]) -> list[ProjectChannel]:
+    """The project pages that change with these groups. A wheel with no torch is on those of every torch of its CUDA."""
+    changed, listings = set(groups), list(groups)
+    releases = [Channel(build.cuda, build.torch) for build in known_platforms().builds.values()]
+    channels = dict.fromkeys([*releases, *(group.channel for group in everything)])
+    busy = {group.channel for group in groups}
+    for group in (group for group in everything if not group.channel.has_torch):
+        beside = (one for one in channels if one.has_torch and one.without_torch == group.channel)
+        listings += [replace(group, channel=one) for one in beside if group in changed or one in busy]
+    return listings
+
+
+def _pages_with_one_key(groups: list[ProjectChannel], listings: list[ProjectChannel]) -> Iterator[Page]:
+    for group in listings:
         folder = f"{group.channel.path}/simple/{group.project}"
         yield Page(f"{folder}/index.html", partial(StoreView.project_page, render=simple.project_html, group=group))
         yield Page(f"{folder}/index.json", partial(StoreView.project_page, render=simple.project_json, group=group))
+    for group in groups:
         yield Page(f"packages/{group.project}/{group.channel.name}.html", partial(StoreView.details_page, group=group))
-    for channel in dict.fromkeys(group.channel for group in groups):
+    for channel in dict.fromkeys(group.channel for group in listings):
         folder = f"{channel.path}/simple"
         yield Page(
             f"{folder}/index.html", partial(StoreView.projects_page, render=simple.projects_html, channel=channel)

@@ -3,7 +3,7 @@
 It is safe beside a publish. A file is deleted only once a record, which nobody can change, says that it is dead.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Set
 from dataclasses import dataclass
 from datetime import timedelta
@@ -29,7 +29,7 @@ class Prunable:
     size: int
     why: str
     entries: tuple[Entry, ...]
-    published: PublishedWheel | None = None  # to take off the pages first
+    listings: tuple[PublishedWheel, ...] = ()  # to take off the pages first
     void: VoidRecord | None = None  # to claim first
 
 
@@ -77,22 +77,26 @@ def _long_yanked(
 ) -> tuple[list[Prunable], list[str]]:
     found, kept = [], []
     on_page = Counter((one.wheel.project, one.wheel.channel) for one in wheels if not one.removed)
+    by_file = defaultdict(list)
     for published in wheels:
-        entries = tuple(files.get(published.key, ()))
-        page = published.wheel.project, published.wheel.channel
-        if published.removed:
+        by_file[published.key].append(published)
+    for key, listings in by_file.items():
+        wheel, entries = listings[0].wheel, tuple(files.get(key, ()))
+        listed = tuple(one for one in listings if not one.removed)
+        pages = [(one.wheel.project, one.wheel.channel) for one in listed]
+        times = [one.status.time for one in listed if one.status and one.yanked is not None]
+        if not listed:
             if entries:
-                found.append(Prunable(published.key, published.wheel.size, "removed by an earlier prune", entries))
-        elif published.yanked is None or not published.status or now() - published.status.time < age:
+                found.append(Prunable(key, wheel.size, "removed by an earlier prune", entries))
+        elif len(times) < len(listed) or now() - max(times) < age:
             continue
-        elif published.wheel.is_vendors:
-            kept.append(f"{published.wheel.filename}: a vendor's file may be in other channels too")
-        elif on_page[page] == 1:
-            kept.append(f"{published.wheel.filename}: it is the last on its page, and uv fails on an empty page")
+        elif wheel.is_vendors:
+            kept.append(f"{wheel.filename}: a vendor's file may be in other channels too")
+        elif any(on_page[page] == 1 for page in pages):
+            kept.append(f"{wheel.filename}: it is the last on its page, and uv fails on an empty page")
         else:
-            on_page[page] -= 1
-            why = f"yanked on {published.status.time:%Y-%m-%d}"
-            found.append(Prunable(published.key, published.wheel.size, why, entries, published=published))
+            on_page.subtract(pages)
+            found.append(Prunable(key, wheel.size, f"yanked on {max(times):%Y-%m-%d}", entries, listed))
     return found, kept
 
 
@@ -115,6 +119,8 @@ def _orphan(key: str, entries: list[Entry], channels: Set[Channel]) -> Prunable 
     if channel and channel.torch_id:
         environments = [one for one in channels if one.label == channel.label]
         channel = environments[0] if len(environments) == 1 else None
+    if channel and not channel.has_torch and channel not in channels:
+        return None  # vendors label their wheels like that too
     if not channel or not filename.endswith(".whl"):
         return None
     void = VoidRecord(project=project_of(filename), channel=channel, filename=filename)
@@ -122,8 +128,8 @@ def _orphan(key: str, entries: list[Entry], channels: Set[Channel]) -> Prunable 
 
 
 def _record_as_dead(one: Prunable, publisher: Publisher) -> bool:
-    if one.published:
-        return publisher.add_status(one.published, "removed", one.published.yanked or "")[0].removed
+    if one.listings:
+        return all(publisher.add_status(listed, "removed", listed.yanked or "")[0].removed for listed in one.listings)
     return not (one.void and _is_its_record(publisher.ledger.add(one.void), one.key))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from wheelyard.model.axes import Selection
-from wheelyard.model.cells import project_of, tags_of, tags_serve
+from wheelyard.model.cells import is_stable_abi, project_of, tags_of, tags_serve
 from wheelyard.model.errors import InputError
 from wheelyard.model.records import CurrentTorchRecord, FailureRecord, Record, StatusRecord, WheelRecord, now
 from wheelyard.publish.object_uploads import delete_withdrawn_objects
@@ -80,7 +80,10 @@ class Publisher:
         return notes
 
     def find(self, filenames: Iterable[str], selection: Selection) -> list[PublishedWheel]:
-        """The wheels with these names, or with no names all wheels, narrowed by the selection."""
+        """The wheels with these names, or with no names all wheels, narrowed by the selection.
+
+        A stable-ABI wheel comes with its listings in every channel.
+        """
         names = set(filenames)
         records = [one for project in set(map(project_of, names)) for one in self.ledger.of_project(project)]
         wheels = published_wheels_in(records if names else self.ledger.everything())
@@ -92,7 +95,8 @@ class Publisher:
             raise InputError("no wheel in the store matches the selectors")
         if unmatched := selection.unmatched_in([cell for one in found for cell in _cells_of(one, selection)]):
             raise InputError(*(f"{one} matches no wheel in the store, so nothing was changed" for one in unmatched))
-        return found
+        shared = {one.key for one in found if is_stable_abi(one.wheel.filename)}
+        return found + [one for one in wheels if one.key in shared and one not in found]
 
     def set_yanked(self, wheels: Iterable[PublishedWheel], reason: str | None) -> list[PublishedWheel]:
         """A reason of None takes the yank back. Returns the wheels that this changed."""

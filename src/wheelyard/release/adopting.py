@@ -112,7 +112,7 @@ class Adoption:
             require_fits(wheel, binaries, build, known_platforms().cudas_of(build.torch, build.arch))
             require_same_pythons(wheel, binaries)
             patched = with_rpaths(binaries, {}, self.context)
-            adopted = relabel(wheel, scratch, identity, self.channel, recipe.requires, patched)
+            adopted = relabel(wheel, scratch, identity, cell, recipe, patched)
         self.report(Phase(path.name, "checking"))
         with open_wheel(adopted) as wheel:
             binaries = wheel.binaries(scratch / "adopted")

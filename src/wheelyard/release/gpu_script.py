@@ -1,10 +1,12 @@
 """Describes the GPU, and says whether this environment holds exactly the wheel's files.
 
-Runs in the environment under test, on Python 3.8 or later: `python -I gpu_script.py WHEEL ANSWER`.
+Runs in the environment under test, on Python 3.8 or later: `python -I gpu_script.py WHEEL ANSWER [--no-torch]`.
+With only `--try-driver`, it fails unless the driver can use a GPU.
 """
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import json
 import subprocess
@@ -29,21 +31,49 @@ def difference(wheel: Path) -> str | None:
     return None
 
 
-def gpu() -> dict[str, str] | None:
+def driver_version() -> str:
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        return subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()[0]
+    except (OSError, subprocess.CalledProcessError):
+        return "unknown"
+
+
+def gpu_by_torch() -> dict[str, str] | None:
     torch = importlib.import_module("torch")
     if not torch.cuda.is_available():
         return None
-    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-    try:
-        driver = subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()[0]
-    except (OSError, subprocess.CalledProcessError):
-        driver = "unknown"
     major, minor = torch.cuda.get_device_capability()
     name = torch.cuda.get_device_name()
-    return {"gpu": name, "capability": f"{major}.{minor}", "driver": driver, "torch": str(torch.__version__)}
+    return {"gpu": name, "capability": f"{major}.{minor}", "driver": driver_version(), "torch": str(torch.__version__)}
+
+
+def gpu_by_driver() -> dict[str, str] | None:
+    """Each call returns 0 if it succeeds."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    name, major, minor = ctypes.create_string_buffer(256), ctypes.c_int(), ctypes.c_int()
+    if cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0):
+        return None
+    cuda.cuDeviceGetName(name, len(name), 0)
+    cuda.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), 0)
+    capability = f"{major.value}.{minor.value}"
+    return {"gpu": name.value.decode(), "capability": capability, "driver": driver_version(), "torch": "none"}
+
+
+def main(wheel: str, answer: str, *options: str) -> None:
+    problem, find_gpu = difference(Path(wheel)), gpu_by_driver if "--no-torch" in options else gpu_by_torch
+    found = {
+        "difference": problem,
+        "gpu": None if problem else find_gpu(),
+        "site_packages": sysconfig.get_path("platlib"),
+    }
+    Path(answer).write_text(json.dumps(found))
 
 
 if __name__ == "__main__":
-    problem = difference(Path(sys.argv[1]))
-    answer = {"difference": problem, "gpu": None if problem else gpu(), "site_packages": sysconfig.get_path("platlib")}
-    Path(sys.argv[2]).write_text(json.dumps(answer))
+    if sys.argv[1:] == ["--try-driver"]:
+        sys.exit(None if gpu_by_driver() else "the driver cannot use a GPU")
+    main(*sys.argv[1:])

@@ -11,7 +11,7 @@ from typing import Any
 
 from wheelyard.diagnose.blame import blame, gpu_trouble_in
 from wheelyard.environments.venvs import LocalWheels, Venv
-from wheelyard.model.cells import Cell
+from wheelyard.model.cells import Cell, Channel
 from wheelyard.model.errors import InputError, MachineError, ProgramError
 from wheelyard.model.recipes import Recipe
 from wheelyard.model.records import GpuTestRecord, WheelRecord
@@ -25,6 +25,7 @@ from wheelyard.wheels.imports import install_cleanly
 
 _SMOKE_SECONDS, _PLAIN_TORCH_SECONDS = 1800, 300
 _PLAIN_TORCH = "import torch; assert torch.ones(1 << 20, device='cuda').sum().item() == 1 << 20"
+_SCRIPT = str(resources.files(__package__) / "gpu_script.py")
 _NO_GPU = "no NVIDIA GPU was found, so nothing was tested; run `wheelyard gpu-test` on a machine that has one"
 
 
@@ -54,14 +55,15 @@ def run_gpu_test(
             if venv.library_path:
                 env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [*venv.library_path, env.get("LD_LIBRARY_PATH")]))
         report(Phase(built.cell.id, "running the smoke test"))
-        found = _inspect(python, wheel, env, scratch, context)
+        found = _inspect(python, wheel, built.channel, env, scratch, context)
         (scratch / "smoke.py").write_text(recipe.smoke, encoding="utf-8")
         env |= built.usage.variables(found["site_packages"])
         error = None
         try:
             context.run("the smoke test", [python, "-I", "smoke.py"], env=env, cwd=scratch, timeout=_SMOKE_SECONDS)
         except ProgramError as failure:
-            error = _fault_of_the_wheel(failure, python, env, context)
+            plain = ["-c", _PLAIN_TORCH] if built.channel.has_torch else [_SCRIPT, "--try-driver"]
+            error = _fault_of_the_wheel(failure, [str(python), "-I", *plain], env, context)
     record = GpuTestRecord(
         project=built.project,
         cell=built.cell,
@@ -75,12 +77,12 @@ def run_gpu_test(
     return record
 
 
-def _fault_of_the_wheel(failure: ProgramError, python: Path, env: dict[str, str], context: Context) -> str:
+def _fault_of_the_wheel(failure: ProgramError, plain: list[str], env: dict[str, str], context: Context) -> str:
     """Raises MachineError if the GPU or the machine is to blame, because then the test says nothing of the wheel."""
     trouble = gpu_trouble_in(failure.output)
     if not trouble:
         try:
-            context.run("plain torch", [python, "-I", "-c", _PLAIN_TORCH], env=env, timeout=_PLAIN_TORCH_SECONDS)
+            context.run("a plain use of the GPU", plain, env=env, timeout=_PLAIN_TORCH_SECONDS)
         except ProgramError as error:
             trouble = str(error)
     if trouble:
@@ -95,8 +97,7 @@ def _fault_of_the_wheel(failure: ProgramError, python: Path, env: dict[str, str]
 
 
 def _record_of(wheel: Path, folder: BuiltFolder) -> WheelRecord:
-    file = wheel.with_name(f"{wheel.name}.json")
-    record = folder.read(file) if file.exists() else None
+    record = next(map(folder.read, folder.record_files_of(wheel)), None)
     if not isinstance(record, WheelRecord) or record.sha256 != sha256_of(wheel):
         raise InputError(
             f"{wheel} does not have its record beside it; give a wheel or folder that `wheelyard build` wrote"
@@ -113,9 +114,11 @@ def _install(wheel: Path, built: WheelRecord, target: Target, root: Path, contex
     return install_cleanly(wheel, built.cell, target, built.usage, local, root, context)
 
 
-def _inspect(python: Path, wheel: Path, env: dict[str, str], scratch: Path, context: Context) -> dict[str, Any]:
-    script = str(resources.files(__package__) / "gpu_script.py")
-    context.run(f"looking at {python}", [python, "-I", script, wheel.resolve(), scratch / "answer.json"], env=env)
+def _inspect(
+    python: Path, wheel: Path, channel: Channel, env: dict[str, str], scratch: Path, context: Context
+) -> dict[str, Any]:
+    arguments = [str(wheel.resolve()), str(scratch / "answer.json"), *([] if channel.has_torch else ["--no-torch"])]
+    context.run(f"looking at {python}", [python, "-I", _SCRIPT, *arguments], env=env)
     found: dict[str, Any] = json.loads((scratch / "answer.json").read_bytes())
     if found["difference"]:
         raise InputError(f"{python} does not have {wheel.name}: {found['difference']}. Install that wheel there first")

@@ -17,9 +17,10 @@ from wheelyard.config.matrix import Matrix, matrix_of
 from wheelyard.config.recipe_book import RecipeBook
 from wheelyard.diagnose.blame import blame
 from wheelyard.environments.identity import torch_id_of
-from wheelyard.environments.inspection import Environment
+from wheelyard.environments.inspection import Environment, obstacle_in_torch
 from wheelyard.environments.toolchains import has_toolchain
 from wheelyard.model.axes import LATEST, python_tag
+from wheelyard.model.cells import cuda_tag
 from wheelyard.model.errors import InputError, ProgramError, WheelyardError
 from wheelyard.model.gpus import GpuCode, parse_gpu
 from wheelyard.model.locations import FolderSource, GitSource, SdistSource
@@ -58,6 +59,7 @@ class LocalBuilds:
     def __init__(
         self,
         environment: Environment,
+        cuda: str,
         capabilities: Sequence[str],
         recipes: Path | None,
         limits: Limits,
@@ -68,12 +70,13 @@ class LocalBuilds:
             raise InputError(
                 "no GPU is in sight, as on a login node. Name those that will run it: --gpu H100, or --gpu 8.0,9.0"
             )
-        assert environment.torch
+        self._cuda, self._has_torch = cuda, not obstacle_in_torch(environment)
         self._environment, self._recipes, self._limits, self._report = environment, recipes, limits, report
         self._context = replace(context, environments={environment.interpreter: environment})
         self._book = RecipeBook(recipes)
-        self._gpus = sorted({_target_for(one, str(environment.torch.cuda)) for one in capabilities}, key=parse_gpu)
-        kind = [str(torch_id_of(environment)), python_tag(environment.python), environment.arch, *self._gpus]
+        self._gpus = sorted({_target_for(one, cuda) for one in capabilities}, key=parse_gpu)
+        torch = str(torch_id_of(environment)) if self._has_torch else cuda_tag(cuda)
+        kind = [torch, python_tag(environment.python), environment.arch, *self._gpus]
         self._out = BuiltFolder(context.cache.root / "wheels" / "-".join(kind))
 
     def plan(self, wanted: Sequence[Wanted], find_links: Sequence[str], dry_run: bool) -> list[tuple[BuildJob, Wanted]]:
@@ -95,7 +98,8 @@ class LocalBuilds:
         """A line for each that is not kept already."""
         to_build, limits = [job for job in jobs if not self._kept(job)], self._limits
         lines = [
-            f"{job.package} {job.version} will be built for torch {job.target.torch.releases[0]}, CUDA {job.cuda}, "
+            f"{job.package} {job.version} will be built for "
+            f"{''.join(f'torch {one}, ' for one in job.target.torch.releases)}CUDA {job.cuda}, "
             f"Python {job.pythons[0]} and GPU {', '.join(job.gpus)}. "
             f"{'It is estimated' if job.recipe.cpu_hours else 'With no recipe, it is guessed'} to take "
             f"{_time(job.cpu_hours / self._cores_for(job))} with {counted(limits.cores, 'core')} and "
@@ -105,9 +109,7 @@ class LocalBuilds:
         if not all(has_toolchain(job.target, self._context.cache) for job in to_build):
             lines.append(f"the compilers will be downloaded first, and take about 2 GB in {self._context.cache.root}")
         if any(job.target.build_requires for job in to_build):
-            lines.append(
-                "this torch has none of NVIDIA's wheels, which are needed for their headers and take 4 GB in the cache"
-            )
+            lines.append("NVIDIA's wheels are needed for their headers, and take up to 4 GB in the cache")
         return lines
 
     def build(self, job: BuildJob, wanted: Wanted) -> Candidate:
@@ -205,8 +207,12 @@ class LocalBuilds:
         return build_jobs_in(jobs)
 
     def _matrix(self, wanted: Sequence[Wanted]) -> Matrix:
+        here = self._environment
+        axes: dict[str, object] = {"environments": {_ENVIRONMENT: {"python": here.interpreter}}}
+        if not self._has_torch:
+            axes = {"cuda": self._cuda, "python": here.python, "arch": here.arch}
         data = {
-            "environments": {_ENVIRONMENT: {"python": self._environment.interpreter}},
+            **axes,
             "gpus": self._gpus,
             "recipes": self._recipes and str(self._recipes.absolute()),
             "packages": {self._package_of(one): _keys_of(one) for one in wanted},

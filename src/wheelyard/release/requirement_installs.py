@@ -11,14 +11,16 @@ from packaging.utils import canonicalize_name
 
 from wheelyard.client.catalog import Candidate, Catalog
 from wheelyard.client.choosing import choose, constrained, request_for
-from wheelyard.client.constraints import NoFitError
+from wheelyard.client.constraints import Constraints, NoFitError
 from wheelyard.client.installing import InstallOptions, OtherRequirements, Result, examine_environment, install_wheels
-from wheelyard.config.recipe_book import RecipeBook
+from wheelyard.config.recipe_book import RecipeBook, namesake_warning
 from wheelyard.environments.inspection import obstacle_in_torch
+from wheelyard.model.axes import as_version
 from wheelyard.model.errors import InputError
 from wheelyard.model.libraries import PART_OF_TORCH
 from wheelyard.model.locations import Mirrors, without_credentials
 from wheelyard.model.reports import Notice, Phase, Reporter
+from wheelyard.platforms.table import known_platforms
 from wheelyard.release.local_builds import LocalBuilds, Wanted
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
@@ -132,6 +134,8 @@ class RequirementsInstall:
     def _project_of(self, line: Line) -> Project:
         name = line.name
         if name and not line.location:
+            if warning := namesake_warning(name):
+                self._report(Notice(f"{line.origin}: {warning}"))
             if name in self._known_names() and not self._is_kept_by_constraint(line):
                 return Project(Compiles.CUDA, name)
             if self._is_installed(line):
@@ -199,21 +203,26 @@ class RequirementsInstall:
         return Wanted(line.origin, requirement, project.source, project.version, hashes)
 
     def _built(self, wanted: Sequence[Wanted], indexed: Sequence[Candidate]) -> tuple[list[Candidate], list[str]]:
-        if obstacle := obstacle_in_torch(self._environment):
+        here, fit = self._environment, self._fit
+        names = (canonicalize_name(one.requirement.name) if one.requirement else "" for one in wanted)
+        obstacle = obstacle_in_torch(here)
+        if obstacle and any(self._book.rules_for(name).links_torch for name in names):
             raise NoFitError(obstacle)
-        here = self._environment
-        assert here.torch
-        if (self._fit.torch, self._fit.cuda, self._fit.python, self._fit.arch) != (
-            here.torch.minor,
-            here.torch.cuda,
-            here.python,
-            here.arch,
-        ):
+        torch = (here.torch.minor, here.torch.cuda) if here.torch and not obstacle else (None, fit.cuda)
+        if (fit.torch, fit.cuda, fit.python, fit.arch) != (*torch, here.python, here.arch):
             raise InputError(
                 "--build builds for this environment, so it takes no --torch, --cuda, --python-version or --arch"
             )
         limits = limits_of(self._build.cores, self._build.memory)
-        builds = LocalBuilds(here, self._fit.capabilities, self._build.recipes, limits, self._context, self._report)
+        builds = LocalBuilds(
+            here,
+            fit.cuda or _newest_cuda(fit),
+            fit.capabilities,
+            self._build.recipes,
+            limits,
+            self._context,
+            self._report,
+        )
         pages = (
             [f"{self._catalog.url}/{one.cell.channel.folder}/index.html" for one in indexed] if self._catalog else []
         )
@@ -224,6 +233,21 @@ class RequirementsInstall:
         for line in costs:
             self._report(Notice(line))
         return [builds.build(job, one) for job, one in jobs], costs
+
+
+def _newest_cuda(fit: Constraints) -> str:
+    """For an environment with no torch to decide it. Any release of a major version runs with the same driver."""
+    toolkits = [one for one in known_platforms().toolkits.values() if not one.unavailable]
+    usable = [
+        one.version
+        for one in toolkits
+        if fit.driver and one.runs_with(fit.driver)
+        if all(map(one.runs_on, fit.capabilities))
+    ]
+    if not usable:
+        raise InputError("with no torch and no driver in sight, name the CUDA to build for, such as --cuda 13.0")
+    # The oldest of the newest major version: PTX from a later toolkit needs a later driver.
+    return max(usable, key=lambda cuda: (as_version(cuda).major, -as_version(cuda).minor))
 
 
 def _command_line(text: str) -> Line:

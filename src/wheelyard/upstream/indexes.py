@@ -8,8 +8,8 @@ from http import HTTPStatus
 
 import pypi_simple
 import requests
-from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
-from packaging.version import Version
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
 
 from wheelyard.model.errors import MachineError
 from wheelyard.model.locations import Mirrors, with_credentials_of
@@ -62,18 +62,18 @@ def files_of(project: str, index: str, mirrors: Mirrors, probing: bool = False) 
                 f"cannot list the releases of {project}: the answer is not a simple index. "
                 "A mirror's URL is the one that pip takes as --index-url"
             ) from None
-    return tuple(filter(None, (_index_file(package, index) for package in page.packages)))
+    return tuple(filter(None, (_index_file(package, project, index) for package in page.packages)))
 
 
 def sdists_of(project: str, mirrors: Mirrors) -> list[IndexFile]:
     return [file for file in files_of(project, pypi_url(mirrors), mirrors) if not file.is_wheel]
 
 
-def _index_file(package: pypi_simple.DistributionPackage, index: str) -> IndexFile | None:
+def _index_file(package: pypi_simple.DistributionPackage, project: str, index: str) -> IndexFile | None:
     name = package.filename
     try:
-        version = (parse_wheel_filename if name.endswith(".whl") else parse_sdist_filename)(name)[1]
-    except (InvalidSdistFilename, InvalidWheelFilename):
+        version = parse_wheel_filename(name)[1] if name.endswith(".whl") else _version_of_sdist(name, project)
+    except (InvalidVersion, InvalidWheelFilename):
         return None
     if "/" in name or not package.url.startswith(("http://", "https://")):
         return None
@@ -87,6 +87,13 @@ def _index_file(package: pypi_simple.DistributionPackage, index: str) -> IndexFi
         size=package.size,
         metadata_sha256=_sha256(package.metadata_digests or {}),
     )
+
+
+def _version_of_sdist(filename: str, project: str) -> Version:
+    """All that follows the project's name. Old names have dashes in their versions too, as in 0.14.2-4."""
+    name = "[-_.]+".join(map(re.escape, re.split(r"[-_.]+", project)))
+    match = re.fullmatch(rf"{name}-(.+)\.(?:tar\.gz|zip)", filename, re.IGNORECASE)
+    return Version(match[1] if match else "")
 
 
 def _sha256(digests: dict[str, str]) -> str | None:

@@ -30,7 +30,7 @@ from wheelyard.upstream.requirement_files import Line, RequirementSet, without_l
 from wheelyard.upstream.requirements import read_folder, read_sdist, setup_arguments
 from wheelyard.upstream.sdists import unpack
 
-_FILES = ("PKG-INFO", "pyproject.toml", "setup.cfg", "setup.py", "CMakeLists.txt", "meson.build")
+BUILD_FILES = ("PKG-INFO", "pyproject.toml", "setup.cfg", "setup.py", "CMakeLists.txt", "meson.build")
 _EXTENSION = re.compile(r"ext[_-]modules|Extension\(|cythonize|scikit[_-]build|skbuild|mesonpy|maturin")
 _TORCH_EXTENSION = re.compile(r"cpp_extension|CUDAExtension|CppExtension")
 _CUDA = re.compile(r"(?<![a-z])cuda|\bnvcc\b|\.cu\b|find_package\(\s*torch", re.IGNORECASE)
@@ -84,12 +84,12 @@ def project_of_line(line: Line, python: str, arch: str, indexes: Sequence[str], 
             pinned = replace(source, commit=git.resolve_ref(source.url, source.ref, context))
         except LookupError as error:
             raise InputError(f"{line.origin}: {error}") from None
-        files = git.read_files(pinned, _FILES, context)
+        files = git.read_files(pinned, BUILD_FILES, context)
     else:
-        files = read_folder(Path(source.path, source.subdirectory), _FILES)
+        files = read_folder(Path(source.path, source.subdirectory), BUILD_FILES)
     if not files.keys() & {"setup.py", "pyproject.toml"}:
         raise InputError(f"{line.origin}: {without_credentials(line.location)} has no setup.py or pyproject.toml")
-    project = _described_by(files)
+    project = described_by(files)
     return replace(project, name=project.name or line.name, source=source)
 
 
@@ -137,11 +137,11 @@ def _on_index(line: Line, python: str, arch: str, index: str, context: Context) 
     newest = [file for file in files if file.version == version]
     if any(file.is_wheel for file in newest):
         return Project(Compiles.WHEEL, name, version.public)
-    return Project(_described_by(read_sdist(newest[0], _FILES, context)).compiles, name, version.public)
+    return Project(described_by(read_sdist(newest[0], BUILD_FILES, context)).compiles, name, version.public)
 
 
-def _described_by(files: Mapping[str, bytes]) -> Project:
-    texts = {name: files.get(name, b"").decode("utf-8-sig", "replace") for name in _FILES}
+def described_by(files: Mapping[str, bytes]) -> Project:
+    texts = {name: files.get(name, b"").decode("utf-8-sig", "replace") for name in BUILD_FILES}
     code = {name: re.sub(r"(?m)^\s*#.*", "", text) for name, text in texts.items()}
     setup = code["setup.py"]
     compiles = Compiles.NOTHING

@@ -88,6 +88,18 @@ def _requirements_in(files: Mapping[str, bytes]) -> list[str]:
     return list(dict.fromkeys(filter(None, map(_as_requirement, found))))
 
 
+def fixed_requirements_in(files: Mapping[str, bytes]) -> list[str]:
+    """Its run-time requirements, without any that setup.py may have worked out from the machine that made the sdist."""
+    texts = {name: content.decode("utf-8-sig", "replace") for name, content in files.items()}
+    found: list[object] = []
+    with suppress(ValueError, TypeError, AttributeError):
+        found += tomllib.loads(texts.get("pyproject.toml", "")).get("project", {}).get("dependencies", ())
+    written = "".join(texts.get(name, "") for name in _FILES if name != "PKG-INFO").replace(" ", "")
+    for text in filter(None, map(_as_requirement, _in_pkg_info(texts.get("PKG-INFO", "")))):
+        found += [text] if all(str(one) in written for one in Requirement(text).specifier) else []
+    return list(filter(None, map(_as_requirement, found)))
+
+
 def _in_pyproject(text: str) -> list[object]:
     document = tomllib.loads(text)
     return [*document.get("build-system", {}).get("requires", ()), *document.get("project", {}).get("dependencies", ())]

@@ -12,7 +12,7 @@ from packaging.version import Version
 from wheelyard.model.errors import CellError
 from wheelyard.model.locations import Mirrors
 from wheelyard.model.text import GB, format_size
-from wheelyard.upstream.indexes import IndexFile, sdists_of
+from wheelyard.upstream.indexes import IndexFile, files_of, pypi_url, sdists_of
 
 _MAX_MEMBERS = 500_000
 _MAX_UNPACKED = 16 * GB
@@ -22,7 +22,11 @@ def find_sdist(project: str, version: str, mirrors: Mirrors) -> IndexFile:
     """Raises LookupError, with a message for the user."""
     sdists = sdists_of(project, mirrors)
     if not sdists:
-        raise LookupError(f"the index has no sdist of {project}; check the name, or give a `source:`")
+        has_wheels = files_of(project, pypi_url(mirrors), mirrors)
+        fix = (
+            ", only wheels; give its repository as `source:`" if has_wheels else "; check the name, or give a `source:`"
+        )
+        raise LookupError(f"the index has no sdist of {project}{fix}")
     wanted = Version(version)
     if found := [file for file in sdists if file.version == wanted]:
         return min(found, key=lambda file: (file.yanked, file.filename))

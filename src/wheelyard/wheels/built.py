@@ -1,6 +1,7 @@
 """The folder that `build` fills and `publish` reads.
 
 WHEEL, WHEEL.json           a checked wheel and its record; the record is written last
+LABEL.WHEEL.json            the record of a stable-ABI wheel in a further channel
 WHEEL.gpu-test.json         what `gpu-test` found
 CELL.failure.json           a cell that failed
 CELL.unfinished             a cell that the machine failed
@@ -11,6 +12,7 @@ JOB.vendor                  asks for a vendor's wheels to be listed; the plan sa
 logs/CELL.log
 """
 
+import glob
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -113,7 +115,16 @@ class BuiltFolder:
 
     def wheels_of(self, channel: Channel) -> list[Path]:
         labelled = replace(channel, environment="")
-        return [wheel for wheel in sorted(self.path.glob("*.whl")) if Channel.of_wheel(wheel.name) == labelled]
+        named = [
+            path for path in self.path.glob("*.whl") if Channel.of_wheel(path.name) in {labelled, channel.without_torch}
+        ]
+        reused = [self.path / one.filename for one in self.wheel_records() if one.is_reused and one.channel == channel]
+        return sorted([*named, *reused])
+
+    def record_files_of(self, wheel: Path) -> list[Path]:
+        """That of the channel that it was built for comes first."""
+        name = glob.escape(f"{wheel.name}.json")
+        return [*self.path.glob(name), *sorted(self.path.glob(f"cu*.{name}"))]
 
     def record_files(self) -> list[Path]:
         patterns = ("*.whl.json", _GPU_TESTS, "*.failure.json", "*.unfinished")
@@ -145,4 +156,5 @@ class BuiltFolder:
         if isinstance(record, FailureRecord):
             return self.path / (record.cell.id + (".unfinished" if record.is_unfinished else ".failure.json"))
         suffix = ".json" if isinstance(record, WheelRecord) else ".gpu-test.json"
-        return self.path / (Path(record.filename).name + suffix if "/" not in record.filename else "")
+        prefix = f"{record.channel.label}." if isinstance(record, WheelRecord) and record.is_reused else ""
+        return self.path / (prefix + Path(record.filename).name + suffix if "/" not in record.filename else "")

@@ -7,9 +7,9 @@ from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from wheelyard.binaries.claims import code_contradictions, label_contradictions
+from wheelyard.binaries.claims import code_contradictions, label_contradictions, uses_only_stable_abi
 from wheelyard.binaries.elf import merged_gpu_code
-from wheelyard.model.cells import Cell, TorchBuild, WheelIdentity, tags_of, tags_serve
+from wheelyard.model.cells import Cell, TorchBuild, WheelIdentity, is_stable_abi, tags_of, tags_serve
 from wheelyard.model.gpus import GpuCode, parse_gpu
 from wheelyard.model.libraries import (
     DRIVER_LIBRARIES,
@@ -31,6 +31,7 @@ def check_contents(wheel: Wheel, binaries: Sequence[Binary], cell: Cell, identit
     require_no_builder_paths(wheel, binaries)
     require_old_enough_symbols(wheel, binaries)
     require_true_abi3(wheel, binaries)
+    require_stated_use_of_torch(wheel, binaries, cell)
 
 
 def require_identity(wheel: Wheel, cell: Cell, identity: WheelIdentity) -> None:
@@ -46,8 +47,16 @@ def require_identity(wheel: Wheel, cell: Cell, identity: WheelIdentity) -> None:
         raise wheel.refuse(f"its folder {wheel.dist_info} does not match its name")
     if (inner := _inner_tags(wheel)) != set(map(str, parse_tag(tags))):
         raise wheel.refuse(f"the tags in its WHEEL file do not match its name: they are {', '.join(sorted(inner))}")
-    if cell.channel.torch_pin not in wheel.metadata.get("requires_dist", []):
-        raise wheel.refuse(f"it does not require {cell.channel.torch_pin}")
+    if identity.torch_requirement not in {None, *wheel.metadata.get("requires_dist", [])}:
+        raise wheel.refuse(f"it does not require {identity.torch_requirement}")
+
+
+def require_stated_use_of_torch(wheel: Wheel, binaries: Sequence[Binary], cell: Cell) -> None:
+    if is_stable_abi(wheel.path.name) and not uses_only_stable_abi(binary.elf for binary in binaries):
+        raise wheel.refuse("its name says that it uses only torch's stable ABI, and its symbols do not")
+    for binary in () if cell.channel.has_torch else binaries:
+        if any(map(TORCH_LIBRARY.match, binary.elf.needed)):
+            raise wheel.refuse(f"{binary.member} is linked to torch; take `torch: none` out")
 
 
 def require_project(wheel: Wheel, distribution: str, version: str | None) -> None:

@@ -12,6 +12,7 @@ from wheelyard.binaries.elf import versions_of
 from wheelyard.environments.conda import driver_stubs
 from wheelyard.environments.torches import TorchEnvironment, torch_releases
 from wheelyard.environments.venvs import LocalWheels, Venv
+from wheelyard.model.axes import NO_TORCH
 from wheelyard.model.cells import Cell, project_of
 from wheelyard.model.errors import ProgramError
 from wheelyard.model.libraries import DRIVER_LIBRARIES, NVIDIA_LIBRARY, is_manylinux_library, is_too_new
@@ -55,8 +56,8 @@ def check_import(
         (venv.root / _DRIVER_FOLDER).mkdir()
         for name, stub in driver_stubs(target, context).items():
             (venv.root / _DRIVER_FOLDER / name).symlink_to(stub)
-        _ImportCheck(wheel, binaries, usage, venv, context).run()
-        return venv.torch_version
+        _ImportCheck(wheel, binaries, usage, cell.channel.has_torch, venv, context).run()
+        return venv.torch_version if cell.channel.has_torch else NO_TORCH
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class _ImportCheck:
     wheel: Wheel
     binaries: Sequence[Binary]
     usage: Usage
+    has_torch: bool
     venv: Venv
     context: Context
 
@@ -80,7 +82,7 @@ class _ImportCheck:
         for binary in libraries:
             if self._path_of(binary) not in loaded:
                 try:
-                    self._probe(["torch"], [binary], load=[binary])
+                    self._probe(["torch"] if self.has_torch else [], [binary], load=[binary])
                 except ProgramError:
                     self._probe(imports, [binary], load=[binary])
 

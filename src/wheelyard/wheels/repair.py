@@ -11,7 +11,8 @@ import re
 import sys
 import time
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import IO
@@ -20,16 +21,19 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 
+from wheelyard.binaries.claims import uses_only_stable_abi
 from wheelyard.environments.venvs import Venv
-from wheelyard.model.cells import Channel, WheelIdentity, tags_of
+from wheelyard.model.cells import Cell, WheelIdentity, applies, tags_of
 from wheelyard.model.libraries import (
     DRIVER_LIBRARIES,
     MANYLINUX_POLICY,
     NVIDIA_LIBRARY,
     TORCH_LIBRARY,
     is_manylinux_library,
+    nvidia_requirements,
 )
 from wheelyard.model.plans import BuildJob
+from wheelyard.model.recipes import Recipe, overridden
 from wheelyard.system.files import written_aside
 from wheelyard.system.processes import Context
 from wheelyard.wheels.archive import Binary, Wheel, open_wheel, record_hash
@@ -38,8 +42,17 @@ from wheelyard.wheels.checks import require_compiled_code, require_old_enough_sy
 SOURCE_DATE_EPOCH = 1_704_067_200  # 2024-01-01
 
 
-def repair(raw: Path, job: BuildJob, venv: Venv, graftable: Sequence[Path], scratch: Path, context: Context) -> Path:
-    """Returns the finished wheel, in `scratch`.
+def repair(
+    raw: Path,
+    job: BuildJob,
+    cell: Cell,
+    venv: Venv,
+    install: Callable[[Sequence[str]], None],
+    graftable: Sequence[Path],
+    scratch: Path,
+    context: Context,
+) -> tuple[Path, WheelIdentity]:
+    """Returns the finished wheel, in `scratch`. `install` adds requirements to `venv`, to find their libraries.
 
     The build environment's libraries are left out. Any other that the wheel needs is copied into it from the
     `graftable` folders.
@@ -48,14 +61,29 @@ def repair(raw: Path, job: BuildJob, venv: Venv, graftable: Sequence[Path], scra
         binaries = wheel.binaries(scratch / "raw")
         require_compiled_code(wheel, binaries, job.arch)
         require_old_enough_symbols(wheel, binaries)
+        is_stable = _serves_later_torches(wheel, binaries, job)
+    identity = job.stable_identity(job.channel) if is_stable else job.identity
+    needed = {name for binary in binaries for name in binary.elf.needed if not is_manylinux_library(name)}
+    # With no one torch to bring NVIDIA's libraries, the wheel must ask for them itself.
+    nvidia = nvidia_requirements(needed, job.cuda) if is_stable or not job.channel.has_torch else []
+    recipe = replace(job.recipe, requires=(*job.recipe.requires, *nvidia))
+    if recipe.requires:
+        install(recipe.requires)
     installed = venv.libraries()
     supplied = {*installed, *(Path(one.member).name for one in binaries), *(one.name for one in venv.outside_libraries)}
-    needed = {name for binary in binaries for name in binary.elf.needed if not is_manylinux_library(name)}
     left_out = sorted(name for name in needed if name in supplied or _is_never_copied(name))
     audited = _auditwheel(raw, job.arch, left_out, graftable, scratch / "audited", context)
     with open_wheel(audited) as wheel:
         patched = with_rpaths(wheel.binaries(scratch / "patched"), installed, context)
-        return relabel(wheel, scratch, job.identity, job.channel, job.recipe.requires, patched)
+        return relabel(wheel, scratch, identity, cell, recipe, patched), identity
+
+
+def _serves_later_torches(wheel: Wheel, binaries: Sequence[Binary], job: BuildJob) -> bool:
+    if not job.channel.is_release or job.recipe.stable_abi is False:
+        return False
+    torches = [one for one in map(Requirement, _requirements_of(wheel, job.recipe)) if _is_on_torch(one)]
+    has_ceiling = any(bound.operator not in {">=", ">"} for one in torches for bound in one.specifier)
+    return not has_ceiling and uses_only_stable_abi(binary.elf for binary in binaries)
 
 
 def with_rpaths(binaries: Sequence[Binary], installed: Mapping[str, Path], context: Context) -> dict[str, Path]:
@@ -112,23 +140,28 @@ def relabel(
     wheel: Wheel,
     folder: Path,
     identity: WheelIdentity,
-    channel: Channel,
-    requires: Sequence[str] = (),
+    cell: Cell,
+    recipe: Recipe,
     replaced: Mapping[str, Path] = {},
 ) -> Path:
-    """`requires` are added to the wheel's own; `replaced` gives new content for some members."""
+    """`replaced` gives new content for some members."""
     old_stem = wheel.dist_info.removesuffix(".dist-info")
-    requirements = [channel.torch_pin, *_without_torch(wheel, channel), *requires]
+    requirements = _requirements_of(wheel, recipe)
+    if identity.torch_requirement:
+        requirements = [identity.torch_requirement, *_without_torch(requirements, wheel, cell)]
     tags = sorted(map(str, parse_tag(tags_of(wheel.path.name))))
+    marks = {"Build": identity.build_tag, "CPU-Level": recipe.usage.cpu_level}
     texts = {
         f"{wheel.dist_info}/METADATA": _with_headers(
-            wheel.dist_info_file("METADATA"), {"Version": [identity.version], "Requires-Dist": requirements}
+            wheel.dist_info_file("METADATA"),
+            {"Version": [identity.version], "Requires-Dist": [*requirements, *recipe.requires]},
         ),
         f"{wheel.dist_info}/WHEEL": _with_headers(
-            wheel.dist_info_file("WHEEL"), {"Tag": tags, "Build": [identity.build_tag] if identity.build_tag else []}
+            wheel.dist_info_file("WHEEL"), {"Tag": tags} | {name: [one] if one else [] for name, one in marks.items()}
         ),
     }
-    members = [info for info in wheel.members if not info.filename.startswith(f"{wheel.dist_info}/RECORD")]
+    outdated = {f"{wheel.dist_info}/RECORD{signature}" for signature in ("", ".jws", ".p7s")}
+    members = [info for info in wheel.members if info.filename not in outdated]
     members.sort(key=lambda info: (info.filename.startswith(wheel.dist_info), info.filename))
     target = folder / identity.filename(tags_of(wheel.path.name))
     record = io.StringIO()
@@ -143,18 +176,31 @@ def relabel(
     return target
 
 
-def _without_torch(wheel: Wheel, channel: Channel) -> list[str]:
-    """The pin replaces the package's own torch requirement, which must allow the channel."""
+def _requirements_of(wheel: Wheel, recipe: Recipe) -> list[str]:
     kept = []
     for text in wheel.metadata.get("requires_dist", []):
         try:
-            requirement = Requirement(text)
+            kept += overridden([text], recipe.overrides)
         except InvalidRequirement:
             raise wheel.refuse(f"its requirement {text!r} cannot be read") from None
-        if canonicalize_name(requirement.name) != "torch" or requirement.marker:
+    return kept
+
+
+def _is_on_torch(requirement: Requirement) -> bool:
+    return canonicalize_name(requirement.name) == "torch"
+
+
+def _without_torch(requirements: Sequence[str], wheel: Wheel, cell: Cell) -> list[str]:
+    """The pin replaces the package's own torch requirement, which must allow the channel if it applies."""
+    kept = []
+    for text in requirements:
+        requirement = Requirement(text)
+        if not _is_on_torch(requirement) or (requirement.marker and not applies(requirement, cell.python, cell.arch)):
             kept.append(text)
-        elif not channel.fits(requirement.specifier):
-            raise wheel.refuse(f"it requires {text}, which leaves out torch {channel.torch}; exclude that torch")
+        elif not cell.channel.fits(requirement.specifier):
+            raise wheel.refuse(
+                f"it requires {text}, which leaves out torch {cell.torch}; exclude that torch, or set `overrides:`"
+            )
     return kept
 
 

@@ -1,0 +1,7 @@
+needs: []
+memory: 4GB
+cpu_hours: 0.6
+# It imports these without declaring them.
+requires: [packaging, setuptools]
+# If its extension does not import, it compiles another.
+imports: [gsplat, gsplat.csrc]

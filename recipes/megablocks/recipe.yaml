@@ -1,0 +1,11 @@
+# Its pins are those of the day of its release: one torch, and a NumPy that has no wheel for Python 3.13.
+overrides: {torch: drop, numpy: ">=1.21.5", packaging: ">=21.3"}
+pure_sdists: [stanford-stk]
+needs: []
+memory: 3.5GB
+cpu_hours: 0.05
+imports: [megablocks, megablocks_ops]
+
+rules:
+  - when: {version: 0.10.0}
+    patches: [any-cuda-torch.patch]

@@ -1,0 +1,13 @@
+# setup.py imports pkg_resources, which later releases lack.
+build_overrides: {setuptools: "<82"}
+needs: []
+memory: 3.5GB
+cpu_hours: 1.5
+# Without its ops, mmcv itself imports well.
+imports: [mmcv._ext, mmcv.ops]
+# For opencv-python, which it requires.
+system_packages: [libgl1, libglib2.0-0]
+
+rules:
+  - when: {version: 2.2.0}
+    patches: [version-on-python-3.13.patch]

@@ -1,0 +1,9 @@
+torch: none
+conda_requires: [cuda-profiler-api]
+# It compiles kernels only when it runs, with the user's own nvcc.
+kernels: false
+# It declares NumPy only for the build.
+requires: [numpy]
+needs: []
+cpu_hours: 0.05
+imports: [pycuda.driver, pycuda.gpuarray]

@@ -1,0 +1,6 @@
+env:
+  # Its CUDA libraries hold the CPU code too. Without this, each is also built a second time for the CPU alone.
+  FORCE_ONLY_CUDA: 1
+needs: []
+imports: [torch_scatter]
+cpu_hours: 0.1

@@ -1,0 +1,8 @@
+env:
+  # Its CUDA libraries hold the CPU code too. Without this, each is also built a second time for the CPU alone.
+  FORCE_ONLY_CUDA: 1
+needs: []
+imports: [torch_sparse]
+# It imports torch-scatter without declaring it.
+requires: [torch-scatter]
+cpu_hours: 0.3

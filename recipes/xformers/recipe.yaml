@@ -1,0 +1,12 @@
+needs: []
+memory: 4GB
+cpu_hours: 0.3
+imports: [xformers]
+
+rules:
+  - when: {version: ">=0.0.36"}
+    skip: from 0.0.36 xformers has nothing to compile, and PyPI has its wheel
+  - when: {version: 0.0.35}
+    stable_abi: true
+  - when: {version: 0.0.35, torch: "<2.10"}
+    skip: xformers 0.0.35 needs torch 2.10 or later

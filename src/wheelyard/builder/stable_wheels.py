@@ -1,0 +1,36 @@
+"""Finds a cell the stable-ABI wheel that was built for an older torch, so that it need only be imported."""
+
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from wheelyard.model.cells import Cell
+from wheelyard.model.errors import InputError, StoreError
+from wheelyard.model.plans import BuildJob
+from wheelyard.model.records import WheelRecord
+from wheelyard.store.layout import file_key
+from wheelyard.store.ledger import Ledger
+from wheelyard.system.files import sha256_of
+from wheelyard.wheels.built import BuiltFolder
+
+
+def reusable_wheel(
+    job: BuildJob, cell: Cell, out: BuiltFolder, open_ledger: Callable[[], Ledger], folder: Path
+) -> WheelRecord | None:
+    """Leaves a copy in `folder`. One that is damaged or out of reach only costs a build."""
+    if not job.channel.is_release or job.recipe.stable_abi is False:
+        return None
+    for record in out.wheel_records():
+        if job.can_reuse(record, cell):
+            with suppress(FileNotFoundError):
+                if sha256_of(shutil.copyfile(out.path / record.filename, folder / record.filename)) == record.sha256:
+                    return record
+    with suppress(StoreError, InputError):
+        ledger = open_ledger()
+        for record in (published.wheel for published in ledger.live_wheels([job.recipe.distribution])):
+            if job.can_reuse(record, cell):
+                ledger.store.download(file_key(record.sha256, record.filename), folder / record.filename)
+                if sha256_of(folder / record.filename) == record.sha256:
+                    return record
+    return None

@@ -1,0 +1,46 @@
+"""Orders the jobs whose wheels are expected to use only torch's stable ABI, so that one build serves them all.
+
+Such a wheel fits the torch that it was built against and later ones, so the oldest torch goes first. The expectation
+only sets the order and the estimate. The builder goes by the wheel's symbols.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from wheelyard.model.axes import as_version
+from wheelyard.model.plans import BuildJob, Job, build_jobs_in, edges_among, with_earlier_jobs
+from wheelyard.plan.history import History
+
+
+def with_stable_abi_edges(
+    jobs: Sequence[Job], histories: Mapping[str, History], source_suggests_it: Callable[[BuildJob], bool]
+) -> list[Job]:
+    alike: dict[object, list[BuildJob]] = defaultdict(list)
+    for job in build_jobs_in(jobs):
+        if job.channel.is_release:
+            alike[job.package, job.version, job.arch, job.inputs].append(job)
+    reusing: dict[str, Job] = {}
+    for group in alike.values():
+        history = histories[group[0].recipe.distribution]
+        is_known = group[0].recipe.stable_abi or history.has_stable_abi(group[0].version)
+        if group[0].recipe.stable_abi is not False and (is_known or (group[1:] and source_suggests_it(group[0]))):
+            reusing |= _reusing_jobs(group, history)
+    if not reusing:
+        return list(jobs)
+    by_id = {job.id: reusing.get(job.id, job) for job in jobs}
+    return [by_id[name] for name in with_earlier_jobs(by_id, edges_among(list(by_id.values())))]
+
+
+def _reusing_jobs(group: Sequence[BuildJob], history: History) -> dict[str, Job]:
+    builders: list[BuildJob] = []
+    reusing: dict[str, Job] = {}
+    for job in sorted(group, key=lambda one: (as_version(one.torch), as_version(one.cuda))):
+        builder = next((one for one in builders if one.channel.stable_abi_serves(job.channel)), None)
+        if all(history.has_reusable_wheel(job, cell) for cell in job.cells):
+            reusing[job.id] = replace(job, reuses_wheel=True)
+        elif builder:
+            reusing[job.id] = replace(job, reuses_wheel=True, follows=builder.id)
+        else:
+            builders.append(job)
+    return reusing
