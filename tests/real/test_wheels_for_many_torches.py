@@ -1,5 +1,6 @@
 """Real builds of wheels that link no torch, or only its stable ABI; and of CPU levels and overrides."""
 
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -14,7 +15,8 @@ STABLE_SETUP = """
     import torch
     from setuptools import Extension, setup
     linked = {"libraries": ["torch_cpu"], "library_dirs": [torch.__path__[0] + "/lib"]}
-    setup(name="demo", py_modules=[], install_requires=["torch>=2.4"], ext_modules=[Extension("demo", ["module.cpp"], **linked)])
+    setup(name="demo", py_modules=[], install_requires=["torch>=2.4"],
+          ext_modules=[Extension("demo", ["module.cpp"], **linked)])
 """
 STABLE_MODULE = f"""{MODULE}
     #if 0
@@ -91,6 +93,12 @@ def test_a_stable_abi_wheel_is_built_once_and_listed_where_it_imports(stable_mat
     wheelyard("publish").ok()
 
     stable_matrix(["2.9", "2.10", "2.13", "2.14"])
+    wheelyard("ci", "plan", "--stages=4").ok()
+    job = "--job=demo-1.0-cu132torch2.13-x86_64"
+    shutil.rmtree("built")
+    wheelyard("ci", "fetch", job).ok()
+    (handed,) = wheelyard("build", "--plan=plan.json", job, "--store=out-of-reach", "--json").ok().json["built"]
+    assert handed["sha256"] == first["sha256"]
     ran = wheelyard("release", "--json")
     assert [cell["torch"] for cell in ran.json["failed"]] == ["2.14"]
     assert "does not import here, so this torch gets its own build" in ran.stderr
@@ -132,7 +140,7 @@ def test_a_cpu_level_replaces_native_and_without_one_that_is_said(tmp_path):
 
 def test_overrides_replace_and_drop_requirements(tmp_path):
     files = {
-        "pyproject.toml": '[build-system]\nrequires = ["setuptools>=9999", "six>=9999"]\nbuild-backend = "setuptools.build_meta"',
+        "pyproject.toml": '[build-system]\nrequires = ["setuptools>=9999", "six>=9999"]',
         "setup.py": plain_setup(["module.cpp"], options="install_requires=['torch==2.4.0', 'six>=9999', 'idna>=9999']"),
         "module.cpp": MODULE,
     }

@@ -100,3 +100,7 @@ def test_every_link_leads_to_a_page_and_heading():
                 page.name,
                 anchor,
             )
+
+
+def test_the_table_of_recipes_is_the_recipes_own():
+    assert wheelyard("recipes", "--markdown").ok().stdout in PAGES["verified.md"].read_text()

@@ -21,10 +21,11 @@ def reusable_wheel(
     """Leaves a copy in `folder`. One that is damaged or out of reach only costs a build."""
     if not job.channel.is_release or job.recipe.stable_abi is False:
         return None
-    for record in out.wheel_records():
-        if job.can_reuse(record, cell):
+    # In a workflow, a step that can read the store has put it among the needs.
+    for built in (out, _handed_over(out)):
+        for record in (record for record in built.wheel_records() if job.can_reuse(record, cell)):
             with suppress(FileNotFoundError):
-                if sha256_of(shutil.copyfile(out.path / record.filename, folder / record.filename)) == record.sha256:
+                if sha256_of(shutil.copyfile(built.path / record.filename, folder / record.filename)) == record.sha256:
                     return record
     with suppress(StoreError, InputError):
         ledger = open_ledger()
@@ -34,3 +35,14 @@ def reusable_wheel(
                 if sha256_of(folder / record.filename) == record.sha256:
                     return record
     return None
+
+
+def hand_over_stable_wheels(job: BuildJob, ledger: Ledger, out: BuiltFolder, scratch: Path) -> None:
+    """For a builder that cannot read the store."""
+    for cell in job.cells:
+        if record := reusable_wheel(job, cell, out, lambda: ledger, scratch):
+            _handed_over(out).add_wheel(scratch / record.filename, record)
+
+
+def _handed_over(out: BuiltFolder) -> BuiltFolder:
+    return BuiltFolder(out.needs / "stable-abi")

@@ -79,6 +79,7 @@ def fetch(job_id: str, plan_sha256: str | None, config: CommandConfig) -> None:
     """Copy the wheels and objects that one job needs into built/, for a builder that cannot read the store."""
     from wheelyard.builder.compiler_cache import hand_over
     from wheelyard.builder.needed_wheels import NeededWheels
+    from wheelyard.builder.stable_wheels import hand_over_stable_wheels
     from wheelyard.model.plans import build_jobs_in
     from wheelyard.wheels.built import BuiltFolder
 
@@ -86,6 +87,8 @@ def fetch(job_id: str, plan_sha256: str | None, config: CommandConfig) -> None:
     needed = NeededWheels(out, lambda: config.ledger, config.context())
     for job in build_jobs_in([_job_of_this_run(job_id, plan_sha256)]):
         hand_over(job, config.ledger, out)
+        with config.context().cache.scratch() as scratch:
+            hand_over_stable_wheels(job, config.ledger, out, scratch)
         for cell in job.cells:
             try:
                 needed.gather(job, cell)

@@ -7,6 +7,7 @@ CELL.failure.json           a cell that failed
 CELL.unfinished             a cell that the machine failed
 needs/CELL/WHEEL            the wheels of other packages that a cell is built and tested with
 needs/objects/...           the store's objects, for a builder that cannot read the store
+needs/stable-abi/...        and its stable-ABI wheels of the same package
 objects/...                 new objects, under the keys that they will have in the store
 JOB.vendor                  asks for a vendor's wheels to be listed; the plan says which
 logs/CELL.log
