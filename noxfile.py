@@ -7,7 +7,6 @@ import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from threading import Thread
 
 import nox
 
@@ -19,7 +18,8 @@ from wheelyard.model.locations import Mirrors
 from wheelyard.plan.resolution import Targets
 from wheelyard.platforms.conda_lock import lockable_environments, write_lock
 from wheelyard.platforms.table import known_platforms
-from wheelyard.store.hosting import folder_server
+from wheelyard.store.folder import FolderStore
+from wheelyard.store.serving import serving_privately
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 from wheelyard.upstream.indexes import pypi_url
@@ -125,11 +125,9 @@ def quickstart(session: nox.Session) -> None:
 
     session.log("Installing the wheel with that command")
     store = folder / "wheelhouse"
-    with folder_server(store, port=0) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
-        command = install["command"].replace(store.as_uri(), f"http://127.0.0.1:{server.server_port}")
+    with serving_privately(FolderStore(store)) as url:
+        command = install["command"].replace(store.as_uri(), url)
         session.run("sh", "-c", f'. "$0/bin/activate" && {command}', venv.root, external=True, silent=True, log=False)
-        server.shutdown()
     greeting = "import torch, transformer_engine.pytorch as te; print('Imported', te.Linear, 'with', torch.__version__)"
     session.run(venv.python, "-c", greeting, external=True, log=False)
     session.log(f"The matrix, the store and the environment are in {folder}")

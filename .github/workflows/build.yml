@@ -66,7 +66,7 @@ jobs:
           name: objects-${{ env.JOB }}-${{ matrix.shard }}
           path: objects
           compression-level: 0
-          retention-days: 2
+          retention-days: 1
           overwrite: true
 
   build:
@@ -123,7 +123,7 @@ jobs:
           path: built
           include-hidden-files: true
           compression-level: 0
-          retention-days: 14
+          retention-days: ${{ github.event.repository.private && 1 || 14 }} # a private one pays for storage
           overwrite: true
 
   gpu-test:

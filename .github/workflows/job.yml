@@ -61,7 +61,7 @@ jobs:
           name: needs-${{ env.NAME }}
           path: built/needs
           compression-level: 0
-          retention-days: 2
+          retention-days: 1
           overwrite: true
 
   make:
@@ -94,11 +94,19 @@ jobs:
       - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
         with:
           name: plan
-      - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
+      # By name: a pattern filters a list of the whole run's artifacts, which may be cut short.
+      - if: needs.make.outputs.built_sha256 != ''
+        continue-on-error: true # its cells are then recorded as unfinished
+        uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
         with:
-          pattern: built-${{ env.NAME }}-*
+          name: built-${{ env.NAME }}-wheels
           path: built
-          merge-multiple: true
+      - if: needs.make.outputs.tests_sha256 != ''
+        continue-on-error: true
+        uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
+        with:
+          name: built-${{ env.NAME }}-tests
+          path: built
       - if: vars.AWS_ROLE_ARN != ''
         uses: aws-actions/configure-aws-credentials@e1253824e5c10ff9df46874f81ed3ec929e19cfd # v6.3.0
         with:

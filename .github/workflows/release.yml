@@ -31,6 +31,7 @@ permissions: {}
 concurrency:
   group: release-${{ inputs.dry_run == true }}
   cancel-in-progress: false
+  queue: max # else the schedule would cancel a manual run that is waiting
 
 env:
   WHEELYARD_STORE: ${{ vars.WHEELYARD_STORE }}
@@ -40,7 +41,36 @@ env:
   AWS_EC2_METADATA_DISABLED: "true"
 
 jobs:
+  # A wrong credential or URL, or a job too large for its runner, shows here in seconds and not after hours.
+  check:
+    runs-on: ubuntu-24.04
+    environment: publish
+    permissions:
+      contents: read
+      id-token: write # to assume the AWS role
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@6d4fd22b20465ccc0f7354476588e8df7c9ca0e0 # v7.1.0
+        with:
+          python-version: "3.12"
+      - if: vars.AWS_ROLE_ARN != ''
+        uses: aws-actions/configure-aws-credentials@e1253824e5c10ff9df46874f81ed3ec929e19cfd # v6.3.0
+        with:
+          role-to-assume: ${{ vars.AWS_ROLE_ARN }}
+          aws-region: ${{ env.AWS_DEFAULT_REGION }}
+      - name: Check
+        run: scripts/nox -s check -- --github="$VISIBILITY" --package="$PACKAGE"
+        env:
+          VISIBILITY: ${{ github.event.repository.private && 'private' || 'public' }}
+          PACKAGE: ${{ inputs.package }}
+          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID || env.AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY || env.AWS_SECRET_ACCESS_KEY }}
+
   plan:
+    needs: check
+    if: ${{ !cancelled() && (needs.check.result == 'success' || inputs.dry_run) }}
     runs-on: ubuntu-24.04
     permissions:
       contents: read
@@ -83,7 +113,7 @@ jobs:
   batch:
     name: ${{ matrix.batch.name }}
     needs: plan
-    if: needs.plan.outputs.batches != '[]'
+    if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.batches != '[]' }}
     strategy:
       fail-fast: false
       matrix:

@@ -8,4 +8,4 @@ imports: [megablocks, megablocks_ops]
 
 rules:
   - when: {version: 0.10.0}
-    patches: [any-cuda-torch.patch]
+    patches: [any-cuda-torch.patch, cub-of-cuda-13.patch]

@@ -2,15 +2,18 @@
 
 import os
 import random
+import socket
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import requests
 from support.commands import wheelyard
 from support.minio import s3_error
-from support.stores import PAGE, assert_links_hold, links, publish
-from support.wheels import add_built_wheel, job_for
+from support.stores import PAGE, assert_links_hold, contents, links, publish
+from support.wheels import CELL, add_built_wheel, job_for
 
+from wheelyard.cli.options import CommandConfig
 from wheelyard.model.errors import StoreError
 from wheelyard.model.text import MB
 from wheelyard.publish.publisher import Result
@@ -145,3 +148,99 @@ def test_a_bad_set_up_is_one_line(bucket, monkeypatch, name, variables, cause):
     ran = wheelyard("index", "--store", f"s3://{name or bucket}")
     (line,) = ran.text.splitlines()
     assert (ran.status, cause in line, "hunter2" in line) == (1, True, False)
+
+
+def listing(body):
+    return f"<ListBucketResult><Name>BUCKET</Name>{body}</ListBucketResult>"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "",
+        "<html><body>Sign in</body></html>",
+        listing("<IsTruncated>true</IsTruncated>"),
+        listing("<IsTruncated>false</IsTruncated><KeyCount>2</KeyCount>"),
+        listing("<IsTruncated>false</IsTruncated><Prefix>other/</Prefix>"),
+    ],
+)
+def test_a_false_listing_is_an_error_and_no_page_is_written(proxy, bucket, body):
+    hosted, later = open_store(f"s3://{bucket}"), job_for(replace(CELL, version="2.0"))
+    add_built_wheel(BUILT, JOB)
+    publish(BUILT, [JOB], hosted)
+    before = contents(hosted.store)
+    proxy.edit = lambda request: (
+        (200, {}, body.replace("BUCKET", bucket).encode()) if "list-type" in request.path else None
+    )
+    add_built_wheel("later", later)
+    for command in (["index"], ["adopt", "later", "--cuda=13.0", "--torch=2.11", "--no-import"]):
+        ran = wheelyard(*command, f"--store=s3://{bucket}")
+        assert (ran.status, "the reply is not S3's" in ran.stderr) == (1, True), ran.text
+    proxy.edit = lambda request: None
+    assert contents(hosted.store) == before
+
+
+def test_a_listing_that_lacks_what_was_just_written_is_an_error(proxy, bucket):
+    empty = listing("<IsTruncated>false</IsTruncated>").replace("BUCKET", bucket).encode()
+    proxy.edit = lambda request: (200, {}, empty) if "list-type" in request.path else None
+    add_built_wheel(BUILT, JOB)
+    with pytest.raises(StoreError, match="which was just written"):
+        publish(BUILT, [JOB], f"s3://{bucket}")
+
+
+def test_a_reply_with_no_etag_is_an_error(proxy, bucket):
+    store = open_store(f"s3://{bucket}").store
+    store.write("key", b"")
+    proxy.amend = lambda request, answer: (
+        answer[0],
+        {k: v for k, v in answer[1].items() if k.lower() != "etag"},
+        answer[2],
+    )
+    for attempt in (lambda: store.read("key"), lambda: store.write("key", b"")):
+        with pytest.raises(StoreError, match="it has no ETag"):
+            attempt()
+
+
+def test_a_server_that_never_answers_gets_a_notice_and_three_tries(monkeypatch, caplog):
+    monkeypatch.setattr("wheelyard.store.bucket._SILENT_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.getsockname()[1]}")
+        assert "does not answer (ReadTimeoutError)" in wheelyard("audit", "--store=s3://bucket").stderr
+        server.setblocking(False)
+        for _ in range(3):
+            server.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            server.accept()
+    assert [message.endswith("does not answer; trying again") for message in caplog.messages] == [True]
+
+
+def test_the_listings_of_adopt_do_not_grow_with_its_wheels(proxy, bucket):
+    counts = []
+    for versions in (range(1), range(1, 2), range(2, 8)):
+        for version in versions:
+            add_built_wheel(f"from-{versions.start}", job_for(replace(CELL, version=f"{version}.0")))
+        proxy.requests.clear()
+        options = ["--cuda=13.0", "--torch=2.11", "--no-import", f"--store=s3://{bucket}"]
+        wheelyard("adopt", f"from-{versions.start}", *options).ok()
+        counts.append(sum("list-type" in path for _, path in proxy.requests))
+    assert counts[1] == counts[2] <= 3
+
+
+@pytest.mark.parametrize(
+    ("variables", "url"),
+    [
+        ({"AWS_DEFAULT_REGION": "us-east-1"}, "https://wheels.s3.amazonaws.com/a"),
+        ({"AWS_DEFAULT_REGION": "eu-west-1"}, "https://s3.eu-west-1.amazonaws.com/wheels/a"),
+    ],
+)
+def test_on_aws_the_stores_address_holds_if_the_region_was_left_at_its_default(monkeypatch, variables, url):
+    monkeypatch.delenv("AWS_ENDPOINT_URL", raising=False)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert open_store("s3://wheels/a").hosting.url == url  # opening it makes no request
+
+
+def test_r2s_own_address_is_not_given_to_users_in_silence(monkeypatch, capsys):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "https://account.r2.cloudflarestorage.com")
+    assert CommandConfig(None, "s3://wheels").url_for_users  # which makes no request
+    assert "set `url`" in capsys.readouterr().err

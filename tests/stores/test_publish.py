@@ -134,7 +134,7 @@ def no_torch_pin():
         (another_project_under_an_allowed_cell, "its name is not that of"),
         (a_swapped_wheel, "not the file that was checked"),
         (a_link, "is a link"),
-        (an_escaping_name, "not the record of a build"),
+        (an_escaping_name, "file name or hash is not a wheel's"),
         (no_record, "never checked"),
         (a_newer_schema, "newer wheelyard"),
         (no_torch_pin, "does not require torch"),

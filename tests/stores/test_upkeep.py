@@ -7,10 +7,12 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from support.builds import write_matrix
 from support.commands import wheelyard
 from support.stores import PAGE, assert_links_hold, contents, links, publish, publisher_for
 from support.wheels import CELL, add_built_wheel, job_for
 
+from wheelyard.model.errors import StoreError
 from wheelyard.model.plans import State
 from wheelyard.plan.history import History
 from wheelyard.publish.pruning import Ages, find_prunable, prune
@@ -82,7 +84,7 @@ def test_prune_reports_until_told_to_delete_and_spares_what_is_young_or_live(sto
     assert list(links(store)) == [wheels[1].filename]
     assert on_store("audit", "--deep", "--json").ok().json["findings"] == []
 
-    assert {result for _, result in publish(Path("built"), JOBS, location).wheels} == {Result.UNCHANGED}
+    assert [result for _, result in publish(Path("built"), JOBS, location).wheels] == [Result.LOST, Result.UNCHANGED]
     assert len(store.keys("files/")) == 2
     assert History(Ledger(store).of_project("demo")).state_of(JOBS[2].cells[0], JOBS[2]).state is State.STALE
 
@@ -166,9 +168,8 @@ def test_audit_lists_every_damaged_record_and_the_snapshot_restores_them(store, 
         store.write(key, rot)
     ran = on_store("audit", "--json")
     assert (ran.status, [finding["subject"] for finding in ran.json["findings"]]) == (1, keys)
-    assert "snapshots/projects/demo.json" in ran.json["findings"][0]["fix"]
-    for key, copy in json.loads(store.read("snapshots/projects/demo.json").content).items():
-        store.write(key, json.dumps(copy).encode())
+    assert "wheelyard restore" in ran.json["findings"][0]["fix"]
+    assert on_store("restore", "--json").ok().json["restored"] == keys
     on_store("audit", "--deep").ok()
 
 
@@ -186,3 +187,52 @@ def test_a_full_disk_is_one_line_and_leaves_the_store_as_it_was(tmp_path, monkey
     assert ran.status == 1
     assert ran.stderr.splitlines()[-1].endswith("No space left on device")
     assert [path for path in (tmp_path / "wheelhouse").rglob("*") if path.is_file()] == []
+
+
+def test_an_emptied_metadata_file_is_found_and_publishing_again_fixes_it(store, location, wheels, on_store):
+    store.write(f"{key_of(wheels[0])}.metadata", b"")
+    assert [finding["problem"] for finding in on_store("audit", "--json").json["findings"]] == ["it is empty"]
+    publish(Path("built"), JOBS, location)
+    on_store("audit", "--deep").ok()
+
+
+@pytest.mark.parametrize("edit", [{"filename": "demo.whl"}, {"gpu_code": {"cubins": ["x"], "ptx": []}}, {"sha256": ""}])
+def test_an_edited_record_is_named(store, wheels, on_store, edit):
+    key = store.keys("records/")[0]
+    store.write(key, json.dumps(json.loads(store.read(key).content) | edit).encode())
+    for command in ("audit", "index"):
+        ran = on_store(command)
+        assert (ran.status, key in ran.text) == (1, True)
+
+
+def test_another_projects_newer_record_stops_a_publish_before_it_writes(store, location, wheels):
+    key = store.keys("records/")[0]
+    store.write(key, store.read(key).content.replace(b'"schema": 1', b'"schema": 2'))
+    for entry in store.entries("snapshots/"):
+        store.delete(entry)
+    before, job = contents(store), job_for(replace(CELL, package="other"))
+    add_built_wheel("other", job)
+    with pytest.raises(StoreError, match="upgrade this one"):
+        publish(Path("other"), [job], location)
+    assert contents(store) == before
+
+
+def test_a_retired_channel_is_not_built_for_and_keeps_all_that_a_lock_file_may_name(store, wheels, on_store):
+    def planned():
+        return {job["torch"] for job in on_store("plan", "--json").ok().json["jobs"]}
+
+    write_matrix(Path(), {"new": {"versions": "1.0"}}, torch=["2.10", "2.11"])
+    on_store("yank", wheels[0].filename, "--reason=wrong").ok()
+    assert on_store("retire", "--torch=<=2.11", "--json").ok().json["retired"] == ["cu130/torch2.11"]
+    assert planned() == {"2.10"}
+    assert on_store("prune", "--delete", "--json", *AT_ONCE).ok().json["files"] == []
+    assert list(links(store)) == [wheel.filename for wheel in wheels]
+    assert_links_hold(store)
+    assert [b"retired" in store.read(page).content for page in ("index.html", "cu130/torch2.11/index.html")] == [
+        True
+    ] * 2
+    on_store("audit", "--deep").ok()
+
+    assert on_store("retire", "--torch=2.11", "--undo", "--json").ok().json["reopened"] == ["cu130/torch2.11"]
+    assert (planned(), b"retired" in store.read("index.html").content) == ({"2.10", "2.11"}, False)
+    assert [on_store("retire", *one).status for one in ([], ["--torch=2.9"], ["--package=demo"])] == [2, 2, 2]

@@ -6,11 +6,13 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from html import escape
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import quote, unquote
 
 from packaging.utils import canonicalize_name
 
-from wheelyard.store.hosting import folder_server
+from wheelyard.store.folder import FolderStore
+from wheelyard.store.serving import StoreServer
 
 
 @contextmanager
@@ -26,7 +28,7 @@ def running(server):
 
 
 def serving(folder):
-    return running(folder_server(folder, 0))
+    return running(StoreServer(FolderStore(Path(folder).absolute()), 0))
 
 
 def serving_plainly(folder):

@@ -1,4 +1,6 @@
+import hashlib
 import zipfile
+from base64 import urlsafe_b64encode
 from pathlib import Path
 
 import pytest
@@ -142,3 +144,48 @@ def test_a_rebuild_for_only_some_pythons_is_reported():
     assert (audit.status, "build 2 lacks Python 3.11" in audit.stdout) == (1, True)
     assert adopt(wheel("cp311", "rebuilt"), "--build-number=2").ok().json["notes"] == []
     wheelyard("audit").ok()
+
+
+def test_a_name_that_is_not_ascii_is_refused():
+    ran = adopt(upstream_wheel("", name="démo"))
+    assert (ran.status, "in ASCII" in ran.json["refused"][0], Path("wheelhouse").exists()) == (1, True, False)
+
+
+def test_a_torch_requirement_counts_where_its_marker_holds():
+    assert (
+        "leaves out torch 2.8"
+        in adopt(upstream_wheel("", requires=['torch<2.5; sys_platform == "linux"'])).json["refused"][0]
+    )
+    adopt(upstream_wheel("", requires=['torch<2.5; sys_platform == "darwin"', 'torch<2.5; extra == "old"'])).ok()
+
+
+def test_of_two_build_tags_the_higher_is_taken_and_two_labels_are_refused():
+    for tag in ("-2", "-10"):
+        upstream_wheel(tag, files=FILES | {"demo/tag": tag})
+    assert "left out for demo-2.8.3-10-" in adopt("in").ok().json["notes"][0]
+    (published,) = Path("wheelhouse").glob("files/*/*.whl")
+    assert zipfile.Path(published, "demo/tag").read_text() == "-10"
+
+    upstream_wheel("+pt28", files=FILES | {"demo/tag": "label"})
+    ran = adopt("in", "--store=other")
+    assert (ran.status, "would get one name" in ran.json["refused"][0], Path("other").exists()) == (1, True, False)
+
+
+@pytest.mark.parametrize("name", ["demo-2.8.3.data", "blob.data", "demo-2.8.3.dist-info/RECORDS.md"])
+def test_a_file_with_an_odd_name_is_kept(name):
+    adopt(upstream_wheel("", files=FILES | {name: empty_library()})).ok()
+    (published,) = Path("wheelhouse").glob("files/*/*.whl")
+    with zipfile.ZipFile(published) as archive:
+        assert name.rpartition("/")[2] in {member.rpartition("/")[2] for member in archive.namelist()}
+
+
+def test_a_wheel_for_an_older_generic_python_with_sha512_hashes_is_taken():
+    def with_sha512(members):
+        (record,) = (name for name in members if name.endswith("/RECORD"))
+        hashes = {
+            name: urlsafe_b64encode(hashlib.sha512(one).digest()).decode().rstrip("=") for name, one in members.items()
+        }
+        rows = [f"{name},sha512={hashes[name]},{len(one)}" for name, one in members.items() if name != record]
+        members[record] = "\n".join([*rows, f"{record},,"]).encode()
+
+    adopt(write_wheel("in", "demo-1.0-py38-none-manylinux_2_28_x86_64.whl", FILES, edit=with_sha512)).ok()

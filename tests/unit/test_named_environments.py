@@ -69,7 +69,7 @@ def test_an_environment_brings_its_own_axes_and_the_nearest_toolkit():
     (cell,), (target,) = plan["cells"], plan["targets"].values()
     assert cell.items() >= {"environment": "lab", "torch": "2.11", "cuda": "13.1", "python": PYTHON}.items()
     assert (target["toolkit"], target["torch"]["location"]) == ("13.0", "lab/bin/python")
-    assert target["build_requires"] == ["cuda-toolkit[cublas,curand,cusolver,cusparse,nvrtc,nvtx]==13.0.*"]
+    assert target["build_requires"] == ["cuda-toolkit[cublas,cufft,curand,cusolver,cusparse,nvrtc,nvtx]==13.0.*"]
 
 
 def test_it_is_one_more_channel_that_selectors_and_exclusions_can_name():

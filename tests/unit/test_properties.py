@@ -165,12 +165,15 @@ def test_relabelling_keeps_every_byte_passes_the_checks_and_is_idempotent(files,
     with tempfile.TemporaryDirectory(dir=".") as name:
         raw = write_wheel(Path(name, "raw"), f"demo-0.1-{TAGS}.whl", files, headers=f"\n{description}")
         with open_wheel(raw) as wheel:
-            once = relabel(wheel, Path(name, "once"), job.identity, job.channel)
+            once = relabel(wheel, Path(name, "once"), job.identity, job.cells[0], job.recipe)
         with open_wheel(once) as wheel:
             check_contents(wheel, wheel.binaries(Path(name, "binaries")), job.cells[0], job.identity)
             assert {member: wheel.archive.read(member) for member in files} == files
             assert wheel.dist_info_file("METADATA").endswith(f"\n\n{description}".encode())
-            assert relabel(wheel, Path(name, "twice"), job.identity, job.channel).read_bytes() == once.read_bytes()
+            assert (
+                relabel(wheel, Path(name, "twice"), job.identity, job.cells[0], job.recipe).read_bytes()
+                == once.read_bytes()
+            )
     assert Channel.of_wheel(once.name) == job.channel
 
 
@@ -217,8 +220,8 @@ def test_pages_follow_the_records_in_any_order_and_keep_text_as_text(text, yanke
     def pages(records):
         listings = published_wheels_in(records)
         return (
-            simple.project_html("demo", listings, ""),
-            simple.project_json("demo", listings, ""),
+            simple.project_html("demo", listings, "../../../../", ""),
+            simple.project_json("demo", listings, "../../../../", ""),
             site.package_html("demo", records, ""),
         )
 

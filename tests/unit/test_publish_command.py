@@ -140,6 +140,7 @@ def test_other_peoples_files_are_neither_overwritten_nor_pruned(store):
 
 
 def test_a_mistyped_store_or_url_is_said(monkeypatch):
-    assert "Nothing is published at" in wheelyard("index", "--store=wheelhuose").stdout
+    ran = wheelyard("index", "--store=wheelhuose")
+    assert (ran.status, "nothing is published at" in ran.stderr, Path("wheelhuose").exists()) == (2, True, False)
     monkeypatch.setenv("WHEELYARD_URL", "wheels.example.com")
     assert "WHEELYARD_URL: this is not a URL" in wheelyard("index").stderr

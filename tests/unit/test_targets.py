@@ -7,6 +7,7 @@ import socket
 from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.builds import write_matrix
@@ -14,19 +15,26 @@ from support.commands import git_repository, wheelyard, write_files
 from support.stores import publish
 from support.wheels import CELL, add_built_wheel, job_for
 
+from wheelyard.builder.disk import note_downloads, require_room
 from wheelyard.client.catalog import Catalog
 from wheelyard.config.matrix import read_matrix
 from wheelyard.diagnose.explaining import explain
+from wheelyard.environments.torches import torch_releases
 from wheelyard.model.axes import parse_cuda
 from wheelyard.model.cells import CHANNEL_PATH, Channel, cuda_labels_in
+from wheelyard.model.locations import Mirrors
 from wheelyard.model.targets import TorchSource
 from wheelyard.plan import resolution
 from wheelyard.plan.plan_file import read_plan
+from wheelyard.plan.resolution import Targets
 from wheelyard.platforms import conda_lock
 from wheelyard.platforms.conda_lock import lockable_environments
 from wheelyard.platforms.table import known_platforms
 from wheelyard.store.kinds import open_store
 from wheelyard.store.ledger import Ledger
+from wheelyard.system.cache import Cache
+from wheelyard.system.processes import Context
+from wheelyard.upstream.discovery import discover
 
 DEMO = {"demo": {"versions": "1.0"}}
 
@@ -123,3 +131,31 @@ def test_a_cuda_with_a_two_digit_minor_is_one_channel_everywhere():
     assert explain(["Using torch-2.20.0+cu1310\n"]).cuda == "13.10"
     labels = {"cu1310": True, "cuda13.10": True, "cu13": True, "cu131": False, "cu13.1": False}
     assert cuda_labels_in(" ".join(labels), "13.10") == labels
+
+
+def test_torch_for_arm_gets_nvidias_headers_until_it_brings_them_itself():
+    def requires(torch, cuda, arch):
+        return Targets(known_platforms()).resolve(Channel(cuda, torch), arch, ["3.12"]).build_requires
+
+    assert ["cublas" in one and "==12.9.*" in one for one in requires("2.8", "12.9", "aarch64")] == [True]
+    assert requires("2.8", "12.9", "x86_64") == requires("2.9", "13.0", "aarch64") == ()
+
+
+def test_a_python_that_pypis_torch_lacks_comes_from_pytorchs_index(index, own_cache):
+    name = "torch-2.14.0{}-cp{python}-cp{python}-manylinux_2_28_x86_64.whl"
+    index.add(name.format("", python=312))
+    index.add(name.format("+cu130", python=315), folder="whl/cu130")
+    context = Context(Cache.from_environment(), Mirrors(index.url, f"{index.root}/whl"))
+    target = Targets(discover(context).table).resolve(Channel("13.0", "2.14"), "x86_64", ["3.12", "3.15"])
+    cells = [replace(CELL, torch="2.14", python=python) for python in ("3.12", "3.15")]
+    assert [torch_releases(target, cell, context)[0].version for cell in cells] == ["2.14.0", "2.14.0+cu130"]
+
+
+def test_a_full_disk_gives_up_earlier_cells_torches_first(own_cache, monkeypatch):
+    context, target = Context(Cache.from_environment(), Mirrors()), job_for().target
+    note_downloads(replace(CELL, python="3.11"), context.cache)
+    cleaned = []
+    monkeypatch.setattr("wheelyard.builder.disk.run_uv", lambda task, arguments, *_, **__: cleaned.append(arguments))
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=(9 if cleaned else 5) * 1024**3))
+    require_room(CELL, target, context)
+    assert cleaned == [["cache", "clean", "torch"]]

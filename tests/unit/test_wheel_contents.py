@@ -30,7 +30,7 @@ def check(path, job=None):
 def relabelled(folder, job=None, **options):
     job = job or job_for()
     with open_wheel(write_wheel(folder / "raw", **GOOD | {"filename": f"Demo-0.1-{TAGS}.whl"} | options)) as wheel:
-        return relabel(wheel, folder, job.identity, job.channel)
+        return relabel(wheel, folder, job.identity, job.cells[0], job.recipe)
 
 
 def with_md5_hashes(members):
@@ -114,7 +114,7 @@ def test_relabelling_changes_only_the_version_and_requirements(tmp_path):
     headers = "License: one\n        two\n\nVersion: in the text, café\r\n"
     requires = ["Torch >=2.1", "einops", 'torch<3; extra == "old"']
     with open_wheel(write_wheel(tmp_path / "raw", f"Demo-0.1-{TAGS}.whl", requires=requires, headers=headers)) as raw:
-        path = relabel(raw, tmp_path, job_for().identity, CELL.channel, ["nvidia-curand"])
+        path = relabel(raw, tmp_path, job_for().identity, CELL, job_for(recipe={"requires": ("nvidia-curand",)}).recipe)
     with open_wheel(path) as wheel:
         assert wheel.dist_info_file("METADATA").decode() == (
             "Metadata-Version: 2.1\nName: Demo\nVersion: 1.0+cu130torch2.11\n"
@@ -131,7 +131,7 @@ def test_the_data_folder_is_renamed_too(tmp_path):
 def test_a_package_that_rules_out_the_channels_torch_is_refused(tmp_path):
     with open_wheel(write_wheel(tmp_path, f"demo-1.0-{TAGS}.whl", requires=["torch<2.11"])) as wheel:
         with pytest.raises(CellError, match=r"leaves out torch 2\.11"):
-            relabel(wheel, tmp_path / "out", job_for().identity, CELL.channel)
+            relabel(wheel, tmp_path / "out", job_for().identity, CELL, job_for().recipe)
         assert not (tmp_path / "out").exists()
 
 

@@ -15,6 +15,7 @@ from packaging.version import Version
 
 from wheelyard.builder.sources import SourceTree
 from wheelyard.builder.workspace import Workspace
+from wheelyard.diagnose.blame import BUILD
 from wheelyard.model.errors import CellError, WheelyardError
 from wheelyard.model.recipes import Recipe, overridden
 from wheelyard.system.processes import Context
@@ -63,7 +64,8 @@ def _backend(
     source, settings, venv = workspace.source, workspace.job.recipe.config_settings, workspace.venv
 
     def runner(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
-        context.run("the build", cmd, cwd=source.project, env={**env, **(extra_environ or {})}, watch=watch)
+        variables, timeout = {**env, **(extra_environ or {})}, workspace.job.timeout
+        context.run(BUILD, cmd, cwd=source.project, env=variables, watch=watch, timeout=timeout, ends_daemons=True)
 
     builder = build.ProjectBuilder(source.project, python_executable=str(venv.python), runner=runner)
     try:

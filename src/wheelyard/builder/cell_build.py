@@ -15,6 +15,7 @@ from wheelyard.builder.advice import SetupScript
 from wheelyard.builder.backend import build_wheel, declared_requirements, name_and_version, without_torch
 from wheelyard.builder.compiler_cache import ObjectExchange
 from wheelyard.builder.container import build_in_container
+from wheelyard.builder.disk import note_downloads, require_room
 from wheelyard.builder.needed_wheels import NeededWheels, local_wheels
 from wheelyard.builder.sources import prepare_source
 from wheelyard.builder.stable_wheels import reusable_wheel
@@ -23,9 +24,9 @@ from wheelyard.builder.workspace import Launch, Workspace, build_variables
 from wheelyard.diagnose.blame import blame
 from wheelyard.environments.conda import conda_environment
 from wheelyard.environments.inspection import read_cpu_level
-from wheelyard.environments.toolchains import has_toolchain, toolchain_for
+from wheelyard.environments.toolchains import toolchain_for
 from wheelyard.environments.torches import TorchEnvironment, torch_releases
-from wheelyard.environments.venvs import LocalWheels
+from wheelyard.environments.venvs import LocalWheels, discard_bytecode
 from wheelyard.launcher.state import Entry
 from wheelyard.model.cells import Cell, WheelIdentity, wheel_serves
 from wheelyard.model.cpus import cpu_runs
@@ -34,11 +35,8 @@ from wheelyard.model.locations import SdistSource
 from wheelyard.model.plans import BuildJob
 from wheelyard.model.records import Cost, WheelRecord, now
 from wheelyard.model.reports import Notice, Phase, Reporter
-from wheelyard.model.targets import LAUNCHER_PYTHON, Target
-from wheelyard.model.text import GB
+from wheelyard.model.targets import LAUNCHER_PYTHON
 from wheelyard.store.ledger import Ledger
-from wheelyard.system.cache import Cache
-from wheelyard.system.files import require_disk, write_whole
 from wheelyard.system.processes import Context
 from wheelyard.system.resources import Limits, cpu_seconds
 from wheelyard.wheels.archive import Binary, Wheel, open_wheel
@@ -47,8 +45,8 @@ from wheelyard.wheels.checks import CONTENT_CHECKS, check_contents, require_gpu_
 from wheelyard.wheels.imports import IMPORT_CHECKS, check_import
 from wheelyard.wheels.repair import repair
 
-_WORK_SIZE, _TOOLCHAIN_SIZE, _TORCH_SIZE, _HEADERS_SIZE = 2 * GB, 2 * GB, 7 * GB, 4 * GB
 _INSTALLING = "installing the build's requirements"
+_DAMAGED_BYTECODE = re.compile(r"marshal data too short|bad marshal data|EOF read where \w+ expected")
 _LINKS_NO_TORCH = (
     "its compiled code uses nothing of torch, yet the wheel is pinned to one. "
     "Unless its Python code needs that torch, set `torch: none`"
@@ -89,6 +87,16 @@ class CellBuild:
     def run(self) -> WheelRecord:
         """Leaves the wheel and its record in the output folder."""
         _require_cpu(self._job)
+        try:
+            return self._run()
+        except ProgramError as error:
+            if not _DAMAGED_BYTECODE.search(error.output):
+                raise
+        self._report(Notice("a compiled Python file in the cache is damaged, so those are made again"))
+        discard_bytecode(self._context.cache)
+        return self._run()
+
+    def _run(self) -> WheelRecord:
         if reused := self._reuse_stable_wheel():
             return reused
         try:
@@ -99,7 +107,7 @@ class CellBuild:
 
     def run_shard(self, shard: tuple[int, int], only: Sequence[str] | None = None) -> list[Entry]:
         """Leaves its slice of the objects in the compiler cache and the output folder, and returns what they are."""
-        _require_room(self._cell, self._job.target, self._context.cache)
+        require_room(self._cell, self._job.target, self._context)
         with self._context.cache.scratch() as root:
             workspace, environment = self._prepare(root, self._job.recipe.unity, shard, only)
             tally = Tally(workspace.state, self._report)
@@ -112,7 +120,7 @@ class CellBuild:
             return tally.of_kind("compiled", "cached")
 
     def read_name_and_version(self) -> tuple[str, str]:
-        _require_room(self._cell, self._job.target, self._context.cache)
+        require_room(self._cell, self._job.target, self._context)
         with self._context.cache.scratch() as root:
             workspace, environment = self._prepare(root, unity=0)
             self._enter("asking for its name and version")
@@ -128,7 +136,7 @@ class CellBuild:
         )
 
     def _attempt(self, unity: int) -> WheelRecord:
-        _require_room(self._cell, self._job.target, self._context.cache)
+        require_room(self._cell, self._job.target, self._context)
         with self._context.cache.scratch() as root:
             workspace, environment = self._prepare(root, unity)
             raw = self._compile(workspace, environment)
@@ -193,7 +201,7 @@ class CellBuild:
         project, usage = job.recipe.distribution, job.recipe.usage
         environment = TorchEnvironment(root / "env", job.target, cell, project, torch, usage, local, context)
         environment.install(_INSTALLING, [*declared_requirements(source, job.recipe), *job.target.build_requires])
-        write_whole(_torch_marker(cell, context.cache), b"")
+        note_downloads(cell, context.cache)
         workspace = Workspace(root, job, toolchain, environment.python, environment.venv, source)
         launch = Launch(options.limits, unity, shard, only, self._objects.offered)
         if job.builder == "cibuildwheel":
@@ -216,6 +224,8 @@ class CellBuild:
             return build_wheel(workspace, env, install, watch, self._context)
         finally:
             watch()
+            if edited := workspace.venv.discard_edited_downloads(environment.installed_at, self._context):
+                self._note(f"the build edited files of {', '.join(edited)} in place; any build beside it saw that too")
             self._compiling, self._object_ids = tally.cost(), tally.object_ids()
 
     def _compile(self, workspace: Workspace, environment: TorchEnvironment) -> Path:
@@ -288,18 +298,3 @@ class CellBuild:
 def _require_cpu(job: BuildJob) -> None:
     if not cpu_runs(here := read_cpu_level(), needed := job.recipe.usage.cpu_level):
         raise MachineError(f"this CPU is {here}, so it cannot import a wheel for {needed}; build on a newer one")
-
-
-def _require_room(cell: Cell, target: Target, cache: Cache) -> None:
-    """Says before the first download if the cache's disk is too small."""
-    needed = _WORK_SIZE
-    if not has_toolchain(target, cache):
-        needed += _TOOLCHAIN_SIZE
-    if not _torch_marker(cell, cache).exists():
-        needed += _TORCH_SIZE if cell.channel.is_release else _HEADERS_SIZE if target.build_requires else 0
-    require_disk(cache.root, needed, f"building {cell.id}")
-
-
-def _torch_marker(cell: Cell, cache: Cache) -> Path:
-    """Inside uv's cache, so that it goes when the downloads go."""
-    return cache.root / "uv" / "wheelyard" / cell.channel.label

@@ -21,12 +21,11 @@ from wheelyard.store.interface import Store
 from wheelyard.store.layout import objects_folder
 from wheelyard.store.ledger import Ledger
 from wheelyard.store.objects import StoredObject, folders_of, objects_in, withdrawn_objects
-from wheelyard.system.cache import Cache
+from wheelyard.system.cache import OBJECT_FOLDERS, Cache
 from wheelyard.system.files import written_aside
 from wheelyard.system.processes import is_pull_request
 from wheelyard.wheels.built import BuiltFolder
 
-_PARTS = ("compiled", "downloaded", "preprocessed", "memory")
 _SHARD_PARTS = {"compiled": "*/*.obj", "memory": "*/*"}
 _SHARD_LAYOUTS = ("{part}", "objects/{part}", "*/{part}", "*/objects/{part}")
 
@@ -111,7 +110,7 @@ def merge_caches(folders: Iterable[Path], cache: Cache) -> int:
 def trim(cache: Cache) -> None:
     """Deletes the least recently used files, until the rest fit the limit."""
     files = []
-    for top, _, names in (folder for part in _PARTS for folder in os.walk(cache.objects / part)):
+    for top, _, names in (folder for part in OBJECT_FOLDERS for folder in os.walk(cache.objects / part)):
         for path in (Path(top, name) for name in names):
             with suppress(FileNotFoundError):
                 files.append((path.lstat(), path))

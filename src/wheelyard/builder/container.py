@@ -12,6 +12,7 @@ from pathlib import Path
 
 from wheelyard.builder.backend import build_requirements
 from wheelyard.builder.workspace import Workspace
+from wheelyard.diagnose.blame import BUILD
 from wheelyard.model.axes import python_tag
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import MachineError, ProgramError
@@ -68,7 +69,7 @@ def build_in_container(
     install(["build"])
     for is_first_run in (True, False):
         try:
-            context.run("the build", command, env=variables, cwd=project, watch=watch)
+            context.run(BUILD, command, env=variables, cwd=project, watch=watch, timeout=workspace.job.timeout)
             break
         except ProgramError as error:
             if not (workspace.state / _STARTED).exists():

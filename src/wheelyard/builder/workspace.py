@@ -35,11 +35,12 @@ from wheelyard.model.text import MB, digest_of
 from wheelyard.system.cache import OWNER_LOCK, Cache
 from wheelyard.system.files import write_whole
 from wheelyard.system.network import build_network_variables
+from wheelyard.system.processes import own_python_variables
 from wheelyard.system.resources import Limits
 from wheelyard.wheels.repair import SOURCE_DATE_EPOCH
 
 # What wheelyard, setup.py with torch imported, and the launchers hold beside the compilers.
-_BUILD_OVERHEAD = 600 * MB
+BUILD_OVERHEAD = 600 * MB
 _FIRST_SEEDED_NVCC = Version("13.0")
 _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
 _COMPILER_NAMES = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
@@ -95,6 +96,9 @@ class Workspace:
         make_cuda_home(self.root / "cuda", self.toolchain, self.venv)
         for name in _BINUTILS:
             (self.root / "bin" / name).symlink_to(self.toolchain.program(name))
+        script = resources.files(__package__) / "own_files_script.py"
+        write_whole(self.venv.site_packages / "_wheelyard_own_files.py", script.read_bytes())
+        write_whole(self.venv.site_packages / "_wheelyard.pth", b"import _wheelyard_own_files\n")
         if self.job.recipe.assume_gpu:
             script = resources.files(__package__) / "assumed_gpu_script.py"
             write_whole(self.venv.site_packages / "sitecustomize.py", script.read_bytes())
@@ -118,6 +122,8 @@ class Workspace:
         shims |= {f"bin/{self.toolchain.program(name).name}": tool for name, tool in _COMPILER_NAMES.items()}
         shims |= {"cuda/bin/nvcc": "nvcc"}
         python = [interpreter, "-I", "-S", "-X", "utf8"]
+        if interpreter == sys.executable and (variables := own_python_variables()):
+            python = ["env", *map("=".join, variables.items()), *python]
         start = [*python, str(self.root / "launch.py"), str(self.state / "settings.json")]
         scripts = {name: f'exec {shlex.join([*start, tool])} "$@"' for name, tool in shims.items()}
         for name, script in (scripts | dict.fromkeys(["bin/ccache", "bin/sccache"], _NO_CACHE)).items():
@@ -156,7 +162,7 @@ class Workspace:
             shard=list(launch.shard) if launch.shard else None,
             only=None if launch.only is None else list(launch.only),
             cores=launch.limits.cores,
-            memory=max(launch.limits.memory - _BUILD_OVERHEAD, 1),
+            memory=max(launch.limits.memory - BUILD_OVERHEAD, 1),
             estimate=recipe.memory,
             history=str(
                 cache.objects / "memory" / digest_of([self.job.package, self.job.version, self.job.object_set])

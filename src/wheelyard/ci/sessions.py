@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _MOST_SESSIONS = 10_000
 _COMMAND_SESSIONS = {
     "plan": "Show what is missing, published, failed and skipped.",
+    "check": "Try the store and its URL, and see that each job fits its runner.",
     "build": "Build the missing cells into built/.",
     "gpu-test": "Run built wheels' smoke tests on this machine's GPU.",
     "publish": "Publish a folder of built wheels.",

@@ -18,10 +18,11 @@ from wheelyard.cli.options import (
     saved_plan_options,
     wheels_in,
 )
-from wheelyard.cli.output import print_result, showing_progress, table
-from wheelyard.model.errors import WheelyardError
+from wheelyard.cli.output import print_findings, print_result, showing_progress, table
+from wheelyard.model.errors import InputError, WheelyardError
 from wheelyard.model.gpus import parse_gpus
 from wheelyard.model.reports import Notice
+from wheelyard.model.text import counted, format_size, nearest
 
 if TYPE_CHECKING:
     from wheelyard.model.cells import Cell
@@ -105,6 +106,61 @@ def plan(config: CommandConfig, options: "PlanOptions", as_json: bool) -> None:
 
     planned = config.plan(options)
     click.echo(plan_to_json(solved_plan(planned, config.context())) if as_json else describe_plan(planned))
+
+
+@click.command()
+@config_options
+@plan_options
+@click.option(
+    "--github",
+    "repository",
+    type=click.Choice(["public", "private"]),
+    help="Judge the jobs by GitHub's runners for such a repository, and not by this machine.",
+)
+@json_option
+def check(config: CommandConfig, options: "PlanOptions", repository: str | None, as_json: bool) -> None:
+    """Try the credential, conditional writes and the public URL, and see that each job fits its runner."""
+    from wheelyard.ci import setup_check
+    from wheelyard.model.plans import build_jobs_in
+    from wheelyard.plan.planner import make_plan
+
+    matrix, context = config.matrix, config.context()
+    findings = list(setup_check.check_store(config.hosted, config.store_url, matrix.locations.private))
+    is_store_usable = not any(finding.subject == "the store" for finding in findings)
+    jobs = build_jobs_in(make_plan(matrix, options, context, config.ledger if is_store_usable else None).jobs)
+    runner = setup_check.this_machine(context.cache)
+    if repository:
+        jobs, runner = list(filter(setup_check.is_hosted, jobs)), setup_check.hosted_runner(repository == "private")
+    heading = [f"Tried the store, and {counted(len(jobs), 'job')} against {runner.name}."]
+    print_findings(as_json, [*findings, *setup_check.check_jobs(jobs, runner)], heading)
+
+
+@click.command()
+@click.argument("parts", metavar="[PART]...", nargs=-1)
+@click.option("--clean", is_flag=True, help="Free the parts that are named, or else all that can be downloaded again.")
+@json_option
+def cache(parts: tuple[str, ...], clean: bool, as_json: bool) -> None:
+    """Show what takes the disk in the cache, or free it. It is safe beside a running build."""
+    from wheelyard.environments import cache_upkeep
+    from wheelyard.model.locations import Mirrors
+    from wheelyard.system.cache import Cache
+    from wheelyard.system.processes import Context
+
+    context, known = Context(Cache.from_environment(), Mirrors()), cache_upkeep.PARTS
+    if unknown := [name for name in parts if name not in known]:
+        raise InputError(f"the cache has no part {unknown[0]!r}{nearest(unknown[0], known)}")
+    sizes = before = cache_upkeep.sizes_of_parts(context)
+    in_use = []
+    if clean:
+        in_use = cache_upkeep.clean(parts or [name for name, part in known.items() if part.is_download], context)
+        sizes = cache_upkeep.sizes_of_parts(context)
+    freed = max(0, sum(before.values()) - sum(sizes.values()))
+    lines = table([(name, format_size(sizes[name]), known[name].holds) for name in parts or known]).splitlines()
+    lines.append(f"{format_size(sum(sizes.values()))} in {context.cache.root}.")
+    if clean:
+        busy = " A build is running, so what it may need was left; run this again after it." if in_use else ""
+        lines.append(f"Freed {format_size(freed)}.{busy}")
+    print_result(as_json, lines, folder=str(context.cache.root), sizes=sizes, freed=freed, in_use=in_use)
 
 
 @click.command()
@@ -196,7 +252,7 @@ def release(config: CommandConfig, options: "PlanOptions", limits: "Limits", as_
         config.publisher.pages.update()
         result.publication.notes += notes
     summary.add_publication(result.publication)
-    summary.add_instructions(live, config.store_url)
+    summary.add_instructions(live, config.url_for_users)
     summary.finish(as_json)
 
 
@@ -276,4 +332,4 @@ def check_ptx(
         raise SystemExit(1)
 
 
-COMMANDS = (init, schema, recipes, plan, build, release, gpu_test, check_ptx)
+COMMANDS = (init, schema, recipes, plan, check, build, release, gpu_test, check_ptx, cache)

@@ -2,6 +2,8 @@
 
 import io
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -20,7 +22,24 @@ if TYPE_CHECKING:
 _python_option = click.option("--python", metavar="PATH", help="The environment's Python. Default: `python` on PATH.")
 _BUILD_ONE = "Add --build to build a wheel that the index lacks. It needs no CUDA toolkit."
 _MOST_NAMES = 12
+_SERVED = "http://127.0.0.1:8000"
 _GET_THE_REST = "Run it again with `pip install -v ... 2>&1 | tee install.log`, and explain the whole of that file."
+
+
+@contextmanager
+def _within_reach(index: str | None) -> Iterator[str | None]:
+    """Installers cannot sign S3 requests, so a bucket is served to them on loopback."""
+    if not (index and index.lower().startswith("s3://")):
+        yield index
+        return
+    from wheelyard.store.kinds import open_store
+    from wheelyard.store.serving import serving_privately
+
+    store = open_store(index.rstrip("/")).store
+    if not store.read("catalog.json"):
+        raise InputError(f"nothing is published at {index}; --index is the store's top")
+    with serving_privately(store) as url:
+        yield url
 
 
 def _parse_gpu(text: str) -> str:
@@ -40,7 +59,7 @@ def _parse_gpu(text: str) -> str:
     metavar="FILE",
     help="A requirements file; repeatable.",
 )
-@click.option("--index", envvar="WHEELYARD_URL", metavar="URL", help="The top of the store.")
+@click.option("--index", envvar="WHEELYARD_URL", metavar="URL", help="The top of the store: a URL, a folder or s3://.")
 @click.option("--build", is_flag=True, help="Build what no index has, for exactly this environment.")
 @_python_option
 @click.option("--dry-run", is_flag=True, help="Only print the commands.")
@@ -79,9 +98,9 @@ def install(
     if not (index or build or files):
         raise InputError("give --index URL to install from a store, or --build to build on this machine")
     stated = {name.removesuffix("_version"): value for name, value in flags.items() if value}
-    options = InstallOptions(index, python, stated, dry_run, find_uv_bin)
     try:
-        with showing_progress() as report:
+        with showing_progress() as report, _within_reach(index) as url:
+            options = InstallOptions(url, python, stated, dry_run, find_uv_bin)
             if build or files:
                 from wheelyard.release.requirement_installs import BuildChoices, RequirementsInstall
 
@@ -91,6 +110,10 @@ def install(
                 lines, data = install(packages, options, report)
     except ProgramError as error:
         raise WheelyardError(f"{blame(error)}. `wheelyard doctor` may say more") from None
+    if url and url != index:  # that address is gone by now
+        lines = [line.replace(url, _SERVED) for line in lines]
+        lines += [f"Those commands need `wheelyard serve --store {index}` to be running."] if dry_run else []
+        data["commands"] = [command.replace(url, _SERVED) for command in data["commands"]]
     print_result(as_json, lines, **data)
 
 
@@ -121,13 +144,9 @@ def doctor(python: str | None, index: str | None, as_json: bool) -> None:
     compiled = {name: one.version for name, one in sorted(environment.distributions.items()) if one.libraries}
     shown = [(name, version) for name, version in compiled.items() if not name.startswith(("nvidia-", "cuda-"))]
     heading = [*table(list(facts.items())).splitlines(), "", *table(shown).splitlines(), ""]
-    print_findings(
-        as_json,
-        examine(environment, Catalog(index) if index else None),
-        heading,
-        environment=facts,
-        compiled_packages=compiled,
-    )
+    with _within_reach(index) as url:
+        findings = examine(environment, Catalog(url) if url else None)
+    print_findings(as_json, findings, heading, environment=facts, compiled_packages=compiled)
 
 
 @click.command()
@@ -169,11 +188,13 @@ def _wheel_for(found: "Explanation", index: str) -> tuple[list[str], dict[str, A
     from wheelyard.client.catalog import Catalog
     from wheelyard.client.choosing import suggest
 
-    catalog = Catalog(index)
-    suggestion = suggest(found, catalog)
+    with _within_reach(index) as url:
+        catalog = Catalog(str(url))
+        suggestion = suggest(found, catalog)
     package, candidate = suggestion.package, suggestion.candidate
     # `install` reads the real environment, where a log gives only hints.
-    command = shlex.join(["wheelyard", "install", package or "NAME", "--index", without_credentials(catalog.url)])
+    shown = without_credentials(catalog.url) if url == index else index
+    command = shlex.join(["wheelyard", "install", package or "NAME", "--index", shown])
     if not package:
         names = ", ".join(sorted(catalog.projects)[:_MOST_NAMES])
         if len(catalog.projects) > _MOST_NAMES:

@@ -91,9 +91,9 @@ class CommandConfig:
 
     def require_something_published(self) -> None:
         """A mistyped location must not pass for a healthy, empty store."""
-        from wheelyard.store.layout import FILES, RECORDS
+        from wheelyard.store.layout import CATALOG, FILES, RECORDS
 
-        if not (self.hosted.store.keys(RECORDS) or self.hosted.store.keys(FILES)):
+        if not any(map(self.hosted.store.keys, (CATALOG, RECORDS, FILES))):
             raise InputError(
                 f"nothing is published at {self.hosted.hosting.url}; check --store or the matrix's `store`"
             )
@@ -110,6 +110,13 @@ class CommandConfig:
     @property
     def store_url(self) -> str:
         return _stated_url() or self.locations.url or self.hosted.hosting.url
+
+    @property
+    def url_for_users(self) -> str:
+        hosting = self.hosted.hosting
+        if hosting.is_never_public and self.store_url == hosting.url and not self.locations.private:
+            click.echo(f"warning: installers cannot read {hosting.url}; set `url` to the bucket's own domain", err=True)
+        return self.store_url
 
     def context(self) -> "Context":
         from wheelyard.system.cache import Cache

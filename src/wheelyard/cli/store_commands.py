@@ -1,5 +1,6 @@
 """The commands that publish to a store, and look after it."""
 
+import os
 import re
 from datetime import timedelta
 from pathlib import Path
@@ -50,7 +51,7 @@ def publish(
         jobs = publishable_jobs(config.matrix, names, config.context())
     with showing_progress() as report:
         publication = FolderPublisher(config.publisher, config.context(), report).publish(built, jobs)
-    print_publication(publication, config.store_url, as_json)
+    print_publication(publication, config.url_for_users, as_json)
 
 
 @click.command()
@@ -79,7 +80,7 @@ def adopt(
     with showing_progress() as report:
         adoption = Adoption(builds, build_number, not no_import, config.rules_for, config.publisher, context, report)
         publication = adoption.adopt(wheels)
-    print_publication(publication, config.store_url, as_json)
+    print_publication(publication, config.url_for_users, as_json)
 
 
 @click.command()
@@ -89,6 +90,12 @@ def index(config: CommandConfig, as_json: bool) -> None:
     """Rebuild every page from the records."""
     from wheelyard.publish.publisher import Publisher
 
+    # The matrix's own store, and the workflows', is where a release would publish too. Any other may be mistyped.
+    is_ours = config.store_location == os.environ.get("WHEELYARD_STORE") and (
+        config.store_location or config.has_matrix
+    )
+    if not (is_ours or Path(config.locations.store).is_dir()):
+        config.require_something_published()
     publisher = Publisher(config.hosted, trust_snapshots=False)
     written = publisher.pages.update(everything=True)
     lines = [f"The pages are up to date; {counted(written, 'page')} changed."]
@@ -101,16 +108,75 @@ def index(config: CommandConfig, as_json: bool) -> None:
 @config_options
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="Default: 8000. 0 picks a free one.")
 def serve(config: CommandConfig, port: int) -> None:
-    """Serve a folder store on loopback."""
-    from wheelyard.store.folder import FolderStore
-    from wheelyard.store.hosting import folder_server
+    """Serve a store on loopback. A private bucket is read with your own AWS credentials."""
+    from wheelyard.store.serving import StoreServer
 
-    store, hosting = config.hosted
-    if not isinstance(store, FolderStore) or not store.root.is_dir():
-        raise InputError(f"there is no folder store at {hosting.url}; publish something first, or give --store")
-    with folder_server(store.root, port) as server:
-        click.echo(f"Serving {store.root} at http://127.0.0.1:{server.server_port}/")
+    store, location = config.hosted.store, config.locations.store
+    if not store.read("index.html"):
+        raise InputError(f"there is no store at {location}; publish something first, or give --store")
+    with StoreServer(store, port) as server:
+        click.echo(f"Serving {location} at {server.url}/")
         server.serve_forever()
+
+
+@click.command()
+@click.argument("url", type=Parsed("url", parse_url))
+@click.option(
+    "--check-url", type=Parsed("url", parse_url), help="The registry's simple index, to leave out what it has."
+)
+@selector_options
+@config_options
+@json_option
+def upload(url: str, check_url: str | None, selection: Selection, config: CommandConfig, as_json: bool) -> None:
+    """Upload the store's wheels to a registry, as twine would. URL may hold {channel}, {cuda}, {torch} and {label}."""
+    from wheelyard.publish.registries import UNCHANGED, UPLOADED, Registry
+
+    config.require_something_published()
+    wheels = [one for one in config.publisher.find([], selection) if one.yanked is None and not one.wheel.link]
+    with showing_progress() as report:
+        uploads = list(Registry(f"{url}/", check_url).upload(wheels, config.hosted.store, config.context(), report))
+    lines = [f"{one.filename} to {one.url}: {one.result}" for one in uploads] or ["No live wheel is selected."]
+    print_result(as_json, lines, uploads=list(map(vars, uploads)))
+    if any(one.result not in {UPLOADED, UNCHANGED} for one in uploads):
+        raise SystemExit(1)
+
+
+@click.command()
+@selector_options
+@click.option("--undo", is_flag=True, help="Open the channels again.")
+@config_options
+@json_option
+def retire(selection: Selection, undo: bool, config: CommandConfig, as_json: bool) -> None:
+    """Stop building for old channels. Their pages and wheels stay, so that lock files go on working."""
+    if not selection.choices or selection.choices.keys() - {"torch", "cuda", "environment"}:
+        raise InputError("say which channels, with --torch, --cuda or --environment; a channel is retired as a whole")
+    config.require_something_published()
+    changed = [channel.folder for channel in config.publisher.set_retired(selection, not undo)]
+    verb = "reopened" if undo else "retired"
+    print_result(as_json, [f"{verb} {one}" for one in changed] or ["Nothing had to change."], **{verb: changed})
+
+
+@click.command()
+@config_options
+@json_option
+def restore(config: CommandConfig, as_json: bool) -> None:
+    """Put lost and damaged records back from their copies, and rebuild the pages."""
+    from wheelyard.publish.publisher import Publisher
+    from wheelyard.store import recovery
+
+    config.require_something_published()
+    losses = recovery.find_losses(config.hosted.store)
+    restored = [loss.key for loss in recovery.restore(losses, config.hosted.store)]
+    left = [loss for loss in losses if not loss.copy]
+    if not left:
+        Publisher(config.hosted, trust_snapshots=False).pages.update(everything=True)
+    lines = [
+        *(f"restored {key}" for key in restored),
+        *(f"FAILED  {one.key}: {one.problem}, and it has no copy" for one in left),
+    ]
+    print_result(as_json, lines or ["No record is lost."], restored=restored, lost=[loss.key for loss in left])
+    if left:
+        raise SystemExit(1)
 
 
 def _parse_days(text: str) -> timedelta:
@@ -200,4 +266,4 @@ def audit(deep: bool, url: str | None, config: CommandConfig, as_json: bool) -> 
     print_findings(as_json, findings)
 
 
-COMMANDS = (publish, adopt, index, serve, yank, prune, audit)
+COMMANDS = (publish, adopt, index, serve, upload, yank, retire, prune, audit, restore)

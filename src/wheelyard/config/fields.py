@@ -26,12 +26,13 @@ from wheelyard.model.cpus import parse_cpu_level
 from wheelyard.model.gpus import parse_gpus
 from wheelyard.model.locations import parse_url, without_credentials
 from wheelyard.model.recipes import DROP
-from wheelyard.model.text import parse_size
+from wheelyard.model.text import parse_duration, parse_size
 from wheelyard.system.files import absolute
 
 Name = Annotated[str, AfterValidator(parse_package)]
 Url = Annotated[str, AfterValidator(parse_url)]
 Size = Annotated[int, BeforeValidator(lambda value: parse_size(str(value)), json_schema_input_type=str)]
+Duration = Annotated[float, BeforeValidator(lambda value: parse_duration(str(value)), json_schema_input_type=str)]
 
 
 class Keys(BaseModel):

@@ -148,6 +148,7 @@ class RecipeKeys(Keys):
     supported_gpus: fields.GpuRange | None = Field(None, description="The GPU targets that it can build, as a range.")
     memory: fields.Size | None = Field(None, description="What the compiler needs for the heaviest file.")
     cpu_hours: float | None = Field(None, gt=0, le=1000, description="What compiling takes, for one GPU target.")
+    timeout: fields.Duration | None = Field(None, description="The time after which a build is stopped, such as 6h.")
     requires: fields.Requirements = Field((), description="Run-time requirements to add to the wheel.")
     overrides: fields.Overrides = Field({}, description="For a run-time requirement, another in its place, or `drop`.")
     needs: fields.Requirements | None = Field(
@@ -267,6 +268,7 @@ class LocationKeys(Keys):
     store: str = Field(DEFAULT_STORE, min_length=1, description="A folder, or s3://bucket/prefix.")
     url: fields.Url | None = Field(None, description="Where users reach the store.")
     single_writer: bool = Field(False, description="Allows a bucket that has no conditional writes.")
+    private: bool = Field(False, description="Users sign in to read the store, so `check` does not try its URL.")
     mirrors: MirrorKeys = Field(MirrorKeys.model_construct(), description="Where to download from.")
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from wheelyard.model.axes import (
     LATEST,
     NO_TORCH,
     Selection,
+    Selections,
     as_version,
     fits,
     is_exact,
@@ -94,10 +96,12 @@ class Matrix:
         return next((one for one in self.packages if name in {one.name, one.rules.distribution}), None)
 
     def reason_to_skip(self, package: Package, cell: Mapping[str, str]) -> str | None:
-        for when, reason in self.exclusions:
-            if when.matches(cell):
-                return reason
-        return package.rules.skip_reason(cell)
+        number = self._excluded.first_match(cell)
+        return package.rules.skip_reason(cell) if number is None else self.exclusions[number][1]
+
+    @cached_property
+    def _excluded(self) -> Selections:
+        return Selections([when for when, _ in self.exclusions])
 
 
 class MatrixDraft:
@@ -171,7 +175,7 @@ def _read(path: Path) -> YamlFile:
 
 def _locations(file: YamlFile, keys: LocationKeys) -> Locations:
     store = resolve_location(keys.store, file.path.resolve().parent)
-    return Locations(store, keys.url, keys.single_writer, Mirrors(**dict(keys.mirrors)))
+    return Locations(store, keys.url, keys.single_writer, Mirrors(**dict(keys.mirrors)), keys.private)
 
 
 def _matrix(file: YamlFile, keys: MatrixFile) -> Matrix:

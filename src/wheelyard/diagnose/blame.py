@@ -5,6 +5,7 @@ import re
 from wheelyard.diagnose.explaining import COLOUR, MAX_LINE, explain
 from wheelyard.model.errors import CellError, MachineError, ProgramError
 
+BUILD = "the build"  # the task that runs the package's build backend
 # A failure is echoed by every layer above it: ninja, setuptools, pip. These lines say nothing of their own.
 _ECHO = re.compile(
     r"Error compiling objects for extension|returned non-zero exit status|failed with exit (code|status)"
@@ -34,7 +35,10 @@ _NETWORK = re.compile(
 )
 # Every index has these. uv says this of one that refuses its password.
 _INDEX_REFUSED = re.compile(r" (torch|setuptools|wheel|packaging|numpy) was not found in the package registry")
-_FILE_SYSTEM = re.compile(r"\(os error \d+\)|Input/output error|Too many open files|the compiler could not be started")
+_FILE_SYSTEM = re.compile(
+    r"\(os error \d+\)|Input/output error|Too many open files|the compiler could not be started"
+    r"|error while loading shared libraries: libpython"
+)
 _STOPPED = re.compile(r"ended by signal (9|15|2)$|Cannot allocate memory")
 _GPU_TROUBLE = re.compile(
     r"CUDA(?: error:)? out of memory|OutOfMemoryError|_STATUS_ALLOC_FAILED|cudaErrorMemoryAllocation"
@@ -47,7 +51,12 @@ _GPU_TROUBLE = re.compile(
 
 def blame(error: ProgramError) -> CellError | MachineError:
     if error.timed_out:
-        return MachineError(f"{error}. The machine may be overloaded; run again")
+        fix = (
+            "If it is only slow, raise the recipe's `timeout`;"
+            if error.task == BUILD
+            else "The machine may be overloaded;"
+        )
+        return MachineError(f"{error}. {fix} run again")
     explanation = explain([error.output], read_warnings=False)
     lines = [COLOUR.sub("", line[: 4 * MAX_LINE]).rstrip() for line in error.output.splitlines()]
     cause = explanation.cause

@@ -19,7 +19,7 @@ from wheelyard.model.text import digest_of
 from wheelyard.system.cache import Cache
 from wheelyard.system.files import write_whole
 from wheelyard.system.network import download_variables
-from wheelyard.system.processes import Context
+from wheelyard.system.processes import Context, own_python_variables
 
 _MANIFEST = "wheelyard-manifest.json"
 _DRIVER_LIBRARY_STUBS = "targets/*/lib/stubs"
@@ -50,8 +50,9 @@ def conda_environment(
         spec = answer
     prefix = _prefix(spec, context.cache)
     with context.cache.lock(prefix.name):
-        with suppress(OSError, ValueError):
-            if not (damaged := resized(prefix, json.loads((prefix / _MANIFEST).read_bytes()))):
+        with suppress(OSError, ValueError, TypeError, LookupError):
+            sizes = dict(json.loads((prefix / _MANIFEST).read_bytes()))
+            if not (damaged := resized(prefix, sizes)) and sizes:
                 return CondaEnvironment(prefix, spec.packages)
             _discard_packages_of(damaged, prefix, context.cache.root / "conda")
         shutil.rmtree(prefix, ignore_errors=True)
@@ -105,7 +106,11 @@ def _run_solver(task: str, request: Mapping[str, object], context: Context, time
     with context.cache.scratch() as scratch:
         (scratch / "request.json").write_text(json.dumps({**request, "cache": str(context.cache.root / "conda")}))
         command: list[str | Path] = [sys.executable, "-P", "-m", f"{__package__}.solver"]
-        env = download_variables() | {"WHEELYARD_CHANNEL": context.mirrors.conda or "conda-forge"}
+        env = (
+            download_variables()
+            | own_python_variables()
+            | {"WHEELYARD_CHANNEL": context.mirrors.conda or "conda-forge"}
+        )
         context.run(task, [*command, scratch / "request.json", scratch / "answer.json"], env=env, timeout=timeout)
         return json.loads((scratch / "answer.json").read_bytes())
 

@@ -3,7 +3,8 @@
 import csv
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 _SKIPPED_SUFFIX = ".pyc"  # Python writes these again as it sees fit
@@ -28,11 +29,26 @@ def _size(path: str) -> int:
 def damaged_distributions(site_packages: Path) -> list[str]:
     """Those with a file that no RECORD has at its size. Some distributions overwrite each other's files."""
     claims: dict[str, dict[str, int]] = defaultdict(dict)
+    for distribution, name, size in _recorded_files(site_packages):
+        claims[name][distribution] = size
+    damaged = (sizes for name, sizes in claims.items() if _size(f"{site_packages}/{name}") not in sizes.values())
+    return sorted({distribution for sizes in damaged for distribution in sizes})
+
+
+def edited_distributions(site_packages: Path, since: float) -> list[str]:
+    """Those with a file that was written after the install, and still has another hard link."""
+    edited = set()
+    for distribution, name, _ in _recorded_files(site_packages):
+        with suppress(OSError):
+            if (status := os.lstat(f"{site_packages}/{name}")).st_nlink > 1 and status.st_mtime > since:
+                edited.add(distribution)
+    return sorted(edited)
+
+
+def _recorded_files(site_packages: Path) -> Iterator[tuple[str, str, int]]:
+    """The distribution, name and size of each."""
     for record in site_packages.glob("*.dist-info/RECORD"):
-        distribution = record.parent.name.partition("-")[0]
         # Not installer's parser, which stops at the torn line that a damaged RECORD ends in.
         for row in csv.reader(record.read_text("utf-8", "replace").splitlines()):
             if len(row) == 3 and row[2].isdigit() and not row[0].endswith(("/", _SKIPPED_SUFFIX)):
-                claims[row[0]][distribution] = int(row[2])
-    damaged = (sizes for name, sizes in claims.items() if _size(f"{site_packages}/{name}") not in sizes.values())
-    return sorted({distribution for sizes in damaged for distribution in sizes})
+                yield record.parent.name.partition("-")[0], row[0], int(row[2])

@@ -1,6 +1,7 @@
 """An environment with a target's torch, to build in or to import in."""
 
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,13 +34,22 @@ class TorchRelease:
     users: Environment | None = None  # that it is copied from, in place of being installed
 
 
+class _NoSuchTorchError(MachineError):
+    pass
+
+
 def _none(source: TorchSource, cell: Cell, context: Context) -> list[TorchRelease]:
     return [TorchRelease(NO_TORCH, "", (pypi_url(context.mirrors),))]
 
 
 def _from_pypi(source: TorchSource, cell: Cell, context: Context) -> list[TorchRelease]:
     pypi = pypi_url(context.mirrors)
-    files = _wheels_on(pypi, "PyPI", source, cell, context.mirrors)
+    try:
+        files = _wheels_on(pypi, "PyPI", source, cell, context.mirrors)
+    except _NoSuchTorchError:
+        if not source.location:
+            raise
+        return _from_pytorchs_index(source, cell, context)  # it has a new Python sooner than PyPI
     return [TorchRelease(str(file.version), f"torch=={file.version}", (pypi,)) for file in files]
 
 
@@ -110,6 +120,7 @@ class TorchEnvironment:
         self.venv = Venv.create(root, self.python / "bin/python", context)
         self.torch, self.local = torch, local
         self._cuda, self._usage, self._context = target.channel.cuda, usage, context
+        self.installed_at = time.time()
         self._awaits_torch = target.channel.has_torch
         self._with_torch, self._excluded, self._pins = [torch.requirement], list[str](), list[str]()
         if torch.users:
@@ -130,6 +141,7 @@ class TorchEnvironment:
             constraints=[*self._pins, *constraints],
             excluded=self._excluded,
         )
+        self.installed_at = time.time()
         if self._awaits_torch:
             self.venv.require_torch_cuda(self._cuda)
             self.venv.share_bytecode(self._context.cache)
@@ -148,7 +160,7 @@ def _wheels_on(index: str, name: str, source: TorchSource, cell: Cell, mirrors: 
         and wheel_serves(file.filename, cell)
     }
     if not files:
-        raise MachineError(
+        raise _NoSuchTorchError(
             f"{name} shows no torch {' or '.join(source.releases) or cell.torch} for Python {cell.python} on "
             f"{cell.arch}. Check the matrix's `mirrors`, or exclude this cell"
         )

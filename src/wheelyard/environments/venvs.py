@@ -11,7 +11,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from wheelyard.environments.integrity import damaged_distributions
+from wheelyard.environments.integrity import damaged_distributions, edited_distributions
 from wheelyard.model.cells import project_of
 from wheelyard.model.errors import MachineError, ProgramError
 from wheelyard.system.cache import Cache
@@ -22,6 +22,7 @@ from wheelyard.system.processes import Context
 _UNINSTALLABLE = re.compile(r"Failed to (?:install: |read `)(\w[\w.-]*?)(?:-\d|==)")
 _LARGE_PACKAGES = ("torch", "torchgen", "triton", "sympy", "mpmath", "numpy", "setuptools")
 _NO_PYTHON_FILES = {"include", "__pycache__"}
+_MOST_SECONDS = 6 * 3600  # for gigabytes on a slow line
 _SETTINGS = {
     "UV_NO_PROGRESS": "1",
     "UV_NO_WRAP": "1",
@@ -148,12 +149,25 @@ class Venv:
                     shared.mkdir(parents=True, exist_ok=True)
                     Path(top, "__pycache__").symlink_to(shared)
 
+    def discard_edited_downloads(self, since: float, context: Context) -> list[str]:
+        """A file that was edited in place is the cache's too. Returns the distributions that had one."""
+        edited = edited_distributions(self.site_packages, since)
+        if edited:
+            run_uv("discarding edited downloads", ["cache", "clean", *edited], context, blameless=True)
+        return edited
+
     def libraries(self) -> dict[str, Path]:
         """Every shared library that is installed, by file name. torch's and NVIDIA's come first."""
         site = self.site_packages
         found = (Path(top, name) for top, _, names in os.walk(site) for name in fnmatch.filter(names, "lib*.so*"))
         paths = [path.relative_to(site) for path in found]
         return {path.name: path for path in sorted(paths, key=lambda one: (one.parts[0] in {"torch", "nvidia"}, one))}
+
+
+def discard_bytecode(cache: Cache) -> None:
+    """Python makes it again. The folders stay, as running builds have links to them."""
+    for path in [*cache.root.glob("bytecode/**/*.pyc"), *cache.root.glob("environments/python*/**/*.pyc")]:
+        path.unlink(missing_ok=True)
 
 
 def run_uv(
@@ -174,7 +188,14 @@ def run_uv(
             "UV_CACHE_DIR": str(context.cache.root / "uv"),
         }
         env = inherited("PATH", "TMPDIR", "LANG") | build_network_variables() | paths | _SETTINGS
-        context.run(task, [find_uv_bin(), "--config-file", config, *arguments], env=env, blameless=blameless)
+        context.run(
+            task,
+            [find_uv_bin(), "--config-file", config, *arguments],
+            env=env,
+            timeout=_MOST_SECONDS,
+            blameless=blameless,
+            ends_daemons=True,
+        )
 
 
 def _config(indexes: Sequence[str]) -> str:

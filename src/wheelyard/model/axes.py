@@ -170,6 +170,29 @@ class Selection:
         ]
 
 
+class Selections:
+    """Many, asked about many cells. Each value of an axis is tried once, and gives a bit for each that it fits."""
+
+    def __init__(self, selections: Sequence[Selection]) -> None:
+        self._all = (1 << len(selections)) - 1
+        self._bits_by_choices: dict[str, dict[tuple[str, ...], int]] = {}
+        self._fitting: dict[tuple[str, str | None], int] = {}
+        for number, selection in enumerate(selections):
+            for axis, choices in selection.choices.items():
+                bits = self._bits_by_choices.setdefault(axis, {})
+                bits[choices] = bits.get(choices, 0) | 1 << number
+
+    def first_match(self, values: Mapping[str, str]) -> int | None:
+        matching = self._all
+        for axis, bits in self._bits_by_choices.items():
+            key = axis, values.get(axis)
+            if key not in self._fitting:
+                unmet = (one for choices, one in bits.items() if key[1] is None or not _fits_any(key[1], choices))
+                self._fitting[key] = self._all - sum(unmet)
+            matching &= self._fitting[key]
+        return (matching & -matching).bit_length() - 1 if matching else None
+
+
 @lru_cache(maxsize=65536)
 def _fits_any(value: str, choices: tuple[str, ...]) -> bool:
     return any(fits(value, choice) for choice in choices)

@@ -18,6 +18,7 @@ _RELEASE_PATH = rf"({_CUDA_TAG})(?:/torch({_TORCH_MINOR}))?"
 _ENVIRONMENT_PATH = r"env/([a-z][a-z0-9._-]*)"
 _LABEL = rf"({_CUDA_TAG})torch({_TORCH_MINOR})(?:\.id([0-9a-f]+))?"
 CHANNEL_PATH = re.compile(rf"(?<![^/\s\"'>])(?:{_RELEASE_PATH}|{_ENVIRONMENT_PATH})(?![^/])")
+WHEEL_NAME = re.compile(r"[A-Za-z0-9][\w.]*(?:-[\w.+!]+){4,5}\.whl", re.ASCII)
 _STABLE = ".stable"
 _LABEL_IN_FILENAME = re.compile(
     rf"[+_]({_CUDA_TAG})(?:torch({_TORCH_MINOR})(?:\.id([0-9a-f]+)|(\{_STABLE}))?)?(?:\.build\.\d+)?-"
@@ -241,7 +242,8 @@ def _abi_serves(interpreter: str, abi: str, python: str) -> bool:
         oldest = interpreter.partition("cp3")[2]
         return not python.endswith("t") and oldest.isdigit() and int(oldest) <= as_version(python).minor
     if abi == "none":
-        return interpreter in {"py3", python_tag(python).rstrip("t")}
+        older = (f"py3{minor}" for minor in range(as_version(python).minor + 1))
+        return interpreter in {"py3", python_tag(python).rstrip("t"), *older}
     return abi == python_tag(python)
 
 

@@ -126,3 +126,4 @@ class Locations:
     url: str | None = None
     single_writer: bool = False
     mirrors: Mirrors = field(default_factory=Mirrors)
+    private: bool = False

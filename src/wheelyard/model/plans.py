@@ -19,6 +19,7 @@ from wheelyard.model.text import digest_of
 Builder = Literal["native", "cibuildwheel"]
 # What ptxas and the rest cost for a target that needs no front end of its own, beside a whole compile.
 _ASSEMBLY_WEIGHT = 0.2
+_LEAST_TIMEOUT_HOURS = 12
 _ONLY_FOR_USERS = {"torch_packages", "system_packages", "cpu_level"}  # no check reads them
 
 
@@ -145,6 +146,12 @@ class BuildJob(_Job):
             return 1
         assembled_only = len({gpu for group in self.shared_ptx for gpu in group[1:]})
         return len(self.gpus) - assembled_only + assembled_only * _ASSEMBLY_WEIGHT
+
+    @property
+    def timeout(self) -> float:
+        """In seconds. By default, enough for one slow core."""
+        estimate = (self.recipe.cpu_hours or 0) * self.target_weight
+        return self.recipe.timeout or max(_LEAST_TIMEOUT_HOURS, 3 * estimate) * 3600
 
     @cached_property
     def object_set(self) -> str:

@@ -16,6 +16,7 @@ GPUS, CORES = "{gpus}", "{cores}"
 DROP = "drop"  # an override that takes a requirement out
 _NO_SAY_IN_THE_WHEEL = {
     "stable_abi",
+    "timeout",
     "usage",
     "needs",
     "supported_gpus",
@@ -89,6 +90,7 @@ class Recipe:
     supported_gpus: str | None = None
     memory: int | None = None
     cpu_hours: float | None = None
+    timeout: float | None = None
     smoke: str | None = None
 
     @cached_property

@@ -1,5 +1,6 @@
 """Records: the store's only state. They are created, and never changed or deleted."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
@@ -8,13 +9,15 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PlainSerializer, TypeAdapter, ValidationError
 
 from wheelyard.model.axes import as_version, torch_order
-from wheelyard.model.cells import Cell, Channel, is_stable_abi, wheel_serves
-from wheelyard.model.gpus import GpuCode
+from wheelyard.model.cells import WHEEL_NAME, Cell, Channel, is_stable_abi, wheel_serves
+from wheelyard.model.gpus import GpuCode, parse_gpu
 from wheelyard.model.recipes import Usage
 
 ADOPTED = "adopted"  # the source of a wheel that was built elsewhere
 UNFINISHED = "unfinished"  # the phase of a failure that is blamed on the machine, and not on its cell
 NO_RESULT = "its job left no wheel to publish: it timed out, the runner failed, or the wheel was refused"
+NEWER = "it was written by a newer wheelyard; upgrade this one"
+_SHA256 = re.compile(r"[0-9a-f]{64}")
 MAX_RECORD_SIZE = 1024**2
 
 
@@ -93,6 +96,13 @@ class WheelRecord(_CellRecord):
     link: str | None = None  # where a vendor's file is, if it is not in the store
     objects: tuple[str, ...] = ()  # the ids of the object files that were linked into it
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (WHEEL_NAME.fullmatch(self.filename) and _SHA256.fullmatch(self.sha256)):
+            raise ValueError("its file name or hash is not a wheel's")
+        for target in (*self.gpu_code.cubins, *self.gpu_code.ptx):
+            parse_gpu(target)
+
     def fills(self, cell: Cell, build_number: int) -> bool:
         """For a cell of this wheel's job: whether it needs no other wheel."""
         return self.inputs.build_number >= build_number and wheel_serves(self.filename, cell)
@@ -164,7 +174,16 @@ class CurrentTorchRecord(_Record):
     sequence: int
 
 
-Record = WheelRecord | FailureRecord | GpuTestRecord | StatusRecord | VoidRecord | CurrentTorchRecord
+@dataclass(frozen=True, kw_only=True)
+class RetirementRecord(_Record):
+    """That a channel is closed to new wheels, or open again. Of all projects' records, the highest `sequence` holds."""
+
+    kind: Literal["retired", "reopened"]
+    channel: Channel
+    sequence: int
+
+
+Record = WheelRecord | FailureRecord | GpuTestRecord | StatusRecord | VoidRecord | CurrentTorchRecord | RetirementRecord
 
 
 _AnyRecord = Annotated[Record, Field(discriminator="kind")]
@@ -217,6 +236,6 @@ def snapshot_from_json(document: bytes) -> dict[str, Record]:
 def describe_invalid(error: ValidationError) -> str:
     problems = error.errors()
     if any(problem["loc"][-1:] == ("schema",) or problem["type"] == "union_tag_invalid" for problem in problems):
-        return "it was written by a newer wheelyard; upgrade this one"
+        return NEWER
     first = problems[0]
     return f"it is damaged ({'.'.join(map(str, first['loc'])) or 'the document'}: {first['msg']})"

@@ -20,6 +20,16 @@ def parse_size(text: str) -> int:
     return int(float(match[1]) * MB * 1024 ** "mgt".index(match[2]))
 
 
+def parse_duration(text: str) -> float:
+    """`90m`, `1.5 h` and `5400s` are all 5,400 seconds."""
+    match = re.fullmatch(
+        r"(\d{1,6}(?:\.\d+)?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?)", text.strip().lower()
+    )
+    if not match or not float(match[1]):
+        raise ValueError(f"{text!r} is not a time; write it with its unit, like 90m or 6h")
+    return float(match[1]) * 60.0 ** "smh".index(match[2][0])
+
+
 def format_size(size: int) -> str:
     if size >= GB:
         return f"{size / GB:.1f} GB"

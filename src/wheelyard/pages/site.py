@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from importlib import resources
 
@@ -44,7 +44,7 @@ def asset(name: str) -> bytes:
     return resources.files("wheelyard").joinpath("index_site", name).read_bytes()
 
 
-def home_html(overviews: Sequence[Overview], digest: str) -> bytes:
+def home_html(overviews: Sequence[Overview], retired: Set[Channel], digest: str) -> bytes:
     by_torch: dict[str, list[Channel]] = defaultdict(list)
     channels = _newest_first({channel for one in overviews for channel in one.channels})
     for channel in channels:
@@ -57,6 +57,7 @@ def home_html(overviews: Sequence[Overview], digest: str) -> bytes:
         overviews=overviews,
         pickable=pickable,
         by_torch=by_torch,
+        retired=retired,
         environments=sorted((one for one in channels if one.environment), key=lambda one: one.environment),
         first=first,
         gpus=known_platforms().gpu_names,
@@ -66,11 +67,14 @@ def home_html(overviews: Sequence[Overview], digest: str) -> bytes:
     )
 
 
-def channel_html(channel: Channel, wheels: Sequence[PublishedWheel], folder: str, digest: str) -> bytes:
+def channel_html(
+    channel: Channel, wheels: Sequence[PublishedWheel], folder: str, is_retired: bool, digest: str
+) -> bytes:
     return render(
         "channel.html",
         channel=channel,
         wheels=wheels,
+        is_retired=is_retired,
         script=script_command("PACKAGE", "ADDRESS"),
         root="../" * len(folder.split("/")),
         digest=digest,

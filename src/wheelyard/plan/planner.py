@@ -1,13 +1,13 @@
 """Makes the plan."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wheelyard.config.matrix import Matrix, Package
 from wheelyard.model.axes import LATEST, Selection, is_exact
-from wheelyard.model.cells import Cell
+from wheelyard.model.cells import Cell, Channel
 from wheelyard.model.errors import InputError
 from wheelyard.model.locations import FolderSource, WheelsSource
 from wheelyard.model.plans import Builder, BuildJob, Job, Plan, PlannedCell, Skip, State, VendorJob
@@ -21,6 +21,7 @@ from wheelyard.plan.resolution import Targets
 from wheelyard.plan.stable_abi import with_stable_abi_edges
 from wheelyard.plan.versions import Release, Releases, read_facts
 from wheelyard.platforms.table import Table
+from wheelyard.store.layout import retired_channels
 from wheelyard.store.ledger import Ledger
 from wheelyard.system.processes import Context
 
@@ -73,10 +74,18 @@ class _PackageJobs:
     """Turns one package's axes into jobs."""
 
     def __init__(
-        self, package: Package, matrix: Matrix, options: PlanOptions, table: Table, targets: Targets, context: Context
+        self,
+        package: Package,
+        matrix: Matrix,
+        options: PlanOptions,
+        table: Table,
+        targets: Targets,
+        retired: Set[Channel],
+        context: Context,
     ) -> None:
         self.package = package
         self.releases = _releases_of(package, table, context)
+        self._retired = retired
         self.skipped: list[Skip] = []
         self.notes: list[str] = []
         self._matrix, self._options, self._table, self._targets = matrix, options, table, targets
@@ -102,6 +111,8 @@ class _PackageJobs:
             if selection.choices and not selection.admits(vars(cell)):
                 continue
             reason = reason or self.releases.reason_in_source(release, cell, recipe)
+            if self._retired and cell.channel in self._retired:
+                reason = "its channel is retired; `wheelyard retire --undo` opens it again"
             if reason or not gpus:
                 self.skipped.append(Skip(cell, reason or "; ".join(dropped)))
             else:
@@ -145,6 +156,7 @@ class _Planner:
         self._environments = NamedEnvironments(matrix, self._context)
         self._targets = Targets(self._table, self._environments)
         self._to_build = {State.MISSING, State.FAILED} if options.retry_failed else {State.MISSING}
+        self._retired = retired_channels(ledger.record_keys()) if ledger else set()
         self._skipped: list[Skip] = []
         self._notes: list[str] = []
         self._histories: dict[str, History] = {}
@@ -285,7 +297,9 @@ class _Planner:
         return list(merged.values())
 
     def _package_jobs(self, package: Package) -> _PackageJobs:
-        return _PackageJobs(package, self._matrix, self._options, self._table, self._targets, self._context)
+        return _PackageJobs(
+            package, self._matrix, self._options, self._table, self._targets, self._retired, self._context
+        )
 
     def _with_states(self, job: Job) -> PlannedJob:
         project = job.recipe.distribution

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wheelyard.environments.conda import solve
-from wheelyard.model.axes import NO_TORCH
+from wheelyard.model.axes import NO_TORCH, as_version
 from wheelyard.model.cells import Cell, Channel, TorchBuild
 from wheelyard.model.errors import ProgramError
 from wheelyard.model.plans import BuildJob, Job, Plan, build_jobs_in
@@ -56,7 +56,7 @@ class Targets:
                 cxx11_abi=build.cxx11_abi,
                 toolkit=toolkit.version,
                 toolchain_id=digest_of(environments["toolchain"]),
-                build_requires=() if channel.has_torch else (_toolkit_wheels(toolkit.version),),
+                build_requires=() if _brings_headers(build) else (_toolkit_wheels(toolkit.version),),
                 environments=environments,
             )
             self._resolved[key] = self._for_environment(target) if channel.environment else target
@@ -78,8 +78,16 @@ class Targets:
         if build.torch == NO_TORCH:
             return TorchSource("none")
         if build.on_pypi:
-            return TorchSource("pypi", releases=build.releases)
+            known = known_platforms().builds.get((build.torch, build.cuda, build.arch))
+            may_lack_a_python = not known or known.pythons != build.pythons
+            index = self._table.torch_index_of(build.cuda) if may_lack_a_python else None
+            return TorchSource("pypi", index, build.releases)
         return TorchSource("pytorch-index", self._table.torch_index_of(build.cuda), build.releases)
+
+
+def _brings_headers(build: TorchBuild) -> bool:
+    """Before 2.9, torch for Arm holds NVIDIA's libraries itself, without their headers."""
+    return build.torch != NO_TORCH and (build.arch == "x86_64" or as_version(build.torch) >= as_version("2.9"))
 
 
 def _toolkit_wheels(toolkit: str) -> str:

@@ -11,17 +11,20 @@ from pypi_simple import Link, RepositoryPage
 
 from wheelyard.model.cells import CHANNEL_PATH
 from wheelyard.model.locations import Mirrors
+from wheelyard.model.records import NEWER, WheelRecord
 from wheelyard.model.reports import Finding
 from wheelyard.publish.page_writer import PageWriter
 from wheelyard.store.hosting import HostedStore
 from wheelyard.store.interface import Entry, Store
-from wheelyard.store.layout import FILES, OBJECTS
-from wheelyard.store.ledger import Ledger, UnreadableRecordError
+from wheelyard.store.layout import FILES, OBJECTS, retired_channels
+from wheelyard.store.ledger import Ledger
 from wheelyard.store.objects import objects_in
 from wheelyard.store.published import PublishedWheel, partial_rebuilds, published_wheels_in
+from wheelyard.store.recovery import Loss, find_losses, linked_files
 from wheelyard.upstream.downloads import TIMEOUT, new_session, reaching
 
 _REINDEX = "run `wheelyard index`"
+_NO_COPY = "restore the record from a backup, or publish that wheel again"
 _RESTORE = "publish that wheel again or restore it from a backup; failing that, yank it and raise build_number"
 _PUBLIC = "let anonymous clients get the store's objects, and check the URL"
 _STALE = "purge the CDN, and have it honour Cache-Control: no-cache on pages; if you copy the store, copy it again"
@@ -38,23 +41,25 @@ class StoreAudit:
 
     def findings(self) -> list[Finding]:
         """A publish that is under way shows as a page that is behind."""
-        try:
-            records = self._ledger.everything()
-        except UnreadableRecordError:  # files and pages cannot be judged without them
-            return list(self._unreadable_records())
+        linked = linked_files(self._store)
+        if losses := find_losses(self._store):  # files and pages cannot be judged without them
+            return [Finding(one.key, one.problem, _fix_for(one)) for one in losses]
+        records = self._ledger.everything()
         wheels = {one.key: one for one in published_wheels_in(records) if not one.wheel.link}
         files = {entry.key: entry for entry in self._store.entries(FILES)}
         findings = [finding for published in wheels.values() for finding in self._files_of(published, files)]
+        recorded = self._ledger.known_files()
+        unrecorded = {sha256: page for sha256, page in linked.items() if sha256 not in recorded}
+        findings += [
+            Finding(f"{FILES}{sha256}/", f"{page} links it, but its record is gone", _NO_COPY)
+            for sha256, page in unrecorded.items()
+        ]
         findings += [
             Finding(key, "no live wheel's record names it", "`wheelyard prune` deletes it", harmless=True)
             for key in files
-            if key.removesuffix(".metadata") not in wheels
+            if key.removesuffix(".metadata") not in wheels and key.split("/")[1] not in unrecorded
         ]
-        findings += [
-            Finding(one.entry.key, "this object is damaged", "the next build that needs it replaces it", harmless=True)
-            for one in (objects_in(self._store, OBJECTS) if self._deep else ())
-            if self._store.sha256(one.entry.key) != one.name.sha256
-        ]
+        findings += self._objects_of([one.wheel for one in wheels.values() if one.yanked is None]) if self._deep else ()
         findings += partial_rebuilds(one.wheel for one in wheels.values() if one.yanked is None)
         for key, expected in self._pages.expected_pages():
             stored = self._store.read(key)
@@ -64,15 +69,15 @@ class StoreAudit:
             Finding(key, "it differs from the records", _REINDEX) for key in self._ledger.false_snapshots()
         ]
 
-    def _unreadable_records(self) -> Iterator[Finding]:
-        for group, keys in self._ledger.record_keys().items():
-            for key in keys:
-                try:
-                    self._ledger.read([key])
-                except UnreadableRecordError as error:
-                    snapshot = f"snapshots/projects/{group.project}.json"
-                    fix = f"if it is damaged, restore it from a backup or from its copy in {snapshot}, and audit again"
-                    yield Finding(key, error.why, fix)
+    def _objects_of(self, live: list[WheelRecord]) -> Iterator[Finding]:
+        objects, fix = objects_in(self._store, OBJECTS), "the next build that needs it compiles it again"
+        for one in objects:
+            if self._store.sha256(one.entry.key) != one.name.sha256:
+                yield Finding(one.entry.key, "this object is damaged", fix, harmless=True)
+        stored, retired = {one.name.id for one in objects}, retired_channels(self._ledger.record_keys())
+        for wheel in live:
+            if wheel.channel not in retired and (absent := set(wheel.objects) - stored):
+                yield Finding(wheel.filename, f"the store lacks its object {min(absent)}", fix, harmless=True)
 
     def _files_of(self, published: PublishedWheel, files: dict[str, Entry]) -> Iterator[Finding]:
         wheel = published.wheel
@@ -81,8 +86,16 @@ class StoreAudit:
                 yield Finding(key, "it is missing", _RESTORE)
             elif key == published.key and files[key].size != wheel.size:
                 yield Finding(key, f"it has {files[key].size:,} bytes, and its record says {wheel.size:,}", _RESTORE)
+            elif not files[key].size:
+                yield Finding(key, "it is empty", _RESTORE)
             elif self._deep and self._store.sha256(key) != sha256:
                 yield Finding(key, "its sha256 differs from its record's", f"delete it, then {_RESTORE}")
+
+
+def _fix_for(loss: Loss) -> str:
+    if loss.copy:
+        return "`wheelyard restore` puts it back, from its copy in snapshots/ or catalog/"
+    return "do not restore an older copy" if loss.problem == NEWER else "no copy is left, so restore it from a backup"
 
 
 def audit_site(url: str, store: Store | None) -> list[Finding]:

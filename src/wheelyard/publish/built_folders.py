@@ -38,8 +38,8 @@ class FolderPublisher:
         publication, ledger = Publication(), self.publisher.ledger
         claims = _claims(folder, build_jobs_in(jobs), publication.refusals)
         vendors = [job for job in jobs if isinstance(job, VendorJob) and folder.asks_to_list(job)]
-        for project in {record.project for record, _ in claims} | {job.recipe.distribution for job in vendors}:
-            ledger.of_project(project)  # a store that we cannot read is found before anything is written to it
+        places = [(record.project, record.channel) for record, _ in claims]
+        self.publisher.require_readable([*places, *((job.recipe.distribution, job.channel) for job in vendors)])
         tests = [record for record, _ in claims if isinstance(record, GpuTestRecord)]
         for record, job in claims:
             if isinstance(record, FailureRecord):

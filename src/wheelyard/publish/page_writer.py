@@ -9,10 +9,11 @@ import json
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import PurePosixPath
 
 from wheelyard.model.cells import Channel
 from wheelyard.model.errors import StoreError
@@ -24,8 +25,17 @@ from wheelyard.pages.installer import install_script
 from wheelyard.pages.site import Overview
 from wheelyard.platforms.table import known_platforms
 from wheelyard.store.hosting import Hosting
-from wheelyard.store.layout import ProjectChannel, current_torches
-from wheelyard.store.ledger import Ledger
+from wheelyard.store.interface import Stored
+from wheelyard.store.layout import (
+    CATALOG,
+    FILES,
+    SNAPSHOTS,
+    ProjectChannel,
+    current_torches,
+    files_linked_by,
+    retired_channels,
+)
+from wheelyard.store.ledger import SAMPLES, Ledger
 from wheelyard.store.published import PublishedWheel, published_wheels_in
 
 # Which records the pages were last known to be right for. It lets the next writer finish the work of one that died.
@@ -46,9 +56,18 @@ class StoreView:
         self._records: dict[ProjectChannel, list[Record]] = defaultdict(list)
         self._wheels: dict[Channel, dict[str, list[PublishedWheel]]] = {}
         self._current = {name: channel for name, (_, channel) in current_torches(self.groups).items()}
+        self._retired = retired_channels(self.groups)
         for group, keys in self.groups.items():
             self._by_project[group.project] += keys
             self._by_channel[group.channel] += keys
+
+    def read_for(self, groups: Iterable[ProjectChannel]) -> list[Overview]:
+        """Reads every record that the pages of these are made from."""
+        for group in groups:
+            self._ledger.read(self._by_project.get(group.project, ()), f"projects/{group.project}")
+            for channel in self._sharing_index_with(group.channel):
+                self._listed_in(channel)
+        return self._overviews
 
     def project_page(
         self, render: Callable[[str, list[PublishedWheel], str, str], bytes], group: ProjectChannel
@@ -67,11 +86,12 @@ class StoreView:
     def channel_page(self, channel: Channel) -> bytes:
         wheels = [published for wheels in self._offered_in(channel).values() for published in wheels]
         keys = [key for one in {channel: None, channel.without_torch: None} for key in self._by_channel.get(one, ())]
-        return site.channel_html(channel, wheels, channel.folder, digest_of(keys))
+        return site.channel_html(channel, wheels, channel.folder, channel in self._retired, digest_of(keys))
 
     def environment_page(self, channel: Channel) -> bytes:
         wheels = [published for wheels in self._on_index_of(channel).values() for published in wheels]
-        return site.channel_html(self._current[channel.environment], wheels, channel.path, self._index_digest(channel))
+        current = self._current[channel.environment]
+        return site.channel_html(current, wheels, channel.path, current in self._retired, self._index_digest(channel))
 
     def details_page(self, group: ProjectChannel) -> bytes:
         self._listed_in(group.channel)
@@ -81,8 +101,11 @@ class StoreView:
         keys = self._by_project[project]
         return render(project, self._ledger.read(keys, f"projects/{project}"), digest_of(keys))
 
-    def overview_page(self, render: Callable[[list[Overview], str], bytes]) -> bytes:
-        return render(self._overviews, digest_of(list(self.groups.values())))
+    def projects_catalog(self) -> bytes:
+        return site.projects_json(self._overviews, digest_of(list(self.groups.values())))
+
+    def home_page(self) -> bytes:
+        return site.home_html(self._overviews, self._retired, digest_of(list(self.groups.values())))
 
     @cached_property
     def _overviews(self) -> list[Overview]:
@@ -92,7 +115,7 @@ class StoreView:
             if removed_or_not := [key for key in keys if key.endswith(".whl.json")]:
                 wheels[group.project][group.channel] = removed_or_not
         keys_of = {project: [key for keys in channels.values() for key in keys] for project, channels in wheels.items()}
-        self._ledger.read([keys[-1] for keys in keys_of.values() if keys], "samples")
+        self._ledger.read([keys[-1] for keys in keys_of.values() if keys], SAMPLES)
         overviews = []
         for project, keys in keys_of.items():
             records = (self._ledger.read([key])[0] for key in reversed(keys))
@@ -148,16 +171,17 @@ class PageWriter:
     def __init__(self, ledger: Ledger, hosting: Hosting) -> None:
         self._ledger, self._store, self._hosting = ledger, ledger.store, hosting
 
+    def require_readable(self, groups: Iterable[ProjectChannel]) -> None:
+        """Raises now what `update` would raise once these have new records."""
+        view = StoreView(self._ledger)
+        view.read_for([*groups, *self._progress(view.groups, self._read_progress())[1]])
+
     def update(self, everything: bool = False) -> int:
         """Update the pages that have new records, or all pages. Returns how many were written."""
-        groups = self._ledger.record_keys()
-        torches = current_torches(groups)
-        current = {
-            group: digest_of([_PAGE_FORMAT, keys, torches.get(group.channel.environment)])
-            for group, keys in groups.items()
-        }
+        # Before the listing, so that it holds nothing newer.
         done = {} if everything else self._read_progress()
-        behind = [group for group, digest in current.items() if done.get(group.path) != digest]
+        groups = self._ledger.record_keys()
+        current, behind = self._progress(groups, done)
         if not (behind or everything):
             return 0
         pending = self._pages_of(behind, list(groups))
@@ -179,6 +203,23 @@ class PageWriter:
             self._store.write(_PROGRESS, json.dumps({group.path: digest for group, digest in current.items()}).encode())
         return written
 
+    def _progress(
+        self, groups: dict[ProjectChannel, list[str]], done: dict[str, str]
+    ) -> tuple[dict[ProjectChannel, str], list[ProjectChannel]]:
+        """A digest for each group, and those whose pages are behind. Raises if whole folders of records are lost."""
+        torches = current_torches(groups)
+        current = {
+            group: digest_of([_PAGE_FORMAT, keys, torches.get(group.channel.environment)])
+            for group, keys in groups.items()
+        }
+        vanished = {path.partition("/")[0] for path in done.keys() - {group.path for group in groups}}
+        if not done:
+            copied = {PurePosixPath(key).stem for key in self._store.keys(f"{SNAPSHOTS}projects/")}
+            vanished = copied - {group.project for group in groups}
+        for project in sorted(vanished):
+            self._ledger.of_project(project)
+        return current, [group for group, digest in current.items() if done.get(group.path) != digest]
+
     def expected_pages(self) -> Iterator[tuple[str, bytes]]:
         """Each page's key, and what it should hold now."""
         view = StoreView(self._ledger)
@@ -197,6 +238,7 @@ class PageWriter:
         view = StoreView(self._ledger)
         # All are rendered before any is written, so that a record that cannot be read leaves the store as it was.
         rendered = [page.render(view) for page in pages]
+        self._require_records_of_links(zip(pages, before, rendered, strict=True))
         lost, written = [], 0
         for page, old, content in zip(pages, before, rendered, strict=True):
             if content is None or (old and old.content == content):
@@ -206,6 +248,18 @@ class PageWriter:
             else:
                 lost.append(page)
         return lost, written
+
+    def _require_records_of_links(self, changes: Iterable[tuple[Page, Stored | None, bytes | None]]) -> None:
+        """A page may be the last sign of a wheel whose record and copies are all lost."""
+        known = self._ledger.known_files()
+        for page, old, new in changes:
+            lists_one_project = "/simple/" in page.key or page.key.startswith(CATALOG)
+            linked = files_linked_by(old.content) if old and old.content != new and lists_one_project else set()
+            if unknown := [sha256 for sha256 in linked - known if self._store.keys(f"{FILES}{sha256}/")]:
+                raise StoreError(
+                    f"{page.key} links files/{min(unknown)}/, whose record is gone. Run `wheelyard restore`, "
+                    "or publish that wheel again; to give it up, delete the pages that link it"
+                )
 
     def _read_progress(self) -> dict[str, str]:
         with suppress(ValueError, TypeError):
@@ -251,12 +305,12 @@ def _pages_with_one_key(groups: list[ProjectChannel], listings: list[ProjectChan
             f"packages/{project}.html", partial(StoreView.package_page, render=site.package_html, project=project)
         )
         yield Page(f"picker/{project}.json", partial(StoreView.package_page, render=site.picker_json, project=project))
-    yield Page("catalog.json", partial(StoreView.overview_page, render=site.projects_json), shared=True)
+    yield Page("catalog.json", StoreView.projects_catalog, shared=True)
     for name in site.ASSETS:
         yield Page(f"assets/{name}", _fixed(site.asset(name)), shared=True)
     yield Page("assets/picker.json", _fixed(picker_settings()), shared=True)
     yield Page("install.py", _fixed(install_script()), shared=True)
-    yield Page("index.html", partial(StoreView.overview_page, render=site.home_html), shared=True)
+    yield Page("index.html", StoreView.home_page, shared=True)
 
 
 def _fixed(content: bytes) -> Callable[[StoreView], bytes]:

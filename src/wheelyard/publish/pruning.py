@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from wheelyard.model.cells import Channel, project_of
+from wheelyard.model.errors import StoreError
 from wheelyard.model.records import Record, VoidRecord, WheelRecord, now
 from wheelyard.publish.publisher import Publisher
 from wheelyard.store.interface import Entry
-from wheelyard.store.layout import FILES, OBJECTS
+from wheelyard.store.layout import FILES, OBJECTS, retired_channels
 from wheelyard.store.objects import StoredObject, objects_in, withdrawn_objects
 from wheelyard.store.published import PublishedWheel, published_wheels_in
+from wheelyard.store.recovery import find_losses, linked_files
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Prunable:
     entries: tuple[Entry, ...]
     listings: tuple[PublishedWheel, ...] = ()  # to take off the pages first
     void: VoidRecord | None = None  # to claim first
+    is_removed: bool = False
 
 
 def find_prunable(ages: Ages, publisher: Publisher) -> tuple[list[Prunable], list[str]]:
@@ -40,20 +43,27 @@ def find_prunable(ages: Ages, publisher: Publisher) -> tuple[list[Prunable], lis
     for entry in publisher.store.entries(FILES):
         files.setdefault(entry.key.removesuffix(".metadata"), []).append(entry)
     objects = objects_in(publisher.store, OBJECTS)
-    records = publisher.ledger.everything()
+    linked = linked_files(publisher.store)
+    if losses := find_losses(publisher.store):
+        raise StoreError(
+            f"nothing is pruned while a record is lost: {losses[0].key}: {losses[0].problem}. Run `wheelyard audit`"
+        )
+    records, retired = publisher.ledger.everything(), retired_channels(publisher.ledger.record_keys())
     wheels = published_wheels_in(records, with_removed=True)
-    found, kept = _long_yanked(wheels, files, ages.yanked)
+    found, kept = _long_yanked(wheels, files, retired, ages.yanked)
 
     named = {published.key for published in wheels if not published.wheel.link}
     channels = {record.channel for record in records}
     for key, entries in files.items():
         if key in named or now() - max(entry.modified for entry in entries) < ages.orphan:
             continue
-        if orphan := _orphan(key, entries, channels):
+        if page := linked.get(_hash_in(key)):
+            kept.append(f"{key}: no record names it, but {page} links it; run `wheelyard audit`")
+        elif orphan := _orphan(key, entries, channels):
             found.append(orphan)
         else:
             kept.append(f"{key}: no record names it, but neither does its name say whose it is")
-    found += _unused_objects(objects, records, ages.orphan)
+    found += _unused_objects(objects, records, retired, ages.orphan)
     found += [
         Prunable(entry.key, entry.size, "an unfinished upload", (entry,))
         for entry in publisher.store.unfinished_uploads()
@@ -66,6 +76,9 @@ def prune(found: list[Prunable], publisher: Publisher) -> list[Prunable]:
     """Returns those that were deleted. One that was published or restored meanwhile is not."""
     dead = [one for one in found if _record_as_dead(one, publisher)]
     publisher.pages.update()
+    # The pages have the last word: one may be stale, though its records have not changed.
+    linked = linked_files(publisher.store) if dead else {}
+    dead = [one for one in dead if _hash_in(one.key) not in linked or not (one.listings or one.void or one.is_removed)]
     for one in dead:
         for entry in one.entries:
             publisher.store.delete(entry)
@@ -73,7 +86,7 @@ def prune(found: list[Prunable], publisher: Publisher) -> list[Prunable]:
 
 
 def _long_yanked(
-    wheels: list[PublishedWheel], files: dict[str, list[Entry]], age: timedelta
+    wheels: list[PublishedWheel], files: dict[str, list[Entry]], retired: Set[Channel], age: timedelta
 ) -> tuple[list[Prunable], list[str]]:
     found, kept = [], []
     on_page = Counter((one.wheel.project, one.wheel.channel) for one in wheels if not one.removed)
@@ -87,9 +100,11 @@ def _long_yanked(
         times = [one.status.time for one in listed if one.status and one.yanked is not None]
         if not listed:
             if entries:
-                found.append(Prunable(key, wheel.size, "removed by an earlier prune", entries))
+                found.append(Prunable(key, wheel.size, "removed by an earlier prune", entries, is_removed=True))
         elif len(times) < len(listed) or now() - max(times) < age:
             continue
+        elif any(channel in retired for _, channel in pages):
+            kept.append(f"{wheel.filename}: its channel is retired, and a lock file may name it")
         elif wheel.is_vendors:
             kept.append(f"{wheel.filename}: a vendor's file may be in other channels too")
         elif any(on_page[page] == 1 for page in pages):
@@ -100,10 +115,13 @@ def _long_yanked(
     return found, kept
 
 
-def _unused_objects(objects: list[StoredObject], records: list[Record], age: timedelta) -> list[Prunable]:
+def _unused_objects(
+    objects: list[StoredObject], records: list[Record], retired: Set[Channel], age: timedelta
+) -> list[Prunable]:
     """A young one that no wheel holds may be a shard's, or belong to a build that is not finished."""
     withdrawn = withdrawn_objects(records)
-    held = {object_id for record in records if isinstance(record, WheelRecord) for object_id in record.objects}
+    wheels = (one for one in records if isinstance(one, WheelRecord) and one.channel not in retired)
+    held = {object_id for wheel in wheels for object_id in wheel.objects}
     found = []
     for one in objects:
         if one.name.id in withdrawn:
@@ -111,6 +129,10 @@ def _unused_objects(objects: list[StoredObject], records: list[Record], age: tim
         elif one.name.id not in held and now() - one.entry.modified >= age:
             found.append(Prunable(one.entry.key, one.entry.size, "an object that no wheel holds", (one.entry,)))
     return found
+
+
+def _hash_in(key: str) -> str:
+    return key.removeprefix(FILES).partition("/")[0]
 
 
 def _orphan(key: str, entries: list[Entry], channels: Set[Channel]) -> Prunable | None:

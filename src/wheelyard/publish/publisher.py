@@ -3,17 +3,26 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import count
 from pathlib import Path
 from typing import Literal
 
 from wheelyard.model.axes import Selection
-from wheelyard.model.cells import is_stable_abi, project_of, tags_of, tags_serve
+from wheelyard.model.cells import Channel, is_stable_abi, project_of, tags_of, tags_serve
 from wheelyard.model.errors import InputError
-from wheelyard.model.records import CurrentTorchRecord, FailureRecord, Record, StatusRecord, WheelRecord, now
+from wheelyard.model.records import (
+    CurrentTorchRecord,
+    FailureRecord,
+    Record,
+    RetirementRecord,
+    StatusRecord,
+    WheelRecord,
+    now,
+)
 from wheelyard.publish.object_uploads import delete_withdrawn_objects
 from wheelyard.publish.page_writer import PageWriter
 from wheelyard.store.hosting import HostedStore
-from wheelyard.store.layout import ProjectChannel, current_torches, file_key, record_key
+from wheelyard.store.layout import ProjectChannel, current_torches, file_key, record_key, retirements
 from wheelyard.store.ledger import Ledger
 from wheelyard.store.published import PublishedWheel, partial_rebuilds, published_wheels_in
 from wheelyard.wheels.archive import open_wheel
@@ -24,7 +33,9 @@ MAX_REASON = 1000
 class Result(StrEnum):
     PUBLISHED = "published"
     UNCHANGED = "already published"
-    LOST = "not published: this file name is taken for good by another build; raise build_number to replace it"
+    LOST = (
+        "not published: this file name is taken for good by another or a pruned build; raise build_number to replace it"
+    )
 
 
 @dataclass
@@ -55,16 +66,36 @@ class Publisher:
 
         A `path` of None lists a file that stays where it is. The caller updates the pages.
         """
-        keys = self.ledger.record_keys(record.project).get(ProjectChannel(record.project, record.channel), [])
-        if (key := record_key(record)) not in keys:
-            self._upload(path, record)
+        key = record_key(record)
+        if not self.store.read(key):
+            self._upload(path, record, is_new=True)
             return Result.PUBLISHED if _is_same(self.ledger.add(replace(record, time=now())), record) else Result.LOST
-        if not _is_same(self.ledger.read([key])[0], record):
+        if not _is_same(self.ledger.read([key])[0], record) or self._is_removed(record):
             return Result.LOST
-        own = self.ledger.read([one for one in keys if one.startswith(key.removesuffix("json"))])
-        if any(not published.wheel.link for published in published_wheels_in(own)):
-            self._upload(path, record)  # restores a file that was lost
+        self._upload(path, record, is_new=False)  # restores a file that was lost
         return Result.UNCHANGED
+
+    def require_readable(self, places: Iterable[tuple[str, Channel]]) -> None:
+        """Before the first write to these projects and channels, so that a store that we cannot read stays as it is."""
+        self.pages.require_readable({ProjectChannel(*place) for place in places})
+
+    def set_retired(self, selection: Selection, is_retired: bool) -> list[Channel]:
+        """Returns the channels that this changed."""
+        groups = self.ledger.record_keys()
+        chosen = {group.channel: group.project for group in groups if selection.admits(vars(group.channel))}
+        unmatched = selection.unmatched_in(list(map(vars, chosen)))
+        if unmatched:
+            raise InputError(*(f"{one} matches no channel in the store, so nothing was changed" for one in unmatched))
+        self.require_readable((project, channel) for channel, project in chosen.items())
+        earlier, changed = retirements(groups), []
+        for channel, project in chosen.items():
+            sequence, was_retired = earlier.get(channel, (0, False))
+            if was_retired != is_retired:
+                kind: Literal["retired", "reopened"] = "retired" if is_retired else "reopened"
+                self.ledger.add(RetirementRecord(project=project, kind=kind, channel=channel, sequence=sequence + 1))
+                changed.append(channel)
+        self.pages.update()
+        return changed
 
     def make_current(self, wheels: Iterable[WheelRecord]) -> list[str]:
         """Has each environment's index list the wheels for the torch that these are for. Returns a note for each
@@ -104,7 +135,8 @@ class Publisher:
             raise InputError(f"a reason is at most {MAX_REASON:,} characters; link to the rest")
         if reason and not reason.isprintable():
             raise InputError("the reason has a character that is not text; type it again")
-        changed = []
+        wheels, changed = list(wheels), []
+        self.require_readable((one.wheel.project, one.wheel.channel) for one in wheels)
         for published in wheels:
             while published.yanked != reason and not published.removed:
                 published, is_ours = self.add_status(
@@ -148,16 +180,27 @@ class Publisher:
         assert isinstance(holder, StatusRecord)
         return replace(published, status=holder), holder == ours
 
-    def _upload(self, path: Path | None, record: WheelRecord) -> None:
+    def _is_removed(self, record: WheelRecord) -> bool:
+        """A wheel's statuses are numbered from 1, so they are found with no listing."""
+        stem, last = record_key(record).removesuffix(".json"), None
+        for key in (f"{stem}.status-{sequence}.json" for sequence in count(1)):
+            if not self.store.read(key):
+                break
+            (last,) = self.ledger.read([key])
+        return isinstance(last, StatusRecord) and last.status == "removed"
+
+    def _upload(self, path: Path | None, record: WheelRecord, is_new: bool) -> None:
         if path is None:
             return
         key = file_key(record.sha256, record.filename)
-        sizes = {entry.key: entry.size for entry in self.store.entries(key.removesuffix(record.filename))}
-        if sizes.get(key) != record.size:
+        with self.store.stream(key) as stored:
+            is_whole = stored is not None and stored.size == record.size
+        if not is_whole:
             self.store.upload(key, path, record.sha256)
-        if f"{key}.metadata" not in sizes:
-            with open_wheel(path) as wheel:
-                self.store.write(f"{key}.metadata", wheel.dist_info_file("METADATA"))
+        with open_wheel(path) as wheel:
+            metadata = wheel.dist_info_file("METADATA")
+        if is_new or not (old := self.store.read(f"{key}.metadata")) or old.content != metadata:
+            self.store.write(f"{key}.metadata", metadata)
 
 
 def _is_same(holder: Record, record: WheelRecord) -> bool:

@@ -1,11 +1,14 @@
 """Labels, checks and publishes wheels that were built elsewhere."""
 
+import filecmp
 import re
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import BuildTag, InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
 from wheelyard import __version__
 from wheelyard.config.recipe_book import RecipeRules
@@ -60,6 +63,28 @@ def _may_be_new(channel: Channel, wheels: Sequence[Path], table: Table) -> bool:
     )
 
 
+def _one_for_each_name(wheels: Sequence[Path], publication: Publication) -> Iterator[Path]:
+    """Labels and build tags give way to ours, so several files may get one name, which only one can have for good."""
+    rivals: dict[object, list[tuple[BuildTag, Path]]] = defaultdict(list)
+    for path in wheels:
+        try:
+            name, version, build_tag, tags = parse_wheel_filename(path.name)
+            rivals[name, Version(version.public), tags].append((build_tag, path))
+        except InvalidWheelFilename:
+            yield path  # to be refused
+    for group in rivals.values():
+        highest, chosen = max(group, key=lambda pair: pair[0])
+        others = [(build_tag, path) for build_tag, path in group if not filecmp.cmp(path, chosen, shallow=False)]
+        label = chosen.name.split("-")[1]
+        if unclear := [path for tag, path in others if tag == highest or path.name.split("-")[1] != label]:
+            publication.refusals.append(
+                f"{chosen} and {unclear[0]} are refused: they differ, but would get one name; adopt one"
+            )
+            continue
+        publication.notes += [f"{path.name} is left out for {chosen.name}, as pip would do" for _, path in others]
+        yield chosen
+
+
 @dataclass(frozen=True)
 class Adoption:
     builds: Sequence[TorchBuild]  # of one channel
@@ -77,7 +102,7 @@ class Adoption:
     def adopt(self, wheels: Sequence[Path]) -> Publication:
         """A wheel that is refused does not stop the others."""
         publication = Publication()
-        for path in wheels:
+        for path in _one_for_each_name(wheels, publication):
             with self.context.cache.scratch() as scratch:
                 try:
                     adopted, record = self._checked(path, scratch)
@@ -87,13 +112,13 @@ class Adoption:
                     verdict = "is refused" if isinstance(blamed := blame(error), CellError) else "was not checked"
                     publication.refusals.append(f"{path.name} {verdict}: {blamed}")
                 else:
-                    # A store that we cannot read is found before anything is written to it.
-                    self.publisher.ledger.of_project(record.project)
+                    if not publication.wheels:
+                        self.publisher.require_readable((project_of(one.name), self.channel) for one in wheels)
                     self.report(Phase(path.name, "publishing"))
                     publication.wheels.append((record, self.publisher.add_wheel(adopted, record)))
         if publication.wheels:
             self.publisher.pages.update()
-        publication.notes = self.publisher.notes_on(publication.in_store)
+        publication.notes += self.publisher.notes_on(publication.in_store)
         return publication
 
     def _checked(self, path: Path, scratch: Path) -> tuple[Path, WheelRecord]:

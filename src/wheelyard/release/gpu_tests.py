@@ -60,7 +60,14 @@ def run_gpu_test(
         env |= built.usage.variables(found["site_packages"])
         error = None
         try:
-            context.run("the smoke test", [python, "-I", "smoke.py"], env=env, cwd=scratch, timeout=_SMOKE_SECONDS)
+            context.run(
+                "the smoke test",
+                [python, "-I", "smoke.py"],
+                env=env,
+                cwd=scratch,
+                timeout=_SMOKE_SECONDS,
+                ends_daemons=True,
+            )
         except ProgramError as failure:
             plain = ["-c", _PLAIN_TORCH] if built.channel.has_torch else [_SCRIPT, "--try-driver"]
             error = _fault_of_the_wheel(failure, [str(python), "-I", *plain], env, context)

@@ -1,19 +1,21 @@
 """A store in an S3 bucket, on AWS or a compatible service."""
 
 import hashlib
+import logging
 import math
 import random
+import re
 import time
 from base64 import b64encode
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import boto3
 from botocore import UNSIGNED
@@ -21,21 +23,34 @@ from botocore.config import Config
 from botocore.exceptions import (
     BotoCoreError,
     ClientError,
+    ConnectTimeoutError,
     HTTPClientError,
     IncompleteReadError,
+    ReadTimeoutError,
 )
 from botocore.exceptions import ConnectionError as UnreachableError
+from botocore.parsers import ResponseParserError
 
 from wheelyard.model.errors import StoreError
 from wheelyard.model.locations import without_credentials
 from wheelyard.model.text import MB
 from wheelyard.store.hosting import HostedStore, Hosting, cache_control, content_type
-from wheelyard.store.interface import Entry, Stored
+from wheelyard.store.interface import Entry, Stored, Stream
 from wheelyard.store.layout import FILES, OBJECTS
 
 _CONNECTIONS = 16
 _ATTEMPTS, _ATTEMPTS_TO_CONNECT = 9, 3
-_FIRST_PAUSE_SECONDS = 0.05
+_FIRST_PAUSE_SECONDS, _SILENT_SECONDS = 0.05, 20
+# A proxy or a login page can answer 200 too. These are in every true reply.
+_FIELDS_OF_REPLY = {
+    "get_object": {"ETag"},
+    "put_object": {"ETag"},
+    "upload_part": {"ETag"},
+    "create_multipart_upload": {"UploadId"},
+    "complete_multipart_upload": {"ETag"},
+    "list_objects_v2": {"Name", "IsTruncated"},
+    "list_multipart_uploads": {"Bucket"},
+}
 _BAD_CREDENTIALS = "the credentials are wrong or have expired; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 _CAUSES = {
     "NoSuchBucket": "the bucket does not exist; create it, or check its name and AWS_ENDPOINT_URL",
@@ -69,6 +84,7 @@ class S3Client:
             response_checksum_validation="when_required",
             max_pool_connections=_CONNECTIONS,
             connect_timeout=15,
+            read_timeout=_SILENT_SECONDS,
         )
         try:
             session = boto3.session.Session()
@@ -92,14 +108,23 @@ class S3Client:
             attempt += 1
             try:
                 response = getattr(self._client, operation)(Bucket=self.bucket, **parameters)
+                if fault := _fault_in(response, operation, {"Name": self.bucket, **parameters}):
+                    raise StoreError(
+                        f"{failed}: the reply is not S3's, as {fault}; check AWS_ENDPOINT_URL and any proxy"
+                    )
                 return consume(response) if consume else response
             except ClientError as error:
                 refusal = _refusal(failed, error, self._anonymous)
                 if attempt == _ATTEMPTS or not _may_pass(refusal):
                     raise refusal from None
             except (UnreachableError, HTTPClientError, IncompleteReadError) as error:
-                if attempt >= (_ATTEMPTS_TO_CONNECT if isinstance(error, UnreachableError) else _ATTEMPTS):
+                is_silent = isinstance(error, UnreachableError | ReadTimeoutError)
+                if attempt >= (_ATTEMPTS_TO_CONNECT if is_silent else _ATTEMPTS):
                     raise StoreError(f"{failed}: {self.endpoint} does not answer ({type(error).__name__})") from None
+                if isinstance(error, ReadTimeoutError | ConnectTimeoutError) and attempt == 1:
+                    logging.getLogger(__name__).warning("note: %s does not answer; trying again", self.endpoint)
+            except ResponseParserError:
+                raise StoreError(f"{failed}: the reply is not S3's; check AWS_ENDPOINT_URL and any proxy") from None
             except BotoCoreError as error:
                 raise StoreError(without_credentials(f"{failed}: {error}")) from None
             time.sleep(_FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.5, 1))
@@ -112,6 +137,24 @@ class S3Client:
             if not page.get("IsTruncated"):
                 return
             parameters |= {marker: page[field] for marker, field in markers.items()}
+
+
+def _fault_in(reply: dict[str, Any], operation: str, request: dict[str, Any]) -> str | None:
+    if lacking := _FIELDS_OF_REPLY.get(operation, set()) - reply.keys():
+        return f"it has no {min(lacking)}"
+    if operation != "list_objects_v2":
+        return None
+    items = reply.get("Contents", [])
+    if not all({"Key", "Size", "LastModified"} <= item.keys() for item in items):
+        return "an entry is incomplete"
+    if reply["Name"] != request["Name"] or reply.get("Prefix", request["Prefix"]) != request["Prefix"]:
+        return "it lists another bucket or prefix"
+    if reply.get("KeyCount", len(items)) != len(items) or not all(
+        one["Key"].startswith(request["Prefix"]) for one in items
+    ):
+        return "its entries are not those that it promises"
+    is_endless = reply.get("NextContinuationToken") in {None, request.get("ContinuationToken")}
+    return "it is cut short, and does not say where to go on" if reply["IsTruncated"] and is_endless else None
 
 
 def _refusal(failed: str, error: ClientError, anonymous: bool) -> RefusedError:
@@ -130,8 +173,12 @@ def _may_pass(refusal: RefusedError) -> bool:
 
 def open_bucket(bucket: str, path: str, single_writer: bool) -> HostedStore:
     s3, prefix = S3Client(bucket), "".join(f"{part}/" for part in path.split("/") if part)
-    url = f"{s3.endpoint}/{bucket}/{quote(prefix)}".rstrip("/")
-    hosting = Hosting(url, finds_index_html=False, has_top_key=bool(prefix))
+    host, top = urlsplit(s3.endpoint).hostname or "", f"{s3.endpoint}/{bucket}"
+    # For a bucket outside the configured region, only the form with no region in it is passed on.
+    if re.fullmatch(r"s3(\.us-east-1)?\.amazonaws\.com", host) and "." not in bucket:
+        top = f"https://{bucket}.s3.amazonaws.com"
+    url, is_r2 = f"{top}/{quote(prefix)}".rstrip("/"), host.endswith(".r2.cloudflarestorage.com")
+    hosting = Hosting(url, finds_index_html=False, is_never_public=is_r2, has_top_key=bool(prefix))
     return HostedStore(BucketStore(s3, prefix, single_writer), hosting)
 
 
@@ -166,6 +213,24 @@ class BucketStore:
                 output.writelines(response["Body"].iter_chunks(MB))
 
         self._get(key, save)
+
+    @contextmanager
+    def stream(self, key: str) -> Iterator[Stream | None]:
+        def chunks() -> Iterator[bytes]:
+            try:
+                yield from response["Body"].iter_chunks(MB)
+            except BotoCoreError as error:
+                raise StoreError(f"cannot get s3://{self._s3.bucket}/{key}: {type(error).__name__}") from None
+
+        try:
+            response = self._get(key, None)
+        except RefusedError as refusal:
+            if refusal.code != "NoSuchKey":
+                raise
+            yield None
+        else:
+            with closing(response["Body"]):
+                yield Stream(response["ContentLength"], chunks())
 
     def keys(self, prefix: str) -> list[str]:
         return [entry.key for entry in self.entries(prefix)]

@@ -4,14 +4,14 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from wheelyard.model.errors import InputError, StoreError
 from wheelyard.store.hosting import HostedStore, Hosting
-from wheelyard.store.interface import Entry, Stored
+from wheelyard.store.interface import Entry, Stored, Stream
 from wheelyard.store.layout import FILES, RECORDS
 from wheelyard.system.files import OUTPUT_MARKER, file_lock, is_written_aside, sha256_of, write_whole, written_aside
 
@@ -33,7 +33,7 @@ class FolderStore:
         try:
             with open(f"{self.root}/{key}", "rb", buffering=0) as file:  # noqa: PTH123
                 content = file.read()
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
             raise self._failure("read", key, error) from None
@@ -49,6 +49,13 @@ class FolderStore:
     def download(self, key: str, file: Path) -> None:
         with self._doing("read", key):
             shutil.copyfile(self.root / key, file)
+
+    @contextmanager
+    def stream(self, key: str) -> Iterator[Stream | None]:
+        with self._doing("read", key):
+            file = (self.root / key).open("rb") if os.path.isfile(self.root / key) else None  # noqa: PTH113 (any name)
+        with file or nullcontext():
+            yield Stream(os.fstat(file.fileno()).st_size, iter(lambda: file.read(1 << 20), b"")) if file else None
 
     def keys(self, prefix: str) -> list[str]:
         with self._doing("list", prefix):

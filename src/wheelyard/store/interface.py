@@ -3,7 +3,8 @@
 Each method raises StoreError; a failed read is never an empty answer.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -24,6 +25,12 @@ class Entry:
     upload_id: str | None = None  # of an unfinished upload to a bucket
 
 
+@dataclass(frozen=True)
+class Stream:
+    size: int
+    chunks: Iterator[bytes]
+
+
 class Store(Protocol):
     def read(self, key: str) -> Stored | None: ...
 
@@ -35,6 +42,9 @@ class Store(Protocol):
 
     def download(self, key: str, file: Path) -> None:
         """Of a key that exists, however large."""
+
+    def stream(self, key: str) -> AbstractContextManager[Stream | None]:
+        """For passing a key on as it arrives. None if it does not exist."""
 
     def keys(self, prefix: str) -> list[str]:
         """In order. `prefix` ends in a slash."""

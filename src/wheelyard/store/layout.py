@@ -6,12 +6,24 @@ from dataclasses import dataclass
 
 from wheelyard.model.cells import Channel
 from wheelyard.model.plans import BuildJob
-from wheelyard.model.records import CurrentTorchRecord, Record, StatusRecord, VoidRecord, WheelRecord, record_to_data
+from wheelyard.model.records import (
+    CurrentTorchRecord,
+    Record,
+    RetirementRecord,
+    StatusRecord,
+    VoidRecord,
+    WheelRecord,
+    record_to_data,
+)
 from wheelyard.model.text import digest_of
 
 RECORDS = "records/"
 FILES = "files/"
 OBJECTS = "objects/"
+SNAPSHOTS = "snapshots/"
+CATALOG = "catalog/"
+_LINKED_FILE = re.compile(rb'"(?:\.\./)+files/([0-9a-f]{64})/')
+_RETIREMENT = re.compile(r"/(retired|reopened)-(\d+)\.json$")
 _CURRENT_TORCH = re.compile(r"/current-torch-(\d+)\.json$")
 _RECORD_KEY = re.compile(r"records/([a-z0-9-]+)/(.+)/[^/\s()]+\.json")
 
@@ -32,6 +44,11 @@ def file_key(sha256: str, filename: str) -> str:
     return f"{FILES}{sha256}/{filename}"
 
 
+def files_linked_by(page: bytes) -> set[str]:
+    """Their hashes."""
+    return {sha256.decode() for sha256 in _LINKED_FILE.findall(page)}
+
+
 def objects_folder(job: BuildJob, sees_torch: bool) -> str:
     """A job reads and writes only these two, so an object reaches no other package or source."""
     source = f"{job.version}-{digest_of(job.source.identity)}"
@@ -45,8 +62,8 @@ def record_key(record: Record) -> str:
         name = record.filename
     elif isinstance(record, StatusRecord):
         name = f"{record.filename}.status-{record.sequence}"
-    elif isinstance(record, CurrentTorchRecord):
-        name = f"current-torch-{record.sequence}"
+    elif isinstance(record, CurrentTorchRecord | RetirementRecord):
+        name = f"{record.kind}-{record.sequence}"
     else:
         name = f"{record.kind}-{digest_of(record_to_data(record))}"
     return f"{RECORDS}{ProjectChannel(record.project, record.channel).path}/{name}.json"
@@ -74,3 +91,16 @@ def current_torches(groups: Mapping[ProjectChannel, Sequence[str]]) -> dict[str,
     ]
     found.sort(key=lambda pair: (pair[0], pair[1].label))
     return {channel.environment: (sequence, channel) for sequence, channel in found}
+
+
+def retirements(groups: Mapping[ProjectChannel, Sequence[str]]) -> dict[Channel, tuple[int, bool]]:
+    """For each channel that was ever retired, its last sequence and whether it still is. The keys alone tell."""
+    found: dict[Channel, tuple[int, bool]] = {}
+    for group, keys in groups.items():
+        for match in filter(None, (_RETIREMENT.search(key) for key in keys if not key.endswith(".whl.json"))):
+            found[group.channel] = max(found.get(group.channel, (0, False)), (int(match[2]), match[1] == "retired"))
+    return found
+
+
+def retired_channels(groups: Mapping[ProjectChannel, Sequence[str]]) -> set[Channel]:
+    return {channel for channel, (_, is_retired) in retirements(groups).items() if is_retired}

@@ -4,6 +4,7 @@ Records never change, so a copy of some is never wrong, only short. A snapshot i
 thousand records takes one request, and one more for each that it lacks.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -11,18 +12,37 @@ from contextlib import suppress
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import BlockedError, StoreError
 from wheelyard.model.plans import BuildJob, Need
-from wheelyard.model.records import Record, record_from_json, record_to_json, snapshot_from_json, snapshot_to_json
+from wheelyard.model.records import (
+    NEWER,
+    Record,
+    WheelRecord,
+    record_from_json,
+    record_to_json,
+    snapshot_from_json,
+    snapshot_to_json,
+)
+from wheelyard.model.text import counted
 from wheelyard.store.interface import Store, Stored
-from wheelyard.store.layout import RECORDS, ProjectChannel, by_project_channel, record_key
+from wheelyard.store.layout import FILES, RECORDS, SNAPSHOTS, ProjectChannel, by_project_channel, record_key
 from wheelyard.store.published import PublishedWheel, open_failures, published_wheels_in
 
+KEY_IN_SNAPSHOT = re.compile(rb'"(records/[^"]+\.json)":')
+SAMPLES = "samples"  # the snapshot with one record of each project
 _READ_AT_ONCE = 1000
 
 
 class UnreadableRecordError(StoreError):
     def __init__(self, key: str, why: str) -> None:
-        super().__init__(f"the record {key} cannot be read: {why}")
-        self.why = why
+        self.why, self.is_newer = why, why == NEWER
+        super().__init__(
+            f"the record {key} cannot be read: {why}{'' if self.is_newer else '. Run `wheelyard restore`'}"
+        )
+
+
+class LostRecordsError(StoreError):
+    def __init__(self, keys: Sequence[str]) -> None:
+        more = f", and {counted(len(keys) - 1, 'other')}" if keys[1:] else ""
+        super().__init__(f"the record {keys[0]} is gone{more}. Run `wheelyard restore`; records must never be deleted")
 
 
 class Ledger:
@@ -32,10 +52,23 @@ class Ledger:
         self._known: dict[str, Record] = {}
         self._stored_snapshots: dict[str, set[str]] = {}
         self._wanted_snapshots: dict[str, Sequence[str]] = {}
+        self._copied: dict[str, set[str]] = {}  # the keys in each snapshot, even in one that is damaged
+        self._added: set[str] = set()
+        self._outdated: list[str] = []
 
     def record_keys(self, project: str | None = None) -> dict[ProjectChannel, list[str]]:
         """A fresh listing of the records' keys."""
-        return by_project_channel(self.store.keys(f"{RECORDS}{project}/" if project else RECORDS))
+        prefix = f"{RECORDS}{project}/" if project else RECORDS
+        keys = self.store.keys(prefix)
+        if unlisted := {key for key in self._added if key.startswith(prefix)}.difference(keys):
+            raise StoreError(
+                f"the store's listing lacks {min(unlisted)}, which was just written; run `wheelyard index`"
+            )
+        return by_project_channel(keys)
+
+    def known_files(self) -> set[str]:
+        """The hashes in the wheels' records that have been read."""
+        return {record.sha256 for record in self._known.values() if isinstance(record, WheelRecord)}
 
     def of_project(self, project: str) -> list[Record]:
         return self.read([key for keys in self.record_keys(project).values() for key in keys], f"projects/{project}")
@@ -70,10 +103,15 @@ class Ledger:
         return None
 
     def read(self, keys: Sequence[str], snapshot: str | None = None) -> list[Record]:
-        """`snapshot` names a set of keys that is read together again and again."""
-        if snapshot and keys:
-            self._wanted_snapshots[snapshot] = keys
+        """`snapshot` names a set of keys that is read together again and again. Raises if it has lost one."""
+        if snapshot:
             self._load_snapshot(snapshot)
+            # The snapshot may be newer than the listing.
+            unlisted = sorted(self._copied[snapshot].difference(keys)) if snapshot != SAMPLES else []
+            if lost := [key for key, one in zip(unlisted, self.store.read_many(unlisted), strict=True) if not one]:
+                self._require_emptied(lost)
+            if keys:
+                self._wanted_snapshots[snapshot] = keys
         missing = [key for key in keys if key not in self._known]
         for start in range(0, len(missing), _READ_AT_ONCE):
             batch = missing[start : start + _READ_AT_ONCE]
@@ -86,16 +124,19 @@ class Ledger:
         document = record_to_json(record)
         try:
             record_from_json(document)
+            if not by_project_channel([key]):
+                raise ValueError("that is not a record's key")
         except ValueError as error:
             raise StoreError(f"the record {key} was not written, as nobody could read it: {error}") from None
+        self._clear_outdated_snapshots()
         self.store.write_if(key, document, None)
         # Read back even after a refusal: a retried request can be refused by its own first try.
         holder = self._known[key] = _parsed(key, self.store.read(key))
-        for keys in self._stored_snapshots.values():
-            keys.discard(key)  # a snapshot may have outlived a store that was emptied by hand
+        self._added.add(key)
         return holder
 
     def save_snapshots(self) -> None:
+        self._clear_outdated_snapshots()
         for name, keys in self._wanted_snapshots.items():
             if not self._stored_snapshots[name].issuperset(keys):
                 self.store.write(_snapshot_key(name), snapshot_to_json({key: self._known[key] for key in keys}))
@@ -111,11 +152,30 @@ class Ledger:
                     false.append(key)
         return false
 
+    def _require_emptied(self, lost: Sequence[str]) -> None:
+        """With no record, file or vendor's wheel left, the store was started afresh, and its copies are void."""
+        if self.store.keys(RECORDS) or self.store.keys(FILES):
+            raise LostRecordsError(lost)
+        snapshots = [key for key in self.store.keys(SNAPSHOTS) if key.endswith(".json")]
+        if any(one and b'"link":"' in one.content for one in self.store.read_many(snapshots)):
+            raise LostRecordsError(lost)
+        self._known, self._outdated, self._trust_snapshots = {}, snapshots, False
+        for name in self._copied:
+            self._copied[name], self._stored_snapshots[name] = set(), set()
+
+    def _clear_outdated_snapshots(self) -> None:
+        while self._outdated:
+            self.store.write(self._outdated.pop(), b"{}")
+
     def _load_snapshot(self, name: str) -> None:
         if name in self._stored_snapshots:
             return
         records: dict[str, Record] = {}
-        if self._trust_snapshots and (stored := self.store.read(_snapshot_key(name))):
+        stored = self.store.read(_snapshot_key(name))
+        self._copied[name] = {
+            key.decode(errors="replace") for key in KEY_IN_SNAPSHOT.findall(stored.content if stored else b"")
+        }
+        if self._trust_snapshots and stored:
             with suppress(ValueError):  # the records themselves will be read
                 records = snapshot_from_json(stored.content)
         # A record that was really read outranks its copy.
@@ -125,12 +185,12 @@ class Ledger:
 
 
 def _snapshot_key(name: str) -> str:
-    return f"snapshots/{name}.json"
+    return f"{SNAPSHOTS}{name}.json"
 
 
 def _parsed(key: str, stored: Stored | None) -> Record:
     if stored is None:
-        raise StoreError(f"the record {key} is gone; records must never be deleted")
+        raise LostRecordsError([key])
     try:
         return record_from_json(stored.content)
     except ValueError as error:

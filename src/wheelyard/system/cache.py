@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -17,6 +18,8 @@ from wheelyard.system.files import absolute, file_lock, naming, write_whole
 
 OWNER_LOCK = "owner.lock"
 CACHE_TAG = "CACHEDIR.TAG"
+OBJECT_FOLDERS = ("compiled", "downloaded", "preprocessed", "memory")
+_IN_USE = "locks/in-use.lock"
 
 
 @dataclass(frozen=True)
@@ -38,14 +41,28 @@ class Cache:
     def lock(self, name: str) -> AbstractContextManager[object]:
         self._tag()
         (self.root / "locks").mkdir(exist_ok=True)
+        _share_until_exit(self.root / _IN_USE)
         return file_lock(self.root / "locks" / f"{name}.lock")
+
+    @contextmanager
+    def alone(self) -> Iterator[bool]:
+        """Whether no other command is using the cache. If none is, any that starts waits until the block ends."""
+        (self.root / _IN_USE).parent.mkdir(parents=True, exist_ok=True)
+        with (self.root / _IN_USE).open("ab") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                is_alone = False
+            else:
+                is_alone = True
+            yield is_alone
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A folder on the cache's disk, where hard links work. Those of killed runs are removed first."""
         work = self.root / "work"
-        work.mkdir(parents=True, exist_ok=True)
         with self.lock("work"):
+            work.mkdir(exist_ok=True)
             for folder in filter(_is_abandoned, work.iterdir()):
                 shutil.rmtree(folder, ignore_errors=True)
             folder = Path(tempfile.mkdtemp(prefix="w", dir=work))
@@ -62,6 +79,11 @@ class Cache:
         for folder in (self.root, self.objects):
             if not (folder / CACHE_TAG).exists():
                 write_whole(folder / CACHE_TAG, b"Signature: 8a477f597d28d172789f06886806bc55\n")
+
+
+@cache
+def _share_until_exit(path: Path) -> None:
+    fcntl.flock(os.open(path, os.O_RDONLY | os.O_CREAT, 0o666), fcntl.LOCK_SH)
 
 
 def _is_abandoned(folder: Path) -> bool:

@@ -1,6 +1,9 @@
 """The one place that starts other programs, and keeps their logs."""
 
+import fcntl
+import math
 import os
+import secrets
 import select
 import shlex
 import signal
@@ -24,6 +27,7 @@ from wheelyard.system.network import redact
 _TICK_SECONDS = 1.0
 _READ_SIZE = 1 << 16
 _KEPT_CHUNKS = 4096
+_MARKER = "WHEELYARD_PROCESS"  # a variable that descendants inherit, whichever session they move to
 
 
 class Log:
@@ -63,13 +67,16 @@ def run(
     cwd: Path | None = None,
     watch: Callable[[int], None] | None = None,
     timeout: float | None = None,
+    ends_daemons: bool = False,
 ) -> Finished:
-    """Run a program to its end. However this returns or raises, nothing that the program started is left running.
+    """Run a program to its end. However this returns or raises, nothing of the program's session is left running.
 
+    `ends_daemons` also ends those that left the session. git's and podman's own must stay.
     `watch` is called once a second with the memory that the program and its descendants hold.
     """
     words = [os.fspath(word) for word in command]
     chunks: deque[str] = deque(maxlen=_KEPT_CHUNKS)
+    marker = secrets.token_hex(8) if ends_daemons else None
 
     def keep(text: str) -> None:
         chunks.append(text)
@@ -81,7 +88,7 @@ def run(
     try:
         process = subprocess.Popen(
             words,
-            env=env,
+            env={**env, _MARKER: marker} if marker else env,
             cwd=cwd,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -99,7 +106,7 @@ def run(
             timed_out = True
             keep(f"\nerror: stopped after {timeout:.0f} s without finishing\n")
         finally:
-            _end_session(process.pid)
+            _end_all(process.pid, marker)
     return Finished(process.returncode, "".join(chunks), timed_out)
 
 
@@ -111,20 +118,25 @@ def _output_of(
     pipe = process.stdout.fileno()
     started = last_tick = time.monotonic()
     pending = b""
-    while True:
-        if select.select([pipe], [], [], _TICK_SECONDS)[0]:
-            chunk = os.read(pipe, _READ_SIZE)
-            if not chunk:
-                process.wait()
+    is_open, left_to_read = True, math.inf
+    while left_to_read > 0:
+        # What it left behind may hold the pipe open, and write on. So only what is in the pipe by its end is read.
+        if left_to_read == math.inf and process.poll() is not None:
+            left_to_read = fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)
+        if not is_open:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_TICK_SECONDS)
                 break
-            pending += chunk
+        elif select.select([pipe], [], [], _TICK_SECONDS if process.returncode is None else 0)[0]:
+            chunk = os.read(pipe, _READ_SIZE)
+            is_open, left_to_read, pending = bool(chunk), left_to_read - len(chunk), pending + chunk
             end = pending.rfind(b"\n") + 1 if len(pending) < 16 * _READ_SIZE else len(pending)
             yield pending[:end].decode(errors="replace")
             pending = pending[end:]
-        elif process.poll() is not None:
-            break  # something that it left behind holds the pipe open
+        elif process.returncode is not None:
+            break
         now = time.monotonic()
-        if timeout is not None and now - started > timeout:
+        if timeout is not None and now - started > timeout and process.returncode is None:
             yield pending.decode(errors="replace")
             raise _TimedOutError
         if watch and now - last_tick >= _TICK_SECONDS:
@@ -151,8 +163,17 @@ def _private_memory(process: psutil.Process) -> int:
     return int(memory.rss - memory.shared)
 
 
-def _end_session(leader: int) -> None:
-    while members := _session(leader):
+def _marked(marker: str) -> list[psutil.Process]:
+    found = []
+    for process in psutil.process_iter():
+        with suppress(OSError, psutil.Error):
+            if process.environ().get(_MARKER) == marker:
+                found.append(process)
+    return found
+
+
+def _end_all(leader: int, marker: str | None) -> None:
+    while members := [*_session(leader), *(_marked(marker) if marker else ())]:
         for member in members:
             with suppress(psutil.NoSuchProcess):
                 member.send_signal(signal.SIGKILL)
@@ -179,14 +200,22 @@ class Context:
         watch: Callable[[int], None] | None = None,
         timeout: float | None = None,
         blameless: bool = False,
+        ends_daemons: bool = False,
     ) -> str:
         """Run a program that must succeed, and return its output. `task` completes "... failed"."""
-        finished = run(command, env=env, log=self.log, cwd=cwd, watch=watch, timeout=timeout)
+        finished = run(command, env=env, log=self.log, cwd=cwd, watch=watch, timeout=timeout, ends_daemons=ends_daemons)
         if finished.failed:
             was_killed = finished.status < 0 and not finished.timed_out
             killed = f"\nerror: ended by signal {-finished.status}" if was_killed else ""
             raise ProgramError(task, redact(finished.output, self.mirrors) + killed, blameless, finished.timed_out)
         return finished.output
+
+
+def own_python_variables() -> dict[str, str]:
+    """What `sys.executable` needs in order to start, as setup-python's does on a self-hosted runner."""
+    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    own = [folder for folder in folders if any(Path(folder).glob("libpython3*.so*"))]
+    return {"LD_LIBRARY_PATH": os.pathsep.join(own)} if own else {}
 
 
 def is_pull_request() -> bool:

@@ -19,6 +19,7 @@ from packaging.metadata import RawMetadata, parse_email
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from wheelyard.binaries.elf import ELF_MAGIC, Elf, read_elf
+from wheelyard.model.cells import WHEEL_NAME
 from wheelyard.model.errors import CellError
 from wheelyard.model.text import GB, MB, format_size
 from wheelyard.system.files import sha256_of
@@ -49,9 +50,9 @@ class Binary:
     def installed(self) -> PurePosixPath | None:
         """Its path under site-packages; None for scripts and data."""
         top, *rest = PurePosixPath(self.member).parts
-        if not top.endswith(".data"):
+        if not (top.endswith(".data") and rest):
             return PurePosixPath(self.member)
-        return PurePosixPath(*rest[1:]) if rest[0] in {"platlib", "purelib"} else None
+        return PurePosixPath(*rest[1:]) if rest[0] in {"platlib", "purelib"} and rest[1:] else None
 
     @property
     def module(self) -> str | None:
@@ -171,8 +172,11 @@ class Wheel:
 def open_wheel(path: Path) -> Iterator[Wheel]:
     try:
         parse_wheel_filename(path.name)
+        is_named_well = WHEEL_NAME.fullmatch(path.name)
     except InvalidWheelFilename:
-        raise CellError(f"{path.name!r} is refused: that is not a wheel's file name") from None
+        is_named_well = None
+    if not is_named_well:
+        raise CellError(f"{path.name!r} is refused: that is not a wheel's file name, in ASCII and with no spaces")
     if path.stat().st_size > MAX_SIZE:
         raise CellError(f"{path.name} is refused: it is over {format_size(MAX_SIZE)}")
     try:

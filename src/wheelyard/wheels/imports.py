@@ -122,7 +122,12 @@ class _ImportCheck:
         script = str(resources.files(__package__) / "probe_script.py")
         command: list[str | Path] = [self.venv.python, "-I", "-X", "faulthandler", script, request, answer]
         self.context.run(
-            "importing the wheel", command, env=self._variables(), cwd=self.venv.root, timeout=_IMPORT_SECONDS
+            "importing the wheel",
+            command,
+            env=self._variables(),
+            cwd=self.venv.root,
+            timeout=_IMPORT_SECONDS,
+            ends_daemons=True,
         )
         if not answer.exists():
             raise self.wheel.refuse("importing it ends the process")

@@ -35,7 +35,7 @@ from wheelyard.model.libraries import (
 from wheelyard.model.plans import BuildJob
 from wheelyard.model.recipes import Recipe, overridden
 from wheelyard.system.files import written_aside
-from wheelyard.system.processes import Context
+from wheelyard.system.processes import Context, own_python_variables
 from wheelyard.wheels.archive import Binary, Wheel, open_wheel, record_hash
 from wheelyard.wheels.checks import require_compiled_code, require_old_enough_symbols
 
@@ -106,6 +106,7 @@ def _auditwheel(
         "TMPDIR": str(folder.parent),
         "SOURCE_DATE_EPOCH": str(SOURCE_DATE_EPOCH),
         "AUDITWHEEL_LD_LIBRARY_PATH": os.pathsep.join(map(str, graftable)),
+        **own_python_variables(),
     }
     auditwheel = [sys.executable, "-P", "-m", "auditwheel"]
     context.run("repairing the wheel", [*auditwheel, "repair", *options, "--wheel-dir", folder, raw], env=env)

@@ -1,0 +1,51 @@
+"""The disk that a build needs in the cache, and making room for it."""
+
+import shutil
+from pathlib import Path
+
+from wheelyard.environments.toolchains import has_toolchain
+from wheelyard.environments.venvs import run_uv
+from wheelyard.model.cells import Cell
+from wheelyard.model.targets import Target
+from wheelyard.model.text import GB
+from wheelyard.system.cache import Cache
+from wheelyard.system.files import require_disk, write_whole
+from wheelyard.system.processes import Context
+
+_WORK, _TOOLCHAIN, _NVIDIA, _TORCH = 2 * GB, 2 * GB, 5 * GB, 2 * GB
+# Each Python has its own torch, and is built with one release and imported with another.
+JOB_SIZE = _WORK + _TOOLCHAIN + _NVIDIA + 2 * _TORCH
+
+
+def require_room(cell: Cell, target: Target, context: Context) -> None:
+    """Says before the first download if the disk is too small. Earlier cells' torches go first."""
+    cache = context.cache
+    cache.root.mkdir(parents=True, exist_ok=True)
+    if shutil.disk_usage(cache.root).free < _needed(cell, target, cache) and _markers(cache).joinpath("torch").exists():
+        run_uv("making room", ["cache", "clean", "torch"], context, blameless=True)
+        shutil.rmtree(_markers(cache) / "torch", ignore_errors=True)
+    require_disk(cache.root, _needed(cell, target, cache), f"building {cell.id}")
+
+
+def note_downloads(cell: Cell, cache: Cache) -> None:
+    write_whole(_markers(cache) / cell.channel.label, b"")
+    if cell.channel.is_release:
+        write_whole(_torch_marker(cell, cache), b"")
+
+
+def _needed(cell: Cell, target: Target, cache: Cache) -> int:
+    needed = _WORK + (0 if has_toolchain(target, cache) else _TOOLCHAIN)
+    if (cell.channel.is_release or target.build_requires) and not (_markers(cache) / cell.channel.label).exists():
+        needed += _NVIDIA
+    if cell.channel.is_release and not _torch_marker(cell, cache).exists():
+        needed += _TORCH * min(2, len(target.torch.releases) or 2)
+    return needed
+
+
+def _torch_marker(cell: Cell, cache: Cache) -> Path:
+    return _markers(cache) / "torch" / f"{cell.channel.label}-{cell.python}"
+
+
+def _markers(cache: Cache) -> Path:
+    """Inside uv's cache, so that they go when the downloads go."""
+    return cache.root / "uv" / "wheelyard"

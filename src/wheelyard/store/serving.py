@@ -1,0 +1,93 @@
+"""Serves any store on loopback: to try a folder out, or to let installers read a private bucket."""
+
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+from wheelyard.model.errors import MachineError, StoreError
+from wheelyard.store.hosting import SIMPLE_JSON, content_type
+from wheelyard.store.interface import Store
+
+
+class StoreServer(ThreadingHTTPServer):
+    def __init__(self, store: Store, port: int, top: str = "/") -> None:
+        self.store, self.top = store, top
+        try:
+            super().__init__(("127.0.0.1", port), _Handler)
+        except OSError as error:
+            raise MachineError(f"cannot listen on port {port}: {error.strerror}; choose another with --port") from None
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.server_port}{self.top}".rstrip("/")
+
+
+@contextmanager
+def serving_privately(store: Store) -> Iterator[str]:
+    """Yields a URL that the machine's other users cannot guess."""
+    with StoreServer(store, 0, f"/{secrets.token_hex(16)}/") as server:
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
+        try:
+            yield server.url
+        finally:
+            server.shutdown()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: StoreServer
+
+    def do_GET(self) -> None:
+        path = unquote(urlsplit(self.path).path)
+        key = path.removeprefix(self.server.top)
+        # A web page could otherwise reach this server by pointing a name of its own at loopback.
+        is_local = urlsplit(f"//{self.headers.get('Host', 'localhost')}").hostname in {"127.0.0.1", "localhost"}
+        if not is_local:
+            self.send_error(HTTPStatus.FORBIDDEN, "Ask for 127.0.0.1 or localhost")
+        elif not path.startswith(self.server.top) or "/." in path or "//" in path or not path.isprintable():
+            self.send_error(HTTPStatus.NOT_FOUND)
+        else:
+            with suppress(ConnectionError):  # an installer may hang up once it has the headers
+                self._answer(key)
+
+    do_HEAD = do_GET  # noqa: N815
+
+    def _answer(self, key: str) -> None:
+        keys = [key]
+        if not key or key.endswith("/"):
+            wants_json = SIMPLE_JSON in self.headers.get("Accept", "")
+            keys = [*([f"{key}index.json"] if wants_json else []), f"{key}index.html"]
+        try:
+            if any(map(self._send, keys)):
+                return
+            if "index.html" not in keys[-1] and self.server.store.read(f"{key}/index.html"):
+                self.send_response(HTTPStatus.MOVED_PERMANENTLY)
+                self.send_header("Location", quote(f"{self.server.top}{key}/"))
+                self.end_headers()
+            else:  # never a folder's listing: an empty one would stop uv from looking for the project on PyPI
+                self.send_error(HTTPStatus.NOT_FOUND)
+        except StoreError as error:
+            self.send_error(HTTPStatus.BAD_GATEWAY, explain=str(error))
+
+    def _send(self, key: str) -> bool:
+        with self.server.store.stream(key) as stream:
+            if stream:
+                self.send_response(HTTPStatus.OK)
+                self.send_header("Content-Type", content_type(key))
+                self.send_header("Content-Length", str(stream.size))
+                self.end_headers()
+                with suppress(StoreError):  # the client will see that it is cut short
+                    self.wfile.writelines(stream.chunks if self.command == "GET" else ())
+            return stream is not None
+
+    def end_headers(self) -> None:
+        self.send_header("Cache-Control", "no-cache")
+        self.send_header("Vary", "Accept")
+        super().end_headers()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass

@@ -1,0 +1,146 @@
+"""A bucket that only its owner can read, and a company's own registry: a real devpi."""
+
+import base64
+import secrets
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import requests
+from support.commands import run, wait_until, wheelyard
+from support.environments import PYTHON, main_index_variables, make_environment, torch_wheel, versions_in
+from support.servers import running
+from support.stores import publish
+from support.wheels import CELL, add_built_wheel, job_for
+from uv import find_uv_bin
+
+from wheelyard.store.kinds import open_store
+from wheelyard.store.serving import StoreServer
+
+JOBS = [job_for(replace(CELL, python=PYTHON, torch=torch)) for torch in ("2.10", "2.11")]
+PASSWORD = "s3cret/p@ss"
+
+
+@pytest.fixture(autouse=True)
+def _no_other_index(index, monkeypatch):
+    for name, value in main_index_variables(index.url).items():
+        monkeypatch.setenv(name, value)
+
+
+def fill(location):
+    records = [add_built_wheel("built", job) for job in JOBS]
+    publish(Path("built"), JOBS, location)
+    return records
+
+
+@pytest.fixture
+def private(bucket, s3):
+    s3.delete_bucket_policy(Bucket=bucket)
+    fill(f"s3://{bucket}/top")
+    assert requests.get(f"{open_store(f's3://{bucket}/top').hosting.url}/catalog.json", timeout=60).status_code == 403
+    return f"s3://{bucket}/top"
+
+
+@pytest.mark.parametrize("pip", [True, False])
+def test_install_reads_a_private_bucket(private, pip):
+    make_environment("env", torch_wheel("2.11.0", "13.0"), pip=pip)
+    wheelyard("install", "demo", "--index", private, "--python=env").ok()
+    assert versions_in("env") == ["demo-1.0+cu130torch2.11", "torch-2.11.0"]
+    wheelyard("doctor", "--index", private, "--python=env").ok()
+
+
+def test_a_wrong_key_is_named(private, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2hunter2")
+    ran = wheelyard("install", "demo", "--index", private)
+    assert (ran.status, "the credentials are wrong" in ran.stderr, "hunter2" in ran.text) == (1, True, False)
+
+
+def test_serve_gives_pip_a_private_bucket_and_nothing_beside_it(private, bucket, s3):
+    s3.put_object(Bucket=bucket, Key="secret", Body=b"")
+    with running(StoreServer(open_store(private).store, 0)) as url:
+        run(sys.executable, "-m", "pip", "download", "--no-deps", "demo", "-i", f"{url}/cu130/torch2.11/simple").ok()
+        assert [path.name.split("-")[1] for path in Path().glob("*.whl")] == ["1.0+cu130torch2.11"]
+        answers = [
+            requests.get(f"{url}/{path}", timeout=60) for path in ("", "cu130/torch2.11/simple/absent/", "..%2Fsecret")
+        ]
+        assert [answer.status_code for answer in answers] == [200, 404, 404]
+        assert requests.get(url, headers={"Host": "example.com"}, timeout=60).status_code == 403
+
+
+@pytest.fixture(scope="module")
+def devpi(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("devpi")
+    run(find_uv_bin(), "venv", "--python", sys.executable, folder / "env").ok()
+    run(find_uv_bin(), "pip", "install", "--python", folder / "env", "devpi-server==6.22.0").ok()
+    data = f"--serverdir={folder / 'data'}"
+    run(folder / "env/bin/devpi-init", data, "--no-root-pypi", f"--root-passwd={PASSWORD}").ok()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+
+    def is_ready():
+        assert server.poll() is None, "devpi has stopped"
+        with suppress(requests.ConnectionError):
+            return requests.get(f"{url}/+api", timeout=60).ok
+
+    command = [folder / "env/bin/devpi-server", data, "--host=127.0.0.1", f"--port={port}", "--offline-mode"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_until(is_ready)
+            yield url
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def registry(devpi, monkeypatch):
+    """A user with an index for torch 2.11, and none for 2.10."""
+    user, headers = f"team{secrets.token_hex(4)}", {"Accept": "application/json"}
+    admin = {"headers": headers, "auth": ("root", PASSWORD), "timeout": 60}
+    requests.put(f"{devpi}/{user}", json={"password": PASSWORD}, **admin).raise_for_status()
+    settings = {"bases": [], "volatile": False}
+    requests.put(f"{devpi}/{user}/cu130torch2.11", json=settings, **admin).raise_for_status()
+    monkeypatch.setenv("TWINE_USERNAME", user)
+    monkeypatch.setenv("TWINE_PASSWORD", PASSWORD)
+    return f"{devpi}/{user}/{{label}}"
+
+
+def results(*arguments):
+    ran = wheelyard("upload", *arguments, "--json")
+    assert not any(secret in ran.text for secret in (PASSWORD, "s3cret", base64.b64encode(b"s3cret").decode()))
+    return ran.status, [upload["result"] for upload in ran.json["uploads"]]
+
+
+def test_pip_installs_from_devpi_what_was_uploaded_to_its_channels_index(registry):
+    fill("wheelhouse")
+    status, (absent, present) = results(registry)
+    assert (status, "make that index" in absent, present) == (1, True, "uploaded")
+    assert results(registry, "--torch=2.11", f"--check-url={registry}/+simple") == (0, ["unchanged"])
+
+    environment = make_environment("env", torch_wheel("2.11.0", "13.0"), pip=True)
+    index = f"{registry.format(label='cu130torch2.11')}/+simple/"
+    run(environment / "bin/python", "-m", "pip", "install", "demo", "--extra-index-url", index).ok()
+    run(environment / "bin/python", "-c", "import demo").ok()
+    assert versions_in("env") == ["demo-1.0+cu130torch2.11", "torch-2.11.0"]
+
+    add_built_wheel("rival", JOBS[1], marker="rival")
+    publish(Path("rival"), JOBS, "other")
+    for options in ([], [f"--check-url={registry}/+simple"]):
+        status, (result,) = results(registry, "--store=other", *options)
+        assert (status, "name" in result) == (1, True)
+
+
+def test_a_wrong_password_is_named_and_never_shown(registry):
+    fill("wheelhouse")
+    status, (result,) = results(registry.replace("://", "://someone:s3cret-wrong@"), "--torch=2.11")
+    assert (status, "TWINE_PASSWORD" in result) == (1, True)
+
+
+def test_two_channels_never_go_to_one_index():
+    fill("wheelhouse")
+    ran = wheelyard("upload", "http://127.0.0.1:1/{cuda}")
+    assert (ran.status, "would replace their users' torch" in ran.stderr) == (2, True)
