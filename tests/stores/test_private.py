@@ -118,7 +118,8 @@ def results(*arguments):
 def test_pip_installs_from_devpi_what_was_uploaded_to_its_channels_index(registry):
     fill("wheelhouse")
     status, (absent, present) = results(registry)
-    assert (status, "make that index" in absent, present) == (1, True, "uploaded")
+    assert (status, present) == (1, "uploaded")
+    assert "make that index" in absent
     assert results(registry, "--torch=2.11", f"--check-url={registry}/+simple") == (0, ["unchanged"])
 
     environment = make_environment("env", torch_wheel("2.11.0", "13.0"), pip=True)
@@ -137,7 +138,8 @@ def test_pip_installs_from_devpi_what_was_uploaded_to_its_channels_index(registr
 def test_a_wrong_password_is_named_and_never_shown(registry):
     fill("wheelhouse")
     status, (result,) = results(registry.replace("://", "://someone:s3cret-wrong@"), "--torch=2.11")
-    assert (status, "TWINE_PASSWORD" in result) == (1, True)
+    assert status == 1
+    assert "TWINE_PASSWORD" in result
 
 
 def test_two_channels_never_go_to_one_index():

@@ -264,3 +264,12 @@ def test_too_many_included_files_are_refused():
     write_files(".", {f"{number}.txt": f"-r {number + 1}.txt" for number in range(MAX_FILES + 1)})
     with pytest.raises(InputError, match="over 100 files"):
         read_requirements([Path("0.txt")])
+
+
+def test_dependencies_that_are_left_to_setup_py_are_read_as_far_as_they_are_spelt_out():
+    project = {"PyProject.TOML": '[project]\nname = "app"\ndynamic = ["dependencies"]'}
+    matrix, said = derived(project | {"setup.py": "wanted = ['kernels==1.0']\nsetup(install_requires=wanted)"})
+    assert (matrix["packages"], "leaves its dependencies to the build" in said) == (
+        {"kernels": {"versions": ["1.0"]}},
+        True,
+    )

@@ -167,3 +167,17 @@ class TestBeforeCompiling:
         assert "add --build" in wheelyard("install", "./folder", "--index=store", "--python=env").stderr
         assert wheelyard("install", "demo", "--python=env").status == 2
         assert "has no -r, --build" in run("env/bin/python", "store/install.py", "demo", "--build").stderr
+
+
+def test_of_a_url_for_another_torchs_wheel_only_the_version_is_taken():
+    make_environment("env", torch_wheel("2.11.0", "13.0"))
+    ran = install("http://127.0.0.1:1/demo-1.0%2Bcu13torch2.10cxx11abiTRUE-py3-none-linux_x86_64.whl").ok()
+    assert ("its label says torch2.10" in ran.stderr, versions_in("env")[0]) == (True, "demo-1.0+cu130torch2.11")
+
+
+def test_pypis_own_wheel_of_a_package_with_a_recipe_serves_where_none_can_be_built(index):
+    make_environment("env", torch_wheel("2.11.0", "13.0"))
+    for name in ("gsplat-1.5.3", "xformers-0.0.36"):
+        index.add(f"{name}-py3-none-any.whl")
+    assert install("gsplat", "--dry-run", "--json").ok().json["others"] == ["gsplat"]
+    assert install("xformers", "--build", "--dry-run", "--json").ok().json["others"] == ["xformers"]

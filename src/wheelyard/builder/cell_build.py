@@ -93,7 +93,7 @@ class CellBuild:
             if not _DAMAGED_BYTECODE.search(error.output):
                 raise
         self._report(Notice("a compiled Python file in the cache is damaged, so those are made again"))
-        discard_bytecode(self._context.cache)
+        discard_bytecode(self._cell, self._context.cache)
         return self._run()
 
     def _run(self) -> WheelRecord:

@@ -78,9 +78,10 @@ def derive_matrix(origin: Path, matrix_folder: Path) -> DerivedMatrix:
     else:
         found = (
             read_toml_requirements(origin)
-            if origin.suffix in {".toml", ".lock"} and not origin.name.startswith("requirements")
+            if origin.suffix.lower() in {".toml", ".lock"} and not origin.name.startswith("requirements")
             else read_requirements([origin])
         )
+        matrix.notes += found.notes
         builds = _torch_builds(found, matrix.notes)
         pythons = _pythons(found.python, builds[-1], matrix.notes)
         matrix.axes = {axis: list(dict.fromkeys(getattr(one, axis) for one in builds)) for axis in ("torch", "cuda")}

@@ -12,7 +12,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from wheelyard.environments.integrity import damaged_distributions, edited_distributions
-from wheelyard.model.cells import project_of
+from wheelyard.model.cells import Cell, project_of
 from wheelyard.model.errors import MachineError, ProgramError
 from wheelyard.system.cache import Cache
 from wheelyard.system.files import absolute
@@ -164,9 +164,10 @@ class Venv:
         return {path.name: path for path in sorted(paths, key=lambda one: (one.parts[0] in {"torch", "nvidia"}, one))}
 
 
-def discard_bytecode(cache: Cache) -> None:
+def discard_bytecode(cell: Cell, cache: Cache) -> None:
     """Python makes it again. The folders stay, as running builds have links to them."""
-    for path in [*cache.root.glob("bytecode/**/*.pyc"), *cache.root.glob("environments/python*/**/*.pyc")]:
+    folders = [f"bytecode/torch-{cell.torch}.*", f"environments/python{cell.python}-*"]
+    for path in (path for folder in folders for path in cache.root.glob(f"{folder}/**/*.pyc")):
         path.unlink(missing_ok=True)
 
 

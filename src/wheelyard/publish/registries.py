@@ -1,6 +1,7 @@
 """Uploads a store's wheels to a registry that speaks twine's protocol, with one index there for each channel."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -118,7 +119,7 @@ def _filled(url: str, channel: Channel) -> str:
 
 
 def _explained(output: str) -> str:
-    cause = " ".join(output.rpartition("Caused by:")[2].split())[:300]
+    cause = " ".join(re.split(r"cause:|Caused by:|error:", output)[-1].split())[:300]
     fixes = {
         ("401", "403", "credentials"): "set TWINE_USERNAME and TWINE_PASSWORD to those of a user who may upload there",
         ("404",): "make that index in the registry first",

@@ -3,12 +3,15 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from wheelyard.binaries.claims import RELEASE_IN_LABEL, label_contradictions
 from wheelyard.client.catalog import Candidate, Catalog
 from wheelyard.client.choosing import choose, constrained, request_for
 from wheelyard.client.constraints import Constraints, NoFitError
@@ -16,7 +19,8 @@ from wheelyard.client.installing import InstallOptions, OtherRequirements, Resul
 from wheelyard.config.recipe_book import RecipeBook, namesake_warning
 from wheelyard.environments.inspection import obstacle_in_torch
 from wheelyard.model.axes import as_version
-from wheelyard.model.errors import InputError
+from wheelyard.model.cells import WHEEL_NAME
+from wheelyard.model.errors import InputError, MachineError
 from wheelyard.model.libraries import PART_OF_TORCH
 from wheelyard.model.locations import Mirrors, without_credentials
 from wheelyard.model.reports import Notice, Phase, Reporter
@@ -72,7 +76,8 @@ class RequirementsInstall:
         self._constraints = [line for line in [*self._found.constraints, *pip_constraints()] if self._applies(line)]
 
     def run(self) -> Result:
-        found = self._sorted(self._without_torch(list(filter(self._applies, self._found.lines))))
+        lines_for_here = self._without_torch(list(filter(self._applies, self._found.lines)))
+        found = self._sorted(list(map(self._without_misfit_url, lines_for_here)))
         others = self._others(found)
         if found.compiled and not self._fit.torch and any(line.name == "torch" for line in found.others):
             self._report(Notice("there is no torch yet, so it goes first, with all that needs no compiling"))
@@ -112,6 +117,21 @@ class RequirementsInstall:
             self._report(Notice(f"{line.origin} asks for {asked}, but torch {torch.version} stays, with its libraries"))
         return [line for line in lines if not (PART_OF_TORCH.match(line.name or "") if unmet else line.name == "torch")]
 
+    def _without_misfit_url(self, line: Line) -> Line:
+        """Files often name a prebuilt wheel for their author's torch, which pip would install beside any."""
+        filename, fit = unquote(urlsplit(line.url or "").path).rpartition("/")[2], self._fit
+        if not (WHEEL_NAME.fullmatch(filename) and line.requirement and fit.torch and fit.cuda):
+            return line
+        version, _, label = filename.split("-")[1].partition("+")
+        table = known_platforms()
+        said = label_contradictions(
+            label, table.build(fit.torch, fit.cuda, fit.arch), table.cudas_of(fit.torch, fit.arch)
+        )
+        if not (RELEASE_IN_LABEL.search(label) and (misfit := next(said, None) or fit.foreign_torch)):
+            return line
+        self._report(Notice(f"{line.origin}: {filename} does not fit ({misfit}), so only its version is taken"))
+        return replace(line, requirement=Requirement(f"{line.requirement}=={version}"), location=None, options="")
+
     def _sorted(self, lines: Sequence[Line]) -> _Sorted:
         self._report(Phase("the requirements", "finding those that need compiling"))
         with ThreadPoolExecutor(8) as pool:
@@ -137,10 +157,21 @@ class RequirementsInstall:
             if warning := namesake_warning(name):
                 self._report(Notice(f"{line.origin}: {warning}"))
             if name in self._known_names() and not self._is_kept_by_constraint(line):
-                return Project(Compiles.CUDA, name)
+                return self._upstream_wheel(line) or Project(Compiles.CUDA, name)
             if self._is_installed(line):
                 return Project(Compiles.WHEEL, name)
         return project_of_line(line, self._fit.python, self._fit.arch, self._indexes, self._context)
+
+    def _upstream_wheel(self, line: Line) -> Project | None:
+        """Some packages with a recipe have a wheel on PyPI too. It serves where we have none, and can build none."""
+        rules = self._book.rules_for(str(line.name))
+        if rules.source or rules.distribution != line.name or (self._catalog and line.name in self._catalog.projects):
+            return None
+        with suppress(MachineError):
+            project = project_of_line(line, self._fit.python, self._fit.arch, self._indexes, self._context)
+            can_build = self._build.is_allowed and not rules.skip_reason({"version": project.version or "0"})
+            return project if project.compiles is Compiles.WHEEL and not can_build else None
+        return None
 
     def _known_names(self) -> set[str]:
         return {*self._book.names, *(self._catalog.projects if self._catalog else ())}

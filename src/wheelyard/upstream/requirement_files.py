@@ -73,6 +73,7 @@ class RequirementSet:
     constraints: list[Line] = field(default_factory=list)
     options: list[tuple[str, str]] = field(default_factory=list)  # for the installer, each with its value
     python: str = ""  # the range of Pythons that it is for
+    notes: list[str] = field(default_factory=list)  # on what could not be seen
 
     def values_of(self, option: str) -> list[str]:
         return [value for name, value in self.options if name == option]

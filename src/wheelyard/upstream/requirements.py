@@ -36,7 +36,7 @@ def declared_by(source: BuildSource, project: str, version: str, context: Contex
     """Its build and run-time requirements. Raises MachineError or ProgramError if the source cannot be fetched."""
     match located(source, context.matrix_folder):
         case FolderSource(path=path, subdirectory=subdirectory):
-            return _requirements_in(read_folder(Path(path, subdirectory), _FILES))
+            return requirements_in(read_folder(Path(path, subdirectory), _FILES))
         case GitSource() as repository:
             return _cached(source.identity, lambda: git.read_files(repository, _FILES, context), context)
         case SdistSource():
@@ -52,7 +52,7 @@ def _cached(key: object, read: Callable[[], dict[str, bytes]], context: Context)
     path = context.cache.root / "requirements" / f"{digest_of(key)}.json"
     with suppress(OSError, ValueError):
         return list(json.loads(path.read_bytes()))
-    requirements = _requirements_in(read())
+    requirements = requirements_in(read())
     write_whole(path, json.dumps(requirements).encode())
     return requirements
 
@@ -69,7 +69,7 @@ def read_folder(folder: Path, names: Sequence[str]) -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in paths if path.is_file() and path.stat().st_size <= _MAX_FILE_SIZE}
 
 
-def _requirements_in(files: Mapping[str, bytes]) -> list[str]:
+def requirements_in(files: Mapping[str, bytes]) -> list[str]:
     texts = {name: content.decode("utf-8-sig", "replace") for name, content in files.items()}
     readers = {
         "pyproject.toml": _in_pyproject,

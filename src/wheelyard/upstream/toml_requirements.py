@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from wheelyard.model.errors import InputError
 from wheelyard.upstream.requirement_files import Line, RequirementSet, parse_line, read_requirements, text_of
+from wheelyard.upstream.requirements import read_folder, requirements_in
 
 Table = Mapping[str, Any]
 
@@ -52,7 +53,7 @@ def _locked(path: Path, packages: list[Table], python: str) -> RequirementSet:
         names = [one.get("name") or one.get("file") or one.get("url") or one.get("path", "") for one in files]
         line = Line(
             str(path),
-            Requirement(package["name"] + version),
+            parse_line(package["name"] + version, str(path)).requirement,
             _location(source, path.parent),
             has_wheel=any(re.search(r"(linux.*|-any)\.whl$", name) for name in names),
         )
@@ -88,6 +89,12 @@ def _declared(path: Path, document: Table) -> RequirementSet:
     found = read_requirements([path.parent / name for name in ([files] if isinstance(files, str) else files)])
     groups = [project.get("dependencies", []), uv.get("dev-dependencies", [])]
     groups += [*project.get("optional-dependencies", {}).values(), *document.get("dependency-groups", {}).values()]
+    if "dependencies" in project.get("dynamic", ()) and not files:
+        groups.append(requirements_in(read_folder(path.parent, ["setup.py", "setup.cfg", "requirements.txt"])))
+        found.notes.append(
+            f"{path} leaves its dependencies to the build, so only those that setup.py spells out were seen. "
+            "A requirements file or an environment may show more"
+        )
     lines = [parse_line(text, str(path)) for group in groups for text in [*group] if isinstance(text, str)]
     for table in [poetry, *poetry.get("group", {}).values()]:
         lines += _poetry_lines(table.get("dependencies", {}), path)
@@ -98,7 +105,7 @@ def _declared(path: Path, document: Table) -> RequirementSet:
         source = next(iter(source), {}) if isinstance(source, list) else source
         if line.name != own_name:
             found.lines.append(replace(line, location=_location(source, path.parent) or line.location))
-    if path.name == "pyproject.toml":
+    if path.name.lower() == "pyproject.toml":
         found.lines.append(Line(str(path), Requirement(own_name) if own_name else None, str(path.parent.absolute())))
     indexes = [*uv.get("index", ()), *poetry.get("source", ())]
     found.options += [("--extra-index-url", index["url"]) for index in indexes if "url" in index]
