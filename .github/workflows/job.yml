@@ -61,7 +61,7 @@ jobs:
           name: needs-${{ env.NAME }}
           path: built/needs
           compression-level: 0
-          retention-days: 1
+          retention-days: 2
           overwrite: true
 
   make:

@@ -61,10 +61,17 @@ jobs:
           role-to-assume: ${{ vars.AWS_ROLE_ARN }}
           aws-region: ${{ env.AWS_DEFAULT_REGION }}
       - name: Check
-        run: scripts/nox -s check -- --github="$VISIBILITY" --package="$PACKAGE"
+        run: >-
+          scripts/nox -s check -- --github="$VISIBILITY" --package="$PACKAGE" --version="$VERSION" --torch="$TORCH"
+          --cuda="$CUDA" --python="$PYTHON" --arch="$ARCH"
         env:
           VISIBILITY: ${{ github.event.repository.private && 'private' || 'public' }}
           PACKAGE: ${{ inputs.package }}
+          VERSION: ${{ inputs.version }}
+          TORCH: ${{ inputs.torch }}
+          CUDA: ${{ inputs.cuda }}
+          PYTHON: ${{ inputs.python }}
+          ARCH: ${{ inputs.arch }}
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID || env.AWS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY || env.AWS_SECRET_ACCESS_KEY }}
 

@@ -89,7 +89,7 @@ def test_the_cache_is_freed_only_as_far_as_a_running_build_allows(tmp_path):
         ran = run(*WHEELYARD, "cache", "--json", *options, env=env).ok()
         return [name for name, size in ran.json["sizes"].items() if size > 0], ran.json["in_use"]
 
-    assert left()[0] == ["toolchains", "sources", "work", "objects", "runs"]
+    assert left("--clean")[0] == ["toolchains", "sources", "work", "objects", "runs"]
     hold = "from wheelyard.system.cache import Cache\n"
     hold += "with Cache.from_environment().scratch() as one: (one / 'mine').touch(); input()"
     with subprocess.Popen([sys.executable, "-c", hold], env=os.environ | env, stdin=subprocess.PIPE) as build:

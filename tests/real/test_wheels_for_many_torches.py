@@ -105,15 +105,15 @@ def test_a_stable_abi_wheel_is_built_once_and_listed_where_it_imports(stable_mat
     (wheel,) = Path("wheelhouse").glob("files/*/*.whl")
     assert requirements_of(wheel) == ["torch>=2.9"]
     channels = ["cu130/torch2.9", "cu130/torch2.10", "cu132/torch2.13"]
-    assert list(map(listed, [*channels, "cu132/torch2.14"])) == [{"1.0+cu130torch2.9.stable": None}] * 3 + [{}]
+    assert list(map(listed, [*channels, "cu132/torch2.14"])) == [{"1.0+cu130torch2.9.build.1.stable": None}] * 3 + [{}]
 
     make_environment("env", *Path("torches").glob("torch-2.13*"), python=python_prefix("3.12", context) / "bin/python")
     wheelyard("install", "demo", "--index=wheelhouse", "--python=env").ok()
-    assert versions_in("env") == ["demo-1.0+cu130torch2.9.stable", "torch-2.13.0+cu132"]
+    assert versions_in("env") == ["demo-1.0+cu130torch2.9.build.1.stable", "torch-2.13.0+cu132"]
     assert wheelyard("doctor", "--python=env", "--json").json["findings"] == []
 
     wheelyard("yank", "--package=demo", "--version=1.0", "--torch=2.10", "--reason=wrong").ok()
-    assert list(map(listed, channels)) == [{"1.0+cu130torch2.9.stable": "wrong"}] * 3
+    assert list(map(listed, channels)) == [{"1.0+cu130torch2.9.build.1.stable": "wrong"}] * 3
     wheelyard("prune", "--delete", "--yanked-days=0").ok()
     assert wheel.exists()  # it is the last on its pages
     wheelyard("audit", "--deep").ok()

@@ -11,7 +11,9 @@ from support.commands import wheelyard
 from support.stores import PAGE, assert_links_hold, contents, links, publish
 from support.wheels import CELL, add_built_wheel, add_object, job_for
 
+from wheelyard.model.errors import StoreError
 from wheelyard.store.kinds import open_store
+from wheelyard.wheels.built import BuiltFolder
 
 CELLS = [replace(CELL, package=name, version=version) for name in ("demo", "other") for version in ("1.0", "2.0")]
 JOBS = list(map(job_for, [*CELLS, replace(CELL, torch="2.10")]))
@@ -129,3 +131,32 @@ def test_after_random_damage_no_command_crashes_or_deletes_a_live_wheel_and_audi
     publish(Path("built"), JOBS, "wheelhouse")
     assert_links_hold(store, PAGE)
     wheelyard("audit", "--deep").ok()
+
+
+def test_a_lost_undoing_of_a_yank_does_not_let_prune_take_the_wheel():
+    store = fill("wheelhouse")
+    wheelyard("yank", "--package=demo", "--version=2.0", "--undo").ok()
+    (key,) = (key for key in store.keys("records/") if key.endswith("status-2.json"))
+    delete(store, key, "snapshots/")
+    assert [wheelyard(*command).status for command in ([*PRUNE, "--yanked-days=0"], ["index"], ADOPT)] == [1, 1, 1]
+    assert wheelyard("restore", "--json").ok().json["restored"] == [key]
+    assert [link.attrs.get("data-yanked") for link in links(store).values()] == [None, None]
+
+
+def test_another_build_cannot_take_the_name_of_a_lost_record():
+    store = fill("wheelhouse")
+    delete(store, "records/demo/cu130/torch2.11/demo-1.0", "snapshots/")
+    before = contents(store)
+    add_built_wheel("rival", JOBS[0], marker="rival")
+    with pytest.raises(StoreError, match="is gone"):
+        publish(Path("rival"), JOBS, "wheelhouse")
+    assert contents(store) == before
+
+
+def test_text_in_a_record_is_not_taken_for_a_lost_one_and_an_odd_orphan_stops_no_prune():
+    record = add_built_wheel("built", JOBS[0])
+    BuiltFolder(Path("built")).add(replace(record, toolchain={"records/demo/cu130/torch2.11/x.json": "1"}))
+    publish(Path("built"), JOBS, "wheelhouse")
+    open_store("wheelhouse").store.write(f"files/{'0' * 64}/dé{record.filename}", b"")
+    wheelyard("index").ok()
+    assert len(wheelyard(*PRUNE, "--json").ok().json["kept"]) == 1

@@ -1,6 +1,7 @@
 """A bucket that only its owner can read, and a company's own registry: a real devpi."""
 
 import base64
+import os
 import secrets
 import socket
 import subprocess
@@ -11,13 +12,16 @@ from pathlib import Path
 
 import pytest
 import requests
+from support.builds import write_matrix
 from support.commands import run, wait_until, wheelyard
 from support.environments import PYTHON, main_index_variables, make_environment, torch_wheel, versions_in
 from support.servers import running
-from support.stores import publish
+from support.stores import publish, publisher_for
 from support.wheels import CELL, add_built_wheel, job_for
 from uv import find_uv_bin
 
+from wheelyard.model.axes import Selection
+from wheelyard.publish.registries import wheels_by_channel
 from wheelyard.store.kinds import open_store
 from wheelyard.store.serving import StoreServer
 
@@ -46,7 +50,9 @@ def private(bucket, s3):
 
 
 @pytest.mark.parametrize("pip", [True, False])
-def test_install_reads_a_private_bucket(private, pip):
+def test_install_reads_a_private_bucket(private, pip, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):  # so that they are put back
+        monkeypatch.setenv(name, os.environ.get(name, ""))
     make_environment("env", torch_wheel("2.11.0", "13.0"), pip=pip)
     wheelyard("install", "demo", "--index", private, "--python=env").ok()
     assert versions_in("env") == ["demo-1.0+cu130torch2.11", "torch-2.11.0"]
@@ -146,3 +152,19 @@ def test_two_channels_never_go_to_one_index():
     fill("wheelhouse")
     ran = wheelyard("upload", "http://127.0.0.1:1/{cuda}")
     assert (ran.status, "would replace their users' torch" in ran.stderr) == (2, True)
+
+
+def test_a_private_buckets_users_are_given_a_command_that_can_read_it(private):
+    write_matrix(Path(), {"demo": {"versions": "1.0"}}, python=PYTHON, store=private, private=True)
+    (install,) = wheelyard("release", "--json").ok().json["install"]
+    assert install["command"] == f"wheelyard install demo==1.0 --index {private}"
+
+
+def test_a_wheel_with_no_torch_goes_to_the_selected_torchs_index():
+    fill("wheelhouse")
+    add_built_wheel("plain", job := job_for(replace(CELL, package="plain", torch="none")), requires=[])
+    publish(Path("plain"), [job], "wheelhouse")
+    found = wheels_by_channel(publisher_for("wheelhouse"), Selection({"torch": ("2.11",)}))
+    assert {channel.path: [one.wheel.project for one in wheels] for channel, wheels in found.items()} == {
+        "cu130/torch2.11": ["demo", "plain"]
+    }

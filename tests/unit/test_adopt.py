@@ -189,3 +189,16 @@ def test_a_wheel_for_an_older_generic_python_with_sha512_hashes_is_taken():
         members[record] = "\n".join([*rows, f"{record},,"]).encode()
 
     adopt(write_wheel("in", "demo-1.0-py38-none-manylinux_2_28_x86_64.whl", FILES, edit=with_sha512)).ok()
+
+
+def test_a_recipe_that_lifts_a_torch_pin_does_not_lift_that_of_a_wheel_built_elsewhere():
+    assert (
+        "leaves out torch 2.8" in adopt(upstream_wheel("", "megablocks", requires=["torch==2.7.0"])).json["refused"][0]
+    )
+
+
+def test_from_a_releases_folder_the_channels_own_wheel_is_taken():
+    for label in ("+cu12torch2.8cxx11abiTRUE", "+cu12torch2.8cxx11abiFALSE", "+cu12torch2.7cxx11abiTRUE"):
+        upstream_wheel(label, files=FILES | {"demo/label": label})
+    result = adopt("in").json
+    assert (len(result["published"]), len(result["refused"])) == (1, 2)

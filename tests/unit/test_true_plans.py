@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.builds import write_matrix
 from support.commands import wheelyard, write_files
-from support.wheels import sdist_bytes
+from support.wheels import add_built_wheel, job_for, sdist_bytes
 
 from wheelyard.model.recipes import overridden
 
@@ -121,8 +121,8 @@ def test_an_override_is_a_range_a_version_a_requirement_or_drop(run, written, re
     assert overridden(["six", "setup.tools>=84"], recipe["build_overrides"]) == ["six", *result]
 
 
-def test_an_override_keeps_the_marker_of_what_it_replaces():
-    assert overridden(['six<1; extra == "old"'], {"six": "six>1"}) == ['six>1; extra == "old"']
+def test_an_override_keeps_the_marker_and_extras_of_what_it_replaces():
+    assert overridden(['six[a]<1; extra == "old"'], {"six": "six>1"}) == ['six[a]>1; extra == "old"']
 
 
 def test_the_recipes_are_listed_with_the_users_own():
@@ -132,3 +132,27 @@ def test_the_recipes_are_listed_with_the_users_own():
     assert (listed["demo"]["cpu_hours"], listed["demo"]["verified"][0]["version"]) == (2, "1.10")
     assert [name for name, one in listed.items() if not one["links_torch"]] == ["llama-cpp-python", "pycuda"]
     assert [name for name, one in listed.items() if not one["has_smoke_test"]] == ["demo", "tensorrt-llm"]
+
+
+def test_publishing_fetches_no_sdist(index, run):
+    for version in ("1.0", "2.0"):
+        add_sdist(index, "demo", version)
+    run("plan", "demo").ok()
+    index.requests.clear()
+    add_built_wheel("built", job_for())
+    wheelyard("publish").ok()
+    assert [path for path, _ in index.requests if path.startswith("/files/")] == []
+
+
+def test_with_a_stable_abi_the_oldest_torch_builds_and_only_jobs_that_it_serves_follow_it():
+    def jobs(*options):
+        return [
+            (job["torch"], job["needs"] != [], job["cpu_hours"] > 1)
+            for job in wheelyard("plan", "--json", *options).ok().json["jobs"]
+        ]
+
+    packages = {"demo": {"versions": "1.0", "stable_abi": True, "cpu_hours": 5, "kernels": False}}
+    without = [{"torch": "<2.12", "python": "3.13"}]
+    write_matrix(Path(), packages, torch=["2.10", "2.11", "2.12"], python=["3.12", "3.13"], exclude=without)
+    assert jobs() == [("2.12", False, True), ("2.10", False, True), ("2.11", True, False)]
+    assert jobs("--python=3.12", "--max-jobs=1") == [("2.10", False, True)]

@@ -16,9 +16,13 @@ from wheelyard.client.choosing import choose, parse_request, request_for
 from wheelyard.client.constraints import Constraints, NoFitError
 from wheelyard.client.doctor import examine
 from wheelyard.environments.inspection import read_environment
+from wheelyard.model.cells import Channel
 from wheelyard.model.cpus import cpu_level_of, parse_cpu_level
+from wheelyard.model.errors import CellError
 from wheelyard.model.libraries import nvidia_requirements
 from wheelyard.model.recipes import Recipe, Usage
+from wheelyard.wheels.archive import open_wheel
+from wheelyard.wheels.repair import relabel
 
 PLAIN = replace(CELL, package="plain", torch="none", python=PYTHON)
 NONE = {"versions": "1.0", "torch": "none"}
@@ -163,3 +167,25 @@ def test_a_cpu_has_a_level_only_with_all_its_instructions():
     cpus = ["sse2", v2, f"{v2} avx avx2", f"{v2} {v3} avx512f"]
     assert [cpu_level_of(flags.split()) for flags in cpus] == ["x86-64", "x86-64-v2", "x86-64-v2", "x86-64-v3"]
     assert set(map(parse_cpu_level, ["x86-64-v3", "x86_64_v3", "V3", "AVX2"])) == {"x86-64-v3"}
+
+
+def test_a_wheel_that_requires_torch_is_refused():
+    job = job_for(PLAIN)
+    raw = write_wheel("raw", "plain-1.0-py3-none-any.whl", requires=["torch==2.4.0"])
+    with open_wheel(raw) as wheel, pytest.raises(CellError, match="take `torch: none` out"):
+        relabel(wheel, Path(), job.identity, PLAIN, job.recipe)
+
+
+def test_an_earlier_build_that_pip_would_still_take_is_named():
+    published(replace(PLAIN, torch="2.11"))
+    add_built_wheel("again", job := job_for(PLAIN, build_number=2), requires=[])
+    (note,) = publish(Path("again"), [job], "store").notes
+    assert "in cu130/torch2.11: pip takes it in place of plain-1.0+cu130.build.2" in note
+
+
+def test_neither_a_projects_name_nor_a_stores_is_taken_for_a_channel():
+    assert Channel.of_wheel("spconv_cu120-2.3+cu130torch2.11-py3-none-any.whl") == Channel("13.0", "2.11")
+    assert Channel.of_wheel("spconv_cu120-2.3-py3-none-any.whl") is None
+    published()
+    Path("store").rename("cu130")
+    assert Catalog("cu130").projects == Catalog("cu130/cu130/simple/").projects == {"plain": "plain"}

@@ -17,6 +17,7 @@ from wheelyard.builder.sources import SourceTree
 from wheelyard.builder.workspace import Workspace
 from wheelyard.diagnose.blame import BUILD
 from wheelyard.model.errors import CellError, WheelyardError
+from wheelyard.model.libraries import is_on_torch
 from wheelyard.model.recipes import Recipe, overridden
 from wheelyard.system.processes import Context
 
@@ -96,6 +97,6 @@ def build_requirements(declared: Iterable[str], recipe: Recipe) -> list[str]:
 def without_torch(requirements: Iterable[str]) -> list[str]:
     """The cell decides which torch."""
     try:
-        return sorted(text for text in requirements if canonicalize_name(Requirement(text).name) != "torch")
+        return sorted(text for text in requirements if not is_on_torch(Requirement(text)))
     except InvalidRequirement as error:
         raise CellError(f"a build requirement of the source cannot be read: {str(error).splitlines()[0]}") from None

@@ -82,13 +82,16 @@ def check_store(hosted: HostedStore, url: str, is_private: bool) -> Iterator[Fin
             yield from _check_url(url, token)
         except MachineError as error:
             yield Finding(
-                without_credentials(url), str(error).partition(". Check")[0], "set `url` to where users reach the store"
+                without_credentials(url),
+                str(error).partition(". Check")[0],
+                "set `url` or WHEELYARD_URL to where users reach the store",
             )
 
 
 def _check_url(url: str, token: bytes) -> Iterator[Finding]:
     public = without_credentials(url)
     with new_session() as session, reaching("read it", Mirrors()):
+        session.auth = lambda request: request  # not even .netrc
 
         def get(key: str) -> requests.Response:
             return session.get(f"{url}/{quote(key)}", timeout=_SECONDS)
@@ -96,12 +99,12 @@ def _check_url(url: str, token: bytes) -> Iterator[Finding]:
         page = get(_PAGE.removesuffix("index.html"))
         if not page.ok:
             fix = (
-                "let anyone read the bucket, which on AWS also means turning off Block Public Access; or set `url` "
+                "let anyone read the bucket, which on AWS needs Block Public Access off; or set `url` or WHEELYARD_URL "
                 "to where users do reach it; or, if they are to sign in, set `private: true`"
             )
             yield Finding(public, f"a page that was just written answers {page.status_code}", fix)
         elif page.content != token:
-            fix = "set `url` to the top of this store, and have the host keep no page for long"
+            fix = "set `url` or WHEELYARD_URL to the top of this store, and have the host keep no page for long"
             yield Finding(public, "it serves something other than the page that was just written", fix)
         else:
             if not page.headers.get("Content-Type", "").startswith("text/html"):

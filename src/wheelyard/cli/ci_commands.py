@@ -159,7 +159,7 @@ def publish(
     if ours := [wheel for wheel in publication.in_store if not wheel.is_vendors]:
         Path("SHA256SUMS").write_text("".join(f"{wheel.sha256}  {wheel.filename}\n" for wheel in ours))
         _append("GITHUB_OUTPUT", "checksums=SHA256SUMS\n")
-    print_publication(publication, config.store_url, as_json=False)
+    print_publication(publication, config.url_for_users, as_json=False)
 
 
 @ci.command()
@@ -181,7 +181,7 @@ def summary(config: CommandConfig) -> None:
         for cell in job.cells
         if not isinstance(ends[cell], WheelRecord) and (why := config.ledger.why_blocked(job, cell))
     }
-    _append("GITHUB_STEP_SUMMARY", run_summary(ends, blocked, config.store_url))
+    _append("GITHUB_STEP_SUMMARY", run_summary(ends, blocked, config.url_for_users))
     failed = [f"{cell.id} has no wheel" for cell, end in ends.items() if not isinstance(end, WheelRecord)]
     if problems := [*planned.unreachable, *failed]:
         raise WheelyardError(f"{counted(len(problems), 'problem')}, which the summary lists. The first: {problems[0]}")

@@ -1,6 +1,7 @@
 """The commands for people who install wheels. Without -r or --build, they load none of the builder's libraries."""
 
 import io
+import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,6 +39,9 @@ def _within_reach(index: str | None) -> Iterator[str | None]:
     store = open_store(index.rstrip("/")).store
     if not store.read("catalog.json"):
         raise InputError(f"nothing is published at {index}; --index is the store's top")
+    for name in ("no_proxy", "NO_PROXY"):
+        others = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        os.environ[name] = "*" if others == "*" else ",".join(filter(None, [others, "127.0.0.1"]))
     with serving_privately(store) as url:
         yield url
 

@@ -67,7 +67,7 @@ class CommandConfig:
                 if self.matrix_file or not self.store_location:  # else it is only a file that lies in this folder
                     raise
         if self.store_location and resolve_location(self.store_location) != locations.store:
-            return Locations(self.store_location, mirrors=locations.mirrors)
+            return Locations(self.store_location, mirrors=locations.mirrors, private=locations.private)
         return locations
 
     @cached_property
@@ -113,8 +113,11 @@ class CommandConfig:
 
     @property
     def url_for_users(self) -> str:
+        """For a private bucket with no address of its own, its location."""
         hosting = self.hosted.hosting
-        if hosting.is_never_public and self.store_url == hosting.url and not self.locations.private:
+        if self.locations.private and self.store_url == hosting.url and not hosting.is_local:
+            return self.locations.store
+        if hosting.is_never_public and self.store_url == hosting.url:
             click.echo(f"warning: installers cannot read {hosting.url}; set `url` to the bucket's own domain", err=True)
         return self.store_url
 

@@ -112,7 +112,7 @@ def serve(config: CommandConfig, port: int) -> None:
     from wheelyard.store.serving import StoreServer
 
     store, location = config.hosted.store, config.locations.store
-    if not store.read("index.html"):
+    if not (Path(location).is_dir() or store.read("catalog.json")):
         raise InputError(f"there is no store at {location}; publish something first, or give --store")
     with StoreServer(store, port) as server:
         click.echo(f"Serving {location} at {server.url}/")
@@ -129,10 +129,10 @@ def serve(config: CommandConfig, port: int) -> None:
 @json_option
 def upload(url: str, check_url: str | None, selection: Selection, config: CommandConfig, as_json: bool) -> None:
     """Upload the store's wheels to a registry, as twine would. URL may hold {channel}, {cuda}, {torch} and {label}."""
-    from wheelyard.publish.registries import UNCHANGED, UPLOADED, Registry
+    from wheelyard.publish.registries import UNCHANGED, UPLOADED, Registry, wheels_by_channel
 
     config.require_something_published()
-    wheels = [one for one in config.publisher.find([], selection) if one.yanked is None and not one.wheel.link]
+    wheels = wheels_by_channel(config.publisher, selection)
     with showing_progress() as report:
         uploads = list(Registry(f"{url}/", check_url).upload(wheels, config.hosted.store, config.context(), report))
     lines = [f"{one.filename} to {one.url}: {one.result}" for one in uploads] or ["No live wheel is selected."]

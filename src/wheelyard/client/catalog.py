@@ -81,7 +81,9 @@ class Catalog:
                 f"--index {without_credentials(location)} is not where pip can reach the store; give its URL"
             )
         self.url = re.sub(r"/(index\.html|install\.py)$", "", url.partition("?")[0].rstrip("/"))
-        self.url = re.sub(rf"/(?:{CHANNEL_PATH.pattern})(/simple)?$", "", self.url)
+        top = re.sub(rf"/(?:{CHANNEL_PATH.pattern})(/simple)?$", "", self.url)
+        if top != self.url and not _is_store(self.url):  # a store's own folder may be called cu130
+            self.url = top
         self.projects: dict[str, str] = dict(
             self._read("catalog.json", "projects")["projects"]
         )  # by each name that one answers to
@@ -104,6 +106,13 @@ class Catalog:
                 f"{without_credentials(url)} is not a wheelyard catalog; --index is the store's top"
             ) from None
         raise StoreError(f"{without_credentials(url)} was written by a newer wheelyard; upgrade this one")
+
+
+def _is_store(url: str) -> bool:
+    try:
+        return b'"projects"' in (_fetch(f"{url}/catalog.json") or b"")
+    except MachineError:  # some hosts answer 403 for what they lack
+        return False
 
 
 def _fetch(url: str) -> bytes | None:

@@ -182,7 +182,7 @@ def _contradictions(
         ):
             yield f"it requires {requirement}"
     label = f"{distribution.version.partition('+')[2]} {distribution.build_tag or ''}"
-    ours = Channel.of_wheel(name := f"+{label.replace(' ', '-_')}-")
+    ours = Channel.of_wheel(name := f"any-{distribution.version}-{distribution.build_tag}")
     if ours and ours.torch_id:
         if ours.torch_id != (found := torch_id_of(environment)):
             yield f"its label names the torch with the id {ours.torch_id}, and this one's is {found or 'unknown'}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelyard.environments.venvs import run_uv
-from wheelyard.system.cache import OBJECT_FOLDERS
+from wheelyard.system.cache import CACHE_TAG, OBJECT_FOLDERS
 from wheelyard.system.processes import Context
 
 
@@ -47,6 +47,8 @@ def sizes_of_parts(context: Context) -> dict[str, int]:
 
 def clean(names: Sequence[str], context: Context) -> list[str]:
     """Returns the parts that a running build may be using, which were left, or freed only as far as is safe."""
+    if not (context.cache.root / CACHE_TAG).exists():
+        return []  # no build has used this folder, so whatever it holds is the user's own
     with context.cache.alone() as is_alone:
         if is_alone:
             for folder in (folder for name in names for folder in _folders_of(name, context)):

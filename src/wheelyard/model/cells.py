@@ -19,9 +19,8 @@ _ENVIRONMENT_PATH = r"env/([a-z][a-z0-9._-]*)"
 _LABEL = rf"({_CUDA_TAG})torch({_TORCH_MINOR})(?:\.id([0-9a-f]+))?"
 CHANNEL_PATH = re.compile(rf"(?<![^/\s\"'>])(?:{_RELEASE_PATH}|{_ENVIRONMENT_PATH})(?![^/])")
 WHEEL_NAME = re.compile(r"[A-Za-z0-9][\w.]*(?:-[\w.+!]+){4,5}\.whl", re.ASCII)
-_STABLE = ".stable"
-_LABEL_IN_FILENAME = re.compile(
-    rf"[+_]({_CUDA_TAG})(?:torch({_TORCH_MINOR})(?:\.id([0-9a-f]+)|(\{_STABLE}))?)?(?:\.build\.\d+)?-"
+_OUR_LABEL = re.compile(
+    rf"(?:\d+_)?({_CUDA_TAG})(?:torch({_TORCH_MINOR})(?:\.id([0-9a-f]+))?)?(?:\.build\.\d+)?(\.stable)?"
 )
 # As other builders write it: cu12, cu128, cuda12.8, cu.12.8.
 _CUDA_IN_ANY_LABEL = re.compile(r"cu(?:da)?[._]?(\d\d)([._]?)(\d{0,2})")
@@ -38,8 +37,14 @@ def cuda_serves(built: str, running: str) -> bool:
 
 def is_stable_abi(filename: str) -> bool:
     """By our label or build tag."""
-    match = _LABEL_IN_FILENAME.search(filename)
+    match = _label_in(filename)
     return bool(match and match[4])
+
+
+def _label_in(filename: str) -> re.Match[str] | None:
+    """Only after the project's name, which may end in _cu120 too."""
+    fields = (field.rpartition("+")[2] for field in filename.split("-")[1:3])
+    return next(filter(None, map(_OUR_LABEL.fullmatch, fields)), None)
 
 
 def cuda_labels_in(label: str, cuda: str) -> dict[str, bool]:
@@ -75,7 +80,7 @@ class Channel:
     @classmethod
     def of_wheel(cls, filename: str) -> Channel | None:
         """As much as our label or build tag says, which leaves out the environment's name."""
-        match = _LABEL_IN_FILENAME.search(filename)
+        match = _label_in(filename)
         return cls(parse_cuda(match[1]), match[2] or NO_TORCH, torch_id=match[3] or "") if match else None
 
     @property
@@ -196,14 +201,14 @@ class WheelIdentity:
     def of(
         cls, distribution: str, version: str, channel: Channel, build_number: int, label: bool, stable_abi: bool = False
     ) -> WheelIdentity:
-        name, torch = channel.label, channel.torch_pin if channel.has_torch else None
+        torch, stable = channel.torch_pin if channel.has_torch else None, ""
         if stable_abi:
-            name, torch = name + _STABLE, f"torch>={channel.torch}"
+            torch, stable = f"torch>={channel.torch}", ".stable"
         if not label:
-            return cls(distribution, version, f"{build_number}_{name}", torch)
-        # The number is a segment of its own, so that 10 sorts above 2.
-        rebuild = f".build.{build_number}" if build_number > 1 else ""
-        return cls(distribution, f"{version}+{name}{rebuild}", None, torch)
+            return cls(distribution, version, f"{build_number}_{channel.label}{stable}", torch)
+        # The number is a segment of its own, so that 10 sorts above 2, and comes first, so that it outweighs the rest.
+        number = f".build.{build_number}" if build_number > 1 or stable else ""
+        return cls(distribution, f"{version}+{channel.label}{number}{stable}", None, torch)
 
     @property
     def stem(self) -> str:

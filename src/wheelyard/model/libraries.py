@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 MANYLINUX_GLIBC = "2.28"
@@ -47,6 +48,10 @@ TORCH_LIBRARY = re.compile(r"lib(c10|caffe2|shm|torch)(_\w+)?\.so")
 PART_OF_TORCH = re.compile(
     r"torch$|nvidia-(cu|nccl|nvjitlink|nvshmem|nvtx)|cuda-(toolkit|bindings|pathfinder)$|(pytorch-)?triton$"
 )
+
+
+def is_on_torch(requirement: Requirement) -> bool:
+    return requirement.name.lower() == "torch"
 
 
 def nvidia_requirements(libraries: Iterable[str], cuda: str) -> list[str]:

@@ -172,7 +172,8 @@ class BuildJob(_Job):
         recipe = self.recipe
         container = [] if self.builder == "native" else [self.builder, self.container]
         usage = {name: value for name, value in vars(recipe.usage).items() if name not in _ONLY_FOR_USERS}
-        return digest_of([self.inputs, usage, recipe.kernels, recipe.smoke, __version__, *container])
+        own_build = ["no reuse"] if recipe.stable_abi is False else []
+        return digest_of([self.inputs, usage, recipe.kernels, recipe.smoke, __version__, *container, *own_build])
 
     @property
     def identity(self) -> WheelIdentity:

@@ -103,7 +103,7 @@ class Recipe:
 
 
 def overridden(requirements: Iterable[str], overrides: Mapping[str, str]) -> list[str]:
-    """A replacement keeps the marker of what it replaces, unless it has its own. Raises InvalidRequirement."""
+    """A replacement keeps the old marker and extras, unless it has its own. Raises InvalidRequirement."""
     kept = []
     for text in requirements:
         original = Requirement(text)
@@ -113,5 +113,7 @@ def overridden(requirements: Iterable[str], overrides: Mapping[str, str]) -> lis
         elif override != DROP:
             replacement = Requirement(override)
             replacement.marker = replacement.marker or original.marker
+            if canonicalize_name(replacement.name) == canonicalize_name(original.name):
+                replacement.extras = replacement.extras or original.extras
             kept.append(str(replacement))
     return kept

@@ -115,7 +115,8 @@ def index_options(store_url: str, channel: Channel) -> list[str]:
 
 
 def pip_command(project: str, cell: Cell, usage: Usage, store_url: str) -> str:
-    if cell.environment:  # pip cannot tell its torch from another of the same version
+    # pip cannot tell an environment's torch from another of the same version, nor sign a request to a bucket.
+    if cell.environment or store_url.startswith("s3://"):
         return script_command(shlex.quote(f"{cell.package}=={cell.version}"), store_url)
     packages = Packages.of([f"{usage.install}=={cell.version}"], [f"{project}=={cell.version}"], [usage])
     on_pypi = known_platforms().build(cell.torch, cell.cuda, cell.arch).on_pypi
@@ -126,6 +127,8 @@ def pip_command(project: str, cell: Cell, usage: Usage, store_url: str) -> str:
 def script_command(names: str, store_url: str) -> str:
     """For someone who does not know their versions."""
     url = without_credentials(store_url)
+    if url.startswith("s3://"):
+        return f"wheelyard install {names} --index {shlex.quote(url)}"
     if url.startswith("file://"):
         folder = unquote(urlsplit(url).path)
         return f"python {shlex.quote(f'{folder}/install.py')} {names} --index {shlex.quote(folder)}"

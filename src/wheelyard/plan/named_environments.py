@@ -49,8 +49,7 @@ class NamedEnvironments:
         assert users.torch
         cuda = str(users.torch.cuda)
         if not package.links_torch:  # it takes only the CUDA, Python and arch
-            toolkit = known_platforms().known_toolkit(known_platforms().toolkit(cuda), ())
-            return Platform(NO_TORCH, toolkit.version, users.arch, {users.python: toolkit.unavailable})
+            return Platform(NO_TORCH, cuda, users.arch, {users.python: known_platforms().toolkit(cuda).unavailable})
         reason = known_platforms().toolkit(cuda).unavailable
         if package.vendor:
             reason = "a vendor's wheels are for PyTorch's own releases"

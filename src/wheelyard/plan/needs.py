@@ -13,7 +13,7 @@ from wheelyard.model.cells import Cell, applies, wheel_serves
 from wheelyard.model.errors import InputError, MachineError, ProgramError
 from wheelyard.model.locations import FolderSource, without_credentials
 from wheelyard.model.plans import BuildJob, Job, Need, State, VendorJob, WheelLink, unmet_need
-from wheelyard.model.recipes import overridden
+from wheelyard.model.recipes import DROP, overridden
 from wheelyard.plan.history import PlannedJob
 from wheelyard.system.processes import Context
 
@@ -133,7 +133,13 @@ class NeedFinder:
         key = job.package, job.version, recipe.digest, recipe.needs
         if key not in self._requirements:
             declared = self._declared_by_source(job) if recipe.needs is None else recipe.needs
-            declared = overridden(declared, {**recipe.build_overrides, **recipe.overrides})
+            if recipe.needs is None:
+                # They are of both kinds. A new range counts for either, but a need goes only if both drop it.
+                overrides = {**recipe.build_overrides, **recipe.overrides}
+                both = recipe.build_overrides.keys() & recipe.overrides.keys()
+                declared = overridden(
+                    declared, {name: one for name, one in overrides.items() if one != DROP or name in both}
+                )
             requirements = map(Requirement, [*recipe.build_requires, *recipe.requires, *declared])
             named = [(self._packages.get(canonicalize_name(one.name)), one) for one in requirements if not one.url]
             self._requirements[key] = [

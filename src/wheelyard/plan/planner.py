@@ -38,6 +38,7 @@ class PlanOptions:
     with_needs: bool = False
     share_objects: bool = True  # False where neither the store's objects nor another job's can reach a builder
     reads_sdists: bool = False  # even of pinned versions, as the command is about to build them
+    judges_sources: bool = True  # whether to skip what its sdist rules out
 
 
 def make_plan(
@@ -49,7 +50,9 @@ def make_plan(
 
 def all_jobs(matrix: Matrix, context: Context) -> list[Job]:
     """With all their Pythons, and without their needs."""
-    return [planned.job for planned in _Planner(matrix, PlanOptions(), context, None).selected_jobs()]
+    return [
+        planned.job for planned in _Planner(matrix, PlanOptions(judges_sources=False), context, None).selected_jobs()
+    ]
 
 
 def publishable_jobs(matrix: Matrix, filenames: Sequence[str], context: Context) -> list[Job]:
@@ -66,6 +69,7 @@ def publishable_jobs(matrix: Matrix, filenames: Sequence[str], context: Context)
             }
             packages.append(replace(package, versions=versions))
     has_environments = any(re.search(r"torch[\d.]+\.id[0-9a-f]+", name) for name in filenames)
+    has_environments |= any(not package.links_torch for package in packages)  # they may give it a CUDA and Python
     environments = matrix.environments if has_environments else {}  # a publisher need not have them
     return all_jobs(replace(matrix, packages=tuple(packages), environments=environments), context)
 
@@ -110,7 +114,8 @@ class _PackageJobs:
         for cell, reason in self._cells(release, platform):
             if selection.choices and not selection.admits(vars(cell)):
                 continue
-            reason = reason or self.releases.reason_in_source(release, cell, recipe)
+            if self._options.judges_sources:
+                reason = reason or self.releases.reason_in_source(release, cell, recipe)
             if self._retired and cell.channel in self._retired:
                 reason = "its channel is retired; `wheelyard retire --undo` opens it again"
             if reason or not gpus:
@@ -173,10 +178,10 @@ class _Planner:
             (self._to_run(planned, pythons, finder), planned.history.times_unfinished(planned.job))
             for planned, pythons in self._cells_to_run(selected, cells, finder)
         ]
-        chosen = in_order_of_priority(jobs)[: self._options.max_jobs]
+        chosen = in_order_of_priority(jobs)
         if self._options.share_objects:
             chosen = with_stable_abi_edges(chosen, self._histories, self._may_use_stable_abi)
-        chosen = list(map(self._with_cost, chosen))
+        chosen = list(map(self._with_cost, chosen[: self._options.max_jobs]))
         notes = [*self._notes, *finder.notes]
         if len(chosen) < len(jobs):
             notes.append(f"{len(jobs) - len(chosen):,} more job(s) are left for later runs, by the limit on jobs")
@@ -254,8 +259,10 @@ class _Planner:
     def _may_use_stable_abi(self, job: BuildJob) -> bool:
         package = self._matrix.package_named(job.package)
         assert package
-        is_at_hand = isinstance(job.source, FolderSource) or not all(map(is_exact, package.versions))
-        if not (is_at_hand or self._options.reads_sdists) or job.recipe.needs is not None:
+        may_fetch = job.recipe.needs is None and (
+            self._options.reads_sdists or not all(map(is_exact, package.versions))
+        )
+        if not (may_fetch or isinstance(job.source, FolderSource)):
             return False
         facts = read_facts(job.source, job.recipe.distribution, job.version, self._context)
         return bool(facts and facts.may_use_stable_abi)
@@ -277,8 +284,9 @@ class _Planner:
         if key not in self._needed_jobs:
             if package.name not in self._needed_packages:
                 self._needed_packages[package.name] = self._package_jobs(package)
-            axes = ("torch", "cuda", "arch", "environment") if package.links_torch else ("cuda", "arch")
-            beside = Selection({axis: (getattr(job, axis),) for axis in axes})
+            beside = Selection({axis: (getattr(job, axis),) for axis in ("torch", "cuda", "arch", "environment")})
+            if not package.links_torch:
+                beside = Selection({"cuda": (job.cuda,), "arch": (job.arch,)})
             self._needed_jobs[key] = [
                 self._with_states(other)
                 for platform in self._platforms_of(package, beside)

@@ -36,7 +36,10 @@ def _reusing_jobs(group: Sequence[BuildJob], history: History) -> dict[str, Job]
     builders: list[BuildJob] = []
     reusing: dict[str, Job] = {}
     for job in sorted(group, key=lambda one: (as_version(one.torch), as_version(one.cuda))):
-        builder = next((one for one in builders if one.channel.stable_abi_serves(job.channel)), None)
+        older = (one for one in builders if one.channel.stable_abi_serves(job.channel))
+        builder = next((one for one in older if set(one.pythons) >= set(job.pythons)), None)
+        if history.times_unfinished(job):  # the wheel may not have imported, so it gets the shards of a whole build
+            continue
         if all(history.has_reusable_wheel(job, cell) for cell in job.cells):
             reusing[job.id] = replace(job, reuses_wheel=True)
         elif builder:

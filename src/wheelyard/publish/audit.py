@@ -19,7 +19,7 @@ from wheelyard.store.interface import Entry, Store
 from wheelyard.store.layout import FILES, OBJECTS, retired_channels
 from wheelyard.store.ledger import Ledger
 from wheelyard.store.objects import objects_in
-from wheelyard.store.published import PublishedWheel, partial_rebuilds, published_wheels_in
+from wheelyard.store.published import PublishedWheel, outranked_rebuilds, partial_rebuilds, published_wheels_in
 from wheelyard.store.recovery import Loss, find_losses, linked_files
 from wheelyard.upstream.downloads import TIMEOUT, new_session, reaching
 
@@ -45,7 +45,9 @@ class StoreAudit:
         if losses := find_losses(self._store):  # files and pages cannot be judged without them
             return [Finding(one.key, one.problem, _fix_for(one)) for one in losses]
         records = self._ledger.everything()
-        wheels = {one.key: one for one in published_wheels_in(records) if not one.wheel.link}
+        listed = published_wheels_in(records)
+        wheels = {one.key: one for one in listed if not one.wheel.link}
+        live = [one.wheel for one in listed if one.yanked is None]
         files = {entry.key: entry for entry in self._store.entries(FILES)}
         findings = [finding for published in wheels.values() for finding in self._files_of(published, files)]
         recorded = self._ledger.known_files()
@@ -59,8 +61,8 @@ class StoreAudit:
             for key in files
             if key.removesuffix(".metadata") not in wheels and key.split("/")[1] not in unrecorded
         ]
-        findings += self._objects_of([one.wheel for one in wheels.values() if one.yanked is None]) if self._deep else ()
-        findings += partial_rebuilds(one.wheel for one in wheels.values() if one.yanked is None)
+        findings += self._objects_of(live) if self._deep else ()
+        findings += [*partial_rebuilds(live), *outranked_rebuilds(live)]
         for key, expected in self._pages.expected_pages():
             stored = self._store.read(key)
             if not stored or stored.content != expected:

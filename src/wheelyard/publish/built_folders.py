@@ -147,12 +147,13 @@ def _verified(path: Path, claimed: WheelRecord, job: BuildJob, cache: Cache) -> 
         binaries = wheel.binaries(scratch)
         check_contents(wheel, binaries, claimed.cell, job.identity_of(path.name))
         gpu_code = require_gpu_code(wheel, binaries, (), expected=False)
+        cpu_level = wheel.cpu_level or job.recipe.usage.cpu_level
     return replace(
         claimed,
         **facts,
         inputs=replace(claimed.inputs, build_number=job.build_number),
         gpu_code=gpu_code,
-        usage=job.recipe.usage,
+        usage=replace(job.recipe.usage, cpu_level=cpu_level),
         link=None,
     )
 

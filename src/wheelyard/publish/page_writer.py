@@ -9,7 +9,7 @@ import json
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -37,6 +37,7 @@ from wheelyard.store.layout import (
 )
 from wheelyard.store.ledger import SAMPLES, Ledger
 from wheelyard.store.published import PublishedWheel, published_wheels_in
+from wheelyard.store.recovery import require_records_of_catalog
 
 # Which records the pages were last known to be right for. It lets the next writer finish the work of one that died.
 # It is only a hint: an old copy costs some needless reading.
@@ -61,12 +62,13 @@ class StoreView:
             self._by_project[group.project] += keys
             self._by_channel[group.channel] += keys
 
-    def read_for(self, groups: Iterable[ProjectChannel]) -> list[Overview]:
+    def read_for(self, groups: Sequence[ProjectChannel]) -> list[Overview]:
         """Reads every record that the pages of these are made from."""
-        for group in groups:
-            self._ledger.read(self._by_project.get(group.project, ()), f"projects/{group.project}")
-            for channel in self._sharing_index_with(group.channel):
-                self._listed_in(channel)
+        for project in dict.fromkeys(group.project for group in groups):
+            self._ledger.read(self._by_project.get(project, ()), f"projects/{project}")
+            require_records_of_catalog(project, self._by_project.get(project, []), self._ledger.store)
+        for channel in {one for group in groups for one in self._sharing_index_with(group.channel)}:
+            self._listed_in(channel)
         return self._overviews
 
     def project_page(
@@ -182,6 +184,9 @@ class PageWriter:
         done = {} if everything else self._read_progress()
         groups = self._ledger.record_keys()
         current, behind = self._progress(groups, done)
+        for project in dict.fromkeys(group.project for group in groups) if everything else ():
+            keys = [key for group, own in groups.items() if group.project == project for key in own]
+            require_records_of_catalog(project, keys, self._store)
         if not (behind or everything):
             return 0
         pending = self._pages_of(behind, list(groups))

@@ -8,7 +8,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 from datetime import timedelta
 
-from wheelyard.model.cells import Channel, project_of
+from wheelyard.model.cells import WHEEL_NAME, Channel, project_of
 from wheelyard.model.errors import StoreError
 from wheelyard.model.records import Record, VoidRecord, WheelRecord, now
 from wheelyard.publish.publisher import Publisher
@@ -103,7 +103,7 @@ def _long_yanked(
                 found.append(Prunable(key, wheel.size, "removed by an earlier prune", entries, is_removed=True))
         elif len(times) < len(listed) or now() - max(times) < age:
             continue
-        elif any(channel in retired for _, channel in pages):
+        elif any(channel in {one, one.without_torch} for _, channel in pages for one in retired):
             kept.append(f"{wheel.filename}: its channel is retired, and a lock file may name it")
         elif wheel.is_vendors:
             kept.append(f"{wheel.filename}: a vendor's file may be in other channels too")
@@ -143,7 +143,7 @@ def _orphan(key: str, entries: list[Entry], channels: Set[Channel]) -> Prunable 
         channel = environments[0] if len(environments) == 1 else None
     if channel and not channel.has_torch and channel not in channels:
         return None  # vendors label their wheels like that too
-    if not channel or not filename.endswith(".whl"):
+    if not channel or not WHEEL_NAME.fullmatch(filename):
         return None
     void = VoidRecord(project=project_of(filename), channel=channel, filename=filename)
     return Prunable(key, sum(entry.size for entry in entries), "no record names it", tuple(entries), void=void)

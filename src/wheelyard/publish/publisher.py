@@ -24,7 +24,7 @@ from wheelyard.publish.page_writer import PageWriter
 from wheelyard.store.hosting import HostedStore
 from wheelyard.store.layout import ProjectChannel, current_torches, file_key, record_key, retirements
 from wheelyard.store.ledger import Ledger
-from wheelyard.store.published import PublishedWheel, partial_rebuilds, published_wheels_in
+from wheelyard.store.published import PublishedWheel, outranked_rebuilds, partial_rebuilds, published_wheels_in
 from wheelyard.wheels.archive import open_wheel
 
 MAX_REASON = 1000
@@ -152,8 +152,11 @@ class Publisher:
     def notes_on(self, wheels: Sequence[WheelRecord]) -> list[str]:
         """What the maintainer should know, now that these are published."""
         rebuilt = {(one.project, one.channel, one.cell.version) for one in wheels if one.inputs.build_number > 1}
-        live = (one.wheel for one in self.ledger.live_wheels({project for project, _, _ in rebuilt}))
-        findings = partial_rebuilds(one for one in live if (one.project, one.channel, one.cell.version) in rebuilt)
+        live = [one.wheel for one in self.ledger.live_wheels({project for project, _, _ in rebuilt})]
+        findings = [
+            *partial_rebuilds(one for one in live if (one.project, one.channel, one.cell.version) in rebuilt),
+            *outranked_rebuilds(live),
+        ]
         return [f"{one.subject}: {one.problem}; {one.fix}" for one in findings]
 
     def wheels_sharing_objects(self, wheels: Sequence[WheelRecord]) -> list[WheelRecord]:

@@ -2,18 +2,20 @@
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote, unquote, urlsplit
 
 from uv import find_uv_bin
 
+from wheelyard.model.axes import Selection
 from wheelyard.model.cells import Channel
 from wheelyard.model.errors import InputError, MachineError, ProgramError, StoreError
 from wheelyard.model.locations import Mirrors, without_credentials
 from wheelyard.model.reports import Phase, Reporter
+from wheelyard.publish.publisher import Publisher
 from wheelyard.store.interface import Store
+from wheelyard.store.layout import current_torches
 from wheelyard.store.published import PublishedWheel
 from wheelyard.system.files import sha256_of
 from wheelyard.system.network import download_variables
@@ -21,6 +23,7 @@ from wheelyard.system.processes import Context
 from wheelyard.upstream.indexes import files_of
 
 UPLOADED, UNCHANGED = "uploaded", "unchanged"
+_OF_CHANNEL = {"torch", "cuda", "environment"}
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,9 @@ class Registry:
     check_url: str | None  # of the simple index, to leave out what it has
 
     def upload(
-        self, wheels: Sequence[PublishedWheel], store: Store, context: Context, report: Reporter
+        self, by_channel: Mapping[Channel, Sequence[PublishedWheel]], store: Store, context: Context, report: Reporter
     ) -> Iterator[Upload]:
         """One that is refused does not stop the others."""
-        by_channel = _by_channel(wheels)
         urls = [_filled(self.url, channel) for channel in by_channel]
         if len(set(urls)) < len(urls):
             raise InputError(
@@ -70,8 +72,8 @@ class Registry:
         if not self.check_url:
             return None
         index, wheel = urlsplit(_filled(self.check_url, channel)), published.wheel
-        # The password goes only to the host that it is for.
-        if self._login and index.netloc == urlsplit(without_credentials(self.url)).netloc:
+        # The password goes only to the scheme and host that it is for.
+        if self._login and index[:2] == urlsplit(without_credentials(self.url))[:2]:
             index = index._replace(netloc=f"{':'.join(quote(part, safe='') for part in self._login)}@{index.netloc}")
         files = files_of.__wrapped__(wheel.project, index.geturl(), Mirrors())
         if not (found := next((file for file in files if file.filename == wheel.filename), None)):
@@ -95,15 +97,21 @@ class Registry:
         return UPLOADED
 
 
-def _by_channel(wheels: Sequence[PublishedWheel]) -> dict[Channel, list[PublishedWheel]]:
-    """A wheel with no torch goes to the index of each torch of its CUDA too."""
-    own = defaultdict(list)
-    for published in wheels:
-        own[published.wheel.channel].append(published)
-    return {
-        channel: [*listed, *(own.get(channel.without_torch, ()) if channel.has_torch else ())]
-        for channel, listed in own.items()
-    }
+def wheels_by_channel(publisher: Publisher, selection: Selection) -> dict[Channel, list[PublishedWheel]]:
+    """For each selected channel, the selected files that its index offers."""
+    of_wheel = Selection({axis: one for axis, one in selection.choices.items() if axis not in _OF_CHANNEL})
+    live = [one for one in publisher.find([], of_wheel) if one.yanked is None and not one.wheel.link]
+    groups = publisher.ledger.record_keys()
+    current = {channel for _, channel in current_torches(groups).values()}
+    channels = dict.fromkeys(
+        group.channel for group in groups if group.channel in current or not group.channel.environment
+    )
+    selected = [channel for channel in channels if selection.admits(vars(channel))]
+    of_channel = Selection({axis: one for axis, one in selection.choices.items() if axis in _OF_CHANNEL})
+    if unmatched := of_channel.unmatched_in(list(map(vars, selected))):
+        raise InputError(*(f"{one} matches no channel in the store" for one in unmatched))
+    offered = {one: [wheel for wheel in live if wheel.wheel.channel in {one, one.without_torch}] for one in selected}
+    return {channel: wheels for channel, wheels in offered.items() if wheels}
 
 
 def _filled(url: str, channel: Channel) -> str:

@@ -4,13 +4,14 @@ import filecmp
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import BuildTag, InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from wheelyard import __version__
+from wheelyard.binaries.claims import label_contradictions
 from wheelyard.config.recipe_book import RecipeRules
 from wheelyard.diagnose.blame import blame
 from wheelyard.environments.venvs import LocalWheels
@@ -63,15 +64,23 @@ def _may_be_new(channel: Channel, wheels: Sequence[Path], table: Table) -> bool:
     )
 
 
-def _one_for_each_name(wheels: Sequence[Path], publication: Publication) -> Iterator[Path]:
+def _one_for_each_name(
+    wheels: Sequence[Path], builds: Sequence[TorchBuild], publication: Publication
+) -> Iterator[Path]:
     """Labels and build tags give way to ours, so several files may get one name, which only one can have for good."""
     rivals: dict[object, list[tuple[BuildTag, Path]]] = defaultdict(list)
     for path in wheels:
         try:
             name, version, build_tag, tags = parse_wheel_filename(path.name)
-            rivals[name, Version(version.public), tags].append((build_tag, path))
         except InvalidWheelFilename:
             yield path  # to be refused
+            continue
+        label, table = f"{version.local or ''} {''.join(map(str, build_tag))}", known_platforms()
+        fitting = (one for one in builds if path.name.endswith(f"_{one.arch}.whl"))
+        if any(any(label_contradictions(label, one, table.cudas_of(one.torch, one.arch))) for one in fitting):
+            yield path  # the same: a release's folder has wheels for every torch
+        else:
+            rivals[name, Version(version.public), tags].append((build_tag, path))
     for group in rivals.values():
         highest, chosen = max(group, key=lambda pair: pair[0])
         others = [(build_tag, path) for build_tag, path in group if not filecmp.cmp(path, chosen, shallow=False)]
@@ -102,7 +111,7 @@ class Adoption:
     def adopt(self, wheels: Sequence[Path]) -> Publication:
         """A wheel that is refused does not stop the others."""
         publication = Publication()
-        for path in _one_for_each_name(wheels, publication):
+        for path in _one_for_each_name(wheels, self.builds, publication):
             with self.context.cache.scratch() as scratch:
                 try:
                     adopted, record = self._checked(path, scratch)
@@ -176,5 +185,12 @@ class Adoption:
             if pythons := [python for python in build.pythons if tags_serve(tags_of(name), python, build.arch)]:
                 version = parse_wheel_filename(name)[1].public
                 cell = Cell(rules.package, version, channel.cuda, channel.torch, pythons[0], build.arch)
-                return build, cell, rules.recipe_for(vars(cell))
+                recipe = rules.recipe_for(vars(cell))
+                # Neither of these says anything of code that was compiled elsewhere.
+                overrides = {name: one for name, one in recipe.overrides.items() if name != "torch"}
+                return (
+                    build,
+                    cell,
+                    replace(recipe, overrides=overrides, usage=replace(recipe.usage, cpu_level=wheel.cpu_level)),
+                )
         raise wheel.refuse(f"torch {channel.torch} with CUDA {channel.cuda} has no Linux build for {tags_of(name)}")

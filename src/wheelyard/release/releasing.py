@@ -84,8 +84,8 @@ def release(
 def _new_run_folder(job: Job, context: Context) -> Path:
     """Logs, and any wheel that could not be published, stay here for a month."""
     runs = context.cache.root / "runs"
-    runs.mkdir(parents=True, exist_ok=True)
     with context.cache.lock("runs"):
+        runs.mkdir(exist_ok=True)
         for old in runs.iterdir():
             if time.time() - old.stat().st_mtime > _RUNS_KEPT_SECONDS:
                 shutil.rmtree(old, ignore_errors=True)

@@ -43,7 +43,7 @@ _ATTEMPTS, _ATTEMPTS_TO_CONNECT = 9, 3
 _FIRST_PAUSE_SECONDS, _SILENT_SECONDS = 0.05, 20
 # A proxy or a login page can answer 200 too. These are in every true reply.
 _FIELDS_OF_REPLY = {
-    "get_object": {"ETag"},
+    "get_object": {"ETag", "ContentLength"},
     "put_object": {"ETag"},
     "upload_part": {"ETag"},
     "create_multipart_upload": {"UploadId"},
@@ -136,6 +136,8 @@ class S3Client:
             yield from page.get(items, [])
             if not page.get("IsTruncated"):
                 return
+            if not page.keys() >= set(markers.values()):
+                raise StoreError(f"cannot list s3://{self.bucket}: the reply does not say where to go on")
             parameters |= {marker: page[field] for marker, field in markers.items()}
 
 

@@ -8,6 +8,8 @@ from wheelyard.model.cells import Channel
 from wheelyard.model.plans import BuildJob
 from wheelyard.model.records import (
     CurrentTorchRecord,
+    FailureRecord,
+    GpuTestRecord,
     Record,
     RetirementRecord,
     StatusRecord,
@@ -67,6 +69,13 @@ def record_key(record: Record) -> str:
     else:
         name = f"{record.kind}-{digest_of(record_to_data(record))}"
     return f"{RECORDS}{ProjectChannel(record.project, record.channel).path}/{name}.json"
+
+
+def is_key_of(key: str, record: Record) -> bool:
+    """A name that is a digest may be an earlier wheelyard's, of a record with fewer fields."""
+    if isinstance(record, FailureRecord | GpuTestRecord):
+        return key.startswith(f"{RECORDS}{ProjectChannel(record.project, record.channel).path}/{record.kind}-")
+    return key == record_key(record)
 
 
 def by_project_channel(keys: list[str]) -> dict[ProjectChannel, list[str]]:

@@ -23,20 +23,18 @@ from wheelyard.model.records import (
 )
 from wheelyard.model.text import counted
 from wheelyard.store.interface import Store, Stored
-from wheelyard.store.layout import FILES, RECORDS, SNAPSHOTS, ProjectChannel, by_project_channel, record_key
+from wheelyard.store.layout import FILES, RECORDS, SNAPSHOTS, ProjectChannel, by_project_channel, is_key_of, record_key
 from wheelyard.store.published import PublishedWheel, open_failures, published_wheels_in
 
-KEY_IN_SNAPSHOT = re.compile(rb'"(records/[^"]+\.json)":')
+KEY_IN_SNAPSHOT = re.compile(rb'"(records/[^"]+\.json)":(?=\{)')
 SAMPLES = "samples"  # the snapshot with one record of each project
 _READ_AT_ONCE = 1000
 
 
 class UnreadableRecordError(StoreError):
     def __init__(self, key: str, why: str) -> None:
-        self.why, self.is_newer = why, why == NEWER
-        super().__init__(
-            f"the record {key} cannot be read: {why}{'' if self.is_newer else '. Run `wheelyard restore`'}"
-        )
+        self.why = why
+        super().__init__(f"the record {key} cannot be read: {why}{'' if why == NEWER else '. Run `wheelyard restore`'}")
 
 
 class LostRecordsError(StoreError):
@@ -192,6 +190,9 @@ def _parsed(key: str, stored: Stored | None) -> Record:
     if stored is None:
         raise LostRecordsError([key])
     try:
-        return record_from_json(stored.content)
+        record = record_from_json(stored.content)
     except ValueError as error:
         raise UnreadableRecordError(key, str(error)) from None
+    if not is_key_of(key, record):
+        raise UnreadableRecordError(key, "it is damaged (it is not what its name says)")
+    return record

@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from packaging.utils import BuildTag, parse_wheel_filename
+from packaging.version import Version
+
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Channel, wheel_serves
 from wheelyard.model.records import FailureRecord, GpuTestRecord, Record, StatusRecord, WheelRecord
@@ -104,3 +107,23 @@ def partial_rebuilds(live: Iterable[WheelRecord]) -> Iterator[Finding]:
                 f"build {number} lacks {', '.join(left_out)}, which a uv lock for several Pythons will leave out",
                 f"publish build {number} for that too",
             )
+
+
+def outranked_rebuilds(live: Iterable[WheelRecord]) -> Iterator[Finding]:
+    """Installers compare labels as text, so one that names an older torch, or none, sorts below an earlier build's."""
+    alike = defaultdict(list)
+    for wheel in live:
+        if not wheel.is_vendors:
+            alike[wheel.project, wheel.cell.version, wheel.cell.cuda, wheel.cell.arch].append(wheel)
+    for wheels in alike.values():
+        for new in (wheel for wheel in wheels if wheel.inputs.build_number > 1):
+            for old in wheels:
+                is_replaced = old.inputs.build_number < new.inputs.build_number and wheel_serves(new.filename, old.cell)
+                if is_replaced and new.channel in {old.channel, old.channel.without_torch} and _rank(old) > _rank(new):
+                    yield Finding(
+                        f"{old.filename} in {old.channel.path}", f"pip takes it in place of {new.filename}", "yank it"
+                    )
+
+
+def _rank(wheel: WheelRecord) -> tuple[Version, BuildTag]:
+    return parse_wheel_filename(wheel.filename)[1:3]

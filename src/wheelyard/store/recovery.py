@@ -2,11 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
+from pathlib import PurePosixPath
+from typing import Any, Literal
 
 from wheelyard.model.records import Record, StatusRecord, WheelRecord, record_from_json, record_to_json
+from wheelyard.model.text import digest_of
 from wheelyard.store.interface import Store
 from wheelyard.store.layout import (
     CATALOG,
@@ -14,12 +18,13 @@ from wheelyard.store.layout import (
     RECORDS,
     SNAPSHOTS,
     by_project_channel,
-    file_key,
     files_linked_by,
+    is_key_of,
     record_key,
 )
-from wheelyard.store.ledger import KEY_IN_SNAPSHOT, Ledger, UnreadableRecordError
+from wheelyard.store.ledger import KEY_IN_SNAPSHOT, Ledger, LostRecordsError, UnreadableRecordError
 
+_CATALOG_HEAD = 1000  # its digest comes before its wheels
 _PAGE_WITH_LINKS = re.compile(rf"(?:.*/simple/[^/]+/(?:index\.\w+)?|{CATALOG}.*|(?:cu\d+|env)/(?:.*/)?index\.html)")
 
 
@@ -33,11 +38,13 @@ class Loss:
 def find_losses(store: Store) -> list[Loss]:
     """The records that are gone or cannot be read."""
     # Copies before records: one that is published in between must not look lost.
-    copies, yanks = _copies_in(store)
+    catalogs = {PurePosixPath(key).stem: store.read(key) for key in store.keys(CATALOG)}
+    snapshots = filter(None, map(store.read, store.keys(SNAPSHOTS)))
+    copies = dict(pair for stored in snapshots for pair in _records_in_snapshot(stored.content))
     listed = [key for keys in by_project_channel(store.keys(RECORDS)).values() for key in keys]
-    # A catalog says only that a wheel is yanked, so it counts if nothing better is left.
-    with_status = {key.rpartition(".status-")[0] for key in [*listed, *copies]}
-    copies |= {key: yank for key, yank in yanks.items() if key.rpartition(".status-")[0] not in with_status}
+    for project, stored in catalogs.items():
+        known = {key for key in (*listed, *copies) if key.startswith(f"{RECORDS}{project}/")}
+        copies = _copies_in_catalog(stored.content if stored else b"", known, store) | copies
     losses = [Loss(key, "this record is gone", copies[key]) for key in copies.keys() - set(listed)]
     ledger = Ledger(store, trust_snapshots=False)
     with suppress(UnreadableRecordError):
@@ -47,8 +54,18 @@ def find_losses(store: Store) -> list[Loss]:
         try:
             ledger.read([key])
         except UnreadableRecordError as error:
-            losses.append(Loss(key, error.why, None if error.is_newer else copies.get(key) or yanks.get(key)))
+            losses.append(Loss(key, error.why, copies.get(key)))
     return sorted(losses, key=lambda loss: loss.key)
+
+
+def require_records_of_catalog(project: str, keys: Sequence[str], store: Store) -> None:
+    """The ledger finds a loss by the snapshots. This finds it where those are gone too."""
+    stored = store.read(f"{CATALOG}{project}.json")
+    if stored and digest_of(keys).encode() not in stored.content[:_CATALOG_HEAD]:
+        # The catalog may be newer than the listing.
+        unlisted = _copies_in_catalog(stored.content, set(keys), store).keys() - set(keys)
+        if lost := [key for key in sorted(unlisted) if not store.read(key)]:
+            raise LostRecordsError(lost)
 
 
 def restore(losses: list[Loss], store: Store) -> list[Loss]:
@@ -72,37 +89,30 @@ def linked_files(store: Store) -> dict[str, str]:
     }
 
 
-def _copies_in(store: Store) -> tuple[dict[str, Record], dict[str, Record]]:
-    """By key: copies of records, and the yanks that the catalog shows."""
+def _copies_in_catalog(content: bytes, known: Set[str], store: Store) -> dict[str, Record]:
+    """Its wheels' records, and the statuses that it implies beside the `known` keys."""
     copies: dict[str, Record] = {}
-    yanks: dict[str, Record] = {}
-    catalogs, files = store.read_many(store.keys(CATALOG)), set(store.keys(FILES))
-    for stored in filter(None, catalogs):
-        for wheel, reason in _wheels_in_catalog(stored.content):
-            if not (wheel.link or file_key(wheel.sha256, wheel.filename) in files):
-                continue  # the page may have outlived a store that was started afresh
-            copies[record_key(wheel)] = wheel
-            if reason is not None:
-                yank = StatusRecord(
-                    project=wheel.project,
-                    cell=wheel.cell,
-                    filename=wheel.filename,
-                    sequence=1,
-                    status="yanked",
-                    reason=reason,
-                )
-                yanks[record_key(yank)] = yank
-    for stored in filter(None, map(store.read, store.keys(SNAPSHOTS))):
-        copies.update(_records_in_snapshot(stored.content))
-    return copies, yanks
-
-
-def _wheels_in_catalog(content: bytes) -> Iterator[tuple[WheelRecord, str | None]]:
     with suppress(ValueError, LookupError, TypeError):
         catalog = json.loads(content)
         for entry in [*catalog["wheels"], *catalog.get("environment_wheels", ())]:
-            if isinstance(wheel := record_from_json(json.dumps(entry)), WheelRecord):
-                yield wheel, entry["yanked"]
+            wheel = record_from_json(json.dumps(entry))
+            key = record_key(wheel)
+            # The page may have outlived a store that was started afresh.
+            if isinstance(wheel, WheelRecord) and (key in known or wheel.link or store.keys(f"{FILES}{wheel.sha256}/")):
+                copies[key] = wheel
+                copies |= _implied_status(wheel, entry["yanked"], catalog["records"], known)
+    return copies
+
+
+def _implied_status(wheel: WheelRecord, yanked: str | None, digest: str, known: Set[str]) -> dict[str, Record]:
+    """A catalog has only a wheel's present state. Its digest shows whether it was made from one more status."""
+    state: Literal["yanked", "restored"] = "restored" if yanked is None else "yanked"
+    facts: dict[str, Any] = {"project": wheel.project, "cell": wheel.cell, "filename": wheel.filename}
+    statuses = (StatusRecord(**facts, sequence=number, status=state, reason=yanked or "") for number in count(1))
+    status = next(one for one in statuses if record_key(one) not in known)
+    key = record_key(status)
+    is_implied = yanked is not None if status.sequence == 1 else digest_of(sorted([*known, key])) == digest
+    return {key: status} if is_implied else {}
 
 
 def _records_in_snapshot(content: bytes) -> Iterator[tuple[str, Record]]:
@@ -111,4 +121,5 @@ def _records_in_snapshot(content: bytes) -> Iterator[tuple[str, Record]]:
     for match in re.finditer(KEY_IN_SNAPSHOT.pattern.decode(), text):
         with suppress(ValueError):
             end = decoder.raw_decode(text, match.end())[1]
-            yield match[1], record_from_json(text[match.end() : end])
+            if is_key_of(match[1], record := record_from_json(text[match.end() : end])):
+                yield match[1], record

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from wheelyard.model.errors import MachineError, StoreError
+from wheelyard.store.folder import FolderStore
 from wheelyard.store.hosting import SIMPLE_JSON, content_type
 from wheelyard.store.interface import Store
 
@@ -29,7 +30,7 @@ class StoreServer(ThreadingHTTPServer):
 
 @contextmanager
 def serving_privately(store: Store) -> Iterator[str]:
-    """Yields a URL that the machine's other users cannot guess."""
+    """Yields a URL that is random, and lasts only as long as the block."""
     with StoreServer(store, 0, f"/{secrets.token_hex(16)}/") as server:
         threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
         try:
@@ -44,9 +45,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path = unquote(urlsplit(self.path).path)
         key = path.removeprefix(self.server.top)
-        # A web page could otherwise reach this server by pointing a name of its own at loopback.
+        # A web page could otherwise read a private bucket by pointing a name of its own at loopback.
         is_local = urlsplit(f"//{self.headers.get('Host', 'localhost')}").hostname in {"127.0.0.1", "localhost"}
-        if not is_local:
+        if not (is_local or isinstance(self.server.store, FolderStore)):
             self.send_error(HTTPStatus.FORBIDDEN, "Ask for 127.0.0.1 or localhost")
         elif not path.startswith(self.server.top) or "/." in path or "//" in path or not path.isprintable():
             self.send_error(HTTPStatus.NOT_FOUND)

@@ -4,14 +4,16 @@ import json
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from wheelyard import __version__
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import CellError
+from wheelyard.model.libraries import is_on_torch
 from wheelyard.model.locations import BuildSource, FolderSource, Mirrors, SdistSource, located
 from wheelyard.model.recipes import Recipe
 from wheelyard.model.text import MB, digest_of
@@ -33,17 +35,17 @@ _NOT_ITS_OWN = {"third_party", "thirdparty", "vendor", "build", "test", "tests",
 class SourceFacts:
     names_an_extension: bool
     torch: str  # its run-time requirement on torch, as a range; empty if it has none, or computes it
-    may_use_stable_abi: bool  # only the symbols of its wheel can tell
+    may_use_stable_abi: bool = False  # only the symbols of its wheel can tell
 
 
 def facts_of_folder(project: Path) -> SourceFacts:
+    """From its build files alone."""
     files = read_folder(project, [*BUILD_FILES, "requirements.txt"])
     requirements = map(Requirement, fixed_requirements_in(files))
-    torches = [str(one.specifier) for one in requirements if one.name.lower() == "torch" and not one.marker]
+    torches = [str(one.specifier) for one in requirements if is_on_torch(one) and not one.marker]
     return SourceFacts(
         names_an_extension=described_by(files).compiles is not Compiles.NOTHING,
         torch=next(iter(torches), ""),
-        may_use_stable_abi=_may_use_stable_abi(project),
     )
 
 
@@ -51,7 +53,7 @@ def facts_of(source: BuildSource, project: str, version: str, context: Context) 
     """None for a repository, and for an sdist that the build will refuse. Raises MachineError."""
     match located(source, context.matrix_folder):
         case FolderSource(path=path, subdirectory=subdirectory):
-            return facts_of_folder(Path(path, subdirectory))
+            return _with_code(Path(path, subdirectory))
         case SdistSource():
             with suppress(LookupError, CellError):
                 return _facts_of_sdist(project, version, context)
@@ -85,14 +87,18 @@ def _has_pure_wheel(project: str, version: str, mirrors: Mirrors) -> bool:
 
 def _facts_of_sdist(project: str, version: str, context: Context) -> SourceFacts:
     file = find_sdist(project, version, context.mirrors)
-    path = context.cache.root / "requirements" / f"facts-{digest_of(file.sha256 or file.url)}.json"
+    path = context.cache.root / "requirements" / f"facts-{digest_of([__version__, file.sha256 or file.url])}.json"
     with suppress(OSError, ValueError, TypeError):
         return SourceFacts(**json.loads(path.read_bytes()))
     with context.cache.scratch() as scratch:
         unpack(download(file, context), scratch / "source")
-        facts = facts_of_folder(scratch / "source")
+        facts = _with_code(scratch / "source")
     write_whole(path, json.dumps(vars(facts)).encode())
     return facts
+
+
+def _with_code(project: Path) -> SourceFacts:
+    return replace(facts_of_folder(project), may_use_stable_abi=_may_use_stable_abi(project))
 
 
 def _may_use_stable_abi(project: Path) -> bool:

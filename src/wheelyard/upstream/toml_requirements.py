@@ -106,7 +106,13 @@ def _declared(path: Path, document: Table) -> RequirementSet:
         if line.name != own_name:
             found.lines.append(replace(line, location=_location(source, path.parent) or line.location))
     if path.name.lower() == "pyproject.toml":
-        found.lines.append(Line(str(path), Requirement(own_name) if own_name else None, str(path.parent.absolute())))
+        found.lines.append(
+            Line(
+                str(path),
+                parse_line(own_name, str(path)).requirement if own_name else None,
+                str(path.parent.absolute()),
+            )
+        )
     indexes = [*uv.get("index", ()), *poetry.get("source", ())]
     found.options += [("--extra-index-url", index["url"]) for index in indexes if "url" in index]
     found.python = project.get("requires-python") or _poetry_range(poetry.get("dependencies", {}).get("python", ""))

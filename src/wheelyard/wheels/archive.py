@@ -9,6 +9,7 @@ from base64 import urlsafe_b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from email import message_from_bytes
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TypedDict
@@ -20,6 +21,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from wheelyard.binaries.elf import ELF_MAGIC, Elf, read_elf
 from wheelyard.model.cells import WHEEL_NAME
+from wheelyard.model.cpus import parse_cpu_level
 from wheelyard.model.errors import CellError
 from wheelyard.model.text import GB, MB, format_size
 from wheelyard.system.files import sha256_of
@@ -99,6 +101,14 @@ class Wheel:
     @cached_property
     def metadata(self) -> RawMetadata:
         return parse_email(self.dist_info_file("METADATA"))[0]
+
+    @property
+    def cpu_level(self) -> str | None:
+        stated = message_from_bytes(self.dist_info_file("WHEEL"))["CPU-Level"]
+        try:
+            return parse_cpu_level(str(stated)) if stated else None
+        except ValueError as error:
+            raise self.refuse(str(error)) from None
 
     def dist_info_file(self, name: str) -> bytes:
         try:

@@ -53,6 +53,8 @@ def check_import(
     """Returns the version of the torch that it was imported with."""
     with context.cache.scratch() as scratch:
         venv = install_cleanly(wheel.path, cell, target, usage, local, scratch / "env", context)
+        if not cell.channel.has_torch and any(venv.site_packages.glob("torch-*.dist-info")):
+            raise wheel.refuse("one of its requirements brings torch; take `torch: none` out, or set `overrides:`")
         (venv.root / _DRIVER_FOLDER).mkdir()
         for name, stub in driver_stubs(target, context).items():
             (venv.root / _DRIVER_FOLDER / name).symlink_to(stub)

@@ -19,7 +19,6 @@ from typing import IO
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import parse_tag
-from packaging.utils import canonicalize_name
 
 from wheelyard.binaries.claims import uses_only_stable_abi
 from wheelyard.environments.venvs import Venv
@@ -30,6 +29,7 @@ from wheelyard.model.libraries import (
     NVIDIA_LIBRARY,
     TORCH_LIBRARY,
     is_manylinux_library,
+    is_on_torch,
     nvidia_requirements,
 )
 from wheelyard.model.plans import BuildJob
@@ -81,7 +81,7 @@ def repair(
 def _serves_later_torches(wheel: Wheel, binaries: Sequence[Binary], job: BuildJob) -> bool:
     if not job.channel.is_release or job.recipe.stable_abi is False:
         return False
-    torches = [one for one in map(Requirement, _requirements_of(wheel, job.recipe)) if _is_on_torch(one)]
+    torches = [one for one in map(Requirement, _requirements_of(wheel, job.recipe)) if is_on_torch(one)]
     has_ceiling = any(bound.operator not in {">=", ">"} for one in torches for bound in one.specifier)
     return not has_ceiling and uses_only_stable_abi(binary.elf for binary in binaries)
 
@@ -148,8 +148,7 @@ def relabel(
     """`replaced` gives new content for some members."""
     old_stem = wheel.dist_info.removesuffix(".dist-info")
     requirements = _requirements_of(wheel, recipe)
-    if identity.torch_requirement:
-        requirements = [identity.torch_requirement, *_without_torch(requirements, wheel, cell)]
+    requirements = [*filter(None, [identity.torch_requirement]), *_without_torch(requirements, wheel, cell)]
     tags = sorted(map(str, parse_tag(tags_of(wheel.path.name))))
     marks = {"Build": identity.build_tag, "CPU-Level": recipe.usage.cpu_level}
     texts = {
@@ -187,17 +186,15 @@ def _requirements_of(wheel: Wheel, recipe: Recipe) -> list[str]:
     return kept
 
 
-def _is_on_torch(requirement: Requirement) -> bool:
-    return canonicalize_name(requirement.name) == "torch"
-
-
 def _without_torch(requirements: Sequence[str], wheel: Wheel, cell: Cell) -> list[str]:
     """The pin replaces the package's own torch requirement, which must allow the channel if it applies."""
     kept = []
     for text in requirements:
         requirement = Requirement(text)
-        if not _is_on_torch(requirement) or (requirement.marker and not applies(requirement, cell.python, cell.arch)):
+        if not is_on_torch(requirement) or (requirement.marker and not applies(requirement, cell.python, cell.arch)):
             kept.append(text)
+        elif not cell.channel.has_torch:
+            raise wheel.refuse(f"it requires {text}; take `torch: none` out, or set `overrides: {{torch: drop}}`")
         elif not cell.channel.fits(requirement.specifier):
             raise wheel.refuse(
                 f"it requires {text}, which leaves out torch {cell.torch}; exclude that torch, or set `overrides:`"
