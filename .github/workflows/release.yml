@@ -27,11 +27,11 @@ on:
 
 permissions: {}
 
-# A run waits for the one before it, and then plans only what that one left.
+# A scheduled run waits for the one before it, and then plans only what that one left. GitHub lets only one run of a
+# group wait, and cancels it for the next. So a manual run, whose inputs would be lost, has a group of its own.
 concurrency:
-  group: release-${{ inputs.dry_run == true }}
+  group: release-${{ github.event_name == 'schedule' && 'schedule' || github.run_id }}
   cancel-in-progress: false
-  queue: max # else the schedule would cancel a manual run that is waiting
 
 env:
   WHEELYARD_STORE: ${{ vars.WHEELYARD_STORE }}
