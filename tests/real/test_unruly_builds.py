@@ -7,9 +7,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.builds import MODULE, built, failure, plain_setup, project_matrix, python_prefix
+from support.builds import MODULE, built, failure, plain_setup, project_matrix
 from support.commands import WHEELYARD, run, wait_until, write_files
 
+from wheelyard.environments.conda import conda_programs
 from wheelyard.system import processes
 
 HEADER = "import torch; header = torch.__path__[0] + '/include/torch.h'"
@@ -45,8 +46,9 @@ def test_a_build_that_patches_torch_patches_only_its_own_copy(tmp_path):
     patch = f"{HEADER}; import os; assert os.stat(header).st_nlink > 1; open(header, 'a').write('//')"
     record = built(tmp_path / "python", project(f"{patch}; assert os.stat(header).st_nlink == 1"))
     assert not any("edited" in note for note in record["notes"])
-    record = built(tmp_path / "shell", project(f"{UNTOUCHED}; import os; os.system(f'touch {{header!r}}')"))
-    assert any("edited files of torch in place" in note for note in record["notes"])
+    in_place = f"{UNTOUCHED}; import iniconfig, subprocess; subprocess.run(['touch', iniconfig.__file__], check=True)"
+    record = built(tmp_path / "shell", project(in_place), build_requires="iniconfig")
+    assert any("edited files of iniconfig in place" in note for note in record["notes"])
 
 
 def test_a_damaged_cache_is_not_blamed_on_the_package(tmp_path, context):
@@ -58,9 +60,10 @@ def test_a_damaged_cache_is_not_blamed_on_the_package(tmp_path, context):
 
 @pytest.mark.parametrize("manifest", ["{}", "[1]"])
 def test_an_environment_with_a_false_manifest_is_made_again(context, manifest):
-    path = python_prefix("3.13", context) / "wheelyard-manifest.json"
+    path = conda_programs("damaged", ["which"], context).with_name("wheelyard-manifest.json")
     path.write_text(manifest)
-    assert "bin/python3.13" in (python_prefix("3.13", context) / path.name).read_text()
+    conda_programs("damaged", ["which"], context)
+    assert "bin/which" in path.read_text()
 
 
 def test_our_own_python_keeps_the_folder_of_its_library(tmp_path, monkeypatch):

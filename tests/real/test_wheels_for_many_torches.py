@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from packaging.metadata import parse_email
-from support.builds import KERNEL, MODULE, built, failure, nvcc_setup, plain_setup, python_prefix, write_matrix
+from support.builds import KERNEL, MODULE, build, built, failure, nvcc_setup, plain_setup, python_prefix, write_matrix
 from support.commands import run, wheelyard, write_files
 from support.environments import make_environment, torch_wheel, versions_in
 from support.stores import assert_links_hold, links, publisher_for
@@ -121,19 +121,20 @@ def test_a_stable_abi_wheel_is_built_once_and_listed_where_it_imports(stable_mat
 
 def test_one_cxx_symbol_ties_a_wheel_to_its_torch(stable_matrix):
     stable_matrix(["2.9"], STABLE_MODULE + "namespace c10 { int answer(); } int other() { return c10::answer(); }")
-    (record,) = wheelyard("build", "--json").ok().json["built"]
-    assert (requirements_of(Path("built", record["filename"])), record["notes"]) == (["torch==2.9.*"], [])
+    ran = wheelyard("build", "--json").ok()
+    assert requirements_of(Path("built", ran.json["built"][0]["filename"])) == ["torch==2.9.*"]
+    assert "torch: none" not in ran.stderr
 
 
 def test_a_cpu_level_replaces_native_and_without_one_that_is_said(tmp_path):
     setup = plain_setup(["module.cpp"], before="import os; os.environ['CXXFLAGS'] += ' -march=native'")
     files = {"setup.py": setup, "module.cpp": f"#ifdef __AVX__\n#error native\n#endif{MODULE}"}
-    notes = built(tmp_path / "plain", files)["notes"]
-    assert ["cpu_level" in notes[0], "torch: none" in notes[1], len(notes)] == [True, True, 2]
+    said = build(tmp_path / "plain", files).ok().stderr
+    assert (said.count("set `cpu_level: x86-64-v3`"), "set `torch: none`" in said) == (1, True)
 
     files["module.cpp"] = f"#if !defined(__SSE4_2__) || defined(__AVX__)\n#error wrong level\n#endif{MODULE}"
     record = built(tmp_path / "level", files, cpu_level="x86-64-v2")
-    assert (record["usage"]["cpu_level"], len(record["notes"])) == ("x86-64-v2", 1)
+    assert record["usage"]["cpu_level"] == "x86-64-v2"
     with zipfile.ZipFile(tmp_path / "level/built" / record["filename"]) as archive:
         assert b"CPU-Level: x86-64-v2\n" in archive.read("demo-1.0+cu130torch2.10.dist-info/WHEEL")
 

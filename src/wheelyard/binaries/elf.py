@@ -94,7 +94,7 @@ def versions_of(library: Path, symbol: str) -> list[str]:
 def undefined_in(libraries: Iterable[Path], symbols: set[str]) -> set[str]:
     """The symbols that none of the libraries defines. By their hash tables, as torch's have a hundred thousand."""
     for library in libraries:
-        with library.open("rb") as file:
+        with suppress(OSError, ELFError), library.open("rb") as file:  # a damaged one defines nothing
             elf = ELFFile(file)
             for table in _sections(elf, "SHT_GNU_HASH") or _sections(elf, "SHT_HASH"):
                 symbols = {

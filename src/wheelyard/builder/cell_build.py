@@ -254,7 +254,7 @@ class CellBuild:
             gpu_code = require_gpu_code(wheel, binaries, job.gpus, expected)
             newest = self._import(wheel, binaries, environment.local)
             if job.channel.has_torch and not any(links_torch(binary.elf) for binary in binaries):
-                self._note(_LINKS_NO_TORCH)
+                self._report(Notice(_LINKS_NO_TORCH))
             versions = {"torch": environment.torch.version, "checked_with_torch": newest, "wheelyard": __version__}
             if needed := environment.local.needed:
                 versions["built_with"] = " ".join(one.name for one in needed)

@@ -37,7 +37,7 @@ class Tally:
         for entry in entries:
             self._expected.update(map(Path, entry.objects if entry.kind != "linked" else []))
             self._done.update(map(Path, entry.objects if entry.kind in {"compiled", "cached"} else []))
-            if entry.kind == "note" and entry.text not in self._noted:
+            if entry.kind in {"note", "advice"} and entry.text not in self._noted:
                 self._noted.add(entry.text)
                 self._report(Notice(entry.text))
         self._report(Progress(len(self._done), len(self._expected), memory))

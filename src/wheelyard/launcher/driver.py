@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> int:
     if not command.makes_code or _is_probe(command, settings):
         _become_compiler(command, settings)
     if command.sources and asks_for_this_cpu(command) and not settings.cpu_level:
-        Journal(settings.state).note(_NO_CPU_LEVEL)
+        Journal(settings.state).add(Entry("advice", _NO_CPU_LEVEL))
     command = rewrite(command, settings)
     if command.compiles_only and command.output and len(command.sources) == 1:
         return _compile(command, settings)

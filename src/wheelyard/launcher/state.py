@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
-Kind = Literal["started", "deferred", "compiled", "cached", "failed", "linked", "note"]
+Kind = Literal["started", "deferred", "compiled", "cached", "failed", "linked", "note", "advice"]
 _UNKNOWN_FILE = 3 * 1024**3  # a little over what a file that includes torch's headers takes
 _SAMPLE = 3
 
