@@ -8,6 +8,7 @@ from wheelyard.system.resources import machine_limits
 
 BENCHMARKS = {
     "plan": planning.ten_thousand_cells,
+    "excludes": planning.many_excludes,
     "whole-matrix": planning.whole_matrix,
     "transformer-engine": builds.transformer_engine,
     "five-pythons": builds.five_pythons,

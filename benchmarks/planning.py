@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
 from support.commands import REPOSITORY
@@ -37,6 +38,22 @@ def ten_thousand_cells(scratch: Path) -> dict[str, bool]:
     print(f"  {len(plan['cells']):,} cells and {len(plan['skipped']):,} skips, as JSON: {as_json}")
     print(f"  the same, as a table: {as_table}")
     return {"10,000 cells in under a second": len(plan["cells"]) >= 10_000 and max(as_json.wall, as_table.wall) < 1}
+
+
+def many_excludes(scratch: Path) -> dict[str, bool]:
+    """50 packages of 10 versions, and 2,000 excludes that each name a package, version, torch and Python."""
+    names, versions = [f"package{number}" for number in range(50)], [f"1.{minor}" for minor in range(10)]
+    matrix = 'torch: ">=2.4,<=2.11"\npython: [3.10, 3.11, 3.12, 3.13]\npackages:\n'
+    matrix += "".join(f"  {name}: {{versions: [{', '.join(versions)}], needs: []}}\n" for name in names)
+    cells = product(names, versions, ["2.8", "2.9"], ["3.10", "3.11"])
+    excludes = "".join("  - {{package: {}, version: {}, torch: {}, python: {}}}\n".format(*cell) for cell in cells)
+    cpu = []
+    for title, text in {"none": matrix, "2,000": f"{matrix}exclude:\n{excludes}"}.items():
+        (scratch / "matrix.yaml").write_text(text)
+        run = measure(*WHEELYARD, "plan", "--matrix", scratch / "matrix.yaml", poll=0.02)
+        print(f"  {title}: {run}; {run.stdout.splitlines()[-1]}")
+        cpu.append(run.cpu)
+    return {f"at most twice the CPU time: {cpu[1] / cpu[0]:.2f}": cpu[1] <= 2 * cpu[0]}
 
 
 def whole_matrix(scratch: Path) -> dict[str, bool]:

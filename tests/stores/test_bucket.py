@@ -26,7 +26,7 @@ JOB, BUILT = job_for(), Path("built")
 
 @pytest.fixture(autouse=True)
 def _short_pauses(monkeypatch):
-    monkeypatch.setattr(bucket_module, "_FIRST_PAUSE_SECONDS", 0.0001)
+    monkeypatch.setattr("wheelyard.store.s3_client._FIRST_PAUSE_SECONDS", 0.0001)
 
 
 def test_headers_and_both_keys_of_a_page(bucket):
@@ -202,7 +202,7 @@ def test_a_reply_with_no_etag_is_an_error(proxy, bucket):
 
 
 def test_a_server_that_never_answers_gets_a_notice_and_three_tries(monkeypatch, caplog):
-    monkeypatch.setattr("wheelyard.store.bucket._SILENT_SECONDS", 0.05)
+    monkeypatch.setattr("wheelyard.store.s3_client._SILENT_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as server:
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.getsockname()[1]}")
         assert "does not answer (ReadTimeoutError)" in wheelyard("audit", "--store=s3://bucket").stderr
