@@ -28,3 +28,7 @@ rules:
   - when: {version: [2.7.4.post1, 2.8.3, 2.8.3.post1, 2.8.3.post2]}
     patches: [torch-free-headers.patch, torch-free-kernels-2.7.patch, smaller-binding.patch]
     torch_free_kernels: true
+
+verified:
+  - {version: 2.8.3, built_for: "torch 2.11, CUDA 13.0, Python 3.12", result: "Built, published, installed, and run on a GPU"}
+  - {version: 2.8.3, built_for: "torch 2.15, CUDA 13.2, Python 3.12", result: "Built from those objects, and published"}
