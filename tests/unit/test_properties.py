@@ -222,7 +222,7 @@ def test_pages_follow_the_records_in_any_order_and_keep_text_as_text(text, yanke
         return (
             simple.project_html("demo", listings, "../../../../", ""),
             simple.project_json("demo", listings, "../../../../", ""),
-            site.package_html("demo", records, ""),
+            site.package_html(site.ProjectRecords("demo", records, "")),
         )
 
     records = records_with(text, yanked)

@@ -88,7 +88,8 @@ def adopt(
 @json_option
 def index(config: CommandConfig, as_json: bool) -> None:
     """Rebuild every page from the records."""
-    from wheelyard.publish.publisher import Publisher
+    from wheelyard.publish.page_writer import PageWriter
+    from wheelyard.store.ledger import Ledger
 
     # The matrix's own store, and the workflows', is where a release would publish too. Any other may be mistyped.
     is_ours = config.store_location == os.environ.get("WHEELYARD_STORE") and (
@@ -96,10 +97,10 @@ def index(config: CommandConfig, as_json: bool) -> None:
     )
     if not (is_ours or Path(config.locations.store).is_dir()):
         config.require_something_published()
-    publisher = Publisher(config.hosted, trust_snapshots=False)
-    written = publisher.pages.update(everything=True)
+    ledger = Ledger(config.hosted.store, trust_snapshots=False)
+    written = PageWriter(ledger, config.hosted.hosting).update(everything=True)
     lines = [f"The pages are up to date; {counted(written, 'page')} changed."]
-    if not publisher.ledger.record_keys():
+    if not (ledger.known_files() or ledger.record_keys()):
         lines.append(f"Nothing is published at {config.hosted.hosting.url}.")
     print_result(as_json, lines, pages_written=written)
 

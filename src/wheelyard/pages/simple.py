@@ -1,6 +1,6 @@
 """The pages for installers: PEP 503 HTML and PEP 691 JSON."""
 
-import json
+from pydantic_core import to_json
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,4 +44,4 @@ def _file(published: PublishedWheel, root: str) -> dict[str, Any]:
 
 
 def _document(digest: str, **content: object) -> bytes:
-    return json.dumps({"meta": {"api-version": _API_VERSION, "_records": digest}} | content).encode()
+    return to_json({"meta": {"api-version": _API_VERSION, "_records": digest}} | content)

@@ -1,5 +1,6 @@
 """The pages for people, and the catalog."""
 
+from pydantic_core import to_json
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence, Set
@@ -38,6 +39,16 @@ class Overview:
     def is_in_picker(self) -> bool:
         """The picker asks for versions, which do not tell an environment."""
         return any(not channel.environment for channel in self.channels)
+
+
+class ProjectRecords:
+    """What one project's records amount to, worked out once for all its pages."""
+
+    def __init__(self, project: str, records: Sequence[Record], digest: str) -> None:
+        self.project, self.digest = project, digest
+        self.package = _package_name(project, records)
+        self.wheels, self.failures = published_wheels_in(records), open_failures(records)
+        self.coverage = coverage_of(self.wheels, self.failures)
 
 
 def asset(name: str) -> bytes:
@@ -81,62 +92,53 @@ def channel_html(
     )
 
 
-def package_html(project: str, records: Sequence[Record], digest: str) -> bytes:
+def package_html(records: ProjectRecords) -> bytes:
     """Only the grid, so that it stays small. Each cell links to the details."""
-    wheels, failures = published_wheels_in(records), open_failures(records)
-    coverage = coverage_of(wheels, failures)
-    pythons = sorted({python for outcomes in coverage.values() for python in outcomes}, key=python_order)
+    pythons = sorted({python for outcomes in records.coverage.values() for python in outcomes}, key=python_order)
     grid = defaultdict(list)
-    for row, outcomes in coverage.items():
+    for row, outcomes in records.coverage.items():
         grid[row.version].append((row, outcomes, impossible_pythons(row, outcomes, pythons)))
     return render(
         "package.html",
-        package=_package_name(project, records),
-        project=project,
+        **vars(records),
         pythons=pythons,
         grid=grid,
-        is_in_picker=any(not row.channel.environment for row in coverage),
-        wheels=wheels,
-        failures=failures,
+        is_in_picker=any(not row.channel.environment for row in records.coverage),
         root="../",
-        digest=digest,
     )
 
 
-def details_html(project: str, channel: Channel, records: Sequence[Record], digest: str) -> bytes:
+def details_html(
+    project: str, channel: Channel, records: Sequence[Record], wheels: Sequence[PublishedWheel], digest: str
+) -> bytes:
     return render(
         "details.html",
         package=_package_name(project, records),
         project=project,
         channel=channel,
-        wheels=published_wheels_in(records)[::-1],
+        wheels=wheels[::-1],
         failures=open_failures(records),
         root="../../",
         digest=digest,
     )
 
 
-def picker_json(project: str, records: Sequence[Record], digest: str) -> bytes:
+def picker_json(records: ProjectRecords) -> bytes:
     """What the home page's picker knows of one project. It is fetched only when that project is picked."""
-    records = [record for record in records if not record.channel.environment]
-    data = picker_data(coverage_of(published_wheels_in(records), open_failures(records)))
-    return json.dumps({"records": digest} | data, separators=(",", ":")).encode()
+    coverage = {row: outcomes for row, outcomes in records.coverage.items() if not row.channel.environment}
+    return json.dumps({"records": records.digest} | picker_data(coverage), separators=(",", ":")).encode()
 
 
-def catalog_json(project: str, records: Sequence[Record], digest: str) -> bytes:
+def catalog_json(records: ProjectRecords) -> bytes:
     """URLs are relative to the catalog."""
-    published = published_wheels_in(records)
-    wheels = [
-        data | {"url": one.url("../"), "yanked": one.yanked, "gpu_tests": list(map(record_to_data, one.gpu_tests))}
-        for one, data in zip(published, records_to_data([one.wheel for one in published]), strict=True)
-    ]
     # Apart, because an installer that knows of no environments would offer their wheels to a release of torch.
     lists: dict[str, list[object]] = {"wheels": [], "environment_wheels": []}
-    for one, wheel in zip(published, wheels, strict=True):
-        del wheel["objects"]  # they would double what an installer downloads
-        lists["environment_wheels" if one.wheel.cell.environment else "wheels"].append(wheel)
-    failures = records_to_data(list(open_failures(records)))
-    return json.dumps({"schema": SCHEMA, "project": project, "records": digest, **lists, "failures": failures}).encode()
+    for one, entry in zip(records.wheels, records_to_data([one.wheel for one in records.wheels]), strict=True):
+        del entry["objects"]  # they would double what an installer downloads
+        entry.update(url=one.url("../"), yanked=one.yanked, gpu_tests=list(map(record_to_data, one.gpu_tests)))
+        lists["environment_wheels" if one.wheel.cell.environment else "wheels"].append(entry)
+    head = {"schema": SCHEMA, "project": records.project, "records": records.digest}
+    return to_json({**head, **lists, "failures": records_to_data(list(records.failures))})
 
 
 def projects_json(overviews: Sequence[Overview], digest: str) -> bytes:

@@ -34,18 +34,16 @@ def render(template: str, **values: object) -> bytes:
 # These two are not Jinja macros, which took a third of the time of `index`.
 def wheel_link(published: PublishedWheel, root: str) -> Markup:
     """With all that an installer reads from it."""
-    wheel = published.wheel
-    metadata = wheel.metadata_sha256 and f"sha256={wheel.metadata_sha256}"
-    attributes = {
-        "href": f"{published.url(root)}#sha256={wheel.sha256}",
-        "data-requires-python": wheel.requires_python or None,
-        # Not its old name too: with that, pip 22.3 to 23.1 refuse a wheel whose name has an underscore or a capital.
-        "data-core-metadata": metadata,
-        "data-yanked": published.yanked,
-        "data-upload-time": published.upload_time,
-    }
-    text = "".join([f' {name}="{escape(value)}"' for name, value in attributes.items() if value is not None])
-    return Markup(f"<a{text}>{escape(wheel.filename)}</a>")
+    wheel, yanked = published.wheel, published.yanked
+    text = f'href="{escape(published.url(root))}#sha256={wheel.sha256}"'
+    if wheel.requires_python:
+        text += f' data-requires-python="{escape(wheel.requires_python)}"'
+    # Not its old name too: with that, pip 22.3 to 23.1 refuse a wheel whose name has an underscore or a capital.
+    if wheel.metadata_sha256:
+        text += f' data-core-metadata="sha256={escape(wheel.metadata_sha256)}"'
+    if yanked is not None:
+        text += f' data-yanked="{escape(yanked)}"'
+    return Markup(f'<a {text} data-upload-time="{published.upload_time}">{escape(wheel.filename)}</a>')
 
 
 def wheel_facts(published: PublishedWheel) -> Markup:

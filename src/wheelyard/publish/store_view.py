@@ -9,7 +9,7 @@ from wheelyard.model.cells import Channel
 from wheelyard.model.records import Record, WheelRecord
 from wheelyard.model.text import digest_of
 from wheelyard.pages import site
-from wheelyard.pages.site import Overview
+from wheelyard.pages.site import Overview, ProjectRecords
 from wheelyard.store.layout import (
     ProjectChannel,
     current_torches,
@@ -28,7 +28,8 @@ class StoreView:
         self.groups = ledger.record_keys()
         self._by_project: dict[str, list[str]] = defaultdict(list)
         self._by_channel: dict[Channel, list[str]] = defaultdict(list)
-        self._records: dict[ProjectChannel, list[Record]] = defaultdict(list)
+        self._projects: dict[str, ProjectRecords] = {}
+        self._records: dict[Channel, dict[str, list[Record]]] = {}
         self._wheels: dict[Channel, dict[str, list[PublishedWheel]]] = {}
         self._current = {name: channel for name, (_, channel) in current_torches(self.groups).items()}
         self._retired = retired_channels(self.groups)
@@ -70,12 +71,15 @@ class StoreView:
         return site.channel_html(current, wheels, channel.path, current in self._retired, self._index_digest(channel))
 
     def details_page(self, group: ProjectChannel) -> bytes:
-        self._listed_in(group.channel)
-        return site.details_html(group.project, group.channel, self._records[group], digest_of(self.groups[group]))
+        wheels, digest = self._listed_in(group.channel).get(group.project, []), digest_of(self.groups[group])
+        return site.details_html(group.project, group.channel, self._records[group.channel][group.project], wheels, digest)
 
-    def package_page(self, render: Callable[[str, list[Record], str], bytes], project: str) -> bytes:
-        keys = self._by_project[project]
-        return render(project, self._ledger.read(keys, f"projects/{project}"), digest_of(keys))
+    def package_page(self, render: Callable[[ProjectRecords], bytes], project: str) -> bytes:
+        if project not in self._projects:
+            keys = self._by_project[project]
+            records = self._ledger.read(keys, f"projects/{project}")
+            self._projects[project] = ProjectRecords(project, records, digest_of(keys))
+        return render(self._projects[project])
 
     def projects_catalog(self) -> bytes:
         return site.projects_json(self._overviews, digest_of(list(self.groups.values())))
@@ -126,8 +130,9 @@ class StoreView:
     def _listed_in(self, channel: Channel) -> dict[str, list[PublishedWheel]]:
         if channel not in self._wheels:
             records = self._ledger.read(self._by_channel.get(channel, ()), f"channels/{channel.name}")
+            by_project = self._records[channel] = defaultdict(list)
             for record in records:
-                self._records[ProjectChannel(project=record.project, channel=channel)].append(record)
+                by_project[record.project].append(record)
             projects = self._wheels[channel] = {}
             for published in published_wheels_in(records, with_removed=True):
                 listed = projects.setdefault(published.wheel.project, [])

@@ -1,5 +1,6 @@
 """What the records amount to, wheel by wheel."""
 
+from datetime import UTC
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -48,7 +49,7 @@ class PublishedWheel:
 
     @property
     def upload_time(self) -> str:
-        return self.wheel.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        return self.wheel.time.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def published_wheels_in(records: Iterable[Record], with_removed: bool = False) -> list[PublishedWheel]:
