@@ -17,6 +17,7 @@ SETUP = """
     [
         ("compiling", "ModuleNotFoundError: No module named 'Cython'", "`build_requires:`"),
         ("compiling", "a.cpp:3:10: fatal error: Eigen/Dense.h: No such file or directory", "`conda_requires:`"),
+        ("compiling", "ggml-cuda.cu:102:10: fatal error: nvml.h: No such file or directory", "[cuda-nvml-dev]`"),
         ("compiling", 'meson.build:3:6: ERROR: Dependency "mpi" not found, tried pkgconfig', "`conda_requires:`"),
         ("compiling", "meson.build:4:0: ERROR: Program 'swig' not found or not executable", "`conda_requires:`"),
         ("compiling", "ld: cannot find -lmpi: No such file or directory", "`conda_requires:`"),

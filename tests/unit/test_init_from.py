@@ -1,5 +1,6 @@
 """`init --from`, and the files that it shares with `install -r`."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -48,7 +49,7 @@ def test_a_requirements_file_gives_a_matrix_that_plans_and_says_what_is_left_out
             private
         """,
         "base.txt": "torch==2.9.1+cu130\nnvidia-cudnn-cu13==9.13.0.50",
-        "constraints.txt": "kernels<2",
+        "constraints.txt": 'kernels<2\nkernels==2.0; python_version < "3.10"',
     })  # fmt: skip
     assert (matrix["torch"], matrix["cuda"], matrix["python"]) == (["2.9"], ["13.0"], ["3.12"])
     assert matrix["packages"] == {"flash-attn": {"versions": ["2.8.3"]}, "kernels": {"versions": ["1.0"]}}
@@ -258,6 +259,16 @@ def test_a_requirements_file_is_read_as_pip_reads_it(encoding, newline, monkeypa
         f"f @ {here}/wheels/f-1-py3-none-any.whl",
     ]
     assert [line.origin for line in found.lines[:2]] == ["r.txt:4", "r.txt:5"]
+
+
+def test_a_file_url_keeps_its_subdirectory():
+    write_files("repo/sub", {"setup.py": CUDA_SETUP.format("in-folder", "'1.0'")})
+    Path("repo.tar.gz").write_bytes(sdist_bytes("repo", {"sub/setup.py": CUDA_SETUP.format("in-archive", "'2.0'")}))
+    here = Path.cwd().as_uri()
+    lines = [f"in-folder @ {here}/repo#subdirectory=sub", f"in-archive @ {here}/repo.tar.gz#subdirectory=sub"]
+    matrix, said = derived({"requirements.txt": "\n".join(["torch==2.9.1", *lines])})
+    assert matrix["packages"]["in-folder"] == {"versions": ["1.0"], "source": {"path": "repo/sub"}}
+    assert re.search("it compiles, but a matrix takes no archive.*: in-archive", said)
 
 
 def test_too_many_included_files_are_refused():

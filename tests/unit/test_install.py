@@ -19,7 +19,7 @@ from support.stores import publisher_for
 from support.wheels import CELL, add_built_wheel, empty_library, job_for, sdist_bytes, write_wheel
 from uv import find_uv_bin
 
-from wheelyard.client.constraints import obstacle_in
+from wheelyard.client.machine import obstacle_in
 from wheelyard.environments.inspection import read_environment
 from wheelyard.model.gpus import GpuCode
 from wheelyard.platforms.table import known_platforms

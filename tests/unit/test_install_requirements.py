@@ -99,7 +99,7 @@ def test_no_other_requirement_replaces_torch_or_starts_a_compile(env, other, ind
 
 
 def test_pip_constraint_holds_for_uv_too(env, monkeypatch):
-    write_files(".", {"constraint.txt": "einops==1\ndemo!=2.0"})
+    write_files(".", {"constraint.txt": 'einops==1\ndemo!=2.0\ndemo==2.0; python_version < "3"'})
     monkeypatch.setenv("PIP_CONSTRAINT", "constraint.txt")
     wheelyard("install", "demo", "--index=store", "--python=env").ok()
     assert versions_in("env") == ["demo-1.0+cu130torch2.11", "einops-1", "torch-2.11.0"]

@@ -1,5 +1,6 @@
 """`environments:`, with stand-ins for torch: the plan, the pages, and who is given their wheels."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from support.environments import (
 )
 from support.servers import serving_plainly
 from support.stores import links, publisher_for
-from support.wheels import add_built_wheel
+from support.wheels import add_built_wheel, add_object
 
 from wheelyard.environments.identity import torch_id_of
 from wheelyard.environments.inspection import read_environment
@@ -70,6 +71,14 @@ def test_an_environment_brings_its_own_axes_and_the_nearest_toolkit():
     assert cell.items() >= {"environment": "lab", "torch": "2.11", "cuda": "13.1", "python": PYTHON}.items()
     assert (target["toolkit"], target["torch"]["location"]) == ("13.0", "lab/bin/python")
     assert target["build_requires"] == ["cuda-toolkit[cublas,cufft,curand,cusolver,cusparse,nvrtc,nvtx]==13.0.*"]
+
+
+def test_a_shards_objects_are_published_without_its_plan():
+    Path("plan.json").write_text(wheelyard("plan", "--json").ok().stdout)
+    (job,) = read_plan(Path("plan.json")).jobs
+    made = add_object("built", job, sees_torch=True)
+    wheelyard("publish").ok()
+    assert [path.name for path in Path("wheelhouse/objects").rglob("*.obj")] == [made.name]
 
 
 def test_it_is_one_more_channel_that_selectors_and_exclusions_can_name():
@@ -169,7 +178,8 @@ def test_a_replaced_torch_is_built_for_again_and_the_index_lists_only_that():
 
 def test_the_catalog_keeps_its_wheels_from_installers_that_know_no_environments():
     publish()
-    assert '"wheels": [], "environment_wheels": [{' in Path("wheelhouse/catalog/demo.json").read_text()
+    catalog = json.loads(Path("wheelhouse/catalog/demo.json").read_bytes())
+    assert (catalog["wheels"], len(catalog["environment_wheels"])) == ([], 1)
     with serving_plainly("wheelhouse") as url:
         wheelyard("audit", "--url", url).ok()
         wheelyard("install", "demo", f"--index={url}/env/lab/simple/", "--python=lab").ok()

@@ -13,8 +13,8 @@ from support.wheels import CELL, add_built_wheel, job_for, write_wheel
 
 from wheelyard.client.catalog import Catalog
 from wheelyard.client.choosing import choose, parse_request, request_for
-from wheelyard.client.constraints import Constraints, NoFitError
 from wheelyard.client.doctor import examine
+from wheelyard.client.machine import Machine, NoFitError
 from wheelyard.environments.inspection import read_environment
 from wheelyard.model.cells import Channel
 from wheelyard.model.cpus import cpu_level_of, parse_cpu_level
@@ -117,7 +117,7 @@ def test_it_installs_beside_any_torch_or_none_and_brings_none(torch, index, monk
 
 
 def chosen(names, **facts):
-    fit = Constraints(
+    fit = Machine(
         **{"python": PYTHON, "arch": "x86_64", "torch": None, "cuda": None, "capabilities": (), "driver": None} | facts
     )
     return [

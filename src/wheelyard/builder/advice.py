@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelyard.model.errors import CellError, MachineError
+from wheelyard.model.locations import BUILD_FROM_GIT
 
 # With no GPU present, packages build their CUDA code only if told to.
 CUDA_SWITCHES = ("FORCE_CUDA", "USE_CUDA", "WITH_CUDA", "BUILD_WITH_CUDA", "CUDA_EXT")
@@ -12,9 +13,15 @@ CUDA_SWITCHES = ("FORCE_CUDA", "USE_CUDA", "WITH_CUDA", "BUILD_WITH_CUDA", "CUDA
 _VARIABLE = re.compile(r"""(?:environ(?:\.get)?[\[(]|getenv\()\s*["']([A-Z][A-Z0-9_]{1,80})["']""")
 _SWITCH = re.compile(r"FORCE|CUDA|GPU|BUILD|WITH|ENABLE|EXT|OPS")
 _GPU_QUERY = re.compile(r"cuda\.(is_available|device_count|get_device_capability|get_device_properties)\(")
-_FROM_GIT = "build from its repository with `source: {git: URL, ref: TAG}`"
 _OWN_DOWNLOAD = "This build downloads something itself; where it cannot, take that step out with `patches:`"
 _MOST_SWITCHES = 8
+# Parts of the CUDA toolkit that neither our toolchain nor torch's NVIDIA wheels have, by their headers.
+_TOOLKIT_PARTS = {
+    "nvml": "cuda-nvml-dev",
+    "cuda_profiler_api|cudaProfiler": "cuda-profiler-api",
+    r"npp\w*": "libnpp-dev",
+    "nvjpeg": "libnvjpeg-dev",
+}
 # For each phase, by its first word: a phrase of the error, and its fix. The first that is found counts.
 _ANY_PHASE = {
     r"no usable wheels|building from source is disabled": (
@@ -28,10 +35,15 @@ _FIXES = {
         r"No module named '?pkg_resources": "setuptools has dropped it; set `build_overrides: {setuptools: '<82'}`",
         r"No module named": "Add the package that has it under `build_requires:`",
         r"no known rule to make it|\.(cu|cpp|cc|txt|md|rst)'?: No such file|No such file or directory: '[^']*\.\w+'": (
-            f"The source lacks that file; {_FROM_GIT}"
+            f"The source lacks that file; {BUILD_FROM_GIT}"
         ),
+        **{
+            rf" ({header})\.h: No such file": f"It is part of the CUDA toolkit; set `conda_requires: [{package}]`"
+            for header, package in _TOOLKIT_PARTS.items()
+        },
         r"\.\w*h\w*: No such file": (
-            f"Add the conda-forge package that has it under `conda_requires:`. If it is the package's own, {_FROM_GIT}"
+            "Add the conda-forge package that has it under `conda_requires:`. "
+            f"If it is the package's own, {BUILD_FROM_GIT}"
         ),
         r"cannot find -l|Could NOT find|Could not find a package|not found($|,| or)|No such file or directory: '": (
             "Add the conda-forge package that has it under `conda_requires:`"

@@ -37,7 +37,7 @@ from wheelyard.model.records import Cost, WheelRecord, now
 from wheelyard.model.reports import Notice, Phase, Reporter
 from wheelyard.model.targets import LAUNCHER_PYTHON
 from wheelyard.store.ledger import Ledger
-from wheelyard.system.processes import Context
+from wheelyard.system.processes import Context, Log
 from wheelyard.system.resources import Limits, cpu_seconds
 from wheelyard.wheels.archive import Binary, Wheel, open_wheel
 from wheelyard.wheels.built import BuiltFolder
@@ -77,8 +77,8 @@ class CellBuild:
     ) -> None:
         self.phase = "starting"
         self.script = SetupScript()
-        self._job, self._cell, self._options, self._context, self._report = job, cell, options, context, report
-        self._objects = objects
+        self._job, self._cell, self._options, self._objects, self._report = job, cell, options, objects, report
+        self._context = replace(context, log=Log(options.out.log_of(cell), context.mirrors))
         self._started = time.monotonic(), cpu_seconds()
         self._compiling = Cost()
         self._object_ids: tuple[str, ...] = ()
@@ -107,7 +107,6 @@ class CellBuild:
 
     def run_shard(self, shard: tuple[int, int], only: Sequence[str] | None = None) -> list[Entry]:
         """Leaves its slice of the objects in the compiler cache and the output folder, and returns what they are."""
-        require_room(self._cell, self._job.target, self._context)
         with self._context.cache.scratch() as root:
             workspace, environment = self._prepare(root, self._job.recipe.unity, shard, only)
             tally = Tally(workspace.state, self._report)
@@ -120,7 +119,6 @@ class CellBuild:
             return tally.of_kind("compiled", "cached")
 
     def read_name_and_version(self) -> tuple[str, str]:
-        require_room(self._cell, self._job.target, self._context)
         with self._context.cache.scratch() as root:
             workspace, environment = self._prepare(root, unity=0)
             self._enter("asking for its name and version")
@@ -136,7 +134,6 @@ class CellBuild:
         )
 
     def _attempt(self, unity: int) -> WheelRecord:
-        require_room(self._cell, self._job.target, self._context)
         with self._context.cache.scratch() as root:
             workspace, environment = self._prepare(root, unity)
             raw = self._compile(workspace, environment)
@@ -187,6 +184,7 @@ class CellBuild:
         self, root: Path, unity: int, shard: tuple[int, int] | None = None, only: Sequence[str] | None = None
     ) -> tuple[Workspace, TorchEnvironment]:
         job, cell, options, context = self._job, self._cell, self._options, self._context
+        require_room(cell, job.target, context)
         local = self._local_wheels(root)
         self._enter("fetching the source")
         source = prepare_source(job, root / "src", context)

@@ -5,7 +5,6 @@ downloaded/NAME             objects from a store. A build is offered only those 
 preprocessed/, memory/      what the launcher remembers of each file
 """
 
-import os
 import shutil
 from collections.abc import Callable, Iterable, Set
 from contextlib import suppress
@@ -21,7 +20,7 @@ from wheelyard.store.interface import Store
 from wheelyard.store.layout import objects_folder
 from wheelyard.store.ledger import Ledger
 from wheelyard.store.objects import StoredObject, folders_of, objects_in, withdrawn_objects
-from wheelyard.system.cache import OBJECT_FOLDERS, Cache
+from wheelyard.system.cache import Cache
 from wheelyard.system.files import written_aside
 from wheelyard.system.processes import is_pull_request
 from wheelyard.wheels.built import BuiltFolder
@@ -105,20 +104,6 @@ def merge_caches(folders: Iterable[Path], cache: Cache) -> int:
                 if path.is_file() and not path.is_symlink():
                     _copy(path, cache.objects / part / path.relative_to(source))
     return found
-
-
-def trim(cache: Cache) -> None:
-    """Deletes the least recently used files, until the rest fit the limit."""
-    files = []
-    for top, _, names in (folder for part in OBJECT_FOLDERS for folder in os.walk(cache.objects / part)):
-        for path in (Path(top, name) for name in names):
-            with suppress(FileNotFoundError):
-                files.append((path.lstat(), path))
-    total = 0
-    for status, path in sorted(files, key=lambda pair: pair[0].st_mtime, reverse=True):
-        total += status.st_size
-        if total > cache.objects_limit:
-            path.unlink(missing_ok=True)
 
 
 def _objects_for(job: BuildJob, store: Store, withdrawn: Set[str]) -> list[StoredObject]:

@@ -58,7 +58,8 @@ def build_in_container(
         "writable": writable,
     }
     project.mkdir()
-    cache.objects.mkdir(parents=True, exist_ok=True)
+    for folder in writable:  # podman does not make what it mounts
+        folder.mkdir(parents=True, exist_ok=True)
     (project / "pyproject.toml").write_text(_STAND_IN)
     (project / "request.json").write_text(json.dumps(request, default=os.fspath))
     shutil.copy(str(resources.files(__package__) / "container_script.py"), project)

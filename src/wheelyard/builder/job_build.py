@@ -8,8 +8,9 @@ from pathlib import Path
 
 from wheelyard.builder.advice import advice_for
 from wheelyard.builder.cell_build import BuildOptions, CellBuild
-from wheelyard.builder.compiler_cache import ObjectExchange, trim
+from wheelyard.builder.compiler_cache import ObjectExchange
 from wheelyard.diagnose.blame import blame
+from wheelyard.environments.cache_upkeep import trim_objects
 from wheelyard.model.cells import Cell, wheel_serves
 from wheelyard.model.errors import BlockedError, CellError, InputError, MachineError, ProgramError
 from wheelyard.model.locations import Mirrors, SdistSource
@@ -18,7 +19,7 @@ from wheelyard.model.records import UNFINISHED, Cost, WheelRecord
 from wheelyard.model.reports import Reporter
 from wheelyard.system.files import describe_os_error
 from wheelyard.system.network import redact
-from wheelyard.system.processes import Context, Log
+from wheelyard.system.processes import Context
 from wheelyard.upstream.sdists import find_sdist
 
 
@@ -58,7 +59,7 @@ def build_job(job: BuildJob, options: BuildOptions, context: Context, report: Re
             outcomes.append(replace(earlier, cell=cell))
         elif job.is_selected or not options.out.wheel_for(cell, job.build_number):
             outcomes.append(_build_cell(job, cell, options, objects, context, report))
-    trim(context.cache)
+    trim_objects(context.cache)
     return outcomes
 
 
@@ -67,9 +68,8 @@ def build_shard(
 ) -> Cost:
     """Kernels are the same for every Python, so the first will do."""
     options.out.create()
-    log = Log(options.out.log_of(job.cells[0]), context.mirrors)
     objects = _exchange_for(job, options, context, report)
-    build = CellBuild(job, job.cells[0], options, objects, replace(context, log=log), report)
+    build = CellBuild(job, job.cells[0], options, objects, context, report)
     build.run_shard(shard)
     return build.cost()
 
@@ -83,12 +83,12 @@ def _exchange_for(job: BuildJob, options: BuildOptions, context: Context, report
 def _build_cell(
     job: BuildJob, cell: Cell, options: BuildOptions, objects: ObjectExchange, context: Context, report: Reporter
 ) -> Outcome:
-    log = Log(options.out.log_of(cell), context.mirrors)
-    build = CellBuild(job, cell, options, objects, replace(context, log=log), report)
+    log = options.out.log_of(cell)
+    build = CellBuild(job, cell, options, objects, context, report)
     try:
-        return Outcome(cell, log.path, wheel=build.run())
+        return Outcome(cell, log, wheel=build.run())
     except BlockedError as error:
-        return Outcome(cell, log.path, blocked=str(error))
+        return Outcome(cell, log, blocked=str(error))
     except ProgramError as error:
         failure = blame(error)
     except (CellError, MachineError) as error:
@@ -103,4 +103,4 @@ def _build_cell(
         options.out.add(
             job.failure(cell, phase, message.replace(str(context.cache.root), "<cache>"), build.cost(), cause)
         )
-    return Outcome(cell, log.path, error=message)
+    return Outcome(cell, log, error=message)

@@ -10,7 +10,7 @@ from packaging.utils import parse_wheel_filename
 from wheelyard.environments.venvs import LocalWheels
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Cell, project_of, wheel_serves
-from wheelyard.model.errors import BlockedError, StoreError
+from wheelyard.model.errors import BlockedError, InputError, StoreError
 from wheelyard.model.plans import BuildJob, Need, WheelLink
 from wheelyard.store.layout import file_key
 from wheelyard.store.ledger import Ledger
@@ -44,7 +44,7 @@ class NeededWheels:
             raise BlockedError(need.unmet(f"failed: {failure.error}"))
         try:
             wheel = self.open_ledger().wheel_for(need, cell).wheel
-        except (BlockedError, StoreError) as error:
+        except (BlockedError, StoreError, InputError) as error:
             # In a workflow, a step that can read the store has put it here.
             if handed := [path for path in self.out.needed_wheels(cell) if _is_wheel_of(need, path)]:
                 return handed[-1]
@@ -62,7 +62,7 @@ class NeededWheels:
                 self.open_ledger().store.download(file_key(str(link.sha256), link.filename), partial)
                 if sha256_of(partial) != link.sha256:
                     raise StoreError(f"the store's {link.filename} is damaged; run `wheelyard audit --deep`")
-        except StoreError as error:
+        except (StoreError, InputError) as error:
             if not link.url:
                 raise BlockedError(need.unmet(f"is out of reach: {error}")) from None
             return _copied(

@@ -15,7 +15,7 @@ from wheelyard.model.gpus import parse_gpu
 from wheelyard.model.plans import BuildJob
 from wheelyard.model.recipes import SharedPtx
 from wheelyard.model.reports import Reporter
-from wheelyard.system.processes import Context, Log
+from wheelyard.system.processes import Context
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,8 @@ def _cuda_objects(
     job: BuildJob, patterns: Sequence[str], options: BuildOptions, context: Context, report: Reporter
 ) -> dict[str, Path]:
     cell, objects = job.cells[0], ObjectExchange(job, options.out, context.cache)
-    log = Log(options.out.log_of(cell), context.mirrors)
     try:
-        entries = CellBuild(job, cell, options, objects, replace(context, log=log), report).run_shard((1, 1), patterns)
+        entries = CellBuild(job, cell, options, objects, context, report).run_shard((1, 1), patterns)
     except ProgramError as error:
         raise blame(error) from None
     files = {entry.text: entry.object_file for entry in entries if entry.cuda}

@@ -9,7 +9,6 @@ from wheelyard.model.cells import Cell
 from wheelyard.model.errors import InputError, StoreError
 from wheelyard.model.plans import BuildJob
 from wheelyard.model.records import WheelRecord
-from wheelyard.store.layout import file_key
 from wheelyard.store.ledger import Ledger
 from wheelyard.system.files import sha256_of
 from wheelyard.wheels.built import BuiltFolder
@@ -19,7 +18,7 @@ def reusable_wheel(
     job: BuildJob, cell: Cell, out: BuiltFolder, open_ledger: Callable[[], Ledger], folder: Path
 ) -> WheelRecord | None:
     """Leaves a copy in `folder`. One that is damaged or out of reach only costs a build."""
-    if not job.channel.is_release or job.recipe.stable_abi is False:
+    if not job.allows_stable_abi:
         return None
     # In a workflow, a step that can read the store has put it among the needs.
     for built in (out, _handed_over(out)):
@@ -29,9 +28,9 @@ def reusable_wheel(
                     return record
     with suppress(StoreError, InputError):
         ledger = open_ledger()
-        for record in (published.wheel for published in ledger.live_wheels([job.recipe.distribution])):
-            if job.can_reuse(record, cell):
-                ledger.store.download(file_key(record.sha256, record.filename), folder / record.filename)
+        for published in ledger.live_wheels([job.recipe.distribution]):
+            if job.can_reuse(record := published.wheel, cell):
+                ledger.store.download(published.key, folder / record.filename)
                 if sha256_of(folder / record.filename) == record.sha256:
                     return record
     return None

@@ -15,13 +15,13 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import VERSION_PATTERN, Version
 
-from wheelyard.client.constraints import why_no_release
+from wheelyard.client.machine import why_no_release
 from wheelyard.config.recipe_book import RecipeBook, namesake_warning
 from wheelyard.environments.inspection import Distribution, Environment, obstacle_in_torch, read_environment
 from wheelyard.model.axes import LATEST, as_version, parse_cuda
 from wheelyard.model.cells import TorchBuild
 from wheelyard.model.errors import InputError, WheelyardError
-from wheelyard.model.libraries import PART_OF_TORCH
+from wheelyard.model.libraries import CUDA_RUNTIME, PART_OF_TORCH
 from wheelyard.model.locations import GitSource, Mirrors, without_credentials
 from wheelyard.platforms.table import known_platforms
 from wheelyard.system.cache import Cache
@@ -32,7 +32,6 @@ from wheelyard.upstream.requirement_files import Line, RequirementSet, pinned_ve
 from wheelyard.upstream.toml_requirements import read_toml_requirements
 
 _USUAL_PYTHON = "3.12"
-_CUDA_RUNTIME = re.compile(r"cuda-toolkit|nvidia-cuda-runtime(-cu\d+)?")
 _MOST_NAMES = 12
 
 
@@ -100,7 +99,7 @@ def _installed(distribution: Distribution, origin: Path) -> Iterator[Line]:
         location = f"{source['vcs_info']['vcs']}+{source['url']}@{source['vcs_info']['commit_id']}"
         location += f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
     elif "dir_info" in source:
-        location = url2pathname(source["url"].removeprefix("file://"))
+        location = str(Path(url2pathname(source["url"].removeprefix("file://")), source.get("subdirectory", "")))
     if re.fullmatch(VERSION_PATTERN, distribution.version, re.VERBOSE | re.IGNORECASE):
         requirement = Requirement(f"{distribution.name}=={distribution.version.partition('+')[0]}")
         yield Line(str(origin), requirement, location, has_wheel=not (location or distribution.libraries))
@@ -165,7 +164,7 @@ def _stated_cudas(found: RequirementSet) -> list[str]:
     """By torch's label, by the pin of CUDA's runtime, or by the index."""
     lines = [*found.lines, *found.constraints]
     labels = [f"{line.requirement} {line.location}" for line in lines if line.name == "torch"]
-    runtimes = (line.requirement for line in lines if line.requirement and _CUDA_RUNTIME.fullmatch(str(line.name)))
+    runtimes = (line.requirement for line in lines if line.requirement and CUDA_RUNTIME.fullmatch(str(line.name)))
     for texts in (labels, [f"/cu{pinned_version(one)}" for one in runtimes], [value for _, value in found.options]):
         if names := re.findall(r"(?:[+/]|%2B)(cu\d\d\.?\d)", " ".join(texts)):
             return list(dict.fromkeys(map(parse_cuda, names)))
@@ -214,7 +213,8 @@ class _Packages:
                 )
 
     def _constrained(self, line: Line) -> Line:
-        limits = [one.requirement for one in self._found.constraints if one.requirement and one.name == line.name]
+        own = (one for one in self._found.constraints if one.name == line.name)
+        limits = [one.requirement for one in own if one.requirement and one.applies_to(self._python, self._arch)]
         if not (limits and line.requirement):
             return line
         requirement = Requirement(str(line.requirement))

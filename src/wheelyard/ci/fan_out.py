@@ -6,8 +6,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
-from wheelyard.ci.sessions import JobSession, job_sessions
-from wheelyard.config.matrix import Matrix
+from wheelyard.ci.sessions import JobSession
 from wheelyard.model.axes import as_version, torch_order
 from wheelyard.model.errors import InputError
 from wheelyard.model.plans import (
@@ -37,12 +36,7 @@ class WorkflowJob:
     shares_through_store: bool = False
 
 
-def workflow_inputs(jobs: Sequence[WorkflowJob], matrix: Matrix) -> list[dict[str, Any]]:
-    sessions = set(job_sessions(matrix))
-    return [_workflow_input(job, sessions) for job in jobs]
-
-
-def _workflow_input(started: WorkflowJob, sessions: Set[JobSession]) -> dict[str, Any]:
+def workflow_input(started: WorkflowJob, sessions: Set[JobSession]) -> dict[str, Any]:
     job, shard = started.job, started.shard
     pinned = JobSession(job.package, job.version, job.channel, job.arch)
     if pinned in sessions:
@@ -99,8 +93,8 @@ def in_stages(jobs: Sequence[Job], count: int) -> list[list[WorkflowJob]]:
     return stages
 
 
-def batches(jobs: Sequence[WorkflowJob], matrix: Matrix, plan_sha256: str) -> list[dict[str, str]]:
-    described = [job | {"plan_sha256": plan_sha256} for job in workflow_inputs(jobs, matrix)]
+def batches(jobs: Sequence[WorkflowJob], sessions: Set[JobSession], plan_sha256: str) -> list[dict[str, str]]:
+    described = [workflow_input(job, sessions) | {"plan_sha256": plan_sha256} for job in jobs]
     groups = [described[start : start + BATCH_SIZE] for start in range(0, len(jobs), BATCH_SIZE)]
     return [{"name": f"batch {number}", "jobs": json.dumps(group)} for number, group in enumerate(groups, start=1)]
 

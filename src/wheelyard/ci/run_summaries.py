@@ -10,7 +10,7 @@ from wheelyard.model.plans import Job, Plan, State
 from wheelyard.model.records import FailureRecord, Record, WheelRecord
 from wheelyard.model.text import format_size
 from wheelyard.pages.instructions import before_import, pip_command
-from wheelyard.plan.costs import explain_hours
+from wheelyard.plan.cost_summary import explain_hours
 
 # GitHub drops a summary of over a megabyte.
 _MOST_ROWS = 300

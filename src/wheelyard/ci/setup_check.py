@@ -74,7 +74,7 @@ def check_store(hosted: HostedStore, url: str, is_private: bool) -> Iterator[Fin
             yield Finding("the store", "it did not keep what was written", "run this again while no other check runs")
             return
     except StoreError as error:
-        problem, _, fix = str(error).replace("work. If", "work; if").rpartition("; ")
+        problem, _, fix = str(error).rpartition("; ")
         yield Finding("the store", problem or fix, fix if problem else "check AWS_ENDPOINT_URL and the credentials")
         return
     if url.startswith("http") and not is_private:

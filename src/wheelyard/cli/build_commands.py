@@ -206,7 +206,7 @@ def build(
             jobs = runnable_jobs(jobs, context, report)
         else:
             planned, context = config.plan(replace(options, reads_sdists=True)), config.context()
-            summary.add_left_alone(planned, planned.jobs)
+            summary.add_left_alone(planned)
             for note in planned.notes:
                 report(Notice(note))
             jobs, _ = with_solved_targets(runnable_jobs(planned.jobs, context, report), context)
@@ -241,7 +241,7 @@ def release(config: CommandConfig, options: "PlanOptions", limits: "Limits", as_
         for note in planned.notes:
             report(Notice(note))
         result = release(planned.jobs, config.publisher, limits, config.context(), report)
-    summary.add_left_alone(planned, planned.jobs)
+    summary.add_left_alone(planned)
     summary.add_outcomes(result.outcomes)
     cells = {one.cell for one in planned.cells}
     projects = [

@@ -35,6 +35,7 @@ def ci() -> None:
 def plan(config: CommandConfig, options: "PlanOptions", dry_run: bool, stages: int) -> None:
     """Save the plan for this run, and give its jobs to the workflow."""
     from wheelyard.ci.fan_out import batches, in_stages, require_gpu_runners
+    from wheelyard.ci.sessions import job_sessions
 
     if os.environ.get("GITHUB_ACTIONS") and config.hosted.hosting.is_local and not dry_run:
         raise InputError("a folder store would go with its runner; set the variable WHEELYARD_STORE to s3://BUCKET")
@@ -47,8 +48,9 @@ def plan(config: CommandConfig, options: "PlanOptions", dry_run: bool, stages: i
         note = f"{left:,} job(s) are left for later runs, because they need jobs of this run's last stage"
         planned = replace(planned, notes=(*planned.notes, note))
     _save(replace(planned, jobs=jobs), "Plan (dry run)" if dry_run else "Plan", config)
+    sessions, plan_sha256 = set(job_sessions(config.matrix)), sha256_of(_PLAN)
     for number, stage in enumerate(staged, start=1):
-        started = [] if dry_run else batches(stage, config.matrix, sha256_of(_PLAN))
+        started = [] if dry_run else batches(stage, sessions, plan_sha256)
         _append("GITHUB_OUTPUT", f"{'batches' if number == 1 else f'batches_{number}'}={json.dumps(started)}\n")
 
 
@@ -58,6 +60,7 @@ def plan(config: CommandConfig, options: "PlanOptions", dry_run: bool, stages: i
 def preview(base: Path, config: CommandConfig) -> None:
     """Show what the matrix adds to the one at BASE, and pick one cell of each such package. Reads no store."""
     from wheelyard.ci import fan_out
+    from wheelyard.ci.sessions import job_sessions
     from wheelyard.plan.expansion import confirmed_matrix
     from wheelyard.plan.planner import PlanOptions, all_jobs, make_plan
 
@@ -67,8 +70,9 @@ def preview(base: Path, config: CommandConfig) -> None:
         before = []  # the change may be the very one that adds or fixes it
     planned = fan_out.preview(make_plan(config.matrix, PlanOptions(share_objects=False), config.context()), before)
     _save(planned, "What this change would add", config)
-    samples = [fan_out.WorkflowJob(job) for job in planned.jobs if job.is_selected]
-    _append("GITHUB_OUTPUT", f"jobs={json.dumps(fan_out.workflow_inputs(samples, config.matrix))}\n")
+    sessions = set(job_sessions(config.matrix))
+    samples = [fan_out.workflow_input(fan_out.WorkflowJob(job), sessions) for job in planned.jobs if job.is_selected]
+    _append("GITHUB_OUTPUT", f"jobs={json.dumps(samples)}\n")
 
 
 @ci.command()

@@ -190,7 +190,7 @@ def explain(log: BinaryIO, index: str | None, as_json: bool) -> None:
 def _wheel_for(found: "Explanation", index: str) -> tuple[list[str], dict[str, Any] | None]:
     """For people, and for programs."""
     from wheelyard.client.catalog import Catalog
-    from wheelyard.client.choosing import suggest
+    from wheelyard.client.suggesting import suggest
 
     with _within_reach(index) as url:
         catalog = Catalog(str(url))

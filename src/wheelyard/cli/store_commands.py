@@ -17,7 +17,7 @@ from wheelyard.cli.options import (
     wheels_in,
 )
 from wheelyard.cli.output import print_findings, print_result, showing_progress
-from wheelyard.model.axes import Selection, parse_cuda, parse_torch
+from wheelyard.model.axes import CHANNEL_AXES, Selection, parse_cuda, parse_torch
 from wheelyard.model.cells import Channel
 from wheelyard.model.errors import InputError
 from wheelyard.model.locations import parse_url, without_credentials
@@ -47,8 +47,7 @@ def publish(
     if plan_file:
         jobs = jobs_named(read_plan(plan_file), job_ids, plan_file)
     else:
-        names = [*(path.name for path in folder.iterdir()), *(f"{path.name}-" for path in built.objects.glob("*"))]
-        jobs = publishable_jobs(config.matrix, names, config.context())
+        jobs = publishable_jobs(config.matrix, built.names(), config.context())
     with showing_progress() as report:
         publication = FolderPublisher(config.publisher, config.context(), report).publish(built, jobs)
     print_publication(publication, config.url_for_users, as_json)
@@ -149,7 +148,7 @@ def upload(url: str, check_url: str | None, selection: Selection, config: Comman
 @json_option
 def retire(selection: Selection, undo: bool, config: CommandConfig, as_json: bool) -> None:
     """Stop building for old channels. Their pages and wheels stay, so that lock files go on working."""
-    if not selection.choices or selection.choices.keys() - {"torch", "cuda", "environment"}:
+    if not selection.choices or selection.choices.keys() - CHANNEL_AXES:
         raise InputError("say which channels, with --torch, --cuda or --environment; a channel is retired as a whole")
     config.require_something_published()
     changed = [channel.folder for channel in config.publisher.set_retired(selection, not undo)]
@@ -162,15 +161,16 @@ def retire(selection: Selection, undo: bool, config: CommandConfig, as_json: boo
 @json_option
 def restore(config: CommandConfig, as_json: bool) -> None:
     """Put lost and damaged records back from their copies, and rebuild the pages."""
-    from wheelyard.publish.publisher import Publisher
+    from wheelyard.publish.page_writer import PageWriter
     from wheelyard.store import recovery
+    from wheelyard.store.ledger import Ledger
 
     config.require_something_published()
     losses = recovery.find_losses(config.hosted.store)
     restored = [loss.key for loss in recovery.restore(losses, config.hosted.store)]
     left = [loss for loss in losses if not loss.copy]
     if not left:
-        Publisher(config.hosted, trust_snapshots=False).pages.update(everything=True)
+        PageWriter(Ledger(config.hosted.store, trust_snapshots=False), config.hosted.hosting).update(everything=True)
     lines = [
         *(f"restored {key}" for key in restored),
         *(f"FAILED  {one.key}: {one.problem}, and it has no copy" for one in left),

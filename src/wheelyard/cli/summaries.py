@@ -12,7 +12,7 @@ from wheelyard.model.plans import Job, Plan, State
 from wheelyard.model.records import Cost, WheelRecord, record_to_data
 from wheelyard.model.text import counted, format_size
 from wheelyard.pages.instructions import before_import, pip_command, script_command
-from wheelyard.plan.costs import explain_hours
+from wheelyard.plan.cost_summary import explain_hours
 
 if TYPE_CHECKING:
     from wheelyard.builder.job_build import Outcome
@@ -50,8 +50,8 @@ class Summary:
         self._failed = False
         self._blocked: dict[Cell, str] = {}
 
-    def add_left_alone(self, plan: Plan, jobs: Sequence[Job]) -> None:
-        building = {cell for job in jobs for cell in job.cells}
+    def add_left_alone(self, plan: Plan) -> None:
+        building = {cell for job in plan.jobs for cell in job.cells}
         for one in plan.cells:
             if one.is_blocked:
                 self._blocked[one.cell] = str(one.reason)
@@ -63,7 +63,7 @@ class Summary:
                 )
         if not plan.cells:
             self._lines += [f"skipped {skip.cell.id}: {skip.reason}" for skip in plan.skipped]
-        if not jobs:
+        if not plan.jobs:
             self._lines.append("Nothing to build.")
 
     def add_outcomes(self, outcomes: "Sequence[Outcome]") -> None:

@@ -1,17 +1,17 @@
-"""Picks the wheel that meets an environment's constraints, or says which fact is in the way and what comes nearest."""
+"""Picks the wheel that fits a machine, or says which fact is in the way and what comes nearest."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelyard.client.catalog import Candidate, Catalog
-from wheelyard.client.constraints import Constraints, NoFitError
+from wheelyard.client.machine import Machine, NoFitError
 from wheelyard.model.axes import as_version, torch_order
 from wheelyard.model.cells import Channel, cuda_serves, tags_of, tags_serve
 from wheelyard.model.cpus import cpu_runs, describe_cpu_level
@@ -20,9 +20,6 @@ from wheelyard.model.locations import without_credentials
 from wheelyard.model.text import nearest
 from wheelyard.platforms.table import known_platforms
 from wheelyard.upstream.requirement_files import Line, pinned_version
-
-if TYPE_CHECKING:  # install.py lacks it
-    from wheelyard.diagnose.explaining import Explanation
 
 # The easiest for a user to change comes first.
 _HARDNESS = {
@@ -84,22 +81,22 @@ def request_for(requirement: Requirement, catalog: Catalog, constraints: Iterabl
     )
 
 
-def choose(requests: Sequence[Request], constraints: Constraints) -> list[Candidate]:
+def choose(requests: Sequence[Request], machine: Machine) -> list[Candidate]:
     """Where the torch is still open, all from the newest channel that serves every request."""
-    if constraints.unusable_torch:
+    if machine.unusable_torch:
         requests = [
             replace(one, candidates=[c for c in one.candidates if not c.cell.channel.has_torch]) for one in requests
         ]
         if not all(request.candidates for request in requests):
-            raise NoFitError(constraints.unusable_torch)
+            raise NoFitError(machine.unusable_torch)
     fitting = [
-        [candidate for candidate in request.candidates if not misfits(candidate, request, constraints)]
+        [candidate for candidate in request.candidates if not misfits(candidate, request, machine)]
         for request in requests
     ]
     for request, candidates in zip(requests, fitting):
         if not candidates:
-            raise NoFitError(_why_not(request, constraints))
-    if constraints.torch and constraints.cuda:  # an environment's channel may fit beside a release's
+            raise NoFitError(_why_not(request, machine))
+    if machine.torch and machine.cuda:  # an environment's channel may fit beside a release's
         return [max(candidates, key=newness) for candidates in fitting]
     channels = {candidate.cell.channel for candidates in fitting for candidate in candidates}
     shared = [one for one in channels if all(any(_is_for(c, one) for c in candidates) for candidates in fitting)]
@@ -107,7 +104,7 @@ def choose(requests: Sequence[Request], constraints: Constraints) -> list[Candid
         raise NoFitError(
             "no one torch has wheels of all those packages; install them one at a time to see which each has"
         )
-    channel = max(shared, key=lambda one: _channel_rank(one, constraints))
+    channel = max(shared, key=lambda one: _channel_rank(one, machine))
     return [max((one for one in candidates if _is_for(one, channel)), key=newness) for candidates in fitting]
 
 
@@ -116,73 +113,71 @@ def _is_for(candidate: Candidate, channel: Channel) -> bool:
     return own == channel or (not own.has_torch and cuda_serves(own.cuda, channel.cuda))
 
 
-def misfits(candidate: Candidate, request: Request, constraints: Constraints) -> dict[str, tuple[str, str]]:
+def misfits(candidate: Candidate, request: Request, machine: Machine) -> dict[str, tuple[str, str]]:
     """For each fact that is in the way, what the environment has and what the wheel is for."""
     cell, tags = candidate.cell, tags_of(candidate.filename)
     toolkit = known_platforms().toolkit(cell.cuda)
-    unserved = [
-        one for one in constraints.capabilities if not (toolkit.runs_on(one) and candidate.gpu_code.runs_on(one))
-    ]
+    unserved = [one for one in machine.capabilities if not (toolkit.runs_on(one) and candidate.gpu_code.runs_on(one))]
     facts: dict[str, tuple[bool, object, str]] = {
         "version": (
             request.requirement.specifier.contains(candidate.version, True),
             request.requirement.specifier,
             cell.version,
         ),
-        "torch": (constraints.torch in {None, cell.torch}, constraints.torch, cell.torch),
-        "CUDA": (constraints.cuda in {None, cell.cuda}, constraints.cuda, cell.cuda),
-        "Python": (tags_serve(tags, constraints.python, cell.arch), constraints.python, cell.python),
-        "CPU": (constraints.arch == cell.arch, constraints.arch, cell.arch),
+        "torch": (machine.torch in {None, cell.torch}, machine.torch, cell.torch),
+        "CUDA": (machine.cuda in {None, cell.cuda}, machine.cuda, cell.cuda),
+        "Python": (tags_serve(tags, machine.python, cell.arch), machine.python, cell.python),
+        "CPU": (machine.arch == cell.arch, machine.arch, cell.arch),
         "GPU": (
             not unserved,
             ", ".join(unserved),
             ", ".join(candidate.gpu_code.cubins) or f"those of CUDA {cell.cuda}",
         ),
         "driver": (
-            not constraints.driver or toolkit.runs_with(constraints.driver),
-            constraints.driver,
+            not machine.driver or toolkit.runs_with(machine.driver),
+            machine.driver,
             f"{toolkit.driver} or later",
         ),
     }
     level = candidate.usage.cpu_level
-    facts["CPU level"] = (cpu_runs(constraints.cpu_level, level), constraints.cpu_level, describe_cpu_level(str(level)))
+    facts["CPU level"] = (cpu_runs(machine.cpu_level, level), machine.cpu_level, describe_cpu_level(str(level)))
     if not cell.channel.has_torch:
         del facts["torch"]
-        facts["CUDA"] = (cuda_serves(cell.cuda, constraints.cuda or cell.cuda), constraints.cuda, cell.cuda)
+        facts["CUDA"] = (cuda_serves(cell.cuda, machine.cuda or cell.cuda), machine.cuda, cell.cuda)
     elif cell.torch_id:
-        torch_id = constraints.find_torch_id()
+        torch_id = machine.find_torch_id()
         facts["torch build"] = (
             cell.torch_id == torch_id,
             torch_id or "unknown",
             f"{cell.torch_id} ({cell.environment})",
         )
-    elif constraints.foreign_torch:
-        facts["torch build"] = (False, constraints.find_torch_id() or "unknown", "one of PyTorch's own")
+    elif machine.foreign_torch:
+        facts["torch build"] = (False, machine.find_torch_id() or "unknown", "one of PyTorch's own")
     facts["yank"] = (candidate.yanked is None, candidate.yanked, "")
     return {name: (str(has), wants) for name, (fits, has, wants) in facts.items() if not fits}
 
 
-def _why_not(request: Request, constraints: Constraints) -> str:
+def _why_not(request: Request, machine: Machine) -> str:
     def distance(candidate: Candidate) -> tuple[Any, ...]:
         gap = (
-            abs(as_version(candidate.cell.torch).minor - as_version(constraints.torch).minor)
-            if constraints.torch and candidate.cell.channel.has_torch
+            abs(as_version(candidate.cell.torch).minor - as_version(machine.torch).minor)
+            if machine.torch and candidate.cell.channel.has_torch
             else 0
         )
-        return sum(_HARDNESS[name] for name in misfits(candidate, request, constraints)), gap
+        return sum(_HARDNESS[name] for name in misfits(candidate, request, machine)), gap
 
     newest_first = sorted(request.candidates, key=newness, reverse=True)
     live = [candidate for candidate in newest_first if candidate.yanked is None]
     for candidate in newest_first:
-        if misfits(candidate, request, constraints).keys() == {"yank"} or not live:
+        if misfits(candidate, request, machine).keys() == {"yank"} or not live:
             return (
                 f"{candidate.filename} is yanked ({candidate.yanked}), and no other wheel fits, so nothing was changed"
             )
     candidate = min(live, key=distance)
-    cell, gaps = candidate.cell, misfits(candidate, request, constraints)
-    if "torch build" in gaps and constraints.foreign_torch:
+    cell, gaps = candidate.cell, misfits(candidate, request, machine)
+    if "torch build" in gaps and machine.foreign_torch:
         return (
-            f"{constraints.foreign_torch}, and the index has no wheel of {cell.package} for it, so nothing was "
+            f"{machine.foreign_torch}, and the index has no wheel of {cell.package} for it, so nothing was "
             f"changed. `wheelyard install {cell.package} --build` builds one"
         )
     in_the_way = " and ".join(f"{name} {has}" for name, (has, _) in gaps.items())
@@ -199,26 +194,6 @@ def newness(candidate: Candidate) -> tuple[Any, ...]:
     return as_version(cell.version), candidate.build_number, torch_order(cell.torch), as_version(cell.cuda)
 
 
-def _channel_rank(channel: Channel, constraints: Constraints) -> tuple[Any, ...]:
-    on_pypi = known_platforms().build(channel.torch, channel.cuda, constraints.arch).on_pypi
+def _channel_rank(channel: Channel, machine: Machine) -> tuple[Any, ...]:
+    on_pypi = known_platforms().build(channel.torch, channel.cuda, machine.arch).on_pypi
     return not channel.has_torch, torch_order(channel.torch), on_pypi, as_version(channel.cuda)
-
-
-@dataclass(frozen=True)
-class Suggestion:
-    package: str | None  # None: the log names none that the index has
-    candidate: Candidate | None = None
-
-
-def suggest(log: Explanation, catalog: Catalog) -> Suggestion:
-    names = map(canonicalize_name, log.packages)
-    package = next((known for name in names for known in catalog.projects if f"{name}-".startswith(f"{known}-")), None)
-    if not package:
-        return Suggestion(None)
-    request = Request(Requirement(package), catalog.candidates(catalog.projects[package]))
-
-    def constraints(candidate: Candidate) -> Constraints:
-        return Constraints(log.python or candidate.cell.python, log.arch or "x86_64", log.torch, log.cuda, (), None)
-
-    fitting = [candidate for candidate in request.candidates if not misfits(candidate, request, constraints(candidate))]
-    return Suggestion(package, max(fitting, key=newness, default=None))

@@ -23,13 +23,13 @@ from wheelyard.binaries.elf import (
     undefined_in,
 )
 from wheelyard.client.catalog import Catalog
-from wheelyard.client.constraints import extra_torches_in, obstacle_in, why_no_release
+from wheelyard.client.machine import extra_torches_in, obstacle_in, why_no_release
 from wheelyard.environments.identity import torch_id_of
 from wheelyard.environments.inspection import Distribution, Environment
 from wheelyard.model.axes import parse_python
 from wheelyard.model.cells import Channel, TorchBuild, applies, is_stable_abi, tags_of, tags_serve
 from wheelyard.model.cpus import cpu_runs, describe_cpu_level
-from wheelyard.model.libraries import TORCH_LIBRARY
+from wheelyard.model.libraries import TORCH_LIBRARY, is_on_torch
 from wheelyard.model.reports import Finding
 from wheelyard.platforms.table import known_platforms
 
@@ -176,7 +176,7 @@ def _contradictions(
     torch = environment.distributions["torch"]
     for requirement in _requirements(distribution):
         if (
-            requirement.name == "torch"
+            is_on_torch(requirement)
             and not requirement.marker
             and not requirement.specifier.contains(torch.version, True)
         ):

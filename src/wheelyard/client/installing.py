@@ -13,7 +13,7 @@ from typing import Any, Dict, List, Tuple
 
 from wheelyard.client.catalog import Candidate, Catalog
 from wheelyard.client.choosing import choose, parse_request, request_for
-from wheelyard.client.constraints import Constraints, NoFitError, constraints_of, environment_for, extra_torches_in
+from wheelyard.client.machine import Machine, NoFitError, environment_for, extra_torches_in, machine_of
 from wheelyard.environments.inspection import Environment, read_environment
 from wheelyard.model.errors import ProgramError, WheelyardError
 from wheelyard.model.locations import without_credentials
@@ -52,33 +52,33 @@ class OtherRequirements:
 
 def install(packages: Sequence[str], options: InstallOptions, report: Reporter) -> Result:
     """Raises ProgramError if the installer or an import fails."""
-    environment, constraints = examine_environment(options, report)
-    catalog = Catalog(str(options.index))
-    requests = [request_for(parse_request(text), catalog, pip_constraints()) for text in packages]
-    return install_wheels(choose(requests, constraints), None, environment, constraints, options, report)
+    environment, machine = examine_environment(options, report)
+    catalog, pins = Catalog(str(options.index)), pip_constraints(machine.python, machine.arch)
+    requests = [request_for(parse_request(text), catalog, pins) for text in packages]
+    return install_wheels(choose(requests, machine), None, environment, machine, options, report)
 
 
-def examine_environment(options: InstallOptions, report: Reporter) -> tuple[Environment, Constraints]:
+def examine_environment(options: InstallOptions, report: Reporter) -> tuple[Environment, Machine]:
     environment = read_environment(options.python)
     if torches := extra_torches_in(environment):
         if not (torches.harmless or options.dry_run):
             raise NoFitError(f"{torches.problem}. Nothing was changed; {torches.fix}")
         report(Notice(torches.problem))
-    return environment, constraints_of(environment, options.stated, options.dry_run)
+    return environment, machine_of(environment, options.stated, options.dry_run)
 
 
 def install_wheels(
     candidates: Sequence[Candidate],
     others: OtherRequirements | None,
     environment: Environment,
-    constraints: Constraints,
+    machine: Machine,
     options: InstallOptions,
     report: Reporter,
 ) -> Result:
     candidates = sorted(candidates, key=lambda one: not one.cell.channel.has_torch)
-    if candidates and candidates[0].cell.channel.has_torch and not constraints.torch:
-        raise NoFitError(_advice_without_torch(candidates[0], environment, constraints))
-    environment = environment_for(constraints, environment)
+    if candidates and candidates[0].cell.channel.has_torch and not machine.torch:
+        raise NoFitError(_advice_without_torch(candidates[0], environment, machine))
+    environment = environment_for(machine, environment)
     commands = _commands(candidates, others, environment, options.find_uv)
     shown = [without_credentials(shlex.join(command)) for command in commands]
     steps = list(dict.fromkeys(line for candidate in candidates for line in before_import(candidate.usage)))
@@ -102,8 +102,8 @@ def install_wheels(
     }
 
 
-def _advice_without_torch(candidate: Candidate, environment: Environment, constraints: Constraints) -> str:
-    cell, driver = candidate.cell, constraints.driver
+def _advice_without_torch(candidate: Candidate, environment: Environment, machine: Machine) -> str:
+    cell, driver = candidate.cell, machine.driver
     why = f"driver {driver} can run it" if driver else "no driver was found, so check that yours can run it"
     return (
         f"{environment.interpreter} has no torch, so nothing was changed. Torch {cell.torch} with CUDA "

@@ -92,6 +92,7 @@ class RecipeBook:
     """Our recipes and the user's. One of theirs replaces ours of the same name."""
 
     def __init__(self, own_folder: Path | None = None) -> None:
+        self.own_folder = own_folder
         folders = [Path(str(resources.files("wheelyard") / "recipes")), *filter(None, [own_folder])]
         paths = {_package_of(path): path for folder in folders for path in sorted(folder.glob("*/recipe.yaml"))}
         files = {name: YamlFile.read(path) for name, path in paths.items()}

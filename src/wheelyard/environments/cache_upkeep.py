@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelyard.environments.venvs import run_uv
-from wheelyard.system.cache import CACHE_TAG, OBJECT_FOLDERS
+from wheelyard.system.cache import CACHE_TAG, OBJECT_FOLDERS, Cache
 from wheelyard.system.processes import Context
 
 
@@ -58,6 +58,20 @@ def clean(names: Sequence[str], context: Context) -> list[str]:
         if "packages" in names:  # uv waits for its other processes, and a build keeps its own hard links
             run_uv("cleaning uv's cache", ["cache", "clean"], context, blameless=True)
     return list(names)
+
+
+def trim_objects(cache: Cache) -> None:
+    """Deletes the least recently used files of the compiler cache, until the rest fit the limit."""
+    files = []
+    for top, _, names in (folder for part in OBJECT_FOLDERS for folder in os.walk(cache.objects / part)):
+        for path in (Path(top, name) for name in names):
+            with suppress(FileNotFoundError):
+                files.append((path.lstat(), path))
+    total = 0
+    for status, path in sorted(files, key=lambda pair: pair[0].st_mtime, reverse=True):
+        total += status.st_size
+        if total > cache.objects_limit:
+            path.unlink(missing_ok=True)
 
 
 def _folders_of(name: str, context: Context) -> list[Path]:

@@ -13,6 +13,7 @@ DEPENDENCY_FLAGS = (
     "--generate-dependencies-with-compile",
     "--generate-nonsystem-dependencies-with-compile",
 )
+OUTPUT_FLAGS = ("-o", "-MF", "-MT", "-MQ", "-MP", *DEPENDENCY_FLAGS)
 _SOURCE_SUFFIXES = (*CXX_SUFFIXES, ".c", ".cu")
 
 # The options whose value we look at, under every spelling, with the spelling that we keep.

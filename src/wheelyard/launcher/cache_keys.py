@@ -19,7 +19,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from .arguments import DEPENDENCY_FLAGS, Argument, Command
+from .arguments import OUTPUT_FLAGS, Argument, Command
 from .flags import OLD_ABI, stable_path
 from .object_files import write_whole
 from .state import Settings
@@ -29,7 +29,6 @@ from .supervisor import compiler_words, run_watched
 _REVISION = 1
 # nvcc.profile appends to these, so they reach nvcc's own tools.
 NVCC_VARIABLES = ("CUDAFE_FLAGS", "INCLUDES", "NVVM_FLAGS", "OCG_FLAGS", "PTXAS_FLAGS", "SYSTEM_INCLUDES")
-_OUTPUT_FLAGS = ("-o", "-MF", "-MT", "-MQ", "-MP", *DEPENDENCY_FLAGS)
 _PREPROCESSOR_FLAGS = ("-I", "-D", "-U", "-isystem", "-idirafter", "-iquote", "-include", "-imacros")
 # These read or write files that the preprocessor does not see, also when nvcc passes them on.
 _UNCACHEABLE_FLAG = re.compile(
@@ -68,7 +67,7 @@ def preprocess(command: Command, env: Mapping[str, str], settings: Settings) -> 
 
     The result is kept, so that the next Python of this source and torch need not run the preprocessor again.
     """
-    command = command.without(*_OUTPUT_FLAGS)
+    command = command.without(*OUTPUT_FLAGS)
     if _UNCACHEABLE_FLAG.search(" ".join(command.without(*_PREPROCESSOR_FLAGS, "").words())):
         return None
     lasting = {name: value for name, value in env.items() if name not in {"PATH", "TMPDIR"}}

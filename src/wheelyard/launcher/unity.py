@@ -14,7 +14,7 @@ from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
-from .arguments import CXX_SUFFIXES, DEPENDENCY_FLAGS, Argument, Command
+from .arguments import CXX_SUFFIXES, OUTPUT_FLAGS, Argument, Command
 from .compiling import compile_object, label_of, pretend
 from .flags import stable_path
 from .object_files import write_whole
@@ -47,7 +47,7 @@ def defer(command: Command, settings: Settings) -> None:
     assert command.output
     # Any other word that looks like an input stays, as it may be the value of an option that we do not know.
     flags = command.using(argument for argument in command.arguments if argument != Argument("", command.sources[0]))
-    flags = flags.without("-o", "-MF", "-MT", "-MQ", "-MP", *DEPENDENCY_FLAGS)
+    flags = flags.without(*OUTPUT_FLAGS)
     source = os.path.abspath(command.sources[0])  # noqa: PTH100 (links must stay unresolved)
     fields = {"source": source, "folder": str(Path.cwd()), "tool": flags.tool, "words": flags.words()}
     pretend(command, _MAGIC + json.dumps(fields).encode())

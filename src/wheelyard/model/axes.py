@@ -17,6 +17,7 @@ from packaging.version import InvalidVersion, Version
 
 _ARCHS = {"x86_64": "x86_64", "amd64": "x86_64", "x64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 LATEST = "latest"
+CHANNEL_AXES = frozenset({"torch", "cuda", "environment"})
 NO_TORCH = "none"  # the torch of a package that links none
 
 

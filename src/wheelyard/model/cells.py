@@ -41,6 +41,11 @@ def is_stable_abi(filename: str) -> bool:
     return bool(match and match[4])
 
 
+def names_an_environment(text: str) -> bool:
+    """Whether it holds the label of an environment's channel, as the name of a wheel, cell or objects' folder may."""
+    return any(match[3] for match in re.finditer(_LABEL, text))
+
+
 def _label_in(filename: str) -> re.Match[str] | None:
     """Only after the project's name, which may end in _cu120 too."""
     fields = (field.rpartition("+")[2] for field in filename.split("-")[1:3])

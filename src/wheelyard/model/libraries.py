@@ -48,6 +48,7 @@ TORCH_LIBRARY = re.compile(r"lib(c10|caffe2|shm|torch)(_\w+)?\.so")
 PART_OF_TORCH = re.compile(
     r"torch$|nvidia-(cu|nccl|nvjitlink|nvshmem|nvtx)|cuda-(toolkit|bindings|pathfinder)$|(pytorch-)?triton$"
 )
+CUDA_RUNTIME = re.compile(r"cuda-toolkit|nvidia-cuda-runtime(-cu\d+)?")  # torch's pin on either names its CUDA
 
 
 def is_on_torch(requirement: Requirement) -> bool:
@@ -62,6 +63,11 @@ def nvidia_requirements(libraries: Iterable[str], cuda: str) -> list[str]:
             has_suffix = major == "12" or project in _ALWAYS_WITH_SUFFIX
             requirements.add(f"nvidia-{project}{f'-cu{major}' if has_suffix else ''}=={match[2]}.*")
     return sorted(requirements)
+
+
+def is_never_copied(name: str) -> bool:
+    """Into a wheel: every user has these from the driver, NVIDIA's wheels or torch."""
+    return name in DRIVER_LIBRARIES or bool(NVIDIA_LIBRARY.match(name) or TORCH_LIBRARY.match(name))
 
 
 def is_manylinux_library(name: str) -> bool:

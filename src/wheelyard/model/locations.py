@@ -10,6 +10,7 @@ from typing import Literal, Union
 from urllib.parse import urlsplit
 
 DEFAULT_STORE = "wheelhouse"
+BUILD_FROM_GIT = "build from its repository with `source: {git: URL, ref: TAG}`"
 
 
 def parse_url(text: str) -> str:

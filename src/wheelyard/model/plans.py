@@ -190,6 +190,10 @@ class BuildJob(_Job):
         is_stable = built_for and is_stable_abi(filename) and built_for.stable_abi_serves(self.channel)
         return self.stable_identity(built_for) if built_for and is_stable else self.identity
 
+    @property
+    def allows_stable_abi(self) -> bool:
+        return self.channel.is_release and self.recipe.stable_abi is not False
+
     def can_reuse(self, wheel: WheelRecord, cell: Cell) -> bool:
         """Whether it is a stable-ABI wheel for an older torch or CUDA, of all that this job would build."""
         name = wheel.filename
@@ -250,6 +254,12 @@ def edges_among(jobs: Sequence[Job]) -> dict[str, list[str]]:
         if job.follows:
             edges[job.id].append(job.follows)
     return {name: [other for other in dict.fromkeys(earlier) if other in edges] for name, earlier in edges.items()}
+
+
+def in_running_order(jobs: Sequence[Job]) -> list[Job]:
+    """As they are, but each after those that it needs or follows."""
+    by_id = {job.id: job for job in jobs}
+    return [by_id[name] for name in with_earlier_jobs(by_id, edges_among(jobs))]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from wheelyard.model.axes import NO_TORCH, as_version, python_order, torch_order
 from wheelyard.model.cells import Cell, Channel, python_allowed, tags_of, tags_serve
 from wheelyard.model.records import FailureRecord, WheelRecord
-from wheelyard.pages.instructions import SITE_NOTES, site_blanks, site_texts
+from wheelyard.pages.site_texts import SITE_NOTES, site_blanks, site_texts
 from wheelyard.platforms.table import known_platforms
 from wheelyard.store.published import PublishedWheel
 

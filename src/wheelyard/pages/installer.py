@@ -10,7 +10,7 @@ from wheelyard.platforms.table_file import read_table
 # These run on Python 3.8. pyproject.toml names them to ruff too.
 MODULES = {
     "wheelyard": ["__init__"],
-    "wheelyard/client": ["__init__", "catalog", "choosing", "constraints", "install_script", "installing"],
+    "wheelyard/client": ["__init__", "catalog", "choosing", "install_script", "installing", "machine"],
     "wheelyard/environments": ["__init__", "identity", "inspection", "inspection_script"],
     "wheelyard/model": [
         "__init__", "axes", "cells", "cpus", "errors", "gpus", "libraries", "locations", "recipes", "reports", "text",

@@ -6,9 +6,8 @@ would run it.
 
 from __future__ import annotations
 
-import json
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
@@ -18,7 +17,7 @@ from wheelyard.model.locations import without_credentials
 from wheelyard.model.recipes import SITE_PACKAGES, Usage
 from wheelyard.platforms.table import known_platforms
 
-_ONLY_BINARY = ("--only-binary", ":all:")  # naming the package would miss the ones that it pulls in
+ONLY_BINARY = ("--only-binary", ":all:")  # naming the package would miss the ones that it pulls in
 _FIND_SITE_PACKAGES = """$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')"""
 # No installer can tell torch's CUDA or its maker from its version.
 _CHECK_TORCH = (
@@ -45,7 +44,7 @@ class Packages:
 
     @classmethod
     def of(cls, requirements: Sequence[str], built: Sequence[str], usages: Sequence[Usage]) -> Packages:
-        pairs = dict.fromkeys(pair for usage in usages for pair in _options_of(usage))
+        pairs = dict.fromkeys(pair for usage in usages for pair in options_of(usage))
         torch_packages = dict.fromkeys(name for usage in usages for name in usage.torch_packages)
         return cls(requirements, built, [word for pair in pairs for word in pair], list(torch_packages))
 
@@ -67,14 +66,14 @@ class Installer:
 
     def torch_command(self, packages: Packages, channel: Channel, on_pypi: bool) -> list[str]:
         # uv lets a UV_DEFAULT_INDEX in the environment outrank --index-url.
-        index = [] if on_pypi else ["--default-index" if self.is_uv else "--index-url", _torch_index(channel)]
-        return [*self.words, channel.torch_pin, *packages.torch_packages, *_ONLY_BINARY, *index]
+        index = [] if on_pypi else ["--default-index" if self.is_uv else "--index-url", torch_index(channel)]
+        return [*self.words, channel.torch_pin, *packages.torch_packages, *ONLY_BINARY, *index]
 
     def replacing_command(self, built: Sequence[str], index: Sequence[str]) -> list[str]:
         """Otherwise an installer would keep another build of the same version, and obey its torch pin."""
-        return [*self.words, "--force-reinstall", "--no-deps", *built, *_ONLY_BINARY, *index]
+        return [*self.words, "--force-reinstall", "--no-deps", *built, *ONLY_BINARY, *index]
 
-    def command(self, packages: Packages, index: Sequence[str], only_binary: Sequence[str] = _ONLY_BINARY) -> list[str]:
+    def command(self, packages: Packages, index: Sequence[str], only_binary: Sequence[str] = ONLY_BINARY) -> list[str]:
         return [*self.words, *packages.requirements, *only_binary, *index, *packages.options]
 
     def shell_steps(self, packages: Packages, channel: Channel, on_pypi: bool, index: Sequence[str]) -> list[str]:
@@ -96,7 +95,7 @@ class Installer:
         return shlex.join([*python, "-c", code])
 
 
-_PIP, _UV = Installer.pip_of("python"), Installer(("uv", "pip", "install"), is_uv=True)
+PIP, UV = Installer.pip_of("python"), Installer(("uv", "pip", "install"), is_uv=True)
 
 
 def pinned(name: str, version: str, skip_yanked: bool) -> str:
@@ -105,7 +104,7 @@ def pinned(name: str, version: str, skip_yanked: bool) -> str:
 
 
 def index_options(store_url: str, channel: Channel) -> list[str]:
-    words = ["--extra-index-url", _channel_url(store_url, channel)]
+    words = ["--extra-index-url", channel_url(store_url, channel)]
     if channel.environment:  # its index may have moved on to another torch
         words = ["--find-links", f"{store_url}/{channel.folder}/index.html"]
     address = urlsplit(store_url)
@@ -121,7 +120,7 @@ def pip_command(project: str, cell: Cell, usage: Usage, store_url: str) -> str:
     packages = Packages.of([f"{usage.install}=={cell.version}"], [f"{project}=={cell.version}"], [usage])
     on_pypi = known_platforms().build(cell.torch, cell.cuda, cell.arch).on_pypi
     index = index_options(without_credentials(store_url), cell.channel)
-    return " && ".join(_PIP.shell_steps(packages, cell.channel, on_pypi, index))
+    return " && ".join(PIP.shell_steps(packages, cell.channel, on_pypi, index))
 
 
 def script_command(names: str, store_url: str) -> str:
@@ -137,10 +136,10 @@ def script_command(names: str, store_url: str) -> str:
 
 def before_import(usage: Usage) -> list[str]:
     """Shell lines and comments, for after the install."""
-    return [*_exports(usage), *(f"# {note}" for note in _notes(usage))]
+    return [*export_lines(usage), *(f"# {note}" for note in usage_notes(usage))]
 
 
-def _exports(usage: Usage) -> list[str]:
+def export_lines(usage: Usage) -> list[str]:
     lines = []
     for name, value in usage.env.items():
         parts = [shlex.quote(part) if part else "" for part in value.split(SITE_PACKAGES)]
@@ -148,7 +147,7 @@ def _exports(usage: Usage) -> list[str]:
     return lines
 
 
-def _notes(usage: Usage) -> list[str]:
+def usage_notes(usage: Usage) -> list[str]:
     notes = [f"It needs the system package {name}, as Debian and Ubuntu call it." for name in usage.system_packages]
     if usage.cpu_level:
         notes.append(f"It needs a CPU of level {describe_cpu_level(usage.cpu_level)} or later.")
@@ -157,121 +156,14 @@ def _notes(usage: Usage) -> list[str]:
     return notes
 
 
-def _options_of(usage: Usage) -> list[tuple[str, str]]:
+def options_of(usage: Usage) -> list[tuple[str, str]]:
     sdists = [("--no-binary", name) for name in usage.pure_sdists]
     return [*sdists, *(("--extra-index-url", index) for index in usage.indexes)]
 
 
-def _torch_index(channel: Channel) -> str:
+def torch_index(channel: Channel) -> str:
     return known_platforms().torch_index_of(channel.cuda)
 
 
-def _channel_url(store_url: str, channel: Channel) -> str:
+def channel_url(store_url: str, channel: Channel) -> str:
     return f"{store_url}/{channel.path}/simple/"
-
-
-# The rest is for the site. Its picker puts the visitor's choice in place of each @name@. Where `site_blanks` has a list
-# of that name, it puts the items of all the chosen packages, each after the white space that stands before the blank.
-_ROOT = "@root@"
-_PACKAGES = Packages(["@requirements@"], ["@built@"], ["@options@"], ["@torch-packages@"])
-_STEPS = "It checks your torch, installs torch if you have none, and then installs the wheels in place of any others."
-SITE_NOTES = {
-    "pip": _STEPS,
-    "uv": _STEPS,
-    "requirements": (
-        "Run the command on its first line. Plain pip install -r does not check your torch's CUDA, and keeps a wheel "
-        "that came from another channel."
-    ),
-    "pyproject": (
-        "uv sync installs the torch that this file names, in place of any other. For a package under "
-        "reinstall-package, it takes the newest build even if that is yanked. The line for install.py does neither."
-    ),
-}
-
-
-def site_texts(on_pypi: bool, torch: str = "@torch@") -> dict[str, str]:
-    """What the site offers to copy, by tool."""
-    channel = Channel("@cuda@", torch)
-    index = [*index_options(_ROOT, channel), "@trusted@"]
-    pip, uv = (installer.shell_steps(_PACKAGES, channel, on_pypi, index) for installer in (_PIP, _UV))
-    return {
-        "auto": script_command("@names@", _ROOT),
-        "pip": " &&\n".join(pip) + "\n@exports@",
-        "uv": " &&\n".join(uv) + "\n@exports@",
-        "requirements": _requirements(pip[:-1], channel, index, on_pypi),
-        "pyproject": _pyproject(channel, on_pypi),
-        "docker": "\n".join([
-            "FROM python:@python@-slim",
-            "@docker-packages@",
-            *([f"RUN {shlex.join(_PIP.torch_command(_PACKAGES, channel, on_pypi))}"] if channel.has_torch else []),
-            f"RUN {pip[-1]}",
-            "@docker-variables@",
-        ]),
-    }  # fmt: skip
-
-
-def site_blanks(project: str, usage: Usage, has_label: bool, skip_yanked: bool) -> dict[str, list[str]]:
-    """One package's share of `site_texts`."""
-    wanted, built = (pinned(name, "@version@", skip_yanked) for name in (usage.install, project))
-    variables = usage.variables("/usr/local/lib/python@python@/site-packages")
-    apt = "RUN apt-get update && apt-get install --yes --no-install-recommends"
-    blanks = {
-        "requirements": [shlex.quote(wanted)],
-        "built": [shlex.quote(built)],
-        "options": [shlex.join(pair) for pair in _options_of(usage)],
-        "torch-packages": [shlex.quote(name) for name in usage.torch_packages],
-        "exports": _exports(usage),
-        "notes": _notes(usage),
-        "comments": [f"# Before you import it: {line}" for line in _exports(usage)],
-        "requirement-lines": [*map(" ".join, _options_of(usage)), *usage.torch_packages, wanted],
-        # uv asks an explicit index only for direct dependencies, so the built distribution is named too.
-        "dependencies": _toml_items([wanted, built, *usage.torch_packages]),
-        "sdists": _toml_items(usage.pure_sdists),
-        "unlabelled": _toml_items([] if has_label else [project]),
-        "sources": [f'{project} = {{ index = "wheelyard" }}'],
-        "torch-sources": [f'{json.dumps(name)} = {{ index = "pytorch" }}' for name in usage.torch_packages],
-        "indexes": [f"\n[[tool.uv.index]]\nurl = {json.dumps(index)}" for index in usage.indexes],
-        "docker-packages": [f"{apt} {shlex.quote(name)}" for name in usage.system_packages],
-        "docker-variables": [f"ENV {name}={json.dumps(value)}" for name, value in variables.items()],
-    }
-    return {name: items for name, items in blanks.items() if items}
-
-
-def _requirements(first_steps: Sequence[str], channel: Channel, index: Sequence[str], on_pypi: bool) -> str:
-    command = " && ".join([*first_steps, _PIP.keeping_torch([*_PIP.words, "-r", "requirements.txt"])])
-    lines = [f"# Install with: {command}", " ".join(_ONLY_BINARY), " ".join(index)]
-    if not on_pypi:
-        lines.append(f"--extra-index-url {_torch_index(channel)}")
-    return "\n".join([*lines, *([channel.torch_pin] if channel.has_torch else []), "@requirement-lines@", "@comments@"])
-
-
-def _pyproject(channel: Channel, on_pypi: bool) -> str:
-    def index(name: str, url: str) -> list[str]:
-        return ["", "[[tool.uv.index]]", f'name = "{name}"', f'url = "{url}"', "explicit = true"]
-
-    lines = [
-        "[project]",
-        'name = "my-project"',
-        'version = "0.1.0"',
-        'requires-python = "==@python@.*"',
-        f'dependencies = [ @dependencies@ "{channel.torch_pin}" ]'
-        if channel.has_torch
-        else "dependencies = [ @dependencies@ ]",
-        "",
-        "[tool.uv]",
-        "no-build = true",
-        "no-binary-package = [ @sdists@ ]",
-        "# These have the same version in every channel, so uv would keep another channel's wheel.",
-        "reinstall-package = [ @unlabelled@ ]",
-        """environments = ["sys_platform == 'linux' and platform_machine == '@arch@'"]""",
-        "",
-        "[tool.uv.sources]",
-        "@sources@",
-    ]
-    if not on_pypi:
-        lines += ['torch = { index = "pytorch" }', "@torch-sources@", *index("pytorch", _torch_index(channel))]
-    return "\n".join([*lines, *index("wheelyard", _channel_url(_ROOT, channel)), "@indexes@", "@comments@"])
-
-
-def _toml_items(texts: Iterable[str]) -> list[str]:
-    return [f"{json.dumps(text)}," for text in texts]

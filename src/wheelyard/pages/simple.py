@@ -1,8 +1,9 @@
 """The pages for installers: PEP 503 HTML and PEP 691 JSON."""
 
-from pydantic_core import to_json
 from collections.abc import Sequence
 from typing import Any
+
+from pydantic_core import to_json
 
 from wheelyard.pages.templates import render
 from wheelyard.store.published import PublishedWheel

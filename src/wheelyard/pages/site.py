@@ -1,11 +1,12 @@
 """The pages for people, and the catalog."""
 
-from pydantic_core import to_json
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from importlib import resources
+
+from pydantic_core import to_json
 
 from wheelyard.model import SCHEMA
 from wheelyard.model.axes import as_version, python_order, torch_order

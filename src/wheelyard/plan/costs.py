@@ -1,26 +1,23 @@
-"""What each job will cost, which job compiles the kernels that several share, and where a plan's hours go.
+"""What each job will cost, and which job compiles the kernels that several share.
 
 A compile's cost for one GPU target comes from the package's last wheel, or else from its recipe.
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from wheelyard.launcher.object_files import ObjectName
-from wheelyard.model.plans import BuildJob, Job, build_jobs_in
+from wheelyard.model.plans import BuildJob
 from wheelyard.model.records import Record, WheelRecord
-from wheelyard.model.text import counted
 from wheelyard.store.interface import Store
 from wheelyard.store.layout import OBJECTS, objects_folder
 from wheelyard.store.objects import objects_in, withdrawn_objects
 
 MAX_SHARDS = 64
 _UNKNOWN_HOURS = 0.25
-_HOURS_FOR_EACH_PYTHON = 0.02  # its binding, two environments and the checks; measured at 39 to 58 seconds
-_HOURS_WORTH_EXPLAINING = 10
-_MOST_LINES = 3
+HOURS_FOR_EACH_PYTHON = 0.02  # its binding, two environments and the checks; measured at 39 to 58 seconds
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,8 @@ class _Work:
 class ProjectCosts:
     """Estimates one project's jobs. They must come in the order in which they will run."""
 
-    def __init__(self, project: str, records: Sequence[Record], store: Store | None) -> None:
+    def __init__(self, project: str, records: Sequence[Record], store: Store | None, shares_objects: bool) -> None:
+        self._shares_objects = shares_objects
         wheels = (one for one in records if isinstance(one, WheelRecord) and one.cost.cold_cpu_seconds)
         self._newest_first = sorted(wheels, key=lambda wheel: wheel.time, reverse=True)
         self._by_version = {wheel.cell.version: wheel for wheel in reversed(self._newest_first)}
@@ -44,7 +42,7 @@ class ProjectCosts:
             for object_id in wheel.objects:
                 self._holders[object_id][wheel.inputs.recipe] = wheel
         self._stored: dict[str, list[ObjectName]] = defaultdict(list)
-        if objects := objects_in(store, f"{OBJECTS}{project}/") if store else []:
+        if objects := objects_in(store, f"{OBJECTS}{project}/") if store and shares_objects else []:
             withdrawn = withdrawn_objects(records)
             for one in objects:
                 if one.name.id not in withdrawn:
@@ -53,13 +51,13 @@ class ProjectCosts:
 
     def estimated(self, job: BuildJob, shard_hours: float, times_unfinished: int) -> BuildJob:
         if job.reuses_wheel:
-            return replace(job, cpu_hours=round(_HOURS_FOR_EACH_PYTHON * len(job.pythons), 2))
+            return replace(job, cpu_hours=round(HOURS_FOR_EACH_PYTHON * len(job.pythons), 2))
         work, follows = self._work_left(job), None
-        if work.may_share:
+        if work.may_share and self._shares_objects:
             leader = self._leaders.setdefault((objects_folder(job, sees_torch=False), job.recipe.digest), job.id)
             follows = None if leader == job.id else leader
         shared = 0 if follows else work.shared
-        hours = round(shared + work.unshared + _HOURS_FOR_EACH_PYTHON * len(job.pythons), 2)
+        hours = round(shared + work.unshared + HOURS_FOR_EACH_PYTHON * len(job.pythons), 2)
         return replace(
             job,
             follows=follows,
@@ -103,47 +101,3 @@ def _whole_work(job: BuildJob, wheel: WheelRecord | None) -> _Work:
 
 def _hours_of(objects: Sequence[ObjectName]) -> float:
     return sum(name.cpu_seconds for name in objects) / 3600
-
-
-def explain_hours(jobs: Sequence[Job]) -> list[str]:
-    """A few lines on where the hours go, and what would cut them most. None for a small plan."""
-    by_package: dict[str, list[BuildJob]] = defaultdict(list)
-    for job in build_jobs_in(jobs):
-        by_package[job.package].append(job)
-    hours = Counter({package: sum(job.cpu_hours for job in own) for package, own in by_package.items()})
-    if hours.total() < _HOURS_WORTH_EXPLAINING:
-        return []
-    lines = [
-        f"{package} takes {total:,.0f} CPU-hours: {', '.join(_parts_of(by_package[package]))}"
-        for package, total in hours.most_common(_MOST_LINES)
-    ]
-    savings = Counter(dict(saving for own in by_package.values() for saving in _savings_in(own)))
-    if largest := [f"{saved:,.0f} by {how}" for how, saved in savings.most_common(_MOST_LINES) if saved >= 1]:
-        lines.append(f"the most hours to save: {'; '.join(largest)}")
-    return lines
-
-
-def _parts_of(jobs: Sequence[BuildJob]) -> Iterator[str]:
-    shared, unshared = [job.shared_hours for job in jobs if job.shared_hours], sum(job.unshared_hours for job in jobs)
-    if shared:
-        yield f"{sum(shared):,.0f} for {counted(len(shared), 'set')} of kernels that torches share"
-    if unshared:
-        yield f"{unshared:,.0f} for files that {counted(len(jobs), 'job')} each compile"
-    cells = sum(len(job.pythons) for job in jobs)
-    yield f"{cells * _HOURS_FOR_EACH_PYTHON:,.0f} for the bindings and checks of {counted(cells, 'cell')}"
-
-
-def _savings_in(jobs: Sequence[BuildJob]) -> Iterator[tuple[str, float]]:
-    """For one package's jobs."""
-    package, recipe = jobs[0].package, jobs[0].recipe
-    if recipe.kernels is not False and not recipe.torch_free_kernels:
-        once = {(job.version, job.target.toolkit, job.arch, job.gpus): job.unshared_hours for job in jobs}
-        repeated = sum(job.unshared_hours for job in jobs) - sum(once.values())
-        yield f"patching torch out of {package}'s kernels (`torch_free_kernels`)", repeated
-    for axis in ("version", "arch"):
-        totals: dict[str, float] = defaultdict(float)
-        for job in jobs:
-            totals[getattr(job, axis)] += job.cpu_hours
-        if len(totals) > 1:
-            value = max(totals, key=totals.__getitem__)
-            yield f"leaving out {package} {'on ' if axis == 'arch' else ''}{value}", totals[value]

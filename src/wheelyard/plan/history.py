@@ -8,7 +8,7 @@ from typing import Any
 
 from wheelyard.model.axes import as_version, torch_order
 from wheelyard.model.cells import Cell, Channel, is_stable_abi, tags_of, wheel_serves
-from wheelyard.model.plans import BuildJob, Job, PlannedCell, State, edges_among, with_earlier_jobs
+from wheelyard.model.plans import BuildJob, Job, PlannedCell, State, in_running_order
 from wheelyard.model.records import ADOPTED, FailureRecord, Record, VoidRecord, WheelRecord, now
 from wheelyard.store.published import PublishedWheel, published_wheels_in
 
@@ -122,5 +122,4 @@ def in_order_of_priority(jobs: Sequence[tuple[Job, int]]) -> list[Job]:
         return torch_order(job.torch), as_version(job.version), as_version(job.cuda)
 
     newest_first = sorted(jobs, key=lambda pair: newness(pair[0]), reverse=True)
-    by_id = {job.id: job for job, _ in sorted(newest_first, key=lambda pair: pair[1])}
-    return [by_id[name] for name in with_earlier_jobs(by_id, edges_among(list(by_id.values())))]
+    return in_running_order([job for job, _ in sorted(newest_first, key=lambda pair: pair[1])])

@@ -1,13 +1,12 @@
 """Makes the plan."""
 
-import re
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wheelyard.config.matrix import Matrix, Package
 from wheelyard.model.axes import LATEST, Selection, is_exact
-from wheelyard.model.cells import Cell, Channel
+from wheelyard.model.cells import Cell, Channel, names_an_environment
 from wheelyard.model.errors import InputError
 from wheelyard.model.locations import FolderSource, WheelsSource
 from wheelyard.model.plans import Builder, BuildJob, Job, Plan, PlannedCell, Skip, State, VendorJob
@@ -68,7 +67,7 @@ def publishable_jobs(matrix: Matrix, filenames: Sequence[str], context: Context)
                 ">=0" if one == LATEST and not package.vendor else one: line for one, line in package.versions.items()
             }
             packages.append(replace(package, versions=versions))
-    has_environments = any(re.search(r"torch[\d.]+\.id[0-9a-f]+", name) for name in filenames)
+    has_environments = any(map(names_an_environment, filenames))
     has_environments |= any(not package.links_torch for package in packages)  # they may give it a CUDA and Python
     environments = matrix.environments if has_environments else {}  # a publisher need not have them
     return all_jobs(replace(matrix, packages=tuple(packages), environments=environments), context)
@@ -166,7 +165,7 @@ class _Planner:
         self._notes: list[str] = []
         self._histories: dict[str, History] = {}
         self._costs: dict[str, ProjectCosts] = {}
-        self._needed_packages: dict[str, _PackageJobs] = {}
+        self._resolved: dict[str, _PackageJobs] = {}
         self._needed_jobs: dict[object, list[PlannedJob]] = {}
 
     def plan(self, store_url: str) -> Plan:
@@ -273,24 +272,22 @@ class _Planner:
         project, package = job.recipe.distribution, self._matrix.package_named(job.package)
         assert package
         history = self._histories[project]
-        store = self._ledger.store if self._ledger and self._options.share_objects else None
-        if project not in self._costs or not self._options.share_objects:
-            self._costs[project] = ProjectCosts(project, history.records, store)
+        if project not in self._costs:
+            store = self._ledger.store if self._ledger else None
+            self._costs[project] = ProjectCosts(project, history.records, store, self._options.share_objects)
         return self._costs[project].estimated(job, package.shard_hours, history.times_unfinished(job))
 
     def _jobs_beside(self, package: Package, job: Job) -> list[PlannedJob]:
         """A needed package is planned whether or not it is selected."""
         key = package.name, job.channel, job.arch
         if key not in self._needed_jobs:
-            if package.name not in self._needed_packages:
-                self._needed_packages[package.name] = self._package_jobs(package)
             beside = Selection({axis: (getattr(job, axis),) for axis in ("torch", "cuda", "arch", "environment")})
             if not package.links_torch:
                 beside = Selection({"cuda": (job.cuda,), "arch": (job.arch,)})
             self._needed_jobs[key] = [
                 self._with_states(other)
                 for platform in self._platforms_of(package, beside)
-                for other in self._needed_packages[package.name].jobs_on(platform, Selection())
+                for other in self._package_jobs(package).jobs_on(platform, Selection())
             ]
         return self._needed_jobs[key]
 
@@ -305,9 +302,12 @@ class _Planner:
         return list(merged.values())
 
     def _package_jobs(self, package: Package) -> _PackageJobs:
-        return _PackageJobs(
-            package, self._matrix, self._options, self._table, self._targets, self._retired, self._context
-        )
+        """Once, so that a branch which moves meanwhile gives one commit."""
+        if package.name not in self._resolved:
+            self._resolved[package.name] = _PackageJobs(
+                package, self._matrix, self._options, self._table, self._targets, self._retired, self._context
+            )
+        return self._resolved[package.name]
 
     def _with_states(self, job: Job) -> PlannedJob:
         project = job.recipe.distribution

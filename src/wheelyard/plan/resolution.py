@@ -39,14 +39,14 @@ class Targets:
     ) -> Target:
         """Needs no network. What the lock lacks stays unsolved."""
         conda_requires = recipe.conda_requires if recipe else ()
-        oldest_for = tuple(gpus) if recipe and recipe.oldest_toolkit else None
-        key = channel, arch, tuple(pythons), conda_requires, oldest_for, not channel.is_release and tuple(gpus)
+        is_oldest = bool(recipe and recipe.oldest_toolkit)
+        key = channel, arch, tuple(pythons), conda_requires, is_oldest, tuple(gpus)
         if key not in self._resolved:
             build, toolkit = self._table.build(channel.torch, channel.cuda, arch), self._table.toolkit(channel.cuda)
-            if channel.environment or not channel.has_torch:
+            if not channel.is_release:
                 toolkit = self._table.known_toolkit(toolkit, gpus)
-            if oldest_for is not None:
-                toolkit = self._table.oldest_toolkit(toolkit, oldest_for)
+            if is_oldest:
+                toolkit = self._table.oldest_toolkit(toolkit, gpus)
             environments = target_environments(toolkit, arch, pythons, conda_requires)
             target = Target(
                 channel=channel,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from wheelyard.model.axes import as_version
-from wheelyard.model.plans import BuildJob, Job, build_jobs_in, edges_among, with_earlier_jobs
+from wheelyard.model.plans import BuildJob, Job, build_jobs_in, in_running_order
 from wheelyard.plan.history import History
 
 
@@ -18,18 +18,15 @@ def with_stable_abi_edges(
 ) -> list[Job]:
     alike: dict[object, list[BuildJob]] = defaultdict(list)
     for job in build_jobs_in(jobs):
-        if job.channel.is_release:
+        if job.allows_stable_abi:
             alike[job.package, job.version, job.arch, job.inputs].append(job)
     reusing: dict[str, Job] = {}
     for group in alike.values():
         history = histories[group[0].recipe.distribution]
         is_known = group[0].recipe.stable_abi or history.has_stable_abi(group[0].version)
-        if group[0].recipe.stable_abi is not False and (is_known or (group[1:] and source_suggests_it(group[0]))):
+        if is_known or (group[1:] and source_suggests_it(group[0])):
             reusing |= _reusing_jobs(group, history)
-    if not reusing:
-        return list(jobs)
-    by_id = {job.id: reusing.get(job.id, job) for job in jobs}
-    return [by_id[name] for name in with_earlier_jobs(by_id, edges_among(list(by_id.values())))]
+    return in_running_order([reusing.get(job.id, job) for job in jobs]) if reusing else list(jobs)
 
 
 def _reusing_jobs(group: Sequence[BuildJob], history: History) -> dict[str, Job]:

@@ -12,6 +12,7 @@ from wheelyard.config.matrix import Package
 from wheelyard.model.axes import as_version, is_exact
 from wheelyard.model.cells import Cell, cuda_labels_in, project_of, python_allowed, wheel_serves
 from wheelyard.model.errors import InputError
+from wheelyard.model.libraries import is_on_torch
 from wheelyard.model.locations import VendorFile, WheelsSource, without_credentials
 from wheelyard.plan.versions import Release, Releases
 from wheelyard.platforms.table import Table
@@ -63,7 +64,7 @@ class VendorReleases(Releases):
             return f"it requires Python {metadata['requires_python']}"
         requirements = requirements_for(metadata, cell.python, cell.arch)
         for requirement in requirements:
-            if canonicalize_name(requirement.name) == "torch" and not cell.channel.fits(requirement.specifier):
+            if is_on_torch(requirement) and not cell.channel.fits(requirement.specifier):
                 return f"it requires {requirement}"
         labels = cuda_labels_in(file.version.local or "", cell.cuda)
         evidence = {f"it is labelled {label}": fit for label, fit in labels.items()}

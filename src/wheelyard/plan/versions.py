@@ -12,7 +12,15 @@ from wheelyard.config.recipe_book import namesake_warning
 from wheelyard.model.axes import LATEST, as_version, fits, is_exact
 from wheelyard.model.cells import Cell, python_allowed
 from wheelyard.model.errors import InputError, MachineError
-from wheelyard.model.locations import BuildSource, FolderSource, GitSource, SdistSource, WheelsSource, located
+from wheelyard.model.locations import (
+    BUILD_FROM_GIT,
+    BuildSource,
+    FolderSource,
+    GitSource,
+    SdistSource,
+    WheelsSource,
+    located,
+)
 from wheelyard.model.recipes import Recipe
 from wheelyard.system.processes import Context
 from wheelyard.upstream.folders import folder_digest
@@ -20,8 +28,6 @@ from wheelyard.upstream.git import resolve_ref
 
 if TYPE_CHECKING:
     from wheelyard.upstream.source_facts import SourceFacts
-
-_FROM_GIT = "build from its repository with `source: {git: URL, ref: TAG}`"
 
 
 @dataclass(frozen=True)
@@ -111,7 +117,7 @@ class Releases:
         if files and not sdists:
             origin = next(iter(self._package.versions.values()))
             raise InputError(
-                f"{origin}: {project} has releases on the index, but only wheels and no sdist; {_FROM_GIT}"
+                f"{origin}: {project} has releases on the index, but only wheels and no sdist; {BUILD_FROM_GIT}"
             )
         newest, newest_sdist = (
             max((Version(one.version.public) for one in some), default=None) for some in (files, sdists)
@@ -119,7 +125,7 @@ class Releases:
         if newest != newest_sdist and LATEST in self._package.versions:
             self.notes.append(
                 f"the newest sdist of {project} is {newest_sdist}, so `latest` goes no further. Later releases, up to "
-                f"{newest}, have only wheels; for one of those, {_FROM_GIT}"
+                f"{newest}, have only wheels; for one of those, {BUILD_FROM_GIT}"
             )
         return {str(one.version): one.requires_python for one in sdists}
 

@@ -102,25 +102,22 @@ class Table:
 
     def known_toolkit(self, wanted: Toolkit, gpus: Sequence[str]) -> Toolkit:
         """For a CUDA that no channel has, such as NGC's 13.1: the nearest older one of its major version, if any."""
-        limit = as_version(wanted.version)
-        usable = [
-            toolkit
-            for version, toolkit in self.toolkits.items()
-            if as_version(version).major == limit.major and as_version(version) <= limit
-            if all(toolkit.builds(parse_gpu(gpu)) for gpu in gpus)
-        ]
-        return max(usable, key=lambda toolkit: as_version(toolkit.version), default=wanted)
+        return next(reversed(self._toolkits_up_to(wanted, gpus)), wanted)
 
     def oldest_toolkit(self, newest: Toolkit, gpus: Sequence[str]) -> Toolkit:
         """The oldest of the same major version that builds these targets. Its code runs on every later runtime."""
+        return next(iter(self._toolkits_up_to(newest, gpus)), newest)
+
+    def _toolkits_up_to(self, newest: Toolkit, gpus: Sequence[str]) -> list[Toolkit]:
+        """Those of its major version that build these targets, the oldest first."""
         limit = as_version(newest.version)
-        older = [
+        usable = (
             toolkit
             for version, toolkit in self.toolkits.items()
-            if as_version(version).major == limit.major and as_version(version) < limit
+            if as_version(version).major == limit.major and as_version(version) <= limit
             if not toolkit.unavailable and all(toolkit.builds(parse_gpu(gpu)) for gpu in gpus)
-        ]
-        return min(older, key=lambda toolkit: as_version(toolkit.version), default=newest)
+        )
+        return sorted(usable, key=lambda toolkit: as_version(toolkit.version))
 
 
 @lru_cache(maxsize=None)

@@ -22,7 +22,7 @@ from wheelyard.model.records import (
 from wheelyard.publish.object_uploads import delete_withdrawn_objects
 from wheelyard.publish.page_writer import PageWriter
 from wheelyard.store.hosting import HostedStore
-from wheelyard.store.layout import ProjectChannel, current_torches, file_key, record_key, retirements
+from wheelyard.store.layout import ProjectChannel, current_torches, file_key, record_key, retirements, status_key
 from wheelyard.store.ledger import Ledger
 from wheelyard.store.published import PublishedWheel, outranked_rebuilds, partial_rebuilds, published_wheels_in
 from wheelyard.wheels.archive import open_wheel
@@ -56,9 +56,9 @@ class Publication:
 class Publisher:
     """All that changes a store goes through one of these, which holds its records and its pages."""
 
-    def __init__(self, hosted: HostedStore, trust_snapshots: bool = True) -> None:
+    def __init__(self, hosted: HostedStore) -> None:
         self.hosted, self.store = hosted, hosted.store
-        self.ledger = Ledger(hosted.store, trust_snapshots)
+        self.ledger = Ledger(hosted.store)
         self.pages = PageWriter(self.ledger, hosted.hosting)
 
     def add_wheel(self, path: Path | None, record: WheelRecord) -> Result:
@@ -185,8 +185,8 @@ class Publisher:
 
     def _is_removed(self, record: WheelRecord) -> bool:
         """A wheel's statuses are numbered from 1, so they are found with no listing."""
-        stem, last = record_key(record).removesuffix(".json"), None
-        for key in (f"{stem}.status-{sequence}.json" for sequence in count(1)):
+        last = None
+        for key in (status_key(record, sequence) for sequence in count(1)):
             if not self.store.read(key):
                 break
             (last,) = self.ledger.read([key])

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from uv import find_uv_bin
 
-from wheelyard.model.axes import Selection
+from wheelyard.model.axes import CHANNEL_AXES, Selection
 from wheelyard.model.cells import Channel
 from wheelyard.model.errors import InputError, MachineError, ProgramError, StoreError
 from wheelyard.model.locations import Mirrors, without_credentials
@@ -23,7 +23,6 @@ from wheelyard.system.processes import Context
 from wheelyard.upstream.indexes import files_of
 
 UPLOADED, UNCHANGED = "uploaded", "unchanged"
-_OF_CHANNEL = {"torch", "cuda", "environment"}
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,7 @@ class Registry:
 
 def wheels_by_channel(publisher: Publisher, selection: Selection) -> dict[Channel, list[PublishedWheel]]:
     """For each selected channel, the selected files that its index offers."""
-    of_wheel = Selection({axis: one for axis, one in selection.choices.items() if axis not in _OF_CHANNEL})
+    of_wheel = Selection({axis: one for axis, one in selection.choices.items() if axis not in CHANNEL_AXES})
     live = [one for one in publisher.find([], of_wheel) if one.yanked is None and not one.wheel.link]
     groups = publisher.ledger.record_keys()
     current = {channel for _, channel in current_torches(groups).values()}
@@ -107,7 +106,7 @@ def wheels_by_channel(publisher: Publisher, selection: Selection) -> dict[Channe
         group.channel for group in groups if group.channel in current or not group.channel.environment
     )
     selected = [channel for channel in channels if selection.admits(vars(channel))]
-    of_channel = Selection({axis: one for axis, one in selection.choices.items() if axis in _OF_CHANNEL})
+    of_channel = Selection({axis: one for axis, one in selection.choices.items() if axis in CHANNEL_AXES})
     if unmatched := of_channel.unmatched_in(list(map(vars, selected))):
         raise InputError(*(f"{one} matches no channel in the store" for one in unmatched))
     offered = {one: [wheel for wheel in live if wheel.wheel.channel in {one, one.without_torch}] for one in selected}

@@ -72,7 +72,9 @@ class StoreView:
 
     def details_page(self, group: ProjectChannel) -> bytes:
         wheels, digest = self._listed_in(group.channel).get(group.project, []), digest_of(self.groups[group])
-        return site.details_html(group.project, group.channel, self._records[group.channel][group.project], wheels, digest)
+        return site.details_html(
+            group.project, group.channel, self._records[group.channel][group.project], wheels, digest
+        )
 
     def package_page(self, render: Callable[[ProjectRecords], bytes], project: str) -> bytes:
         if project not in self._projects:

@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -12,7 +11,7 @@ from wheelyard.builder.cell_build import BuildOptions, CellBuild
 from wheelyard.builder.compiler_cache import ObjectExchange
 from wheelyard.builder.job_build import build_job
 from wheelyard.client.catalog import Candidate
-from wheelyard.client.constraints import NoFitError
+from wheelyard.client.machine import NoFitError
 from wheelyard.config.matrix import Matrix, matrix_of
 from wheelyard.config.recipe_book import RecipeBook
 from wheelyard.diagnose.blame import blame
@@ -23,6 +22,7 @@ from wheelyard.model.axes import LATEST, python_tag
 from wheelyard.model.cells import cuda_tag
 from wheelyard.model.errors import InputError, ProgramError, WheelyardError
 from wheelyard.model.gpus import GpuCode, parse_gpu
+from wheelyard.model.libraries import MANYLINUX_POLICY
 from wheelyard.model.locations import FolderSource, GitSource, SdistSource
 from wheelyard.model.plans import BuildJob, build_jobs_in
 from wheelyard.model.records import WheelRecord
@@ -35,7 +35,7 @@ from wheelyard.release.releasing import runnable_jobs
 from wheelyard.store.folder import FolderStore
 from wheelyard.store.ledger import Ledger
 from wheelyard.system.files import sha256_of
-from wheelyard.system.processes import Context, Log
+from wheelyard.system.processes import Context
 from wheelyard.system.resources import Limits
 from wheelyard.upstream.requirement_files import pinned_version
 from wheelyard.upstream.sdists import find_sdist
@@ -61,7 +61,8 @@ class LocalBuilds:
         environment: Environment,
         cuda: str,
         capabilities: Sequence[str],
-        recipes: Path | None,
+        book: RecipeBook,
+        find_links: Sequence[str],  # pages with the wheels that come from an index
         limits: Limits,
         context: Context,
         report: Reporter,
@@ -71,19 +72,18 @@ class LocalBuilds:
                 "no GPU is in sight, as on a login node. Name those that will run it: --gpu H100, or --gpu 8.0,9.0"
             )
         self._cuda, self._has_torch = cuda, not obstacle_in_torch(environment)
-        self._environment, self._recipes, self._limits, self._report = environment, recipes, limits, report
+        self._environment, self._book, self._limits, self._report = environment, book, limits, report
         self._context = replace(context, environments={environment.interpreter: environment})
-        self._book = RecipeBook(recipes)
         self._gpus = sorted({_target_for(one, cuda) for one in capabilities}, key=parse_gpu)
         torch = str(torch_id_of(environment)) if self._has_torch else cuda_tag(cuda)
         kind = [torch, python_tag(environment.python), environment.arch, *self._gpus]
         self._out = BuiltFolder(context.cache.root / "wheels" / "-".join(kind))
-
-    def plan(self, wanted: Sequence[Wanted], find_links: Sequence[str], dry_run: bool) -> list[tuple[BuildJob, Wanted]]:
-        """Each after those that it needs. `find_links` are pages with the wheels that come from an index."""
         self._options = BuildOptions(
-            self._out, self._limits, lambda: Ledger(FolderStore(self._out.path / "none")), find_links
+            self._out, limits, lambda: Ledger(FolderStore(self._out.path / "none")), find_links
         )
+
+    def plan(self, wanted: Sequence[Wanted], dry_run: bool) -> list[tuple[BuildJob, Wanted]]:
+        """Each after those that it needs."""
         named = [self._named(one, dry_run) for one in wanted]
         by_package = {self._package_of(one): one for one in named}
         for one in named:
@@ -136,7 +136,7 @@ class LocalBuilds:
         return Candidate(
             project=job.recipe.distribution,
             cell=cell,
-            filename=filename or job.identity.filename(f"{tag.rstrip('t')}-{tag}-manylinux_2_28_{cell.arch}"),
+            filename=filename or job.identity.filename(f"{tag.rstrip('t')}-{tag}-{MANYLINUX_POLICY}_{cell.arch}"),
             build_number=job.build_number,
             gpu_code=code or GpuCode(job.gpus),
             usage=job.recipe.usage,
@@ -183,11 +183,8 @@ class LocalBuilds:
         return replace(wanted, requirement=wanted.requirement or Requirement(name), version=version)
 
     def _ask_for_name_and_version(self, job: BuildJob) -> tuple[str, str]:
-        cell = job.cells[0]
-        context = replace(self._context, log=Log(self._out.log_of(cell), self._context.mirrors))
-        build = CellBuild(
-            job, cell, self._options, ObjectExchange(job, self._out, context.cache), context, self._report
-        )
+        cell, objects = job.cells[0], ObjectExchange(job, self._out, self._context.cache)
+        build = CellBuild(job, cell, self._options, objects, self._context, self._report)
         try:
             return build.read_name_and_version()
         except ProgramError as error:
@@ -214,7 +211,7 @@ class LocalBuilds:
         data = {
             **axes,
             "gpus": self._gpus,
-            "recipes": self._recipes and str(self._recipes.absolute()),
+            "recipes": self._book.own_folder and str(self._book.own_folder.absolute()),
             "packages": {self._package_of(one): _keys_of(one) for one in wanted},
         }
         matrix = matrix_of(data, self._context.cache.root, "--build")

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -14,13 +13,13 @@ from packaging.utils import canonicalize_name
 from wheelyard.binaries.claims import RELEASE_IN_LABEL, label_contradictions
 from wheelyard.client.catalog import Candidate, Catalog
 from wheelyard.client.choosing import choose, constrained, request_for
-from wheelyard.client.constraints import Constraints, NoFitError
 from wheelyard.client.installing import InstallOptions, OtherRequirements, Result, examine_environment, install_wheels
+from wheelyard.client.machine import Machine, NoFitError
 from wheelyard.config.recipe_book import RecipeBook, namesake_warning
 from wheelyard.environments.inspection import obstacle_in_torch
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import WHEEL_NAME
-from wheelyard.model.errors import InputError, MachineError
+from wheelyard.model.errors import InputError
 from wheelyard.model.libraries import PART_OF_TORCH
 from wheelyard.model.locations import Mirrors, without_credentials
 from wheelyard.model.reports import Notice, Phase, Reporter
@@ -29,7 +28,7 @@ from wheelyard.release.local_builds import LocalBuilds, Wanted
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 from wheelyard.system.resources import limits_of
-from wheelyard.upstream.projects import Compiles, Project, indexes_of, project_of_line
+from wheelyard.upstream.projects import Compiles, Project, indexes_of, project_of_line, version_with_wheel
 from wheelyard.upstream.requirement_files import (
     Line,
     RequirementSet,
@@ -68,23 +67,24 @@ class RequirementsInstall:
         self._options, self._build, self._report = options, build, report
         self._found = read_requirements(files)
         self._found.lines[:0] = map(_command_line, packages)
-        self._environment, self._fit = examine_environment(options, report)
+        self._environment, self._machine = examine_environment(options, report)
         self._catalog = Catalog(options.index) if options.index else None
         self._book = RecipeBook(build.recipes)
         self._indexes = indexes_of(self._found)
         self._context = Context(Cache.from_environment(), Mirrors(pypi=self._indexes[0]))
-        self._constraints = [line for line in [*self._found.constraints, *pip_constraints()] if self._applies(line)]
+        self._pip_constraints = pip_constraints(self._machine.python, self._machine.arch)
+        self._constraints = [*filter(self._applies, self._found.constraints), *self._pip_constraints]
 
     def run(self) -> Result:
         lines_for_here = self._without_torch(list(filter(self._applies, self._found.lines)))
         found = self._sorted(list(map(self._without_misfit_url, lines_for_here)))
         others = self._others(found)
-        if found.compiled and not self._fit.torch and any(line.name == "torch" for line in found.others):
+        if found.compiled and not self._machine.torch and any(line.name == "torch" for line in found.others):
             self._report(Notice("there is no torch yet, so it goes first, with all that needs no compiling"))
-            first = install_wheels([], others, self._environment, self._fit, self._options, self._report)
+            first = install_wheels([], others, self._environment, self._machine, self._options, self._report)
             if self._options.dry_run:
                 return first
-            self._environment, self._fit = examine_environment(self._options, self._report)
+            self._environment, self._machine = examine_environment(self._options, self._report)
         candidates, wanted = [], []
         for line, project in found.compiled.values():
             if candidate := self._from_the_index(line, project):
@@ -93,12 +93,12 @@ class RequirementsInstall:
                 wanted.append(self._wanted(line, project))
         built, costs = self._built(wanted, candidates) if wanted else ([], [])
         lines, data = install_wheels(
-            [*candidates, *built], others, self._environment, self._fit, self._options, self._report
+            [*candidates, *built], others, self._environment, self._machine, self._options, self._report
         )
         return [*(costs if self._options.dry_run else ()), *lines], data | {"built": [one.filename for one in built]}
 
     def _applies(self, line: Line) -> bool:
-        return line.applies_to(self._fit.python, self._fit.arch)
+        return line.applies_to(self._machine.python, self._machine.arch)
 
     def _without_torch(self, lines: Sequence[Line]) -> list[Line]:
         """If another torch is asked for, the NVIDIA wheels that are listed are that one's."""
@@ -119,15 +119,15 @@ class RequirementsInstall:
 
     def _without_misfit_url(self, line: Line) -> Line:
         """Files often name a prebuilt wheel for their author's torch, which pip would install beside any."""
-        filename, fit = unquote(urlsplit(line.url or "").path).rpartition("/")[2], self._fit
-        if not (WHEEL_NAME.fullmatch(filename) and line.requirement and fit.torch and fit.cuda):
+        filename, machine = unquote(urlsplit(line.url or "").path).rpartition("/")[2], self._machine
+        if not (WHEEL_NAME.fullmatch(filename) and line.requirement and machine.torch and machine.cuda):
             return line
         version, _, label = filename.split("-")[1].partition("+")
         table = known_platforms()
         said = label_contradictions(
-            label, table.build(fit.torch, fit.cuda, fit.arch), table.cudas_of(fit.torch, fit.arch)
+            label, table.build(machine.torch, machine.cuda, machine.arch), table.cudas_of(machine.torch, machine.arch)
         )
-        if not (RELEASE_IN_LABEL.search(label) and (misfit := next(said, None) or fit.foreign_torch)):
+        if not (RELEASE_IN_LABEL.search(label) and (misfit := next(said, None) or machine.foreign_torch)):
             return line
         self._report(Notice(f"{line.origin}: {filename} does not fit ({misfit}), so only its version is taken"))
         return replace(line, requirement=Requirement(f"{line.requirement}=={version}"), location=None, options="")
@@ -160,18 +160,17 @@ class RequirementsInstall:
                 return self._upstream_wheel(line) or Project(Compiles.CUDA, name)
             if self._is_installed(line):
                 return Project(Compiles.WHEEL, name)
-        return project_of_line(line, self._fit.python, self._fit.arch, self._indexes, self._context)
+        return project_of_line(line, self._machine.python, self._machine.arch, self._indexes, self._context)
 
     def _upstream_wheel(self, line: Line) -> Project | None:
         """Some packages with a recipe have a wheel on PyPI too. It serves where we have none, and can build none."""
         rules = self._book.rules_for(str(line.name))
         if rules.source or rules.distribution != line.name or (self._catalog and line.name in self._catalog.projects):
             return None
-        with suppress(MachineError):
-            project = project_of_line(line, self._fit.python, self._fit.arch, self._indexes, self._context)
-            can_build = self._build.is_allowed and not rules.skip_reason({"version": project.version or "0"})
-            return project if project.compiles is Compiles.WHEEL and not can_build else None
-        return None
+        version = version_with_wheel(line, self._machine.python, self._machine.arch, self._indexes, self._context)
+        if not version or (self._build.is_allowed and not rules.skip_reason({"version": version})):
+            return None
+        return Project(Compiles.WHEEL, line.name, version)
 
     def _known_names(self) -> set[str]:
         return {*self._book.names, *(self._catalog.projects if self._catalog else ())}
@@ -186,7 +185,7 @@ class RequirementsInstall:
 
     def _is_kept_by_constraint(self, line: Line) -> bool:
         """As NGC's own flash-attn is."""
-        return self._is_installed(line) and any(one.name == line.name for one in pip_constraints())
+        return self._is_installed(line) and any(one.name == line.name for one in self._pip_constraints)
 
     def _others(self, found: _Sorted) -> OtherRequirements | None:
         if not (found.others or self._found.options or self._found.constraints) and found.compiled:
@@ -209,7 +208,7 @@ class RequirementsInstall:
                 lacking = "no index was given" if not self._catalog else "it is not on the index"
                 raise NoFitError(f"{what} needs compiling, and {lacking}, so nothing was changed")
             request = request_for(without_label(line.requirement), self._catalog, self._constraints)
-            (candidate,) = choose([request], self._fit)
+            (candidate,) = choose([request], self._machine)
             if line.hashes and line.name == candidate.project and candidate.sha256s.isdisjoint(line.hashes):
                 raise NoFitError(
                     f"neither {candidate.filename} nor its sdist has a hash that is listed, so nothing was changed"
@@ -234,30 +233,23 @@ class RequirementsInstall:
         return Wanted(line.origin, requirement, project.source, project.version, hashes)
 
     def _built(self, wanted: Sequence[Wanted], indexed: Sequence[Candidate]) -> tuple[list[Candidate], list[str]]:
-        here, fit = self._environment, self._fit
+        here, machine = self._environment, self._machine
         names = (canonicalize_name(one.requirement.name) if one.requirement else "" for one in wanted)
         obstacle = obstacle_in_torch(here)
         if obstacle and any(self._book.rules_for(name).links_torch for name in names):
             raise NoFitError(obstacle)
-        torch = (here.torch.minor, here.torch.cuda) if here.torch and not obstacle else (None, fit.cuda)
-        if (fit.torch, fit.cuda, fit.python, fit.arch) != (*torch, here.python, here.arch):
+        torch = (here.torch.minor, here.torch.cuda) if here.torch and not obstacle else (None, machine.cuda)
+        if (machine.torch, machine.cuda, machine.python, machine.arch) != (*torch, here.python, here.arch):
             raise InputError(
                 "--build builds for this environment, so it takes no --torch, --cuda, --python-version or --arch"
             )
         limits = limits_of(self._build.cores, self._build.memory)
+        pages = [f"{self._catalog.url}/{one.cell.channel.folder}/index.html" for one in indexed if self._catalog]
+        cuda, find_links = machine.cuda or _newest_cuda(machine), list(dict.fromkeys(pages))
         builds = LocalBuilds(
-            here,
-            fit.cuda or _newest_cuda(fit),
-            fit.capabilities,
-            self._build.recipes,
-            limits,
-            self._context,
-            self._report,
+            here, cuda, machine.capabilities, self._book, find_links, limits, self._context, self._report
         )
-        pages = (
-            [f"{self._catalog.url}/{one.cell.channel.folder}/index.html" for one in indexed] if self._catalog else []
-        )
-        jobs = builds.plan(wanted, list(dict.fromkeys(pages)), self._options.dry_run)
+        jobs = builds.plan(wanted, self._options.dry_run)
         costs = builds.costs([job for job, _ in jobs])
         if self._options.dry_run:
             return [builds.candidate(job, one) for job, one in jobs], costs
@@ -266,14 +258,14 @@ class RequirementsInstall:
         return [builds.build(job, one) for job, one in jobs], costs
 
 
-def _newest_cuda(fit: Constraints) -> str:
+def _newest_cuda(machine: Machine) -> str:
     """For an environment with no torch to decide it. Any release of a major version runs with the same driver."""
     toolkits = [one for one in known_platforms().toolkits.values() if not one.unavailable]
     usable = [
         one.version
         for one in toolkits
-        if fit.driver and one.runs_with(fit.driver)
-        if all(map(one.runs_on, fit.capabilities))
+        if machine.driver and one.runs_with(machine.driver)
+        if all(map(one.runs_on, machine.capabilities))
     ]
     if not usable:
         raise InputError("with no torch and no driver in sight, name the CUDA to build for, such as --cuda 13.0")

@@ -22,13 +22,13 @@ from wheelyard.model.errors import StoreError
 from wheelyard.model.text import MB
 from wheelyard.store.hosting import HostedStore, Hosting, cache_control, content_type
 from wheelyard.store.interface import Entry, Stored, Stream
-from wheelyard.store.layout import FILES, OBJECTS
+from wheelyard.store.layout import FILES, OBJECTS, SNAPSHOTS
 from wheelyard.store.s3_client import CONNECTIONS, RefusedError, S3Client
 
 PART_SIZE = 16 * MB
 _PARTS_AT_ONCE = 4
 _MAX_PARTS = 10_000
-_PROBE = "snapshots/probe"
+_PROBE = f"{SNAPSHOTS}probe"
 
 
 def open_bucket(bucket: str, path: str, single_writer: bool) -> HostedStore:
@@ -156,8 +156,8 @@ class BucketStore:
             if not creates_twice and not self._put_if(_PROBE, b"", f'"{"0" * 32}"'):
                 return True
         raise StoreError(
-            f"s3://{self._s3.bucket} does not honour conditional writes, so publishers could undo each other's work. "
-            "If only one will ever run at a time, say so with --single-writer, or `single_writer: true` in the matrix"
+            f"s3://{self._s3.bucket} does not honour conditional writes, so publishers could undo each other's work; "
+            "if only one will ever run at a time, say so with --single-writer, or `single_writer: true` in the matrix"
         )
 
     def _require_safe(self) -> None:

@@ -60,21 +60,29 @@ def objects_folder(job: BuildJob, sees_torch: bool) -> str:
 
 def record_key(record: Record) -> str:
     """A wheel's record is keyed by its file name, which is how a name keeps its hash for good."""
+    if isinstance(record, StatusRecord):
+        return status_key(record, record.sequence)
     if isinstance(record, WheelRecord | VoidRecord):
         name = record.filename
-    elif isinstance(record, StatusRecord):
-        name = f"{record.filename}.status-{record.sequence}"
     elif isinstance(record, CurrentTorchRecord | RetirementRecord):
         name = f"{record.kind}-{record.sequence}"
     else:
         name = f"{record.kind}-{digest_of(record_to_data(record))}"
-    return f"{RECORDS}{ProjectChannel(record.project, record.channel).path}/{name}.json"
+    return f"{_folder_of(record)}{name}.json"
+
+
+def status_key(wheel: WheelRecord | StatusRecord, sequence: int) -> str:
+    return f"{_folder_of(wheel)}{wheel.filename}.status-{sequence}.json"
+
+
+def _folder_of(record: Record) -> str:
+    return f"{RECORDS}{ProjectChannel(record.project, record.channel).path}/"
 
 
 def is_key_of(key: str, record: Record) -> bool:
     """A name that is a digest may be an earlier wheelyard's, of a record with fewer fields."""
     if isinstance(record, FailureRecord | GpuTestRecord):
-        return key.startswith(f"{RECORDS}{ProjectChannel(record.project, record.channel).path}/{record.kind}-")
+        return key.startswith(f"{_folder_of(record)}{record.kind}-")
     return key == record_key(record)
 
 

@@ -1,10 +1,10 @@
 """What the records amount to, wheel by wheel."""
 
-from datetime import UTC
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import UTC
 from urllib.parse import quote
 
 from packaging.utils import BuildTag, parse_wheel_filename

@@ -11,12 +11,12 @@ from packaging.tags import parse_tag
 from wheelyard.model.axes import as_version, parse_python, python_order
 from wheelyard.model.cells import cuda_tag, tags_of
 from wheelyard.model.errors import MachineError
+from wheelyard.model.libraries import CUDA_RUNTIME
 from wheelyard.platforms.table import ARCHS, Table, known_platforms
 from wheelyard.system.processes import Context
 from wheelyard.upstream.indexes import IndexFile, files_of, pypi_url, torch_index_url
 from wheelyard.upstream.metadata import metadata_of, requirements_for
 
-_CUDA_RUNTIME = re.compile(r"cuda-toolkit|nvidia-cuda-runtime(-cu\d+)?")
 _OLDEST_PROBED = "12.6"  # older channels get no new torch
 _MINORS_AHEAD = 6
 
@@ -57,7 +57,7 @@ def _cuda_of(file: IndexFile, arch: str, context: Context) -> str | None:
     python = next(iter(_pythons_of(file)), "3.12")
     for requirement in requirements_for(metadata_of(file, context), python, arch):
         pin = re.match(r"==(\d+\.\d+)", str(requirement.specifier))
-        if pin and _CUDA_RUNTIME.fullmatch(requirement.name.replace("_", "-")):
+        if pin and CUDA_RUNTIME.fullmatch(requirement.name.replace("_", "-")):
             return pin[1]
     return None
 

@@ -25,7 +25,7 @@ from wheelyard.system.files import sha256_of
 from wheelyard.system.processes import Context
 from wheelyard.upstream import git
 from wheelyard.upstream.downloads import RemoteFile, download
-from wheelyard.upstream.indexes import files_of, pypi_url
+from wheelyard.upstream.indexes import IndexFile, files_of, pypi_url
 from wheelyard.upstream.requirement_files import Line, RequirementSet, without_label
 from wheelyard.upstream.requirements import read_folder, read_sdist, setup_arguments
 from wheelyard.upstream.sdists import unpack
@@ -102,7 +102,9 @@ def source_of(line: Line, context: Context) -> FolderSource | GitSource:
     if re.match(r"git(\+\w+)?://", location):
         path, _, ref = address.path.rpartition("@") if "@" in address.path else (address.path, "", "HEAD")
         return GitSource(address._replace(path=path, fragment="").geturl(), unquote(ref), subdirectory)
-    if "://" in location:
+    if address.scheme == "file":
+        archive = Path(unquote(address.path))
+    elif "://" in location:
         name = unquote(address.path).rpartition("/")[2] or "source"
         sha256 = options.get("sha256") or next(iter(line.hashes), None)
         archive = download(RemoteFile(filename=name, url=location.partition("#")[0], sha256=sha256), context)
@@ -119,8 +121,25 @@ def source_of(line: Line, context: Context) -> FolderSource | GitSource:
     return FolderSource(str(tree), subdirectory)
 
 
+def version_with_wheel(line: Line, python: str, arch: str, indexes: Sequence[str], context: Context) -> str | None:
+    """The release that pip would take, if an index has a wheel of it. No sdist is downloaded."""
+    for index in indexes:
+        with suppress(MachineError):
+            if wheels := [file for file in _newest_files(line, python, arch, index, context) if file.is_wheel]:
+                return wheels[0].version.public
+    return None
+
+
 def _on_index(line: Line, python: str, arch: str, index: str, context: Context) -> Project:
-    """By the release that pip would take."""
+    if not (newest := _newest_files(line, python, arch, index, context)):
+        return Project(Compiles.UNKNOWN, line.name)
+    has_wheel = any(file.is_wheel for file in newest)
+    compiles = Compiles.WHEEL if has_wheel else described_by(read_sdist(newest[0], BUILD_FILES, context)).compiles
+    return Project(compiles, line.name, newest[0].version.public)
+
+
+def _newest_files(line: Line, python: str, arch: str, index: str, context: Context) -> list[IndexFile]:
+    """Those of the release that pip would take."""
     assert line.requirement
     name, specifier = str(line.name), line.requirement.specifier
     files = [
@@ -132,12 +151,8 @@ def _on_index(line: Line, python: str, arch: str, index: str, context: Context) 
     ]
     if not any(specifier.filter(file.version for file in files)):
         specifier, files = without_label(line.requirement).specifier, [one for one in files if not one.version.local]
-    if not (version := max(specifier.filter({file.version for file in files}), default=None)):
-        return Project(Compiles.UNKNOWN, name)
-    newest = [file for file in files if file.version == version]
-    if any(file.is_wheel for file in newest):
-        return Project(Compiles.WHEEL, name, version.public)
-    return Project(described_by(read_sdist(newest[0], BUILD_FILES, context)).compiles, name, version.public)
+    version = max(specifier.filter({file.version for file in files}), default=None)
+    return [file for file in files if file.version == version]
 
 
 def described_by(files: Mapping[str, bytes]) -> Project:

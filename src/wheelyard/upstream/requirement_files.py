@@ -107,10 +107,11 @@ def pip_constraint_files() -> list[str]:
     return [name if "://" in name else Path(name).absolute().as_uri() for name in names]
 
 
-def pip_constraints() -> list[Line]:
-    """Of the files that are on this machine."""
+def pip_constraints(python: str, arch: str) -> list[Line]:
+    """Those that apply, of the files that are on this machine."""
     found = read_requirements([Path(_location(url)) for url in pip_constraint_files() if url.startswith("file:")])
-    return [replace(line, options="") for line in [*found.lines, *found.constraints] if line.requirement]
+    lines = [*found.lines, *found.constraints]
+    return [replace(line, options="") for line in lines if line.requirement and line.applies_to(python, arch)]
 
 
 def parse_line(text: str, origin: str, is_editable: bool = False) -> Line:
@@ -142,7 +143,11 @@ def _requirement(text: str, line: str) -> Requirement:
 
 def _location(text: str) -> str:
     if text.startswith("file:"):
-        return os.path.abspath(unquote(urlsplit(text).path))  # noqa: PTH100 (links stay)
+        address = urlsplit(text)
+        path, subdirectory = unquote(address.path), dict(parse_qsl(address.fragment)).get("subdirectory")
+        if subdirectory and Path(path).is_file():  # an archive, which has to be unpacked first
+            return text
+        return os.path.abspath(f"{path}/{subdirectory or ''}")  # noqa: PTH100 (links stay)
     return text if "://" in text else os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111
 
 

@@ -35,6 +35,7 @@ from wheelyard.system.files import OUTPUT_MARKER, digest_of_files, write_whole, 
 
 BuildRecord = WheelRecord | FailureRecord | GpuTestRecord
 _GPU_TESTS = "*.gpu-test.json"
+_FAILED, _UNFINISHED = ".failure.json", ".unfinished"
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,13 @@ class BuiltFolder:
 
     def is_one(self) -> bool:
         """An artifact may have lost its hidden marker."""
-        patterns = (OUTPUT_MARKER, "*.whl", "*.failure.json", "*.unfinished", "*.vendor", "objects/*/*/*/*/*.obj")
+        patterns = (OUTPUT_MARKER, "*.whl", f"*{_FAILED}", f"*{_UNFINISHED}", "*.vendor", "objects/*/*/*/*/*.obj")
         return any(any(self.path.glob(pattern)) for pattern in patterns)
+
+    def names(self) -> list[str]:
+        """Each starts with a package's name, and holds a channel's label. A shard leaves only objects."""
+        folders = (path.relative_to(self.objects).parts for path in self.objects.glob("*/*/*/*"))
+        return [*(path.name for path in self.path.iterdir()), *map("-".join, folders)]
 
     def digest(self) -> str:
         """Of all that `build` left for `publish`. Empty if there is nothing."""
@@ -83,7 +89,7 @@ class BuiltFolder:
         return (self.path / f"{job.id}.vendor").exists()
 
     def forget_failure(self, cell: Cell) -> None:
-        for suffix in (".failure.json", ".unfinished"):
+        for suffix in (_FAILED, _UNFINISHED):
             (self.path / f"{cell.id}{suffix}").unlink(missing_ok=True)
 
     @property
@@ -111,7 +117,7 @@ class BuiltFolder:
         return [one for one in self._records(self.path.glob("*.whl.json")) if isinstance(one, WheelRecord)]
 
     def failure_of(self, cell: Cell) -> FailureRecord | None:
-        records = self._records(self.path / f"{cell.id}{suffix}" for suffix in (".failure.json", ".unfinished"))
+        records = self._records(self.path / f"{cell.id}{suffix}" for suffix in (_FAILED, _UNFINISHED))
         return next((record for record in records if isinstance(record, FailureRecord)), None)
 
     def wheels_of(self, channel: Channel) -> list[Path]:
@@ -128,7 +134,7 @@ class BuiltFolder:
         return [*self.path.glob(name), *sorted(self.path.glob(f"cu*.{name}"))]
 
     def record_files(self) -> list[Path]:
-        patterns = ("*.whl.json", _GPU_TESTS, "*.failure.json", "*.unfinished")
+        patterns = ("*.whl.json", _GPU_TESTS, f"*{_FAILED}", f"*{_UNFINISHED}")
         return sorted(file for pattern in patterns for file in self.path.glob(pattern))
 
     def read(self, file: Path) -> BuildRecord:
@@ -155,7 +161,7 @@ class BuiltFolder:
 
     def _file_of(self, record: BuildRecord) -> Path:
         if isinstance(record, FailureRecord):
-            return self.path / (record.cell.id + (".unfinished" if record.is_unfinished else ".failure.json"))
+            return self.path / (record.cell.id + (_UNFINISHED if record.is_unfinished else _FAILED))
         suffix = ".json" if isinstance(record, WheelRecord) else ".gpu-test.json"
         prefix = f"{record.channel.label}." if isinstance(record, WheelRecord) and record.is_reused else ""
         return self.path / (prefix + Path(record.filename).name + suffix if "/" not in record.filename else "")

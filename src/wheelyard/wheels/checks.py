@@ -12,11 +12,10 @@ from wheelyard.binaries.elf import merged_gpu_code
 from wheelyard.model.cells import Cell, TorchBuild, WheelIdentity, is_stable_abi, tags_of, tags_serve
 from wheelyard.model.gpus import GpuCode, parse_gpu
 from wheelyard.model.libraries import (
-    DRIVER_LIBRARIES,
     MANYLINUX_POLICY,
-    NVIDIA_LIBRARY,
     TORCH_LIBRARY,
     is_manylinux_library,
+    is_never_copied,
     is_too_new,
 )
 from wheelyard.wheels.archive import Binary, Wheel
@@ -154,10 +153,8 @@ def _inner_tags(wheel: Wheel) -> set[str]:
 
 def require_known_libraries(wheel: Wheel, binaries: Sequence[Binary]) -> None:
     """With no environment to look in, only those that every user of the channel has can be vouched for."""
-    own = {binary.member.rpartition("/")[2] for binary in binaries} | DRIVER_LIBRARIES | {"libgomp.so.1"}
+    own = {binary.member.rpartition("/")[2] for binary in binaries} | {"libgomp.so.1"}
     for binary in binaries:
         for name in binary.elf.needed:
-            if not (
-                name in own or is_manylinux_library(name) or NVIDIA_LIBRARY.match(name) or TORCH_LIBRARY.match(name)
-            ):
+            if not (name in own or is_manylinux_library(name) or is_never_copied(name)):
                 raise wheel.refuse(f"{binary.member} needs {name}; only without --no-import can we see who supplies it")

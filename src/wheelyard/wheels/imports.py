@@ -36,7 +36,7 @@ def install_cleanly(
     environment.install(
         "installing the wheel with its requirements",
         [wheel.resolve().as_uri(), f"{usage.install}=={cell.version}"],
-        list(map(str, pip_constraints())) if torch.users else (),
+        list(map(str, pip_constraints(cell.python, cell.arch))) if torch.users else (),
     )
     return environment.venv
 

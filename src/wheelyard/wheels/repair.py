@@ -24,11 +24,9 @@ from wheelyard.binaries.claims import uses_only_stable_abi
 from wheelyard.environments.venvs import Venv
 from wheelyard.model.cells import Cell, WheelIdentity, applies, tags_of
 from wheelyard.model.libraries import (
-    DRIVER_LIBRARIES,
     MANYLINUX_POLICY,
-    NVIDIA_LIBRARY,
-    TORCH_LIBRARY,
     is_manylinux_library,
+    is_never_copied,
     is_on_torch,
     nvidia_requirements,
 )
@@ -71,7 +69,7 @@ def repair(
         install(recipe.requires)
     installed = venv.libraries()
     supplied = {*installed, *(Path(one.member).name for one in binaries), *(one.name for one in venv.outside_libraries)}
-    left_out = sorted(name for name in needed if name in supplied or _is_never_copied(name))
+    left_out = sorted(name for name in needed if name in supplied or is_never_copied(name))
     audited = _auditwheel(raw, job.arch, left_out, graftable, scratch / "audited", context)
     with open_wheel(audited) as wheel:
         patched = with_rpaths(wheel.binaries(scratch / "patched"), installed, context)
@@ -79,7 +77,7 @@ def repair(
 
 
 def _serves_later_torches(wheel: Wheel, binaries: Sequence[Binary], job: BuildJob) -> bool:
-    if not job.channel.is_release or job.recipe.stable_abi is False:
+    if not job.allows_stable_abi:
         return False
     torches = [one for one in map(Requirement, _requirements_of(wheel, job.recipe)) if is_on_torch(one)]
     has_ceiling = any(bound.operator not in {">=", ">"} for one in torches for bound in one.specifier)
@@ -90,10 +88,6 @@ def with_rpaths(binaries: Sequence[Binary], installed: Mapping[str, Path], conte
     """Fixes the RPATH of each extracted binary, and returns those that changed."""
     paths = {**installed, **{one.installed.name: Path(one.installed) for one in binaries if one.installed}}
     return {binary.member: binary.path for binary in binaries if _set_rpath(binary, paths, context)}
-
-
-def _is_never_copied(library: str) -> bool:
-    return library in DRIVER_LIBRARIES or bool(NVIDIA_LIBRARY.match(library) or TORCH_LIBRARY.match(library))
 
 
 def _auditwheel(

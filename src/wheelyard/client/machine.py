@@ -21,7 +21,7 @@ class NoFitError(WheelyardError):
 
 
 @dataclass(frozen=True)
-class Constraints:
+class Machine:
     python: str
     arch: str
     torch: str | None  # None: there is no torch yet, and any will do
@@ -34,7 +34,7 @@ class Constraints:
     find_torch_id: Callable[[], str | None] = lambda: None  # it may have to hash gigabytes
 
 
-def constraints_of(environment: Environment, stated: Mapping[str, str], dry_run: bool) -> Constraints:
+def machine_of(environment: Environment, stated: Mapping[str, str], dry_run: bool) -> Machine:
     """A flag that contradicts the environment is allowed only when nothing will be installed."""
     torch = environment.torch
     is_elsewhere = dry_run and {"torch", "cuda"} <= stated.keys()
@@ -53,25 +53,27 @@ def constraints_of(environment: Environment, stated: Mapping[str, str], dry_run:
     seen = dict.fromkeys(gpu.capability for gpu in environment.gpus)
     capabilities = tuple(stated["gpu"].split(",") if "gpu" in stated else seen)
     driver = None if "gpu" in stated else environment.driver
-    wanted = Constraints(facts["python"], facts["arch"], facts.get("torch"), facts.get("cuda"), capabilities, driver)
-    if not is_elsewhere:
-        wanted = replace(wanted, unusable_torch=obstacle_in(environment))
-    if facts == {**stated, **found}:
-        wanted = replace(wanted, cpu_level=environment.cpu_level)
-    if not torch or facts != {**stated, **found} or obstacle_in(environment):
+    is_here, obstacle = facts == {**stated, **found}, obstacle_in(environment)
+    wanted = Machine(
+        facts["python"],
+        facts["arch"],
+        facts.get("torch"),
+        facts.get("cuda"),
+        capabilities,
+        driver,
+        cpu_level=environment.cpu_level if is_here else None,
+        unusable_torch=None if is_elsewhere else obstacle,
+    )
+    if obstacle or not (torch and is_here):
         return wanted
     return replace(wanted, foreign_torch=why_no_release(environment), find_torch_id=lambda: torch_id_of(environment))
 
 
-def environment_for(constraints: Constraints, here: Environment) -> Environment:
+def environment_for(machine: Machine, here: Environment) -> Environment:
     """This one; or, where a dry run describes another machine, a new one of which we know nothing."""
-    has_usable_torch = here.torch and not constraints.unusable_torch
-    torch = (
-        (here.torch.minor, here.torch.cuda)
-        if here.torch and has_usable_torch
-        else (constraints.torch, constraints.cuda)
-    )
-    if (here.python, here.arch, *torch) == (constraints.python, constraints.arch, constraints.torch, constraints.cuda):
+    has_usable_torch = here.torch and not machine.unusable_torch
+    torch = (here.torch.minor, here.torch.cuda) if here.torch and has_usable_torch else (machine.torch, machine.cuda)
+    if (here.python, here.arch, *torch) == (machine.python, machine.arch, machine.torch, machine.cuda):
         return here
     return replace(here, interpreter="python", has_pip=True, torch=None, distributions={}, copies={})
 
