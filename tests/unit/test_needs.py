@@ -151,7 +151,7 @@ def test_a_builder_gets_the_wheel_from_its_folder_or_the_store_and_is_blocked_wi
     jobs = saved_jobs()
     with pytest.raises(BlockedError, match=r"it needs base 1\.0, which has no wheel yet"):
         gather(jobs["app"])
-    with pytest.raises(BlockedError, match="is out of reach: .* is a file"):
+    with pytest.raises(BlockedError, match=r"is out of reach: .* is a file"):
         gather(jobs["app"], store="matrix.yaml")
     add_failure("out", jobs["base"])
     with pytest.raises(BlockedError, match="which failed: it broke"):
