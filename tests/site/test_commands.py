@@ -70,6 +70,9 @@ def built(tmp_path_factory):
     for number in (1, 2):
         job = job_for(replace(CELL, package="rolled-back", python=PYTHON), recipe={"label": False}, build_number=number)
         records.append(add_built_wheel(folder, job, marker=number))
+    job = job_for(replace(CELL, package="alone", torch="none", python=PYTHON))
+    usage = Usage("alone", ("alone",), import_torch_first=False)
+    records.append(replace(add_built_wheel(folder, job, requires=[]), usage=usage))
     return folder, records
 
 
@@ -270,6 +273,16 @@ def test_torchvision_is_chosen_to_fit_the_installed_torch(page, environment, tex
     assert "\nRUN apt-get update && apt-get install --yes --no-install-recommends libopenmpi-dev\n" in text_for(
         "docker", "2.11", "12.8", packages="package=vision-kernels"
     )
+
+
+@pytest.mark.parametrize(
+    ("tool", "installer"),
+    [("pip", "22.0"), ("requirements", "newest"), ("auto", "newest"), ("uv", "uv"), ("pyproject", "uv")],
+)
+def test_a_wheel_with_no_torch_brings_none(tool, installer, environment, text_for, shell):
+    environment(installer)
+    shell(text_for(tool, "none", "13.0", packages="package=alone"), tool).ok()
+    assert [name for name in versions_in("env") if not name.startswith("pip")] == ["alone-1.0+cu130"]
 
 
 @pytest.mark.parametrize("way", ["python install.py", "cat install.py | python -"])
