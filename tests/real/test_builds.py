@@ -150,11 +150,12 @@ def test_git_with_lfs(tmp_path, context, monkeypatch):
     assert json.loads(next(tmp_path.glob("built/*.json")).read_text())["source"]["commit"] == commit
 
 
-def test_a_setup_py_that_insists_on_a_gpu_is_told_what_to_set(tmp_path):
+def test_a_setup_py_that_insists_on_a_gpu_is_told_that_there_is_one(tmp_path):
     before = "import torch; assert torch.cuda.is_available() and torch.cuda.get_device_capability() == (8, 0)"
     files = SIMPLE | {"setup.py": plain_setup(["module.cpp"], before=before)}
-    assert "`assume_gpu: true`" in failure(tmp_path, files, real_torch=True)
-    built(tmp_path, files, "--gpus=9.0,8.0", real_torch=True, assume_gpu=True)
+    (note,) = built(tmp_path, files, "--gpus=9.0,8.0", real_torch=True)["notes"]
+    assert "`assume_gpu: true` spares the first try" in note
+    assert built(tmp_path, files, "--gpus=9.0,8.0", real_torch=True, assume_gpu=True)["notes"] == []
 
 
 def test_a_wheel_in_the_output_folder_is_found_though_the_matrix_does_not_list_it(tmp_path):

@@ -45,10 +45,11 @@ def test_an_error_names_the_key_that_fixes_it(phase, error, key):
 def test_what_setup_py_reads_is_named_when_nothing_else_explains_the_failure(tmp_path):
     script = SetupScript.of(write_files(tmp_path, {"setup.py": SETUP}))
     assert script.forcing_variables == {"HADAMARD_FORCE_BUILD": "TRUE"}
-    assert advice_for(CellError("it came out CPU-only"), "checking", script) == (
-        "Its setup.py reads TLA_BUILD_CUDA, which `env:` can set; "
-        "it asks torch for a GPU, which `assume_gpu: true` answers"
+    assert (
+        advice_for(CellError("it came out CPU-only"), "checking", script)
+        == "Its setup.py reads TLA_BUILD_CUDA, which `env:` can set"
     )
+    assert script.asks_for_gpu
     assert advice_for(CellError("its RECORD cannot be read"), "checking", script) is None
     assert advice_for(MachineError("No space left on device"), "compiling", script) is None
     assert "downloads something itself" in advice_for(MachineError("Each download failed!"), "compiling", script)

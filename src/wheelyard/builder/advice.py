@@ -95,9 +95,4 @@ def advice_for(failure: CellError | MachineError, phase: str, script: SetupScrip
     if phase != "compiling" and not _NOTHING_BUILT.search(error):
         return None
     switches = [name for name in script.switches if name not in {*script.forcing_variables, *CUDA_SWITCHES}]
-    habits = []
-    if switches:
-        habits.append(f"reads {', '.join(switches[:_MOST_SWITCHES])}, which `env:` can set")
-    if script.asks_for_gpu:
-        habits.append("asks torch for a GPU, which `assume_gpu: true` answers")
-    return f"Its setup.py {'; it '.join(habits)}" if habits else None
+    return f"Its setup.py reads {', '.join(switches[:_MOST_SWITCHES])}, which `env:` can set" if switches else None

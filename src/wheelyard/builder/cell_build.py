@@ -51,6 +51,10 @@ _LINKS_NO_TORCH = (
     "its compiled code uses nothing of torch, yet the wheel is pinned to one. "
     "Unless its Python code needs that torch, set `torch: none`"
 )
+_ASSUMING_GPU = (
+    "its setup.py asks torch for a GPU, and compiled no CUDA file without one, so it is told that there is one. "
+    "`assume_gpu: true` spares the first try"
+)
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,8 @@ class CellBuild:
         self._compiling = Cost()
         self._object_ids: tuple[str, ...] = ()
         self._notes: list[str] = []
+        self._assumes_gpu = job.recipe.assume_gpu
+        self._left_out_cuda = False  # the last attempt ran setup.py, which chose to compile no CUDA file
 
     def run(self) -> WheelRecord:
         """Leaves the wheel and its record in the output folder."""
@@ -100,6 +106,18 @@ class CellBuild:
         if reused := self._reuse_stable_wheel():
             return reused
         try:
+            return self._build()
+        except (CellError, ProgramError) as error:
+            may_help = self.script.asks_for_gpu and self._left_out_cuda and self._cell.channel.has_torch
+            if self._assumes_gpu or not may_help or _is_machines_fault(error):
+                raise
+        # Not from the start: a setup.py that sees a GPU may leave out the kernels for every other.
+        self._assumes_gpu = True
+        self._note(_ASSUMING_GPU)
+        return self._build()
+
+    def _build(self) -> WheelRecord:
+        try:
             return self._attempt(self._job.recipe.unity)
         except _UnityNotPossibleError:
             self._note("the build does not link its objects directly, so it was built file by file, not as one unit")
@@ -114,11 +132,12 @@ class CellBuild:
                 self._call_backend(workspace, environment, tally)
             except ProgramError as error:
                 # A build may stumble over our empty objects, once it is past the compiles.
-                if tally.has_failed() or not tally.of_kind("started") or isinstance(blame(error), MachineError):
+                if tally.has_failed() or not tally.of_kind("started") or _is_machines_fault(error):
                     raise
             return tally.of_kind("compiled", "cached")
 
     def read_name_and_version(self) -> tuple[str, str]:
+        self._assumes_gpu = self._cell.channel.has_torch  # nothing is compiled, and setup.py may insist on one
         with self._context.cache.scratch() as root:
             workspace, environment = self._prepare(root, unity=0)
             self._enter("asking for its name and version")
@@ -166,8 +185,9 @@ class CellBuild:
                 with open_wheel(root / built.filename) as wheel:
                     newest = self._import(wheel, wheel.binaries(root / "checked"), self._local_wheels(root))
             except (CellError, ProgramError) as error:
-                if isinstance(cause := blame(error) if isinstance(error, ProgramError) else error, MachineError):
+                if _is_machines_fault(error):
                     raise
+                cause = blame(error) if isinstance(error, ProgramError) else error
                 self._note(f"{built.filename} does not import here, so this torch gets its own build: {cause}")
                 return None
             toolchain = built.toolchain | {"checked_with_torch": newest}
@@ -201,7 +221,7 @@ class CellBuild:
         environment.install(_INSTALLING, [*declared_requirements(source, job.recipe), *job.target.build_requires])
         note_downloads(cell, context.cache)
         workspace = Workspace(root, job, toolchain, environment.python, environment.venv, source)
-        launch = Launch(options.limits, unity, shard, only, self._objects.offered)
+        launch = Launch(options.limits, unity, shard, only, self._objects.offered, assume_gpu=self._assumes_gpu)
         if job.builder == "cibuildwheel":
             python = conda_environment(job.target.python(LAUNCHER_PYTHON), context).prefix / "bin/python"
             launch = replace(launch, interpreter=str(python))
@@ -225,6 +245,9 @@ class CellBuild:
             if edited := workspace.venv.discard_edited_downloads(environment.installed_at, self._context):
                 self._note(f"the build edited files of {', '.join(edited)} in place; any build beside it saw that too")
             self._compiling, self._object_ids = tally.cost(), tally.object_ids()
+            self._left_out_cuda = not (
+                tally.has_failed() or any(one.cuda for one in tally.of_kind("compiled", "cached"))
+            )
 
     def _compile(self, workspace: Workspace, environment: TorchEnvironment) -> Path:
         tally = Tally(workspace.state, self._report)
@@ -291,6 +314,10 @@ class CellBuild:
     def _note(self, text: str) -> None:
         self._notes.append(text)
         self._report(Notice(text))
+
+
+def _is_machines_fault(error: CellError | ProgramError) -> bool:
+    return isinstance(error, ProgramError) and isinstance(blame(error), MachineError)
 
 
 def _require_cpu(job: BuildJob) -> None:

@@ -65,14 +65,15 @@ _LISTS = dict.fromkeys(["CFLAGS", "CXXFLAGS", "CMAKE_ARGS"], " ") | dict.fromkey
 
 @dataclass(frozen=True)
 class Launch:
-    """How the launcher is to work in one build."""
+    """How one attempt at a build is to go."""
 
     limits: Limits
     unity: int = 0
     shard: tuple[int, int] | None = None
     only: Sequence[str] | None = None  # patterns for the files that the shard may compile
     offered: Sequence[Path] = ()  # object files from the store
-    interpreter: str = sys.executable  # that runs it
+    interpreter: str = sys.executable  # that runs the launcher
+    assume_gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Workspace:
         script = resources.files(__package__) / "own_files_script.py"
         write_whole(self.venv.site_packages / "_wheelyard_own_files.py", script.read_bytes())
         write_whole(self.venv.site_packages / "_wheelyard.pth", b"import _wheelyard_own_files\n")
-        if self.job.recipe.assume_gpu:
+        if launch.assume_gpu:
             script = resources.files(__package__) / "assumed_gpu_script.py"
             write_whole(self.venv.site_packages / "sitecustomize.py", script.read_bytes())
         self._install_launcher(launch.interpreter)
