@@ -17,9 +17,20 @@ def findings(packages=DEMO, *, repository="public", **keys):
     return [f"{one['problem']}; {one['fix']}" for one in ran.json["findings"]]
 
 
-def test_a_good_set_up_passes_twice_and_is_still_an_empty_store(location, site):
-    assert findings(store=location, url=site) == findings(store=location, url=site) == []
+def test_a_good_store_passes_twice_and_is_still_empty(location, site):
+    write_matrix(Path(), DEMO, store=location, url=site, exclude=[{"package": "demo", "reason": "no job to judge"}])
+    assert [wheelyard("check", "--json").ok().json["findings"] for _ in range(2)] == [[], []]
     assert wheelyard("audit").status == 2
+
+
+def test_what_init_leaves_to_do_for_github(bucket, monkeypatch):
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
+    wheelyard("init", "--github", "--source=file:///home/me/wheelyard").ok()
+    folder, source = findings()
+    assert ("it is a folder" in folder, "from this machine" in source) == (True, True)
+    assert not Path("wheelhouse").exists()
+    Path("scripts/requirements.txt").write_text("wheelyard @ git+https://example.com/wheelyard")
+    assert findings(store=f"s3://{bucket}") == []
 
 
 def test_a_credential_that_cannot_write(proxy, bucket):
@@ -55,14 +66,15 @@ def test_a_host_that_answers_403_for_what_is_not_there(proxy, bucket):
 
 
 @pytest.mark.parametrize(("repository", "fix"), [("public", None), ("private", "set `shard_hours: 4`")])
-def test_flash_attn_needs_smaller_shards_in_a_private_repository(repository, fix):
+def test_flash_attn_needs_smaller_shards_in_a_private_repository(repository, fix, bucket):
     packages = {"flash-attn": {"versions": "2.8.3"}}
-    found = findings(packages, repository=repository, gpus=["8.0", "9.0", "10.0", "12.0"])
+    keys = {"repository": repository, "store": f"s3://{bucket}", "gpus": ["8.0", "9.0", "10.0", "12.0"]}
+    found = findings(packages, **keys)
     assert [fix in finding for finding in found] == ([True] if fix else [])
-    assert findings(packages, repository=repository, gpus=["8.0", "9.0", "10.0", "12.0"], shard_hours=4) == []
+    assert findings(packages, **keys, shard_hours=4) == []
 
 
-def test_a_file_too_large_for_the_runner_unless_that_is_ones_own():
+def test_a_file_too_large_for_the_runner_unless_that_is_ones_own(bucket):
     heavy = {"demo": {"versions": "1.0", "memory": "20GB"}}
-    assert ["name one under `runners`" in finding for finding in findings(heavy)] == [True]
-    assert findings(heavy, runners={"x86_64": "self-hosted"}) == []
+    assert ["name one under `runners`" in finding for finding in findings(heavy, store=f"s3://{bucket}")] == [True]
+    assert findings(heavy, store=f"s3://{bucket}", runners={"x86_64": "self-hosted"}) == []

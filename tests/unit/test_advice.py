@@ -33,6 +33,7 @@ SETUP = """
             "`source: {git",
         ),
         ("compiling", 'CUDA_ARCHITECTURES is set to "native", but no GPU was detected.', "`patches:`"),
+        ("compiling", 'lap_kernels.cuh(174): error: namespace "cub" has no member "Max"', "`cuda: '<13'`"),
         ("compiling", "k.cu(12): error: no suitable conversion function", "does not compile with this torch"),
         ("importing on Python 3.12", "ModuleNotFoundError: No module named 'numpy'", "`requires:`"),
         ("importing on Python 3.12", "RuntimeError: Found no NVIDIA driver on your system", "`imports:`"),

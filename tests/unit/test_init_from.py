@@ -57,7 +57,7 @@ def test_a_requirements_file_gives_a_matrix_that_plans_and_says_what_is_left_out
         "has a wheel: einops",
         "has nothing to compile: pure",
         "compiles without torch or CUDA: plain",
-        "is not on the index, or not in that version: private",
+        "is not on PyPI or an index that is named, or not in that version: private",
         "by its marker: mamba-ssm",
     ]:
         assert line in said
@@ -259,6 +259,13 @@ def test_a_requirements_file_is_read_as_pip_reads_it(encoding, newline, monkeypa
         f"f @ {here}/wheels/f-1-py3-none-any.whl",
     ]
     assert [line.origin for line in found.lines[:2]] == ["r.txt:4", "r.txt:5"]
+
+
+def test_an_environment_with_nothing_compiled_yet_gives_a_matrix_to_add_to():
+    make_environment("env", torch_wheel("2.11.0", "13.0"))
+    matrix, said = derived({}, "env/bin/python")
+    assert (matrix["torch"], matrix["packages"], "add your packages" in said) == (["2.11"], None, True)
+    assert "packages" in wheelyard("plan").stderr
 
 
 def test_a_file_url_keeps_its_subdirectory():

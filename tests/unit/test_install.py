@@ -15,7 +15,7 @@ from support.environments import (
     torch_wheel,
     versions_in,
 )
-from support.stores import publisher_for
+from support.stores import publish, publisher_for
 from support.wheels import CELL, add_built_wheel, empty_library, job_for, sdist_bytes, write_wheel
 from uv import find_uv_bin
 
@@ -229,7 +229,14 @@ def test_doctor_finds_a_yanked_wheel_when_it_is_given_the_index():
     wheelyard("doctor", "--python=env", "--index=store").ok()
     wheelyard("yank", "--package=demo", "--version=1.0", "--torch=2.11", "--reason=wrong sums", "--store=store").ok()
     ran = wheelyard("doctor", "--python=env", "--index=store")
-    assert (ran.status, "is yanked: wrong sums" in ran.stdout) == (1, True)
+    assert (ran.status, "is yanked: wrong sums" in ran.stdout, "nothing to replace it" in ran.stdout) == (1, True, True)
+    job = job_for(replace(CELL, python=PYTHON), build_number=2)
+    add_built_wheel("rebuilt", job)
+    publish(Path("rebuilt"), [job], "store")
+    assert (
+        f"--index {Path('store').absolute().as_uri()}` replaces it"
+        in wheelyard("doctor", "--python=env", "--index=store").stdout
+    )
 
 
 @pytest.mark.parametrize(

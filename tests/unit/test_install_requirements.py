@@ -5,10 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support.commands import run, wheelyard, write_files
+from support.commands import git_repository, run, wheelyard, write_files
 from support.environments import PYTHON, fake_gpu, main_index_variables, make_environment, torch_wheel, versions_in
 from support.stores import publisher_for
 from support.wheels import CELL, add_built_wheel, job_for, sdist_bytes, write_wheel
+
+from wheelyard.model.locations import FolderSource, GitSource, SdistSource
+from wheelyard.upstream.folders import folder_digest
 
 CUDA_SETUP = {"setup.py": "from torch.utils.cpp_extension import CUDAExtension\nsetup(name='kernels', version='3')"}
 PURE_BACKEND = {
@@ -116,6 +119,25 @@ def test_a_file_with_nothing_to_compile_needs_no_index_or_torch():
     write_files(".", {"requirements.txt": "einops"})
     assert wheelyard("install", "-r", "requirements.txt", "--python=env", "--json").ok().json["others"] == ["einops"]
     assert versions_in("env") == ["einops-2"]
+
+
+@pytest.mark.parametrize("kind", ["git", "folder"])
+def test_a_source_is_taken_from_the_index_only_if_the_wheel_was_built_from_it(kind, tmp_path):
+    make_environment("env", torch_wheel("2.11.0", "13.0"))
+    commit = git_repository(tmp_path / "repo", CUDA_SETUP)
+    line, source = f"git+{tmp_path.as_uri()}/repo", GitSource("repo", commit=commit)
+    if kind == "folder":
+        line, source = "./repo", FolderSource("repo", digest=folder_digest(Path("repo")))
+    publisher = publisher_for(tmp_path / "store")
+    for version, built_from in [("4", SdistSource()), ("3", source)]:
+        job = replace(job_for(replace(CELL, package="kernels", python=PYTHON, version=version)), source=built_from)
+        record = add_built_wheel("built", job, requires=["torch==2.11.*"])
+        publisher.add_wheel(Path("built", record.filename), record)
+        publisher.pages.update()
+        if version == "4":
+            assert "the index has kernels, but not built from" in install(line).stderr
+    install(line).ok()
+    assert versions_in("env") == ["kernels-3+cu130torch2.11", "torch-2.11.0"]
 
 
 class TestBeforeCompiling:

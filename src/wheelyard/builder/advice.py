@@ -52,6 +52,10 @@ _FIXES = {
             "Its host code uses vector instructions; choose them with `cpu_level: x86-64-v3`"
         ),
         r"no GPU was detected": "The source fixes its GPU target as `native`; take that out with `patches:`",
+        r'namespace "(cub|thrust)" has no member': (
+            "CUDA 13 dropped old names of CUB and Thrust, such as cub::Max for cuda::maximum<>. "
+            "Rename them with `patches:`, or build it with `cuda: '<13'`"
+        ),
         r":\d+: (fatal )?error|\(\d+\): error": (
             "The source does not compile with this torch and CUDA; fix it with `patches:`, or exclude this cell"
         ),

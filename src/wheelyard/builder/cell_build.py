@@ -49,7 +49,7 @@ _INSTALLING = "installing the build's requirements"
 _DAMAGED_BYTECODE = re.compile(r"marshal data too short|bad marshal data|EOF read where \w+ expected")
 _LINKS_NO_TORCH = (
     "its compiled code uses nothing of torch, yet the wheel is pinned to one. "
-    "Unless its Python code needs that torch, set `torch: none`"
+    "Unless its Python code needs that torch, set `torch: none` in its recipe or the matrix"
 )
 _ASSUMING_GPU = (
     "its setup.py asks torch for a GPU, and compiled no CUDA file without one, so it is told that there is one. "

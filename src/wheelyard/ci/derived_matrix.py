@@ -39,6 +39,7 @@ _MOST_NAMES = 12
 class DerivedMatrix:
     axes: dict[str, object] = field(default_factory=dict)
     packages: dict[str, dict[str, object]] = field(default_factory=dict)
+    is_of_environment: bool = False  # its axes are worth having before it holds a package
     notes: list[str] = field(default_factory=list)
     left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by why
 
@@ -60,6 +61,8 @@ class DerivedMatrix:
         lines += ["# gpus: [8.0, 9.0]      # each target costs a compile of every kernel", "", "packages:"]
         for name, keys in self.packages.items():
             lines += [f"  {name}:", *(f"    {key}: {json.dumps(value)}" for key, value in keys.items())]
+        if not self.packages:
+            lines += ["  # flash-attn:", "  #   versions: [2.8.3]"]
         return "\n".join([*lines, "", *(f"# {remark}" for remark in self.remarks())]) + "\n"
 
 
@@ -68,7 +71,7 @@ def derive_matrix(origin: Path, matrix_folder: Path) -> DerivedMatrix:
     if (origin / "bin/python").exists() or (origin.is_file() and re.fullmatch(r"python[\d.]*t?", origin.name)):
         environment = read_environment(str(origin.absolute()))
         found = RequirementSet([line for one in environment.distributions.values() for line in _installed(one, origin)])
-        matrix.axes = _axes_of_environment(environment, matrix_folder)
+        matrix.axes, matrix.is_of_environment = _axes_of_environment(environment, matrix_folder), True
         python, arch = environment.python, environment.arch
     elif origin.is_dir():
         raise InputError(
@@ -179,7 +182,7 @@ def _pythons(stated: str, build: TorchBuild, notes: list[str]) -> list[str]:
         raise InputError(f"{stated!r} is not a range of Pythons; write it like >=3.10") from None
     if stated and (fitting := [one for one in usable if any(f"{one}.{patch}" in wanted for patch in range(30))]):
         return fitting
-    notes.append(f"No Python that torch has is named, so the matrix has {_USUAL_PYTHON}")
+    notes.append(f"The file names no Python that this torch supports, so the matrix has {_USUAL_PYTHON}")
     return [_USUAL_PYTHON]
 
 

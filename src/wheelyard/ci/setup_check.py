@@ -1,11 +1,13 @@
 """`wheelyard check`: tries what a real run will need, before anything is compiled."""
 
 import math
+import os
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
+from pathlib import Path
 from urllib.parse import quote
 
 import requests
@@ -86,6 +88,19 @@ def check_store(hosted: HostedStore, url: str, is_private: bool) -> Iterator[Fin
                 str(error).partition(". Check")[0],
                 "set `url` or WHEELYARD_URL to where users reach the store",
             )
+
+
+def check_repository(hosted: HostedStore, folder: Path) -> Iterator[Finding]:
+    """What works on this machine, and cannot on GitHub's runners."""
+    if hosted.hosting.is_local:
+        fix = "make a bucket, and name it as the matrix's `store`, or in WHEELYARD_STORE here and in the repository"
+        yield Finding("the store", "it is a folder, which would go with its runner", fix)
+    requirements = folder / "scripts/requirements.txt"
+    # On a runner, it has been installed already.
+    if not os.environ.get("GITHUB_ACTIONS") and requirements.is_file() and b"file://" in requirements.read_bytes():
+        yield Finding(
+            str(requirements), "it takes wheelyard from this machine", "name a git URL that runners can reach"
+        )
 
 
 def _check_url(url: str, token: bytes) -> Iterator[Finding]:

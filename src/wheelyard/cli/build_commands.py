@@ -56,9 +56,9 @@ def init(matrix: Path, github: bool, source: str | None, origin: Path | None) ->
         derived = derive_matrix(origin, matrix.absolute().parent)
         for line in derived.remarks():
             click.echo(line)
-        if not derived.packages:
+        if not (derived.packages or derived.is_of_environment):
             raise WheelyardError(f"nothing in {origin} was found to need compiling, so no matrix was written")
-        click.echo(f"To build: {', '.join(derived.packages)}")
+        click.echo(f"To build: {', '.join(derived.packages) or 'nothing yet; add your packages to the matrix'}")
         content = derived.text()
     for path in write_starter(matrix, github, source, content):
         click.echo(f"Wrote {path}")
@@ -125,7 +125,9 @@ def check(config: CommandConfig, options: "PlanOptions", repository: str | None,
     from wheelyard.plan.planner import make_plan
 
     matrix, context = config.matrix, config.context()
-    findings = list(setup_check.check_store(config.hosted, config.store_url, matrix.locations.private))
+    findings = list(setup_check.check_repository(config.hosted, context.matrix_folder)) if repository else []
+    if not (repository and config.hosted.hosting.is_local):
+        findings += setup_check.check_store(config.hosted, config.store_url, matrix.locations.private)
     is_store_usable = not any(finding.subject == "the store" for finding in findings)
     jobs = build_jobs_in(make_plan(matrix, options, context, config.ledger if is_store_usable else None).jobs)
     runner = setup_check.this_machine(context.cache)

@@ -1,7 +1,7 @@
 """The options that several commands share, and the matrix and store that they name."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, wraps
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from wheelyard.model.axes import AXIS_PARSERS, Selection, is_range, parse_choice
+from wheelyard.model.axes import AXIS_PARSERS, CHANNEL_AXES, Selection, is_range, parse_choice
 from wheelyard.model.errors import InputError
 from wheelyard.model.gpus import parse_gpus
 from wheelyard.model.locations import parse_url
@@ -179,17 +179,20 @@ def config_options(command: Function) -> Function:
     return with_config
 
 
-def selector_options(command: Function) -> Function:
+def selector_options(command: Function, axes: Collection[str] = AXIS_PARSERS) -> Function:
     @wraps(command)
     def with_selection(**others: Any) -> Any:
-        choices = {axis: tuple(one for group in others.pop(axis) for one in group) for axis in AXIS_PARSERS}
+        choices = {axis: tuple(one for group in others.pop(axis) for one in group) for axis in axes}
         return command(selection=Selection({axis: values for axis, values in choices.items() if values}), **others)
 
-    for axis in reversed(AXIS_PARSERS):
+    for axis in (axis for axis in reversed(AXIS_PARSERS) if axis in axes):
         kind = Parsed(axis, partial(_selector, axis))
         option = click.option(f"--{axis}", multiple=True, type=kind, help=f"Only this {axis}; repeatable.")
         with_selection = option(with_selection)
     return with_selection
+
+
+channel_options = partial(selector_options, axes=CHANNEL_AXES)
 
 
 def plan_options(command: Function) -> Function:

@@ -10,6 +10,7 @@ import click
 from wheelyard.cli.options import (
     CommandConfig,
     Parsed,
+    channel_options,
     config_options,
     json_option,
     saved_plan_options,
@@ -17,7 +18,7 @@ from wheelyard.cli.options import (
     wheels_in,
 )
 from wheelyard.cli.output import print_findings, print_result, showing_progress
-from wheelyard.model.axes import CHANNEL_AXES, Selection, parse_cuda, parse_torch
+from wheelyard.model.axes import Selection, parse_cuda, parse_torch
 from wheelyard.model.cells import Channel
 from wheelyard.model.errors import InputError
 from wheelyard.model.locations import parse_url, without_credentials
@@ -142,14 +143,14 @@ def upload(url: str, check_url: str | None, selection: Selection, config: Comman
 
 
 @click.command()
-@selector_options
+@channel_options
 @click.option("--undo", is_flag=True, help="Open the channels again.")
 @config_options
 @json_option
 def retire(selection: Selection, undo: bool, config: CommandConfig, as_json: bool) -> None:
     """Stop building for old channels. Their pages and wheels stay, so that lock files go on working."""
-    if not selection.choices or selection.choices.keys() - CHANNEL_AXES:
-        raise InputError("say which channels, with --torch, --cuda or --environment; a channel is retired as a whole")
+    if not selection.choices:
+        raise InputError("say which channels, with --torch, --cuda or --environment")
     config.require_something_published()
     changed = [channel.folder for channel in config.publisher.set_retired(selection, not undo)]
     verb = "reopened" if undo else "retired"

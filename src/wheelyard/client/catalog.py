@@ -47,6 +47,7 @@ class Candidate:
     yanked: str | None
     index: Sequence[str]  # the options that lead an installer to it
     sha256s: frozenset[str] = frozenset()  # of the wheel, and of the sdist that it was built from
+    source: str = ""  # the identity of what it was built from
     is_local: bool = False  # built on this machine, where one name can stand for several builds
     extras: frozenset[str] = frozenset()  # that the user asked for
     has_yanked_build: bool = False  # of the same version, with its label
@@ -160,4 +161,5 @@ def _candidate(wheel: dict[str, Any], store_url: str) -> Candidate:
         yanked=wheel["yanked"],
         index=index_options(store_url, cell.channel),
         sha256s=frozenset(filter(None, [wheel["sha256"], wheel["source"].get("sha256")])),
+        source=wheel["inputs"]["source"],
     )

@@ -30,6 +30,7 @@ from wheelyard.model.axes import parse_python
 from wheelyard.model.cells import Channel, TorchBuild, applies, is_stable_abi, tags_of, tags_serve
 from wheelyard.model.cpus import cpu_runs, describe_cpu_level
 from wheelyard.model.libraries import TORCH_LIBRARY, is_on_torch
+from wheelyard.model.locations import without_credentials
 from wheelyard.model.reports import Finding
 from wheelyard.platforms.table import known_platforms
 
@@ -103,13 +104,16 @@ def _missing_requirements(distribution: Distribution, environment: Environment) 
 def _yanked_wheels(environment: Environment, catalog: Catalog) -> Iterator[Finding]:
     for project in sorted(environment.distributions.keys() & set(catalog.projects.values())):
         installed = environment.distributions[project]
-        for one in catalog.candidates(project):
-            is_installed = (one.version, one.build_tag) == (installed.version, installed.build_tag)
-            fits = tags_serve(tags_of(one.filename), environment.python, environment.arch)
-            if one.yanked is not None and is_installed and fits:
-                fix = f"`wheelyard install {one.cell.package} --index URL` replaces it"
-                yield Finding(f"{installed.name} {installed.version}", f"{one.filename} is yanked: {one.yanked}", fix)
-                break
+        wheels = catalog.candidates(project)
+        fitting = [one for one in wheels if tags_serve(tags_of(one.filename), environment.python, environment.arch)]
+        same = (one for one in fitting if (one.version, one.build_tag) == (installed.version, installed.build_tag))
+        if yanked := next((one for one in same if one.yanked is not None), None):
+            fix = "the index has nothing to replace it yet; uninstall it, or ask the index's owner"
+            if any(one.yanked is None and one.cell.channel == yanked.cell.channel for one in fitting):
+                fix = (
+                    f"`wheelyard install {yanked.cell.package} --index {without_credentials(catalog.url)}` replaces it"
+                )
+            yield Finding(f"{installed.name} {installed.version}", f"{yanked.filename} is yanked: {yanked.yanked}", fix)
 
 
 def _incomplete_packages(environment: Environment) -> Iterator[Finding]:

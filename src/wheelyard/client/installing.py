@@ -90,7 +90,9 @@ def install_wheels(
         _install(candidates, commands, _files_for(others, environment), environment, report)
         lines = [f"Installed and imported {one.filename}" for one in candidates]
         lines += (
-            [f"{'pip' if environment.has_pip else 'uv'} saw to {counted(len(left), 'requirement')}"] if left else []
+            [f"Left {counted(len(left), 'other requirement')} to {'pip' if environment.has_pip else 'uv'}"]
+            if left
+            else []
         )
     return [*lines, *(f"  {line}" for line in steps)], {
         "channel": candidates[0].cell.channel.path if candidates else None,

@@ -7,7 +7,7 @@ from typing import Any
 from wheelyard.config.matrix import Matrix, Package
 from wheelyard.model.axes import LATEST, Selection, is_exact
 from wheelyard.model.cells import Cell, Channel, names_an_environment
-from wheelyard.model.errors import InputError
+from wheelyard.model.errors import InputError, MachineError
 from wheelyard.model.locations import FolderSource, WheelsSource
 from wheelyard.model.plans import Builder, BuildJob, Job, Plan, PlannedCell, Skip, State, VendorJob
 from wheelyard.model.text import nearest
@@ -116,7 +116,9 @@ class _PackageJobs:
             if self._options.judges_sources:
                 reason = reason or self.releases.reason_in_source(release, cell, recipe)
             if self._retired and cell.channel in self._retired:
-                reason = "its channel is retired; `wheelyard retire --undo` opens it again"
+                reason = (
+                    "its channel is retired; `wheelyard retire --undo`, with its --torch and --cuda, opens it again"
+                )
             if reason or not gpus:
                 self.skipped.append(Skip(cell, reason or "; ".join(dropped)))
             else:
@@ -212,6 +214,9 @@ class _Planner:
             except InputError as error:
                 problems += error.problems
                 continue
+            except MachineError as error:
+                others = f". To go on without {package.name}, name the other packages with --package"
+                raise MachineError(f"{error}{others if self._packages[1:] else ''}") from None
             expanded.append((package_jobs, platforms))
             size += len(package_jobs.releases) * sum(len(platform.pythons) for platform in platforms)
             if size > MAX_CELLS:

@@ -103,7 +103,7 @@ class LocalBuilds:
             f"Python {job.pythons[0]} and GPU {', '.join(job.gpus)}. "
             f"{'It is estimated' if job.recipe.cpu_hours else 'With no recipe, it is guessed'} to take "
             f"{_time(job.cpu_hours / self._cores_for(job))} with {counted(limits.cores, 'core')} and "
-            f"{format_size(limits.memory)}, less what an earlier try compiled"
+            f"at most {format_size(limits.memory)}, less what an earlier try compiled"
             for job in to_build
         ]
         if not all(has_toolchain(job.target, self._context.cache) for job in to_build):

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from wheelyard.binaries.claims import RELEASE_IN_LABEL, label_contradictions
 from wheelyard.client.catalog import Candidate, Catalog
-from wheelyard.client.choosing import choose, constrained, request_for
+from wheelyard.client.choosing import Request, choose, constrained, request_for
 from wheelyard.client.installing import InstallOptions, OtherRequirements, Result, examine_environment, install_wheels
 from wheelyard.client.machine import Machine, NoFitError
 from wheelyard.config.recipe_book import RecipeBook, namesake_warning
@@ -21,13 +21,14 @@ from wheelyard.model.axes import as_version
 from wheelyard.model.cells import WHEEL_NAME
 from wheelyard.model.errors import InputError
 from wheelyard.model.libraries import PART_OF_TORCH
-from wheelyard.model.locations import Mirrors, without_credentials
+from wheelyard.model.locations import FolderSource, Mirrors, without_credentials
 from wheelyard.model.reports import Notice, Phase, Reporter
 from wheelyard.platforms.table import known_platforms
 from wheelyard.release.local_builds import LocalBuilds, Wanted
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 from wheelyard.system.resources import limits_of
+from wheelyard.upstream.folders import folder_digest
 from wheelyard.upstream.projects import Compiles, Project, indexes_of, project_of_line, version_with_wheel
 from wheelyard.upstream.requirement_files import (
     Line,
@@ -203,13 +204,13 @@ class RequirementsInstall:
     def _from_the_index(self, line: Line, project: Project) -> Candidate | None:
         """None if it is to be built. Raises NoFitError if it may not be."""
         try:
-            if project.source or not (line.requirement and self._catalog and line.name in self._catalog.projects):
-                what = project.name or without_credentials(str(line.location))
-                lacking = "no index was given" if not self._catalog else "it is not on the index"
-                raise NoFitError(f"{what} needs compiling, and {lacking}, so nothing was changed")
-            request = request_for(without_label(line.requirement), self._catalog, self._constraints)
-            (candidate,) = choose([request], self._machine)
-            if line.hashes and line.name == candidate.project and candidate.sha256s.isdisjoint(line.hashes):
+            (candidate,) = choose([self._request_for(line, project)], self._machine)
+            if (
+                line.hashes
+                and not project.source
+                and line.name == candidate.project
+                and candidate.sha256s.isdisjoint(line.hashes)
+            ):
                 raise NoFitError(
                     f"neither {candidate.filename} nor its sdist has a hash that is listed, so nothing was changed"
                 )
@@ -218,6 +219,23 @@ class RequirementsInstall:
                 raise NoFitError(f"{line.origin}: {error}. Add --build to build it here") from None
             return None
         return candidate
+
+    def _request_for(self, line: Line, project: Project) -> Request:
+        """A repository or folder is served only by a wheel that was built from that very commit or those files."""
+        requirement = line.requirement or (Requirement(project.name) if project.name else None)
+        what = project.name or without_credentials(str(line.location))
+        if not (requirement and self._catalog and canonicalize_name(requirement.name) in self._catalog.projects):
+            lacking = "it is not on the index" if self._catalog else "no index was given"
+            raise NoFitError(f"{what} needs compiling, and {lacking}, so nothing was changed")
+        request = request_for(without_label(requirement), self._catalog, self._constraints)
+        if not (source := project.source):
+            return request
+        if isinstance(source, FolderSource):
+            source = replace(source, digest=folder_digest(Path(source.path)))
+        if not (candidates := [one for one in request.candidates if one.source == source.identity]):
+            origin = "these files" if isinstance(source, FolderSource) else f"commit {source.commit[:12]}"
+            raise NoFitError(f"the index has {what}, but not built from {origin}, so nothing was changed")
+        return replace(request, candidates=candidates)
 
     def _wanted(self, line: Line, project: Project) -> Wanted:
         if line.is_editable:

@@ -43,7 +43,7 @@ class Compiles(Enum):
     NOTHING = "has nothing to compile"
     PLAIN_CODE = "compiles without torch or CUDA"
     CUDA = "compiles against torch or CUDA"
-    UNKNOWN = "is not on the index, or not in that version"
+    UNKNOWN = "is not on PyPI or an index that is named, or not in that version"
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,10 @@ def project_of_line(line: Line, python: str, arch: str, indexes: Sequence[str], 
     source = source_of(line, context)
     if isinstance(source, GitSource):
         try:
-            pinned = replace(source, commit=git.resolve_ref(source.url, source.ref, context))
+            source = replace(source, commit=git.resolve_ref(source.url, source.ref, context))
         except LookupError as error:
             raise InputError(f"{line.origin}: {error}") from None
-        files = git.read_files(pinned, BUILD_FILES, context)
+        files = git.read_files(source, BUILD_FILES, context)
     else:
         files = read_folder(Path(source.path, source.subdirectory), BUILD_FILES)
     if not files.keys() & {"setup.py", "pyproject.toml"}:

@@ -6,6 +6,7 @@ store: wheelhouse
 # url: https://wheels.example.com
 
 # One wheel is built for each combination. An axis takes one value, a list, or a quoted range such as ">=2.9".
+# An open range also takes in each new torch.
 torch: [2.11]
 cuda: [13.0]      # leave it out for every CUDA build that each torch has
 python: [3.12]
