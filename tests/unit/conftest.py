@@ -1,11 +1,14 @@
 """These tests download nothing, and need no compiler."""
 
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pypi_simple
 import pytest
 
 from wheelyard.model.errors import ProgramError
+from wheelyard.model.text import GB
 from wheelyard.plan import resolution
 
 
@@ -16,6 +19,12 @@ def _empty_cache_and_no_registry(own_cache, monkeypatch):
 
     monkeypatch.setattr(pypi_simple, "PYPI_SIMPLE_ENDPOINT", "http://127.0.0.1:1/simple/")
     monkeypatch.setattr(resolution, "solve", unreachable)
+
+
+@pytest.fixture(autouse=True)
+def _room_for_downloads(monkeypatch):
+    """A build first asks for room for a torch, which these tests never fetch."""
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=100 * GB))
 
 
 @pytest.fixture
