@@ -42,6 +42,29 @@ def test_scikit_build_core_with_cmake_and_torch(tmp_path):
     ]
 
 
+def test_scikit_build_core_compiles_a_kernel_with_a_generated_header_once_for_two_pythons(tmp_path):
+    files = {
+        "pyproject.toml": """
+            build-system = {requires = ["scikit-build-core"], build-backend = "scikit_build_core.build"}
+            project = {name = "demo", version = "0.1"}
+        """,
+        "CMakeLists.txt": """
+            cmake_minimum_required(VERSION 3.26)
+            project(demo CXX CUDA)
+            find_package(Python REQUIRED COMPONENTS Development.Module)
+            configure_file(generated.txt generated.h COPYONLY)
+            python_add_library(demo MODULE module.cpp kernel.cu WITH_SOABI)
+            target_include_directories(demo PRIVATE ${CMAKE_BINARY_DIR})
+            install(TARGETS demo DESTINATION .)
+        """,
+        "generated.txt": KERNEL,
+        "kernel.cu": "#include <generated.h>",
+        "module.cpp": MODULE,
+    }
+    wheels = build(tmp_path, files, python=["3.11", "3.12"]).ok().json["built"]
+    assert [one["cost"]["cuda_files_compiled"] for one in wheels] == [1, 0]
+
+
 def test_meson_compiles_a_kernel_once_for_two_pythons(tmp_path):
     files = {
         "pyproject.toml": """

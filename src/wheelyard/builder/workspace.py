@@ -185,6 +185,8 @@ def build_variables(workspace: Workspace, cores: int) -> dict[str, str]:
         "PATH": os.pathsep.join([*map(str, programs), os.defpath]),
         "HOME": str(root / "home"),
         "TMPDIR": str(root / "tmp"),
+        # scikit-build-core's own has a random name, which would change the key of each file with a generated header.
+        "SKBUILD_BUILD_DIR": str(root / "tmp" / "build"),
         "VIRTUAL_ENV": str(workspace.venv.root),
         "LIBRARY_PATH": f"{root / 'cuda/lib64'}{os.pathsep}{root / 'cuda/lib64/stubs'}",
         "CMAKE_PREFIX_PATH": f"{root / 'site/torch/share/cmake'}{os.pathsep}{root / 'toolchain'}",
