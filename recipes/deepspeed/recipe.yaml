@@ -12,7 +12,7 @@ assume_gpu: true
 cpu_level: x86-64-v3
 needs: []
 memory: 3.5GB
-cpu_hours: 0.2
+cpu_hours: 0.15
 # It skips an op that it finds incompatible, so each is named.
 imports:
   - deepspeed
@@ -27,3 +27,6 @@ rules:
   - when: {arch: x86_64}
     # It chooses among these by the CPU that builds it.
     cxx_flags: [-U__AVX512__, -U__SCALAR__, -D__AVX256__]
+
+verified:
+  - {version: 0.20.3, built_for: "torch 2.11, CUDA 13.0, Python 3.12", result: "Built, published, installed, and run on a GPU"}

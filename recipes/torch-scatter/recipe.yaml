@@ -3,4 +3,7 @@ env:
   FORCE_ONLY_CUDA: 1
 needs: []
 imports: [torch_scatter]
-cpu_hours: 0.1
+cpu_hours: 0.15
+
+verified:
+  - {version: 2.1.2, built_for: "torch 2.11, CUDA 13.0, Python 3.12", result: "Built, published, installed, and run on a GPU"}

@@ -28,10 +28,11 @@ def _podman(tmp_path_factory):
 
 
 def test_the_container_builds_the_same_bytes_without_seeing_the_host(tmp_path, monkeypatch):
-    before = f"""import os
+    before = f"""import os, torch
         if os.path.exists("/opt/python/cp39-cp39"):
             assert not os.path.exists("/host") and not os.path.exists({str(tmp_path)!r})
             assert os.confstr("CS_GNU_LIBC_VERSION") == "glibc 2.28"
+            assert os.path.isdir(os.path.dirname(torch.__cached__)), "the link to the shared bytecode is broken"
             print("inside the container")"""
     setup = torch_setup(["module.cpp", "kernel.cu"], before=before).replace(
         'name="demo",', 'name="demo", setup_requires=["six"],'
