@@ -2,7 +2,7 @@
 build_overrides: {setuptools: "<82"}
 needs: []
 memory: 3.5GB
-cpu_hours: 1.5
+cpu_hours: 1.2
 # Without its ops, mmcv itself imports well.
 imports: [mmcv._ext, mmcv.ops]
 # For opencv-python, which it requires.
@@ -11,3 +11,6 @@ system_packages: [libgl1, libglib2.0-0]
 rules:
   - when: {version: 2.2.0}
     patches: [version-on-python-3.13.patch]
+
+verified:
+  - {version: 2.2.0, built_for: "torch 2.11, CUDA 13.0, Python 3.12", result: "Built, published, installed, and run on a GPU"}
