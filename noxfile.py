@@ -87,7 +87,8 @@ def lint(session: nox.Session) -> None:
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
     """Run benchmarks by name; `-- --help` lists them."""
-    session.run(sys.executable, "-m", "benchmarks", *session.posargs, env={"PYTHONPATH": "tests"})
+    env = {"PYTHONPATH": "tests", "PYTHONDONTWRITEBYTECODE": None}  # what pip installs has its bytecode
+    session.run(sys.executable, "-m", "benchmarks", *session.posargs, env=env)
 
 
 @nox.session(default=False)

@@ -4,11 +4,13 @@ import hashlib
 import json
 import os
 import random
+import shutil
 import sys
 import zipfile
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 from urllib.parse import urlsplit
 
 from support.minio import AWS_VARIABLES, Proxy, client_for, minio_server, new_public_bucket
@@ -22,6 +24,8 @@ from wheelyard.store.kinds import open_store
 from wheelyard.wheels.archive import record_hash
 
 SIZES = (1_000, 10_000)
+_RUNS = 5
+_DUMB_PYPI = (sys.executable, "-m", "dumb_pypi.main")
 
 
 def index_on_a_folder(scratch: Path) -> dict[str, bool]:
@@ -32,16 +36,22 @@ def index_on_a_folder(scratch: Path) -> dict[str, bool]:
             {"filename": one.filename, "hash": f"sha256={one.sha256}", "requires_python": ">=3.9"} for one in records
         ]
         (scratch / "list").write_text("".join(f"{json.dumps(one)}\n" for one in fields))
-        ours[count] = measure(*WHEELYARD, "index", "--store", scratch / f"{count}", poll=0.05)
         options = ["--package-list-json", scratch / "list", "--packages-url=../files", "--no-per-release-json"]
-        theirs[count] = measure(
-            sys.executable, "-m", "dumb_pypi.main", *options, "--output-dir", scratch / f"dumb{count}", poll=0.05
-        )
-        print(f"  {count:,} wheels: wheelyard index {ours[count]}; dumb-pypi {theirs[count]}")
-    growth = ours[SIZES[1]].cpu / ours[SIZES[0]].cpu
-    return {f"less CPU than dumb-pypi at {count:,}": ours[count].cpu < theirs[count].cpu for count in SIZES} | {
+        our_runs, their_runs = [], []
+        for run in range(_RUNS):  # in turns, so that a slow minute hits both
+            store = shutil.copytree(scratch / f"{count}", scratch / f"{count}-{run}")
+            our_runs.append(measure(*WHEELYARD, "index", "--store", store, poll=0.05).cpu)
+            their_runs.append(measure(*_DUMB_PYPI, *options, "--output-dir", f"{store}-dumb", poll=0.05).cpu)
+        ours[count], theirs[count] = median(our_runs), median(their_runs)
+        print(f"  {count:,} wheels: wheelyard index {_spread(our_runs)}; dumb-pypi {_spread(their_runs)}")
+    growth = ours[SIZES[1]] / ours[SIZES[0]]
+    return {f"less CPU than dumb-pypi at {count:,}": ours[count] < theirs[count] for count in SIZES} | {
         f"ten times the wheels cost at most ten times the CPU: {growth:.1f}": growth <= 10
     }
+
+
+def _spread(seconds: list[float]) -> str:
+    return f"{median(seconds):.2f} s of CPU, from {min(seconds):.2f} to {max(seconds):.2f}"
 
 
 def requests_for_one_wheel(scratch: Path) -> dict[str, bool]:
