@@ -6,3 +6,7 @@ imports: [torch_sparse]
 # It imports torch-scatter without declaring it.
 requires: [torch-scatter]
 cpu_hours: 0.35
+
+rules:
+  - when: {version: 0.6.18, torch: ">=2.16"}
+    patches: [without-torchscript.patch]

@@ -1,9 +1,11 @@
 needs: []
 memory: 4GB
 cpu_hours: 0.1
-imports: [xformers]
+imports: [xformers, xformers.ops]
 
 rules:
+  - when: {version: "<0.0.35"}
+    skip: each xformers before 0.0.35 is made for one torch, and PyPI or PyTorch's index has its wheel for that
   - when: {version: ">=0.0.36"}
     skip: from 0.0.36 xformers has nothing to compile, and PyPI has its wheel
   - when: {version: 0.0.35}
