@@ -13,16 +13,16 @@ import nox
 from wheelyard.ci import add_sessions
 from wheelyard.environments.conda import conda_environment, conda_programs, solve
 from wheelyard.environments.venvs import Venv
-from wheelyard.model.cells import Channel
-from wheelyard.model.locations import Mirrors
+from wheelyard.model.channels import Channel, TorchRelease
+from wheelyard.model.platforms import known_platforms
+from wheelyard.model.urls import Mirrors
+from wheelyard.plan.conda_lock import lockable_environments, write_lock
 from wheelyard.plan.resolution import Targets
-from wheelyard.platforms.conda_lock import lockable_environments, write_lock
-from wheelyard.platforms.table import known_platforms
-from wheelyard.store.folder import FolderStore
+from wheelyard.sources.indexes import pypi_url
+from wheelyard.store.kinds import open_store
 from wheelyard.store.serving import serving_privately
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
-from wheelyard.upstream.indexes import pypi_url
 
 nox.options.default_venv_backend = "none"
 WHEELYARD = (sys.executable, "-m", "wheelyard")
@@ -126,13 +126,17 @@ def quickstart(session: nox.Session) -> None:
 
     session.log("Making a new environment with torch, as a user would have")
     shutil.rmtree(folder / "env", ignore_errors=True)
-    python = Targets(known_platforms()).resolve(Channel("13.0", "2.11"), platform.machine(), ["3.12"]).python("3.12")
+    python = (
+        Targets(known_platforms())
+        .resolve(Channel("13.0", TorchRelease("2.11")), platform.machine(), ["3.12"])
+        .python("3.12")
+    )
     venv = Venv.create(folder / "env", conda_environment(python, CONTEXT).prefix / "bin/python", CONTEXT)
     venv.install("installing torch", ["pip", "torch==2.11.*"], [pypi_url(CONTEXT.mirrors)], CONTEXT)
 
     session.log("Installing the wheel with that command")
     store = folder / "wheelhouse"
-    with serving_privately(FolderStore(store)) as url:
+    with serving_privately(open_store(str(store))) as url:
         command = install["command"].replace(store.as_uri(), url)
         session.run("sh", "-c", f'. "$0/bin/activate" && {command}', venv.root, external=True, silent=True, log=False)
     greeting = "import torch, transformer_engine.pytorch as te; print('Imported', te.Linear, 'with', torch.__version__)"

@@ -17,13 +17,14 @@ from support.wheels import target_for
 from benchmarks.measuring import WHEELYARD, Measurement, measure
 from wheelyard.environments.toolchains import make_cuda_home, toolchain_for
 from wheelyard.environments.venvs import Venv
-from wheelyard.model.locations import Mirrors
+from wheelyard.jobs.sources import SdistSource
 from wheelyard.model.text import GB, MB, format_size
+from wheelyard.model.urls import Mirrors
+from wheelyard.sources.downloads import download
+from wheelyard.sources.indexes import pypi_url
+from wheelyard.sources.sdists import find_sdist, unpack
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
-from wheelyard.upstream.downloads import download
-from wheelyard.upstream.indexes import pypi_url
-from wheelyard.upstream.sdists import find_sdist, unpack
 
 CONTEXT = Context(Cache.from_environment(), Mirrors())
 TORCH, CUDA, GPU = "2.11", "13.0", "9.0"
@@ -97,7 +98,7 @@ def memory_limit(scratch: Path) -> dict[str, bool]:
 
 
 def unpacked_sdist(project: str, version: str, scratch: Path) -> Path:
-    unpack(download(find_sdist(project, version, CONTEXT.mirrors), CONTEXT), scratch / "source")
+    unpack(download(find_sdist(SdistSource(), project, version, CONTEXT.mirrors), CONTEXT), scratch / "source")
     return scratch / "source"
 
 

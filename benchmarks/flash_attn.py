@@ -15,8 +15,8 @@ from benchmarks.builds import CONTEXT, CUDA, TORCH, download_for, our_build, pip
 from benchmarks.measuring import WHEELYARD, measure
 from wheelyard.builder.sources import prepare_source
 from wheelyard.config.recipe_book import RecipeBook
-from wheelyard.model.locations import FolderSource
-from wheelyard.upstream.folders import folder_digest
+from wheelyard.jobs.sources import FolderSource
+from wheelyard.sources.folders import folder_digest
 
 VERSION = "2.8.3"
 FORWARD, BACKWARD, KV_CACHE = (f"flash_{kind}_hdim64_fp16_causal_sm80.cu" for kind in ("fwd", "bwd", "fwd_split"))

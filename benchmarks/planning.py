@@ -9,8 +9,8 @@ from support.commands import REPOSITORY
 from support.wheels import add_object
 
 from benchmarks.measuring import WHEELYARD, measure
+from wheelyard.jobs.jobs import build_jobs_in
 from wheelyard.model.axes import as_version
-from wheelyard.model.plans import build_jobs_in
 from wheelyard.plan.plan_file import read_plan
 from wheelyard.store.layout import objects_folder
 
@@ -71,8 +71,8 @@ def whole_matrix(scratch: Path) -> dict[str, bool]:
     cells = sum(len(job.pythons) for job in jobs)
     print(f"  {cells:,} cells: {', '.join(f'{name} {total:.0f}' for name, total in hours.most_common())} CPU-hours")
 
-    newest = max((job.torch for job in jobs), key=as_version)
-    compiled = {objects_folder(job, sees_torch=False) for job in jobs if job.torch != newest}
+    newest = max((job.channel.torch for job in jobs), key=as_version)
+    compiled = {objects_folder(job, sees_torch=False) for job in jobs if job.channel.torch != newest}
     for job in jobs:
         if job.shared_hours and objects_folder(job, sees_torch=False) in compiled:
             add_object(scratch, job, cpu_seconds=job.shared_hours * 3600)

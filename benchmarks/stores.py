@@ -8,14 +8,13 @@ import shutil
 import sys
 import zipfile
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from urllib.parse import urlsplit
 
 from support.minio import AWS_VARIABLES, Proxy, client_for, minio_server, new_public_bucket
 from support.stores import fill_with_records, publish, publisher_for
-from support.wheels import CELL, add_built_wheel, empty_library, job_for, write_wheel
+from support.wheels import add_built_wheel, cell_with, empty_library, job_for, write_wheel
 
 from benchmarks.measuring import WHEELYARD, measure
 from wheelyard.model.text import GB, MB, format_size
@@ -61,9 +60,9 @@ def requests_for_one_wheel(scratch: Path) -> dict[str, bool]:
         for count in SIZES:
             os.environ["AWS_ENDPOINT_URL"] = minio
             location = f"s3://{new_public_bucket(client_for(minio))}"
-            fill_with_records(open_store(location).store, count)
+            fill_with_records(open_store(location).records, count)
             publisher_for(location).pages.update()
-            job = job_for(replace(CELL, package="project0", version="99", torch="2.4", cuda="12.1"))
+            job = job_for(cell_with(package="project0", version="99", torch="2.4", cuda="12.1"))
             add_built_wheel(scratch / "built", job)
             os.environ["AWS_ENDPOINT_URL"] = proxy.url
             proxy.requests.clear()

@@ -66,7 +66,7 @@ jobs:
 
   make:
     needs: fetch
-    if: ${{ !cancelled() }}
+    if: ${{ !cancelled() && fromJSON(inputs.job).build }} # a vendor's wheels are only listed
     permissions:
       contents: read
     uses: ./.github/workflows/build.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"

@@ -10,10 +10,10 @@ from support.containers import container_keys, import_image, own_podman
 from support.hostile import hostile_package
 
 from wheelyard.environments.venvs import Venv
-from wheelyard.model.locations import Mirrors
+from wheelyard.model.urls import Mirrors
+from wheelyard.sources.indexes import pypi_url
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
-from wheelyard.upstream.indexes import pypi_url
 
 IMAGE = "localhost/wheelyard-test:1"
 CONTEXT = Context(Cache.from_environment(), Mirrors())

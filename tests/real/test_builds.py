@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import zipfile
 from pathlib import Path
 
@@ -19,8 +18,7 @@ from support.builds import (
     small_torch,
     write_matrix,
 )
-from support.commands import RELEASES, git_repository, run, wheelyard, write_files
-from support.interface import key_paths
+from support.commands import git_repository, run, wheelyard, write_files
 from support.wheels import empty_library, write_wheel
 
 from wheelyard.binaries.elf import read_elf
@@ -169,21 +167,6 @@ def test_a_cuda_12_toolkit_builds_kernels_that_find_cuda_12s_runtime(tmp_path):
     assert (record["toolchain"]["nvcc"][:5], record["gpu_code"]["cubins"]) == ("12.8.", ["7.0", "12.0"])
     library = read_elf(extracted_library(tmp_path / "built" / record["filename"], tmp_path))
     assert ("libcudart.so.12" in library.needed, library.rpath) == (True, ("$ORIGIN/nvidia/cuda_runtime/lib",))
-
-
-def test_a_plan_of_an_earlier_release_builds_the_wheel_that_it_built_then(tmp_path):
-    released = RELEASES / "4a25708"
-    shutil.copytree(released / "project", "project")
-    Path("plan.json").write_text((released / "plan.json").read_text().replace("/checkout", str(tmp_path)))
-    command = ["build", "--plan=plan.json", "--job=demo-1.0-cu130torch2.11-x86_64", "--json"]
-    outputs = [wheelyard(*command).ok().json, wheelyard(*command, "--shard=1/2").ok().json]
-    Path("project/setup.py").write_text("")
-    outputs.append(wheelyard(*command).json)
-
-    then = json.loads(next(released.glob("built/*.json")).read_bytes())
-    assert [outputs[0]["built"][0][key] for key in ("filename", "inputs")] == [then["filename"], then["inputs"]]
-    keys = set().union(*(key_paths(output, "build") for output in outputs))
-    assert set(json.loads((released / "interface.json").read_bytes())["json_keys_of_builds"]) - keys == set()
 
 
 def test_the_launcher_knows_each_option_whose_value_is_the_next_word(toolchain):

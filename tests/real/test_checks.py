@@ -13,8 +13,8 @@ from wheelyard.environments import sandbox
 from wheelyard.environments.conda import driver_stubs
 from wheelyard.environments.venvs import LocalWheels
 from wheelyard.model.errors import CellError, ProgramError
-from wheelyard.model.locations import Mirrors
-from wheelyard.model.recipes import Usage
+from wheelyard.model.urls import Mirrors
+from wheelyard.model.usage import Usage
 from wheelyard.wheels.archive import open_wheel
 from wheelyard.wheels.checks import check_contents, require_gpu_code
 from wheelyard.wheels.imports import check_import

@@ -13,12 +13,12 @@ from wheelyard.builder.compiler_cache import ObjectExchange
 from wheelyard.builder.sources import content_digest, prepare_source
 from wheelyard.builder.workspace import Launch, Workspace, build_variables
 from wheelyard.environments.venvs import Venv
+from wheelyard.jobs.sources import FolderSource
 from wheelyard.launcher.state import Journal
-from wheelyard.model.locations import FolderSource
 from wheelyard.model.text import GB
+from wheelyard.sources.folders import folder_digest
+from wheelyard.sources.indexes import pypi_url
 from wheelyard.system.resources import Limits
-from wheelyard.upstream.folders import folder_digest
-from wheelyard.upstream.indexes import pypi_url
 from wheelyard.wheels.built import BuiltFolder
 
 ORIGINAL = {

@@ -10,8 +10,8 @@ from support.environments import make_environment, site_packages_of, torch_wheel
 from support.wheels import write_wheel
 from uv import find_uv_bin
 
-from wheelyard.environments.identity import torch_id_of
-from wheelyard.environments.inspection import read_environment
+from wheelyard.installer.inspection import read_environment
+from wheelyard.installer.torch_identity import torch_id_of
 
 NGC = "2.11.0a0+eb65b36.nv26.2"
 PATCH_TORCH = "import torch; open(torch.__path__[0] + '/include/torch.h', 'a').write('patched')"

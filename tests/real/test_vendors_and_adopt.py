@@ -14,8 +14,8 @@ from support.vendors import REQUIRES, add_tensorrt_llm
 from support.wheels import sdist_bytes, write_wheel
 from uv import find_uv_bin
 
-from wheelyard.platforms.table import known_platforms
-from wheelyard.upstream.indexes import pypi_url
+from wheelyard.model.platforms import known_platforms
+from wheelyard.sources.indexes import pypi_url
 
 NAME = "demo-1.0-cp312-cp312-linux_x86_64.whl"
 

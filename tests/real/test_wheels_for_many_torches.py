@@ -89,7 +89,7 @@ def stable_matrix(library, index):
 
 
 def listed(channel):
-    store, page = publisher_for("wheelhouse").store, f"{channel}/simple/demo/index.html"
+    store, page = publisher_for("wheelhouse").store.site, f"{channel}/simple/demo/index.html"
     assert_links_hold(store, page)
     return {name.split("-")[1]: link.attrs.get("data-yanked") for name, link in links(store, page).items()}
 

@@ -18,14 +18,14 @@ from pathlib import Path
 
 from wheelyard.config.recipe_book import RecipeBook
 from wheelyard.config.recipe_list import SweptCell, markdown_table, read_sweep, summaries_of, write_sweep
+from wheelyard.jobs.jobs import build_jobs_in
 from wheelyard.model.axes import NO_TORCH, as_version, python_order, torch_order
 from wheelyard.model.cells import Cell
-from wheelyard.model.locations import Mirrors
-from wheelyard.model.plans import build_jobs_in
+from wheelyard.model.platforms import known_platforms
+from wheelyard.model.urls import Mirrors
 from wheelyard.plan.expansion import confirmed_matrix
 from wheelyard.plan.package_jobs import PlanOptions
 from wheelyard.plan.planner import make_plan
-from wheelyard.platforms.table import known_platforms
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 

@@ -1,12 +1,11 @@
 """The flash-attn recipe against the real sdists and the real torches. No GPU is needed."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from support.builds import python_prefix
 from support.commands import REPOSITORY, run
-from support.wheels import CELL, target_for
+from support.wheels import cell_with, target_for
 from uv import find_uv_bin
 
 from wheelyard.builder.sources import content_digest
@@ -14,10 +13,11 @@ from wheelyard.config.recipe_book import RecipeBook
 from wheelyard.environments.toolchains import toolchain_for
 from wheelyard.environments.torches import TorchEnvironment, torch_releases
 from wheelyard.environments.venvs import LocalWheels
-from wheelyard.model.recipes import Usage
-from wheelyard.upstream.downloads import download
-from wheelyard.upstream.git import apply_patch
-from wheelyard.upstream.sdists import find_sdist, unpack
+from wheelyard.jobs.sources import SdistSource
+from wheelyard.model.usage import Usage
+from wheelyard.sources.downloads import download
+from wheelyard.sources.git import apply_patch
+from wheelyard.sources.sdists import find_sdist, unpack
 
 RULES = RecipeBook().rules_for("flash-attn")
 PATCHED = [version for when, keys in RULES.layers if keys.torch_free_kernels for version in when.choices["version"]]
@@ -46,7 +46,7 @@ int main() {
 
 def patched_source(version, context):
     tree = Path("source").absolute()
-    unpack(download(find_sdist("flash-attn", version, context.mirrors), context), tree)
+    unpack(download(find_sdist(SdistSource(), "flash-attn", version, context.mirrors), context), tree)
     for patch in RULES.recipe_for({"version": version}).patches:
         apply_patch(patch.name, REPOSITORY / "recipes/flash-attn" / patch.name, tree, context)
     return tree
@@ -70,7 +70,7 @@ def test_the_patches_apply_and_leave_no_torch_in_the_kernels(version, context):
     ],
 )
 def test_the_patched_binding_compiles_with_the_oldest_and_newest_torch(version, torch, cuda, context):
-    tree, cell = patched_source(version, context), replace(CELL, torch=torch, cuda=cuda)
+    tree, cell = patched_source(version, context), cell_with(torch=torch, cuda=cuda)
     target = target_for(cell)
     toolchain, release = toolchain_for(target, context), torch_releases(target, cell, context)[0]
     with context.cache.scratch() as scratch:

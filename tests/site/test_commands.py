@@ -14,17 +14,17 @@ from support.containers import image_programs, import_image, own_podman
 from support.environments import main_index_variables, make_environment, site_packages_of, torch_wheel, versions_in
 from support.minio import client_for, minio_server, new_public_bucket
 from support.servers import FakeIndex, serving_plainly
-from support.wheels import CELL, add_built_wheel, job_for, sdist_bytes, write_wheel
+from support.wheels import add_built_wheel, cell_with, job_for, sdist_bytes, write_wheel
 from uv import find_uv_bin
 
 from wheelyard.environments.conda import conda_programs
-from wheelyard.model.locations import Mirrors
-from wheelyard.model.recipes import Usage
-from wheelyard.pages.instructions import pip_command
-from wheelyard.platforms.table import known_platforms
+from wheelyard.model.platforms import known_platforms
+from wheelyard.model.urls import Mirrors
+from wheelyard.model.usage import Usage
 from wheelyard.publish.publisher import Publisher
+from wheelyard.site.instructions import pip_command
+from wheelyard.store.inventory import PublishedWheel
 from wheelyard.store.kinds import open_store
-from wheelyard.store.published import PublishedWheel
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 
@@ -62,15 +62,15 @@ def built(tmp_path_factory):
     channels = [("2.11", "13.0"), ("2.11", "12.8"), ("2.10", "12.8")]
     for (torch, cuda), python in itertools.product(channels, ["3.8", PYTHON, "3.12"]):
         for package in ("some-kernels", "bare", "vision-kernels"):
-            cell = replace(CELL, package=package, torch=torch, cuda=cuda, python=python)
+            cell = cell_with(package=package, torch=torch, cuda=cuda, python=python)
             job, marker = job_for(cell, recipe={"label": package != "bare"}), cell.channel.label
-            options = {"name": package.replace("-", "_"), "requires": [cell.channel.torch_pin, "helper"]}
+            options = {"name": package.replace("-", "_"), "requires": [*cell.channel.runtime.pins, "helper"]}
             record = add_built_wheel(folder, job, marker=marker, **options)
             records.append(replace(record, usage=VISION) if package == "vision-kernels" else record)
     for number in (1, 2):
-        job = job_for(replace(CELL, package="rolled-back", python=PYTHON), recipe={"label": False}, build_number=number)
+        job = job_for(cell_with(package="rolled-back", python=PYTHON), recipe={"label": False}, build_number=number)
         records.append(add_built_wheel(folder, job, marker=number))
-    job = job_for(replace(CELL, package="alone", torch="none", python=PYTHON))
+    job = job_for(cell_with(package="alone", torch="none", python=PYTHON))
     usage = Usage("alone", ("alone",), import_torch_first=False)
     records.append(replace(add_built_wheel(folder, job, requires=[]), usage=usage))
     return folder, records
@@ -132,7 +132,7 @@ def main_index():
 def text_for(page, hosts, main_index):
     def text_for(tool, torch, cuda, host="plain", packages=BOTH, python=PYTHON):
         if tool == "printed":
-            cell = replace(CELL, torch=torch, cuda=cuda)
+            cell = cell_with(torch=torch, cuda=cuda)
             text = " && ".join(pip_command(name, cell, Usage(name), hosts[host]) for name in ("some-kernels", "bare"))
         else:
             page.goto(f"{hosts[host]}/index.html?{packages}&torch={torch}&cuda={cuda}&python={python}&tool={tool}")

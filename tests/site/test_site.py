@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from support.commands import wheelyard
 from support.servers import serving_plainly
 from support.stores import fill_with_records, publisher_for
-from support.wheels import CELL, add_built_wheel, add_failure, job_for
+from support.wheels import add_built_wheel, add_failure, cell_with, job_for
 
 from wheelyard.model.gpus import GpuCode
 from wheelyard.store.folder import FolderStore
@@ -32,11 +32,11 @@ def site(tmp_path_factory):
         ("other", "3.0", "2.8", "12.8", "3.10", ()),
         ("other", "3.0", "2.10", "12.8", "3.10", ()),
     ]:
-        job = job_for(replace(CELL, package=package, version=version, torch=torch, cuda=cuda, python=python))
+        job = job_for(cell_with(package=package, version=version, torch=torch, cuda=cuda, python=python))
         record = replace(add_built_wheel(folder, job), gpu_code=GpuCode(gpus))
         publisher.add_wheel(folder / record.filename, record)
-    failed = job_for(replace(CELL, torch="2.10", cuda="12.8"))
-    publisher.ledger.add(add_failure(folder, failed, error=HOSTILE, cause="cudnn-missing"))
+    failed = job_for(cell_with(torch="2.10", cuda="12.8"))
+    publisher.log.add(add_failure(folder, failed, error=HOSTILE, cause="cudnn-missing"))
     publisher.pages.update()
     wheelyard("yank", "--package=demo", "--version=1.1", "--reason", HOSTILE, "--store", store.root).ok()
     with serving_plainly(folder / "www") as url:

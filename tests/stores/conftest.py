@@ -43,7 +43,7 @@ def location(request, tmp_path):
 
 @pytest.fixture
 def store(location):
-    return open_store(location).store
+    return open_store(location).records
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import os
 import random
 import socket
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,9 +10,9 @@ import requests
 from support.commands import wheelyard
 from support.minio import s3_error
 from support.stores import PAGE, assert_links_hold, contents, links, publish
-from support.wheels import CELL, add_built_wheel, job_for
+from support.wheels import add_built_wheel, cell_with, job_for
 
-from wheelyard.cli.options import CommandConfig
+from wheelyard.cli.config import CommandConfig
 from wheelyard.model.errors import StoreError
 from wheelyard.model.text import MB
 from wheelyard.publish.publisher import Result
@@ -30,7 +29,7 @@ def _short_pauses(monkeypatch):
 
 
 def test_headers_and_both_keys_of_a_page(bucket):
-    store = open_store(f"s3://{bucket}").store
+    store = open_store(f"s3://{bucket}").records
     record = add_built_wheel(BUILT, JOB)
     publish(BUILT, [JOB], f"s3://{bucket}")
 
@@ -49,7 +48,7 @@ def test_headers_and_both_keys_of_a_page(bucket):
 
 
 def test_listings_are_followed_to_their_last_page(proxy, bucket):
-    store = open_store(f"s3://{bucket}").store
+    store = open_store(f"s3://{bucket}").records
     keys = [f"records/{number}" for number in range(7)]
     for key in keys:
         store.write(key, b"")
@@ -65,7 +64,7 @@ def test_refusals_and_lost_answers_are_retried(proxy, bucket, seed, monkeypatch)
     errors = [(409, "ConditionalRequestConflict"), (429, "TooManyRequests"), (500, "InternalError"), (503, "SlowDown")]
     proxy.edit = lambda request: s3_error(*chance.choice(errors)) if chance.random() < 0.15 else None
     proxy.amend = lambda request, answer: None if chance.random() < 0.1 else answer
-    store = open_store(f"s3://{bucket}").store
+    store = open_store(f"s3://{bucket}").records
     add_built_wheel(BUILT, JOB)
     assert [result for _, result in publish(BUILT, [JOB], f"s3://{bucket}").wheels] == [Result.PUBLISHED]
     assert len(links(store)) == 1
@@ -87,20 +86,20 @@ def test_a_part_spoilt_on_the_way_is_sent_again_and_a_lost_completion_is_recogni
 
     proxy.edit, proxy.amend = spoil, lose
     Path("file").write_bytes(bytes(6 * MB))
-    store = open_store(f"s3://{bucket}").store
+    store = open_store(f"s3://{bucket}").records
     store.upload("files/x", Path("file"), sha256_of(Path("file")))
     assert (store.sha256("files/x"), faults) == (sha256_of(Path("file")), set())
 
 
 def test_if_match_on_a_missing_key_is_a_lost_race(proxy, bucket):
-    store = open_store(f"s3://{bucket}").store
+    store = open_store(f"s3://{bucket}").records
     proxy.edit = lambda request: s3_error(404, "NoSuchKey") if request.path.endswith("/gone") else None
     assert not store.write_if("gone", b"", '"etag"')
 
 
 @pytest.mark.parametrize("error", [(403, "AccessDenied"), (503, "SlowDown"), (404, "NoSuchBucket")])
 def test_an_error_is_never_taken_for_an_empty_store(proxy, bucket, error):
-    store = open_store(f"s3://{bucket}").store
+    store = open_store(f"s3://{bucket}").records
     proxy.edit = lambda request: s3_error(*error)
     for attempt in (lambda: store.read(PAGE), lambda: store.keys("records/")):
         with pytest.raises(StoreError):
@@ -126,7 +125,7 @@ def test_without_conditional_writes_only_a_single_writer_publishes(proxy, bucket
     with pytest.raises(StoreError, match="--single-writer"):
         publish(BUILT, [JOB], open_store(f"s3://{bucket}"))
     hosted = open_store(f"s3://{bucket}", single_writer=True)
-    store = hosted.store
+    store = hosted.records
     assert store.keys("files/") == []
     publish(BUILT, [JOB], hosted)
     add_built_wheel("rival", JOB, marker="rival")
@@ -165,10 +164,10 @@ def listing(body):
     ],
 )
 def test_a_false_listing_is_an_error_and_no_page_is_written(proxy, bucket, body):
-    hosted, later = open_store(f"s3://{bucket}"), job_for(replace(CELL, version="2.0"))
+    hosted, later = open_store(f"s3://{bucket}"), job_for(cell_with(version="2.0"))
     add_built_wheel(BUILT, JOB)
     publish(BUILT, [JOB], hosted)
-    before = contents(hosted.store)
+    before = contents(hosted.records)
     proxy.edit = lambda request: (
         (200, {}, body.replace("BUCKET", bucket).encode()) if "list-type" in request.path else None
     )
@@ -177,7 +176,7 @@ def test_a_false_listing_is_an_error_and_no_page_is_written(proxy, bucket, body)
         ran = wheelyard(*command, f"--store=s3://{bucket}")
         assert (ran.status, "the reply is not S3's" in ran.stderr) == (1, True), ran.text
     proxy.edit = lambda request: None
-    assert contents(hosted.store) == before
+    assert contents(hosted.records) == before
 
 
 def test_a_listing_that_lacks_what_was_just_written_is_an_error(proxy, bucket):
@@ -189,7 +188,7 @@ def test_a_listing_that_lacks_what_was_just_written_is_an_error(proxy, bucket):
 
 
 def test_a_reply_with_no_etag_is_an_error(proxy, bucket):
-    store = open_store(f"s3://{bucket}").store
+    store = open_store(f"s3://{bucket}").records
     store.write("key", b"")
     proxy.amend = lambda request, answer: (
         answer[0],
@@ -218,7 +217,7 @@ def test_the_listings_of_adopt_do_not_grow_with_its_wheels(proxy, bucket):
     counts = []
     for versions in (range(1), range(1, 2), range(2, 8)):
         for version in versions:
-            add_built_wheel(f"from-{versions.start}", job_for(replace(CELL, version=f"{version}.0")))
+            add_built_wheel(f"from-{versions.start}", job_for(cell_with(version=f"{version}.0")))
         proxy.requests.clear()
         options = ["--cuda=13.0", "--torch=2.11", "--no-import", f"--store=s3://{bucket}"]
         wheelyard("adopt", f"from-{versions.start}", *options).ok()

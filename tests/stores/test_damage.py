@@ -9,14 +9,14 @@ import pytest
 from support.builds import write_matrix
 from support.commands import wheelyard
 from support.stores import PAGE, assert_links_hold, contents, links, publish
-from support.wheels import CELL, add_built_wheel, add_object, job_for
+from support.wheels import add_built_wheel, add_object, cell_with, job_for
 
 from wheelyard.model.errors import StoreError
 from wheelyard.store.kinds import open_store
 from wheelyard.wheels.built import BuiltFolder
 
-CELLS = [replace(CELL, package=name, version=version) for name in ("demo", "other") for version in ("1.0", "2.0")]
-JOBS = list(map(job_for, [*CELLS, replace(CELL, torch="2.10")]))
+CELLS = [cell_with(package=name, version=version) for name in ("demo", "other") for version in ("1.0", "2.0")]
+JOBS = list(map(job_for, [*CELLS, cell_with(torch="2.10")]))
 PRUNE = ("prune", "--delete", "--orphan-days=0")
 ADOPT = ("adopt", "later", "--cuda=13.0", "--torch=2.11", "--no-import")
 
@@ -26,8 +26,8 @@ def fill(location):
         add_built_wheel("built", job, objects=[add_object("built", job, job.id)])
     publish(Path("built"), JOBS, location)
     wheelyard("yank", "--package=demo", "--version=2.0", "--reason=wrong", "--store", location).ok()
-    add_built_wheel("later", job_for(replace(CELL, version="3.0")))
-    return open_store(location).store
+    add_built_wheel("later", job_for(cell_with(version="3.0")))
+    return open_store(location).records
 
 
 def delete(store, *prefixes):
@@ -87,7 +87,7 @@ def filled(tmp_path_factory):
 @pytest.mark.parametrize("seed", range(20))
 def test_after_random_damage_no_command_crashes_or_deletes_a_live_wheel_and_audit_names_it(filled, seed):
     shutil.copytree(filled, ".", dirs_exist_ok=True)
-    store, chance = open_store("wheelhouse").store, random.Random(seed)
+    store, chance = open_store("wheelhouse").records, random.Random(seed)
     kinds = [store.keys(prefix) for prefix in ("records/", "files/", "objects/", "cu130/", "catalog/", "snapshots/")]
     damaged = {chance.choice(keys) for keys in chance.choices(kinds, k=chance.randint(1, 5))}
     for key in sorted(damaged):
@@ -157,6 +157,6 @@ def test_text_in_a_record_is_not_taken_for_a_lost_one_and_an_odd_orphan_stops_no
     record = add_built_wheel("built", JOBS[0])
     BuiltFolder(Path("built")).add(replace(record, toolchain={"records/demo/cu130/torch2.11/x.json": "1"}))
     publish(Path("built"), JOBS, "wheelhouse")
-    open_store("wheelhouse").store.write(f"files/{'0' * 64}/dé{record.filename}", b"")
+    open_store("wheelhouse").records.write(f"files/{'0' * 64}/dé{record.filename}", b"")
     wheelyard("index").ok()
     assert len(wheelyard(*PRUNE, "--json").ok().json["kept"]) == 1

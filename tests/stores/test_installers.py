@@ -2,7 +2,6 @@
 
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,7 @@ from support.commands import run, wheelyard
 from support.environments import main_index_variables, make_environment, torch_wheel, versions_in
 from support.servers import serving_plainly
 from support.stores import publish
-from support.wheels import CELL, add_built_wheel, job_for, write_wheel
+from support.wheels import add_built_wheel, cell_with, job_for, write_wheel
 from uv import find_uv_bin
 
 PYTHON = f"3.{sys.version_info.minor}"
@@ -33,7 +32,7 @@ def test_install_replace_and_yank(installer, location, store, site, index, tmp_p
         return run(tmp_path / "env/bin/python", "-B", "-c", "import demo; print(demo.MARKER)").ok().stdout.strip()
 
     def release(marker, **changes):
-        job = job_for(replace(CELL, python=PYTHON), **changes)
+        job = job_for(cell_with(python=PYTHON), **changes)
         record = add_built_wheel(marker, job, marker=marker)
         publish(Path(marker), [job], location)
         return record
@@ -49,7 +48,7 @@ def test_install_replace_and_yank(installer, location, store, site, index, tmp_p
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_a_yanked_build_gives_way_to_a_live_one_of_its_version_and_stays_downloadable(installer, tmp_path):
-    jobs = [job_for(replace(CELL, python=PYTHON), recipe={"label": False}, build_number=number) for number in (1, 2)]
+    jobs = [job_for(cell_with(python=PYTHON), recipe={"label": False}, build_number=number) for number in (1, 2)]
     _, second = (add_built_wheel(f"b{job.build_number}", job, marker=str(job.build_number)) for job in jobs)
     for job in jobs:
         publish(Path(f"b{job.build_number}"), [job], "wheelhouse")
@@ -76,7 +75,7 @@ def test_a_copied_command_installs_nothing_once_its_only_build_is_yanked(label, 
     stranger = write_wheel("main", "demo-1.0-py3-none-any.whl", {"demo/__init__.py": ""})
     index.add(stranger.name, stranger.read_bytes())
     write_matrix(Path(), {"demo": {"versions": "1.0", "label": label}}, python=PYTHON)
-    record = add_built_wheel("built", job_for(replace(CELL, python=PYTHON), recipe={"label": label}))
+    record = add_built_wheel("built", job_for(cell_with(python=PYTHON), recipe={"label": label}))
     (printed,) = wheelyard("publish", "--json").ok().json["install"]
     wheelyard("yank", record.filename, "--reason=bad").ok()
     environment = make_environment("env", torch_wheel("2.11.0", "13.0"), pip=True)

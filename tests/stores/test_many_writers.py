@@ -5,19 +5,17 @@ import os
 import random
 import signal
 import time
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 import pytest
-from support.stores import PAGE, assert_links_hold, links, publish
-from support.wheels import CELL, add_built_wheel, job_for
+from support.stores import PAGE, assert_links_hold, links, publish, store_in
+from support.wheels import add_built_wheel, cell_with, job_for
 
 from wheelyard.model.axes import Selection
 from wheelyard.publish.audit import StoreAudit
 from wheelyard.publish.publisher import Publisher, Result
 from wheelyard.store.bucket import BucketStore
-from wheelyard.store.hosting import HostedStore
 from wheelyard.store.kinds import open_store
 
 PUBLISHERS = 16
@@ -26,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threade
 
 
 def built(name, version, **options):
-    job = job_for(replace(CELL, version=version))
+    job = job_for(cell_with(version=version))
     return Path(name), [job], add_built_wheel(name, job, **options)
 
 
@@ -112,17 +110,17 @@ class Doomed:
 
 
 def publish_and_die(build, location, writes):
-    store, hosting = open_store(location)
-    publish(*build[:2], HostedStore(Doomed(store, writes), hosting))
+    store = open_store(location)
+    publish(*build[:2], store_in(Doomed(store.records, writes), store.hosting))
 
 
 def test_a_publisher_killed_at_each_write_leaves_no_broken_link_and_the_next_fixes_the_pages(location):
     first, dying = built("first", "1.0"), built("dying", "2.0")
-    unrelated = job_for(replace(CELL, package="other", torch="2.10"))
+    unrelated = job_for(cell_with(package="other", torch="2.10"))
     add_built_wheel("unrelated", unrelated)
     for writes in count():
         hosted = open_store(f"{location}/{writes}")
-        store = hosted.store
+        store = hosted.records
         publish(*first[:2], hosted)
         process = FORK.Process(target=publish_and_die, args=(dying, f"{location}/{writes}", writes))
         process.start()

@@ -1,23 +1,24 @@
 """Compiled objects in a store: who may add one, who is offered it, and when it goes."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from support.commands import wheelyard
-from support.stores import publish
-from support.wheels import CELL, add_built_wheel, add_object, job_for
+from support.stores import publish, store_in
+from support.wheels import add_built_wheel, add_object, cell_with, job_for
 
-from wheelyard.builder.compiler_cache import ObjectExchange, cache_folder, hand_over
+from wheelyard.builder.cell_work import JobWork
+from wheelyard.builder.compiler_cache import cache_folder
+from wheelyard.jobs.sources import GitSource
 from wheelyard.model.errors import StoreError
-from wheelyard.model.locations import GitSource, Mirrors
+from wheelyard.model.urls import Mirrors
 from wheelyard.store.layout import OBJECTS
-from wheelyard.store.ledger import Ledger
+from wheelyard.supply.inputs import fetch_inputs
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 from wheelyard.wheels.built import BuiltFolder
 
-JOB, NEXT_TORCH = job_for(), job_for(replace(CELL, torch="2.12"))
+JOB, NEXT_TORCH = job_for(), job_for(cell_with(torch="2.12"))
 
 
 def context():
@@ -25,9 +26,13 @@ def context():
 
 
 def offered(job, store, notices=None):
-    exchange = ObjectExchange(job, BuiltFolder(Path("out")), context())
-    exchange.download(lambda: Ledger(store), (notices if notices is not None else []).append)
-    return {path.name for path in exchange.offered}
+    return offered_from(job, lambda: store_in(store), notices)
+
+
+def offered_from(job, open_store, notices=None):
+    out, report = BuiltFolder(Path("out")), (notices if notices is not None else []).append
+    work = JobWork(job, fetch_inputs(job, out, open_store, context(), report), out, None, context(), report)
+    return {path.name for path in work.objects.offered}
 
 
 def stored(store):
@@ -46,8 +51,8 @@ def objects(location):
 def test_an_object_is_offered_only_to_the_same_package_source_and_targets(objects, store):
     assert (offered(JOB, store), offered(NEXT_TORCH, store)) == (set(objects), {objects[0]})
     others = [
-        job_for(replace(CELL, package="other")),
-        job_for(replace(CELL, version="2.0")),
+        job_for(cell_with(package="other")),
+        job_for(cell_with(version="2.0")),
         job_for(source=GitSource("https://example.invalid/fork", "main", commit="0" * 40)),
         job_for(gpus=("8.0",)),
     ]
@@ -58,16 +63,15 @@ def test_a_builder_that_cannot_read_the_store_is_handed_them(objects, store):
     def refuse():
         raise StoreError("access denied")
 
-    out = BuiltFolder(Path("out"))
-    hand_over(NEXT_TORCH, Ledger(store), out)
-    exchange, notices = ObjectExchange(NEXT_TORCH, out, context()), []
-    exchange.download(refuse, notices.append)
-    assert ([path.name for path in exchange.offered], notices) == ([objects[0]], [])
+    notices = []
+    fetch_inputs(NEXT_TORCH, BuiltFolder(Path("out")), lambda: store_in(store), context(), notices.append)
+    assert offered_from(NEXT_TORCH, refuse, notices) == {objects[0]}
+    assert notices == []
 
 
 def test_a_build_can_add_only_whole_objects_of_its_own_job(store, location):
     good, cut, renamed, linked = (add_object("built", JOB, name) for name in ("good", "cut", "renamed", "linked"))
-    add_object("built", job_for(replace(CELL, package="other")))
+    add_object("built", job_for(cell_with(package="other")))
     cut.write_bytes(cut.read_bytes()[:-1])
     renamed.rename(renamed.with_name("0" * 32 + renamed.name[32:]))
     linked.symlink_to(linked.rename("elsewhere").absolute())

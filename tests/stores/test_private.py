@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,7 +16,7 @@ from support.commands import run, wait_until, wheelyard
 from support.environments import PYTHON, main_index_variables, make_environment, torch_wheel, versions_in
 from support.servers import running
 from support.stores import publish, publisher_for
-from support.wheels import CELL, add_built_wheel, job_for
+from support.wheels import add_built_wheel, cell_with, job_for
 from uv import find_uv_bin
 
 from wheelyard.model.axes import Selection
@@ -25,7 +24,7 @@ from wheelyard.publish.registries import wheels_by_channel
 from wheelyard.store.kinds import open_store
 from wheelyard.store.serving import StoreServer, serving_privately
 
-JOBS = [job_for(replace(CELL, python=PYTHON, torch=torch)) for torch in ("2.10", "2.11")]
+JOBS = [job_for(cell_with(python=PYTHON, torch=torch)) for torch in ("2.10", "2.11")]
 PASSWORD = "s3cret/p@ss"
 
 
@@ -67,7 +66,7 @@ def test_a_wrong_key_is_named(private, monkeypatch):
 
 def test_serve_gives_pip_a_private_bucket_and_nothing_beside_it(private, bucket, s3):
     s3.put_object(Bucket=bucket, Key="secret", Body=b"")
-    with running(StoreServer(open_store(private).store, 0)) as url:
+    with running(StoreServer(open_store(private), 0)) as url:
         run(sys.executable, "-m", "pip", "download", "--no-deps", "demo", "-i", f"{url}/cu130/torch2.11/simple").ok()
         assert [path.name.split("-")[1] for path in Path().glob("*.whl")] == ["1.0+cu130torch2.11"]
         answers = [
@@ -86,7 +85,7 @@ def test_another_user_of_the_machine_gets_nothing_even_with_the_url(private, ser
         monkeypatch.setattr(os, "geteuid", lambda: 65534)  # only root can be another user, so the server plays one
         return requests.get(url, timeout=60).status_code
 
-    store = open_store(private).store
+    store = open_store(private)
     with running(StoreServer(store, 0)) if server == "serve" else serving_privately(store) as url:
         assert requests.get(f"{url}/catalog.json", timeout=60).status_code == 200
         assert status_for_a_stranger(f"{url}/catalog.json") == 403
@@ -177,7 +176,7 @@ def test_a_private_buckets_users_are_given_a_command_that_can_read_it(private):
 
 def test_a_wheel_with_no_torch_goes_to_the_selected_torchs_index():
     fill("wheelhouse")
-    add_built_wheel("plain", job := job_for(replace(CELL, package="plain", torch="none")), requires=[])
+    add_built_wheel("plain", job := job_for(cell_with(package="plain", torch="none")), requires=[])
     publish(Path("plain"), [job], "wheelhouse")
     found = wheels_by_channel(publisher_for("wheelhouse"), Selection({"torch": ("2.11",)}))
     assert {channel.path: [one.wheel.project for one in wheels] for channel, wheels in found.items()} == {

@@ -9,10 +9,10 @@ from pypi_simple import ACCEPT_HTML_ONLY, ACCEPT_JSON_ONLY, PyPISimple
 from support.commands import wheelyard
 from support.servers import serving
 from support.stores import assert_links_hold, contents, links, publish
-from support.wheels import CELL, add_built_wheel, add_failure, job_for
+from support.wheels import CELL, add_built_wheel, add_failure, cell_with, job_for
 
+from wheelyard.jobs.records import GpuTestRecord
 from wheelyard.model.errors import StoreError
-from wheelyard.model.records import GpuTestRecord
 from wheelyard.publish.publisher import Result
 from wheelyard.store.folder import FolderStore
 from wheelyard.wheels.built import BuiltFolder
@@ -88,12 +88,12 @@ def test_text_from_a_wheel_stays_text(store, location):
 
 
 def a_cell_outside_the_plan():
-    add_built_wheel(BUILT, job_for(replace(CELL, package="torch")))
+    add_built_wheel(BUILT, job_for(cell_with(package="torch")))
 
 
 def another_project_under_an_allowed_cell():
     BuiltFolder(BUILT).add(
-        replace(add_built_wheel(BUILT, job_for(replace(CELL, package="torch"))), cell=CELL, project="demo")
+        replace(add_built_wheel(BUILT, job_for(cell_with(package="torch"))), cell=CELL, project="demo")
     )
 
 

@@ -2,17 +2,17 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from support.commands import wheelyard
 from support.stores import assert_links_hold, links, publish
-from support.wheels import CELL, add_built_wheel, job_for
+from support.wheels import add_built_wheel, cell_with, job_for
 
-from wheelyard.model.recipes import Patch, Recipe, Usage
+from wheelyard.jobs.recipes import Patch, Recipe
+from wheelyard.model.usage import Usage
 from wheelyard.store.folder import FolderStore
-from wheelyard.store.ledger import Ledger
+from wheelyard.store.record_log import RecordLog
 
 RELEASED = Path(__file__).with_name("released")
 YANKED_AND_REPLACED = "bare-1.0-2_cu128torch2.10-cp312-cp312-manylinux_2_28_x86_64.whl"
@@ -26,7 +26,7 @@ def test_it_opens_whole_and_takes_more(folder, tmp_path):
     pages = [key for key in store.keys("") if "/simple/" in key and key.endswith(".html")]
     before = {page: links(store, page) for page in pages}
     records = {key: store.read(key).content for key in store.keys("records/")}
-    assert {record.kind for record in Ledger(store).everything()} == KINDS[folder.name]
+    assert {record.kind for record in RecordLog(store).inventory().records} == KINDS[folder.name]
     files = store.keys("files/")
     catalog = json.loads(store.read("catalog/demo.json").content)
 
@@ -42,7 +42,7 @@ def test_it_opens_whole_and_takes_more(folder, tmp_path):
         assert old.keys() <= new.keys()
         assert (old["url"], old["yanked"], old["cell"]) == (new["url"], new["yanked"], new["cell"])
 
-    job = job_for(replace(CELL, version="9.0"))
+    job = job_for(cell_with(version="9.0"))
     assert add_built_wheel("built", job).filename not in links(store)
     publish(Path("built"), [job], store)
     assert len(links(store)) == len(before["cu130/torch2.11/simple/demo/index.html"]) + 1
@@ -53,7 +53,7 @@ def test_it_opens_whole_and_takes_more(folder, tmp_path):
 @pytest.mark.parametrize("folder", sorted(RELEASED.iterdir()), ids=lambda folder: folder.name)
 def test_the_first_publish_after_an_upgrade_brings_every_page_up_to_date(folder, tmp_path):
     store = FolderStore(shutil.copytree(folder, tmp_path / "wheelhouse"))
-    job = job_for(replace(CELL, package="another", torch="2.9"))
+    job = job_for(cell_with(package="another", torch="2.9"))
     add_built_wheel("built", job)
     publish(Path("built"), [job], store)
     assert wheelyard("audit", "--json").ok().json["findings"] == []

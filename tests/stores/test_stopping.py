@@ -30,7 +30,7 @@ ENDINGS = [".whl", ".whl.metadata", ".whl.json", "demo/index.html", "catalog.jso
 def assert_stopped_cleanly_and_resumes(publisher, location, wheel):
     assert publisher.communicate()[1].splitlines()[-1].startswith("Stopped.")
     assert publisher.returncode == 143
-    store = open_store(location).store
+    store = open_store(location).records
     assert store.unfinished_uploads() == []
     assert_links_hold(store)
     wheelyard("publish", "--store", location).ok()

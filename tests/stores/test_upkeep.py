@@ -2,27 +2,26 @@
 
 import errno
 import json
-from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 from support.builds import write_matrix
 from support.commands import wheelyard
-from support.stores import PAGE, assert_links_hold, contents, links, publish, publisher_for
-from support.wheels import CELL, add_built_wheel, job_for
+from support.stores import PAGE, assert_links_hold, contents, links, publish, publisher_for, store_in
+from support.wheels import add_built_wheel, cell_with, job_for
 
+from wheelyard.jobs.plans import State
 from wheelyard.model.errors import StoreError
-from wheelyard.model.plans import State
 from wheelyard.plan.history import History
 from wheelyard.publish.pruning import Ages, find_prunable, prune
 from wheelyard.publish.publisher import Result
 from wheelyard.store import folder as folder_module
 from wheelyard.store.kinds import open_store
 from wheelyard.store.layout import file_key
-from wheelyard.store.ledger import Ledger
+from wheelyard.store.record_log import RecordLog
 
-JOBS = [job_for(replace(CELL, version=version)) for version in ("1.0", "2.0", "3.0")]
+JOBS = [job_for(cell_with(version=version)) for version in ("1.0", "2.0", "3.0")]
 AT_ONCE = ("--yanked-days=0", "--orphan-days=0")
 
 
@@ -86,7 +85,7 @@ def test_prune_reports_until_told_to_delete_and_spares_what_is_young_or_live(sto
 
     assert [result for _, result in publish(Path("built"), JOBS, location).wheels] == [Result.LOST, Result.UNCHANGED]
     assert len(store.keys("files/")) == 2
-    assert History(Ledger(store).of_project("demo")).state_of(JOBS[2].cells[0], JOBS[2]).state is State.STALE
+    assert History(RecordLog(store).inventory_of("demo")).state_of(JOBS[2].cells[0], JOBS[2]).state is State.STALE
 
 
 def test_prune_never_empties_a_page(store, wheels, on_store):
@@ -119,7 +118,7 @@ def test_a_publisher_whose_file_is_pruned_under_it_is_told(store, location, whee
 
     add_built_wheel("late", JOBS[2])
     assert [
-        result for _, result in publish(Path("late"), JOBS, open_store(location)._replace(store=Overtaken())).wheels
+        result for _, result in publish(Path("late"), JOBS, store_in(Overtaken(), open_store(location).hosting)).wheels
     ] == [Result.LOST]
     assert len(links(store)) == 2
 
@@ -204,7 +203,7 @@ def test_another_projects_newer_record_stops_a_publish_before_it_writes(store, l
     store.write(key, store.read(key).content.replace(b'"schema": 1', b'"schema": 2'))
     for entry in store.entries("snapshots/"):
         store.delete(entry)
-    before, job = contents(store), job_for(replace(CELL, package="other"))
+    before, job = contents(store), job_for(cell_with(package="other"))
     add_built_wheel("other", job)
     with pytest.raises(StoreError, match="upgrade this one"):
         publish(Path("other"), [job], location)

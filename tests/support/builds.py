@@ -3,18 +3,17 @@
 import json
 import tempfile
 import zipfile
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from support.commands import REPOSITORY, wheelyard, write_files
 from support.environments import torch_wheel
 from support.servers import FakeIndex
-from support.wheels import CELL, target_for
+from support.wheels import cell_with, target_for
 from wheelyard.environments.conda import conda_environment
 
 TINY_KERNELS = REPOSITORY / "tests/projects/tiny-kernels"
-SMALL_TORCH_CELL = replace(CELL, torch="2.10")
+SMALL_TORCH_CELL = cell_with(torch="2.10")
 
 MODULE = """
     #include <Python.h>

@@ -19,7 +19,6 @@ from wheelyard.wheels.built import BuiltFolder
 
 WHEELYARD = (sys.executable, "-m", "wheelyard")
 REPOSITORY = Path(__file__).parents[2]
-RELEASES = REPOSITORY / "tests/released"
 
 
 @dataclass

@@ -8,7 +8,7 @@ import pytest
 
 from support.commands import run, write_files
 from wheelyard.environments.conda import conda_programs
-from wheelyard.model.locations import Mirrors
+from wheelyard.model.urls import Mirrors
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 

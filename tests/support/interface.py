@@ -30,13 +30,12 @@ def flags(command=command_group, name="wheelyard"):
 
 def matrix_keys():
     schema = wheelyard("schema").ok().json
-    models = {"MatrixFile": schema} | schema["$defs"]
-    return sorted(f"{name}.{key}" for name, model in models.items() for key in model.get("properties", ()))
+    return sorted({key for model in (schema, *schema["$defs"].values()) for key in model.get("properties", ())})
 
 
 def sessions():
     """In the current folder, which holds a noxfile."""
-    listed = run("scripts/nox", "--list", "--json", env={"WHEELYARD_PYTHON": sys.executable}).ok().json
+    listed = run(sys.executable, "-m", "nox", "--list", "--json").ok().json
     return sorted(" ".join([session["session"], *session["tags"]]) for session in listed)
 
 

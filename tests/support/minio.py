@@ -19,7 +19,7 @@ from botocore.credentials import Credentials
 from support.commands import wait_until
 from support.servers import running
 from wheelyard.environments.conda import conda_programs
-from wheelyard.model.locations import Mirrors
+from wheelyard.model.urls import Mirrors
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 

@@ -10,10 +10,10 @@ from support.commands import run
 from support.wheels import target_for
 from wheelyard.environments.toolchains import toolchain_for
 from wheelyard.environments.venvs import Venv
-from wheelyard.model.locations import Mirrors
+from wheelyard.model.urls import Mirrors
+from wheelyard.sources.indexes import pypi_url
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
-from wheelyard.upstream.indexes import pypi_url
 
 
 @pytest.fixture(scope="module", autouse=True)

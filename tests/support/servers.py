@@ -6,12 +6,11 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from html import escape
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from urllib.parse import quote, unquote
 
 from packaging.utils import canonicalize_name
 
-from wheelyard.store.folder import FolderStore
+from wheelyard.store.kinds import open_store
 from wheelyard.store.serving import StoreServer
 
 
@@ -28,7 +27,7 @@ def running(server):
 
 
 def serving(folder):
-    return running(StoreServer(FolderStore(Path(folder).absolute()), 0))
+    return running(StoreServer(open_store(str(folder)), 0))
 
 
 def serving_plainly(folder):

@@ -11,16 +11,17 @@ from urllib.parse import unquote
 from pypi_simple import RepositoryPage
 
 from support.wheels import add_built_wheel, job_for
+from wheelyard.jobs.records import record_to_json
 from wheelyard.model.axes import python_tag
 from wheelyard.model.cells import Cell
-from wheelyard.model.locations import Mirrors
-from wheelyard.model.recipes import Usage
-from wheelyard.model.records import record_to_json
-from wheelyard.platforms.table import known_platforms
+from wheelyard.model.platforms import known_platforms
+from wheelyard.model.urls import Mirrors
+from wheelyard.model.usage import Usage
 from wheelyard.publish.built_folders import FolderPublisher
 from wheelyard.publish.publisher import Publisher
 from wheelyard.store.folder import FolderStore
-from wheelyard.store.hosting import HostedStore
+from wheelyard.store.hosting import Hosting
+from wheelyard.store.interface import Store
 from wheelyard.store.kinds import open_store
 from wheelyard.store.layout import record_key
 from wheelyard.system.cache import Cache
@@ -32,10 +33,15 @@ PAGE = "cu130/torch2.11/simple/demo/index.html"
 
 def publish(folder, jobs, store):
     """`store` is a location, a folder store, or what `open_store` returns."""
-    if not isinstance(store, HostedStore):
+    if not isinstance(store, Store):
         store = open_store(str(store.root) if isinstance(store, FolderStore) else store)
     context = Context(Cache.from_environment(), Mirrors())
     return FolderPublisher(Publisher(store), context, lambda event: None).publish(BuiltFolder(folder), jobs)
+
+
+def store_in(keys, hosting=None):
+    """A store whose three parts are all these keys."""
+    return Store(keys, keys, keys, hosting or Hosting("file:///store"))
 
 
 def publisher_for(folder):
@@ -67,7 +73,7 @@ def fill_with_records(store, count, projects=20):
         model = add_built_wheel(scratch, job_for())
     builds = [build for build in known_platforms().builds.values() if build.arch == "x86_64" and build.on_pypi]
     cells = (
-        Cell(f"project{project}", f"1.{version}", build.cuda, build.torch, python, "x86_64")
+        Cell(f"project{project}", f"1.{version}", build.channel, python, "x86_64")
         for version in itertools.count()
         for build in builds
         for python in build.pythons[:5]

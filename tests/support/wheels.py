@@ -7,21 +7,27 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+from wheelyard.jobs.jobs import BuildJob
+from wheelyard.jobs.recipes import Recipe
+from wheelyard.jobs.records import Cost, FailureRecord, WheelRecord
+from wheelyard.jobs.sources import SdistSource
 from wheelyard.launcher import object_files
 from wheelyard.model.axes import python_tag
-from wheelyard.model.cells import Cell, Channel
+from wheelyard.model.cells import Cell
+from wheelyard.model.channels import Channel, TorchRelease
 from wheelyard.model.gpus import GpuCode
-from wheelyard.model.locations import SdistSource
-from wheelyard.model.plans import BuildJob
-from wheelyard.model.recipes import Recipe, Usage
-from wheelyard.model.records import Cost, FailureRecord, WheelRecord
+from wheelyard.model.platforms import known_platforms
+from wheelyard.model.usage import Usage
 from wheelyard.plan.resolution import Targets
-from wheelyard.platforms.table import known_platforms
 from wheelyard.store.layout import objects_folder
 from wheelyard.wheels.archive import open_wheel, record_hash
 from wheelyard.wheels.built import BuiltFolder
 
-CELL = Cell("demo", "1.0", "13.0", "2.11", "3.12", "x86_64")
+CELL = Cell("demo", "1.0", Channel("13.0", TorchRelease("2.11")), "3.12", "x86_64")
+
+
+def cell_with(cell=CELL, **axes):
+    return Cell.from_axes(cell.axes | axes)
 
 
 def empty_library(arch="x86_64"):
@@ -68,9 +74,7 @@ def sdist_bytes(top, files):
 
 
 def target_for(cell=CELL, pythons=None, recipe=None):
-    return Targets(known_platforms()).resolve(
-        Channel(cell.cuda, cell.torch), cell.arch, pythons or [cell.python], recipe
-    )
+    return Targets(known_platforms()).resolve(cell.channel, cell.arch, pythons or [cell.python], recipe)
 
 
 def job_for(cell=CELL, *, recipe=None, **changes):
@@ -87,7 +91,7 @@ def add_built_wheel(folder, job, cell=None, *, marker="", tags=None, objects=(),
     filename = job.identity.filename(tags or f"{abi.removesuffix('t')}-{abi}-manylinux_2_28_{cell.arch}")
     module = job.recipe.distribution.replace("-", "_")
     files = {f"{module}/__init__.py": f"MARKER = {marker!r}\n", f"{module}/libcode.so": empty_library(cell.arch)}
-    path = write_wheel(folder, filename, files, **{"requires": [cell.channel.torch_pin]} | wheel_options)
+    path = write_wheel(folder, filename, files, **{"requires": cell.channel.runtime.pins} | wheel_options)
     with open_wheel(path) as wheel:
         record = WheelRecord(
             project=job.recipe.distribution,

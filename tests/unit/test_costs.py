@@ -8,7 +8,7 @@ from support.builds import write_matrix
 from support.commands import wheelyard
 from support.wheels import add_built_wheel, add_object
 
-from wheelyard.model.records import Cost
+from wheelyard.jobs.records import Cost
 from wheelyard.plan.plan_file import read_plan
 
 SHARING = {"versions": "1.0", "cpu_hours": 10, "torch_free_kernels": True, "oldest_toolkit": True}

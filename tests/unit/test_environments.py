@@ -14,7 +14,7 @@ from wheelyard.builder.advice import SetupScript, advice_for
 from wheelyard.diagnose.blame import blame
 from wheelyard.environments.venvs import Venv
 from wheelyard.model.errors import CellError, MachineError, ProgramError
-from wheelyard.model.locations import Mirrors
+from wheelyard.model.urls import Mirrors
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 

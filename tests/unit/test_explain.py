@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 from support.commands import run, wheelyard
 from support.stores import publish
-from support.wheels import add_built_wheel, job_for
+from support.wheels import add_built_wheel, cell_with, job_for
 
 from wheelyard.diagnose.causes import causes, signs
 from wheelyard.diagnose.explaining import explain
-from wheelyard.model.cells import Cell
 from wheelyard.store.folder import FolderStore
 
 LOGS = Path(__file__).with_name("logs")
@@ -175,7 +174,9 @@ def test_a_log_that_lacks_the_real_error_says_how_to_get_it():
 
 @pytest.fixture
 def _store(tmp_path):
-    jobs = [job_for(Cell("flash-attn", "2.8.3", "12.8", torch, "3.12", "x86_64")) for torch in ("2.7", "2.8")]
+    jobs = [
+        job_for(cell_with(package="flash-attn", version="2.8.3", cuda="12.8", torch=torch)) for torch in ("2.7", "2.8")
+    ]
     for job in jobs:
         add_built_wheel("built", job)
     publish(Path("built"), jobs, FolderStore(tmp_path / "store"))

@@ -13,7 +13,7 @@ from support.builds import write_matrix
 from support.commands import REPOSITORY, ci_step, run, wheelyard
 from support.wheels import add_built_wheel, add_failure, add_object, empty_library, write_wheel
 
-from wheelyard.model.records import Cost
+from wheelyard.jobs.records import Cost
 from wheelyard.plan.plan_file import read_plan
 from wheelyard.wheels.built import BuiltFolder
 
@@ -173,7 +173,7 @@ def test_a_pull_request_probes_the_corners_that_it_does_not_build(tmp_path, outp
     wheelyard("ci", "preview", "absent.yaml").ok()
     (built,) = read_plan(Path("plan.json")).jobs
     probed = {(cell["torch"], cell["python"]) for cell in json.loads(outputs()["probes"])}
-    assert probed == {("2.9", "3.11"), ("2.11", "3.13")} - {(built.torch, *built.pythons)}
+    assert probed == {("2.9", "3.11"), ("2.11", "3.13")} - {(built.channel.torch, *built.pythons)}
 
 
 def test_a_run_starts_no_more_jobs_than_its_outputs_hold(tmp_path, outputs):

@@ -9,7 +9,7 @@ from support.commands import wheelyard
 from support.environments import PYTHON, make_environment, torch_wheel
 from support.wheels import add_built_wheel, job_for
 
-from wheelyard.release import gpu_tests
+from wheelyard.wheels import gpu_tests
 
 GPU = """
 import os

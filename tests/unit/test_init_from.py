@@ -9,8 +9,8 @@ from support.commands import git_repository, wheelyard, write_files
 from support.environments import PYTHON, main_index_variables, make_environment, torch_wheel
 from support.wheels import empty_library, sdist_bytes, write_wheel
 
+from wheelyard.installer.requirement_files import MAX_FILES, read_requirements
 from wheelyard.model.errors import InputError
-from wheelyard.upstream.requirement_files import MAX_FILES, read_requirements
 
 CUDA_SETUP = "from torch.utils.cpp_extension import CUDAExtension\nsetup(name={!r}, version={})"
 

@@ -16,20 +16,20 @@ from support.environments import (
     versions_in,
 )
 from support.stores import publish, publisher_for
-from support.wheels import CELL, add_built_wheel, empty_library, job_for, sdist_bytes, write_wheel
+from support.wheels import add_built_wheel, cell_with, empty_library, job_for, sdist_bytes, write_wheel
 from uv import find_uv_bin
 
-from wheelyard.client.machine import obstacle_in
-from wheelyard.environments.inspection import read_environment
+from wheelyard.installer.inspection import read_environment
+from wheelyard.installer.machine import obstacle_in
 from wheelyard.model.gpus import GpuCode
-from wheelyard.platforms.table import known_platforms
+from wheelyard.model.platforms import known_platforms
 
 
 @pytest.fixture(autouse=True)
 def _store(tmp_path, index, monkeypatch):
     publisher = publisher_for(tmp_path / "store")
     for torch, cuda, gpus in [("2.11", "13.0", ("9.0",)), ("2.10", "12.8", ("8.0", "9.0"))]:
-        job = job_for(replace(CELL, python=PYTHON, torch=torch, cuda=cuda), recipe={"label": False})
+        job = job_for(cell_with(python=PYTHON, torch=torch, cuda=cuda), recipe={"label": False})
         record = replace(add_built_wheel("built", job, marker=torch), gpu_code=GpuCode(gpus))
         publisher.add_wheel(Path("built", record.filename), record)
     publisher.pages.update()
@@ -230,7 +230,7 @@ def test_doctor_finds_a_yanked_wheel_when_it_is_given_the_index():
     wheelyard("yank", "--package=demo", "--version=1.0", "--torch=2.11", "--reason=wrong sums", "--store=store").ok()
     ran = wheelyard("doctor", "--python=env", "--index=store")
     assert (ran.status, "is yanked: wrong sums" in ran.stdout, "nothing to replace it" in ran.stdout) == (1, True, True)
-    job = job_for(replace(CELL, python=PYTHON), build_number=2)
+    job = job_for(cell_with(python=PYTHON), build_number=2)
     add_built_wheel("rebuilt", job)
     publish(Path("rebuilt"), [job], "store")
     assert (

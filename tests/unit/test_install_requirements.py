@@ -8,10 +8,10 @@ import pytest
 from support.commands import git_repository, run, wheelyard, write_files
 from support.environments import PYTHON, fake_gpu, main_index_variables, make_environment, torch_wheel, versions_in
 from support.stores import publisher_for
-from support.wheels import CELL, add_built_wheel, job_for, sdist_bytes, write_wheel
+from support.wheels import add_built_wheel, cell_with, job_for, sdist_bytes, write_wheel
 
-from wheelyard.model.locations import FolderSource, GitSource, SdistSource
-from wheelyard.upstream.folders import folder_digest
+from wheelyard.jobs.sources import FolderSource, GitSource, SdistSource
+from wheelyard.sources.folders import folder_digest
 
 CUDA_SETUP = {"setup.py": "from torch.utils.cpp_extension import CUDAExtension\nsetup(name='kernels', version='3')"}
 PURE_BACKEND = {
@@ -26,7 +26,7 @@ SDIST_HASH = "5" * 64
 def _indexes(tmp_path, index, monkeypatch):
     publisher = publisher_for(tmp_path / "store")
     for version in ("1.0", "2.0"):
-        job = job_for(replace(CELL, python=PYTHON, version=version))
+        job = job_for(cell_with(python=PYTHON, version=version))
         record = add_built_wheel("built", job, requires=["torch==2.11.*", "einops"])
         publisher.add_wheel(Path("built", record.filename), replace(record, source={"sha256": SDIST_HASH}))
     publisher.pages.update()
@@ -130,7 +130,7 @@ def test_a_source_is_taken_from_the_index_only_if_the_wheel_was_built_from_it(ki
         line, source = "./repo", FolderSource("repo", digest=folder_digest(Path("repo")))
     publisher = publisher_for(tmp_path / "store")
     for version, built_from in [("4", SdistSource()), ("3", source)]:
-        job = replace(job_for(replace(CELL, package="kernels", python=PYTHON, version=version)), source=built_from)
+        job = replace(job_for(cell_with(package="kernels", python=PYTHON, version=version)), source=built_from)
         record = add_built_wheel("built", job, requires=["torch==2.11.*"])
         publisher.add_wheel(Path("built", record.filename), record)
         publisher.pages.update()

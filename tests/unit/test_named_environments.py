@@ -20,8 +20,8 @@ from support.servers import serving_plainly
 from support.stores import links, publisher_for
 from support.wheels import add_built_wheel, add_object
 
-from wheelyard.environments.identity import torch_id_of
-from wheelyard.environments.inspection import read_environment
+from wheelyard.installer.inspection import read_environment
+from wheelyard.installer.torch_identity import torch_id_of
 from wheelyard.plan.plan_file import read_plan
 
 NGC = "2.11.0a0+eb65b36.nv26.2"
@@ -58,7 +58,9 @@ def publish(*selectors):
 
 
 def listed(page=PAGE):
-    return [name for name in links(publisher_for(Path("wheelhouse").absolute()).store, page) if name.endswith(".whl")]
+    return [
+        name for name in links(publisher_for(Path("wheelhouse").absolute()).store.site, page) if name.endswith(".whl")
+    ]
 
 
 def install(name, *options):

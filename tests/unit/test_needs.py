@@ -10,13 +10,12 @@ from support.commands import ci_step, git_repository, wheelyard, write_files
 from support.servers import serving
 from support.wheels import add_built_wheel, add_failure, sdist_bytes, write_wheel
 
-from wheelyard.builder.needed_wheels import NeededWheels
 from wheelyard.model.errors import BlockedError, MachineError
-from wheelyard.model.locations import Mirrors
+from wheelyard.model.urls import Mirrors
 from wheelyard.plan.package_jobs import PlanOptions
 from wheelyard.plan.plan_file import jobs_named, narrowed, read_plan
 from wheelyard.store.kinds import open_store
-from wheelyard.store.ledger import Ledger
+from wheelyard.supply.inputs import fetch_inputs
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 from wheelyard.wheels.built import BuiltFolder
@@ -140,8 +139,10 @@ def test_a_need_that_is_not_selected_is_planned_only_when_asked_for():
 def gather():
     def gather(job, store="wheelhouse"):
         context = Context(Cache.from_environment(), Mirrors())
-        needed = NeededWheels(BuiltFolder(Path("out")), lambda: Ledger(open_store(store).store), context)
-        return [path.read_bytes() for path in needed.gather(job, job.cells[0])]
+        inputs = fetch_inputs(job, BuiltFolder(Path("out")), lambda: open_store(store), context, lambda event: None)
+        if why := inputs.blocked.get(job.cells[0]):
+            raise BlockedError(why)
+        return [path.read_bytes() for path in inputs.needed[job.cells[0]]]
 
     return gather
 

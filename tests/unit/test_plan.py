@@ -8,7 +8,7 @@ import pytest
 from support.commands import git_repository, run, wheelyard, write_files
 from support.wheels import add_built_wheel, add_failure
 
-from wheelyard.model.records import now
+from wheelyard.jobs.records import now
 from wheelyard.model.text import GB
 from wheelyard.plan.plan_file import read_plan
 

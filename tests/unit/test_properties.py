@@ -15,17 +15,18 @@ from packaging.version import Version
 from pypi_simple import ProjectPage, RepositoryPage
 from ruamel.yaml import YAML
 from support.commands import wheelyard
-from support.wheels import CELL, add_built_wheel, add_failure, empty_library, job_for, write_wheel
+from support.wheels import CELL, add_built_wheel, add_failure, cell_with, empty_library, job_for, write_wheel
 
 from wheelyard.config.keys import MatrixFile, PackageKeys
 from wheelyard.config.matrix import read_matrix
-from wheelyard.model.cells import Channel, WheelIdentity
+from wheelyard.jobs.records import StatusRecord
 from wheelyard.model.errors import InputError
-from wheelyard.model.records import StatusRecord
-from wheelyard.pages import simple, site
+from wheelyard.model.platforms import known_platforms
+from wheelyard.model.wheel_names import WheelIdentity, WheelName
 from wheelyard.plan.plan_file import read_plan
-from wheelyard.platforms.table import known_platforms
-from wheelyard.store.published import published_wheels_in
+from wheelyard.site import pages as site_pages
+from wheelyard.site import simple
+from wheelyard.store.inventory import Inventory
 from wheelyard.wheels.archive import open_wheel
 from wheelyard.wheels.checks import check_contents
 from wheelyard.wheels.repair import relabel
@@ -140,7 +141,7 @@ def test_each_combination_is_planned_or_skipped_once_and_each_cell_is_in_one_job
     assert all(one["python"] in TABLE.builds[one["torch"], one["cuda"], one["arch"]].pythons for one in plan["cells"])
 
     Path("plan.json").write_text(json.dumps(plan))
-    assert axes_of(vars(cell) for job in read_plan(Path("plan.json")).jobs for cell in job.cells) == axes_of(
+    assert axes_of(cell.axes for job in read_plan(Path("plan.json")).jobs for cell in job.cells) == axes_of(
         plan["cells"]
     )
 
@@ -161,7 +162,7 @@ def test_each_combination_is_planned_or_skipped_once_and_each_cell_is_in_one_job
 )
 def test_relabelling_keeps_every_byte_passes_the_checks_and_is_idempotent(files, description, version, number, label):
     files |= {"demo/lib.so": empty_library()}
-    job = job_for(replace(CELL, version=version), build_number=number, recipe={"label": label})
+    job = job_for(cell_with(version=version), build_number=number, recipe={"label": label})
     with tempfile.TemporaryDirectory(dir=".") as name:
         raw = write_wheel(Path(name, "raw"), f"demo-0.1-{TAGS}.whl", files, headers=f"\n{description}")
         with open_wheel(raw) as wheel:
@@ -174,7 +175,7 @@ def test_relabelling_keeps_every_byte_passes_the_checks_and_is_idempotent(files,
                 relabel(wheel, Path(name, "twice"), job.identity, job.cells[0], job.recipe).read_bytes()
                 == once.read_bytes()
             )
-    assert Channel.of_wheel(once.name) == job.channel
+    assert WheelName.parse(once.name).built_for == job.channel
 
 
 @seeded(50)
@@ -201,12 +202,12 @@ def records_with(text, yanked):
     """The reason is made of pieces that could end an attribute or start an element."""
     records = []
     for number, is_yanked in enumerate(yanked):
-        wheel = add_built_wheel("built", job_for(replace(CELL, version=f"1.{number}")))
+        wheel = add_built_wheel("built", job_for(cell_with(version=f"1.{number}")))
         records.append(replace(wheel, notes=(text,), requires_python=text, source={text: text}))
         about = {"project": "demo", "cell": wheel.cell, "filename": wheel.filename}
         if is_yanked:
             records.append(StatusRecord(**about, sequence=1, status="yanked", reason=text))
-    return [*records, add_failure("built", job_for(replace(CELL, version="9")), error=text, phase=text)]
+    return [*records, add_failure("built", job_for(cell_with(version="9")), error=text, phase=text)]
 
 
 MARKUP = st.lists(st.sampled_from(['"', "'", "<b>", "</a>", "<!--", "&amp;", " x=1", "{{", "é", "\\"]), min_size=1).map(
@@ -218,11 +219,11 @@ MARKUP = st.lists(st.sampled_from(['"', "'", "<b>", "</a>", "<!--", "&amp;", " x
 @given(MARKUP, st.lists(st.booleans(), min_size=1, max_size=3), st.randoms())
 def test_pages_follow_the_records_in_any_order_and_keep_text_as_text(text, yanked, random):
     def pages(records):
-        listings = published_wheels_in(records)
+        listings = Inventory(records).wheels
         return (
             simple.project_html("demo", listings, "../../../../", ""),
             simple.project_json("demo", listings, "../../../../", ""),
-            site.package_html(site.ProjectRecords("demo", records, "")),
+            site_pages.package_html(site_pages.ProjectRecords("demo", Inventory(records), "")),
         )
 
     records = records_with(text, yanked)

@@ -9,9 +9,9 @@ import pytest
 from support.builds import write_matrix
 from support.commands import wheelyard, write_files
 from support.stores import assert_links_hold, contents, links
-from support.wheels import CELL, add_built_wheel, add_failure, job_for
+from support.wheels import CELL, add_built_wheel, add_failure, cell_with, job_for
 
-from wheelyard.model.records import GpuTestRecord
+from wheelyard.jobs.records import GpuTestRecord
 from wheelyard.plan.plan_file import read_plan
 from wheelyard.store.folder import FolderStore
 from wheelyard.wheels.built import BuiltFolder
@@ -41,7 +41,7 @@ def test_a_release_during_the_build_or_another_packages_trouble_does_not_stop_it
     latest = {"versions": "latest"}
     write_matrix(tmp_path, {"demo": latest, "absent": latest}, mirrors={"pypi": index.url})
     add_built_wheel("built", JOB)
-    add_built_wheel("built", job_for(replace(CELL, version="99")))
+    add_built_wheel("built", job_for(cell_with(version="99")))
     result = wheelyard("publish", "--json").json
     assert [wheel["filename"].partition("+")[0] for wheel in result["published"]] == ["demo-1.0"]
     assert "demo-99" in result["refused"][0]
@@ -86,7 +86,7 @@ def test_a_store_that_lost_its_records_and_files_keeps_their_copies_and_every_na
         shutil.rmtree(store.root / folder)
     before = contents(store)
     add_built_wheel("other", JOB, marker="new")
-    add_built_wheel("foreign", job_for(replace(CELL, package="another")))
+    add_built_wheel("foreign", job_for(cell_with(package="another")))
     for command in (
         ["index"],
         ["publish", "other"],

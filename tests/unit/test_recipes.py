@@ -7,7 +7,7 @@ from support.wheels import CELL
 
 from wheelyard.config.matrix import read_matrix
 from wheelyard.config.recipe_book import RecipeBook
-from wheelyard.model.cells import WheelIdentity
+from wheelyard.model.wheel_names import WheelIdentity
 
 MATRIX = "torch: 2.11\npython: 3.12\npackages:\n  %s\n"
 

@@ -11,7 +11,7 @@ from support.commands import WHEELYARD, run, wheelyard, write_files
 from support.environments import main_index_variables, make_environment, torch_wheel, versions_in
 from support.wheels import write_wheel
 
-from wheelyard.upstream.indexes import files_of
+from wheelyard.sources.indexes import files_of
 
 TOKEN = "s3cr3tt0ken"
 

@@ -9,9 +9,9 @@ from support.commands import wait_until, write_files
 from wheelyard.cli.output import plain_lines
 from wheelyard.diagnose.blame import blame
 from wheelyard.model.errors import MachineError, ProgramError
-from wheelyard.model.locations import Mirrors
 from wheelyard.model.reports import Notice, Phase, Progress
 from wheelyard.model.text import GB, MB
+from wheelyard.model.urls import Mirrors
 from wheelyard.system.cache import Cache
 from wheelyard.system.files import describe_os_error
 from wheelyard.system.network import download_variables

@@ -13,29 +13,30 @@ import pytest
 from support.builds import write_matrix
 from support.commands import git_repository, wheelyard, write_files
 from support.stores import publish
-from support.wheels import CELL, add_built_wheel, job_for
+from support.wheels import CELL, add_built_wheel, cell_with, job_for
 
 from wheelyard.builder.disk import note_downloads, require_room
-from wheelyard.client.catalog import Catalog
 from wheelyard.config.matrix import read_matrix
 from wheelyard.diagnose.explaining import explain
 from wheelyard.environments.torches import torch_releases
+from wheelyard.installer.catalog import Catalog
+from wheelyard.jobs.recipes import Recipe
+from wheelyard.jobs.targets import TorchSource
 from wheelyard.model.axes import parse_cuda
-from wheelyard.model.cells import CHANNEL_PATH, Channel, cuda_labels_in
-from wheelyard.model.locations import Mirrors
-from wheelyard.model.recipes import Recipe, Usage
-from wheelyard.model.targets import TorchSource
-from wheelyard.plan import resolution
+from wheelyard.model.channels import CHANNEL_PATH, Channel, TorchRelease
+from wheelyard.model.labels import cuda_labels_in
+from wheelyard.model.platforms import known_platforms
+from wheelyard.model.urls import Mirrors
+from wheelyard.model.usage import Usage
+from wheelyard.plan import conda_lock, resolution
+from wheelyard.plan.conda_lock import lockable_environments
+from wheelyard.plan.discovery import discover
 from wheelyard.plan.plan_file import read_plan
 from wheelyard.plan.resolution import Targets
-from wheelyard.platforms import conda_lock
-from wheelyard.platforms.conda_lock import lockable_environments
-from wheelyard.platforms.table import known_platforms
 from wheelyard.store.kinds import open_store
-from wheelyard.store.ledger import Ledger
+from wheelyard.store.record_log import RecordLog
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
-from wheelyard.upstream.discovery import discover
 
 DEMO = {"demo": {"versions": "1.0"}}
 
@@ -48,7 +49,7 @@ def saved_job(*options, name="plan.json"):
 def test_a_target_says_all_that_the_build_depends_on():
     write_matrix(Path(), DEMO, torch="2.14", cuda="12.6", python="3.13")
     target = saved_job().target
-    assert (target.channel, target.toolkit, target.cxx_standard) == (Channel("12.6", "2.14"), "12.6", 20)
+    assert (target.channel, target.toolkit, target.cxx_standard) == (Channel("12.6", TorchRelease("2.14")), "12.6", 20)
     assert target.torch == TorchSource("pytorch-index", f"{known_platforms().torch_index}/cu126", ("2.14.0", "2.14.1"))
     assert any(name.startswith("linux-64/cuda-nvcc-12.6.") for name in target.toolchain.packages)
     assert any(name.startswith("linux-64/python-3.13.") for name in target.python("3.13").packages)
@@ -121,12 +122,14 @@ def test_reading_the_matrix_asks_no_index(monkeypatch):
 
 
 def test_a_cuda_with_a_two_digit_minor_is_one_channel_everywhere():
-    channel = Channel("13.10", "2.20")
-    job = job_for(replace(CELL, cuda="13.10", torch="2.20"))
+    channel = Channel("13.10", TorchRelease("2.20"))
+    job = job_for(cell_with(cuda="13.10", torch="2.20"))
     wheel = add_built_wheel("built", job)
     publish(Path("built"), [job], "store")
-    assert [record.filename for record in Ledger(open_store("store").store).everything()] == [wheel.filename]
-    assert (parse_cuda("cu1310"), Channel.of_wheel(wheel.filename)) == ("13.10", channel)
+    assert [record.filename for record in RecordLog(open_store("store").records).inventory().records] == [
+        wheel.filename
+    ]
+    assert (parse_cuda("cu1310"), wheel.wheel_name.built_for) == ("13.10", channel)
     assert {match[0] for match in CHANNEL_PATH.finditer(Path("store/index.html").read_text())} == {channel.path}
     assert Catalog("store/cu1310/torch2.20/simple/").projects == {"demo": "demo"}
     assert explain(["Using torch-2.20.0+cu1310\n"]).cuda == "13.10"
@@ -136,7 +139,7 @@ def test_a_cuda_with_a_two_digit_minor_is_one_channel_everywhere():
 
 def test_a_torch_gets_those_of_nvidias_headers_that_it_does_not_bring():
     def requires(torch, cuda, arch):
-        return Targets(known_platforms()).resolve(Channel(cuda, torch), arch, ["3.12"]).build_requires
+        return Targets(known_platforms()).resolve(Channel(cuda, TorchRelease(torch)), arch, ["3.12"]).build_requires
 
     assert ["cublas" in one and "==12.9.*" in one for one in requires("2.8", "12.9", "aarch64")] == [True]
     assert requires("2.8", "12.9", "x86_64") == requires("2.9", "13.0", "aarch64") == ()
@@ -148,14 +151,14 @@ def test_a_python_that_pypis_torch_lacks_comes_from_pytorchs_index(index, own_ca
     index.add(name.format("", python=312))
     index.add(name.format("+cu130", python=315), folder="whl/cu130")
     context = Context(Cache.from_environment(), Mirrors(index.url, f"{index.root}/whl"))
-    target = Targets(discover(context).table).resolve(Channel("13.0", "2.14"), "x86_64", ["3.12", "3.15"])
-    cells = [replace(CELL, torch="2.14", python=python) for python in ("3.12", "3.15")]
+    target = Targets(discover(context).table).resolve(Channel("13.0", TorchRelease("2.14")), "x86_64", ["3.12", "3.15"])
+    cells = [cell_with(torch="2.14", python=python) for python in ("3.12", "3.15")]
     assert [torch_releases(target, cell, context)[0].version for cell in cells] == ["2.14.0", "2.14.0+cu130"]
 
 
 def test_a_full_disk_gives_up_earlier_cells_torches_first(own_cache, monkeypatch):
     context, target = Context(Cache.from_environment(), Mirrors()), job_for().target
-    note_downloads(replace(CELL, python="3.11"), context.cache)
+    note_downloads(cell_with(python="3.11"), context.cache)
     cleaned = []
     monkeypatch.setattr("wheelyard.builder.disk.run_uv", lambda task, arguments, *_, **__: cleaned.append(arguments))
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=(9 if cleaned else 5) * 1024**3))
@@ -165,12 +168,17 @@ def test_a_full_disk_gives_up_earlier_cells_torches_first(own_cache, monkeypatch
 
 def test_an_arm_torch_with_no_headers_gets_those_of_its_own_cuda_even_with_an_older_toolkit():
     recipe = Recipe("demo", Usage("demo"), oldest_toolkit=True)
-    target = Targets(known_platforms()).resolve(Channel("12.6", "2.6"), "aarch64", ["3.12"], recipe, ("9.0",))
+    target = Targets(known_platforms()).resolve(
+        Channel("12.6", TorchRelease("2.6")), "aarch64", ["3.12"], recipe, ("9.0",)
+    )
     assert target.toolkit != "12.6"
     assert target.build_requires[0].endswith("==12.6.*")
 
 
 def test_the_stable_abi_serves_only_the_two_years_that_torch_promises():
-    built = Channel("13.0", "2.10")
+    built = Channel("13.0", TorchRelease("2.10"))
     torches = ["2.9", "2.10", "2.22", "2.23", "3.0"]
-    assert [torch for torch in torches if built.stable_abi_serves(Channel("13.0", torch))] == ["2.10", "2.22"]
+    assert [torch for torch in torches if built.stable_abi_serves(Channel("13.0", TorchRelease(torch)))] == [
+        "2.10",
+        "2.22",
+    ]

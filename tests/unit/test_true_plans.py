@@ -11,7 +11,7 @@ from support.commands import wheelyard, write_files
 from support.wheels import add_built_wheel, job_for, sdist_bytes
 
 from wheelyard.config.recipe_list import SweptCell, write_sweep
-from wheelyard.model.recipes import overridden
+from wheelyard.jobs.recipes import overridden
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 EXTENSION = "setup(ext_modules=[CUDAExtension('ops', ['ops.cu'])])"

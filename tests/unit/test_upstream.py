@@ -5,22 +5,23 @@ from pathlib import Path
 
 import pytest
 from support.commands import git_repository, run, write_files
-from support.wheels import CELL, job_for, sdist_bytes, target_for, write_wheel
+from support.wheels import CELL, cell_with, job_for, sdist_bytes, target_for, write_wheel
 
 from wheelyard.builder.sources import prepare_source
 from wheelyard.diagnose.blame import blame
 from wheelyard.environments.torches import torch_releases
 from wheelyard.environments.venvs import Venv
+from wheelyard.jobs.recipes import Patch
+from wheelyard.jobs.sources import FolderSource, GitSource, SdistSource
 from wheelyard.model.errors import CellError, MachineError, ProgramError
-from wheelyard.model.locations import FolderSource, GitSource, Mirrors
-from wheelyard.model.recipes import Patch
+from wheelyard.model.urls import Mirrors
+from wheelyard.sources.downloads import download
+from wheelyard.sources.folders import folder_digest
+from wheelyard.sources.indexes import files_of
+from wheelyard.sources.metadata import metadata_of
+from wheelyard.sources.sdists import find_sdist, unpack
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
-from wheelyard.upstream.downloads import download
-from wheelyard.upstream.folders import folder_digest
-from wheelyard.upstream.indexes import files_of
-from wheelyard.upstream.metadata import metadata_of
-from wheelyard.upstream.sdists import find_sdist, unpack
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def context(index):
 
 
 def fetch(context):
-    return download(find_sdist("demo", "1.0", context.mirrors), context)
+    return download(find_sdist(SdistSource(), "demo", "1.0", context.mirrors), context)
 
 
 def folder_job(path):
@@ -144,7 +145,10 @@ def test_a_file_on_a_mirrors_own_host_gets_its_password_and_no_other_does(index)
     page = f'<a href="{index.root}/demo-1.0.tar.gz">demo-1.0.tar.gz</a><a href="http://127.0.0.2/demo-2.0.tar.gz">demo-2.0.tar.gz</a>'
     index.links["/simple/demo/"] = [page]
     mirrors = Mirrors(pypi=index.url.replace("//", "//me:pw@"))
-    assert ["me:pw@" in find_sdist("demo", version, mirrors).url for version in ("1.0", "2.0")] == [True, False]
+    assert ["me:pw@" in find_sdist(SdistSource(), "demo", version, mirrors).url for version in ("1.0", "2.0")] == [
+        True,
+        False,
+    ]
 
 
 def test_a_bad_download_with_no_hash_is_neither_kept_nor_blamed_on_the_cell(index, context, tmp_path):
@@ -202,12 +206,12 @@ def test_torch_comes_from_pypi_or_from_its_own_index(index, context):
         "torch==2.11.1",
     ]
 
-    (own,) = releases(replace(CELL, cuda="12.8"))
+    (own,) = releases(cell_with(cuda="12.8"))
     assert own.requirement.startswith(f"torch @ {index.root}/files/torch-2.11.0%2Bcu128-cp312")
     assert own.indexes == (index.url, f"{index.root}/whl/cu128")
     assert index.requests[-1][0] == "/whl/cu128/torch/"
     with pytest.raises(MachineError, match=r"no torch 2\.11\.0 or .* for Python 3\.13"):
-        releases(replace(CELL, python="3.13"))
+        releases(cell_with(python="3.13"))
 
 
 @pytest.mark.parametrize(("line", "found"), [("cuda: Optional[str] = '12.8'", "CUDA 12.8"), ("cuda = None", "no CUDA")])

@@ -5,34 +5,38 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 from support.builds import write_matrix
 from support.commands import wheelyard
 from support.environments import PYTHON, main_index_variables, make_environment, torch_wheel, versions_in
 from support.stores import assert_links_hold, links, publish, publisher_for
-from support.wheels import CELL, add_built_wheel, job_for, write_wheel
+from support.wheels import add_built_wheel, cell_with, job_for, write_wheel
 
-from wheelyard.client.catalog import Catalog
-from wheelyard.client.choosing import choose, parse_request, request_for
-from wheelyard.client.doctor import examine
-from wheelyard.client.machine import Machine, NoFitError
-from wheelyard.environments.inspection import read_environment
-from wheelyard.model.cells import Channel
+from wheelyard.install.doctor import examine
+from wheelyard.installer.catalog import Catalog
+from wheelyard.installer.choosing import StoreSupplier
+from wheelyard.installer.inspection import read_environment
+from wheelyard.installer.machine import Machine
+from wheelyard.installer.supplier import Request
+from wheelyard.jobs.recipes import Recipe
+from wheelyard.model.channels import Channel, TorchRelease
 from wheelyard.model.cpus import cpu_level_of, parse_cpu_level
-from wheelyard.model.errors import CellError
+from wheelyard.model.errors import CellError, NoFitError
 from wheelyard.model.libraries import nvidia_requirements
-from wheelyard.model.recipes import Recipe, Usage
+from wheelyard.model.usage import Usage
+from wheelyard.model.wheel_names import WheelName
 from wheelyard.wheels.archive import open_wheel
 from wheelyard.wheels.repair import relabel
 
-PLAIN = replace(CELL, package="plain", torch="none", python=PYTHON)
+PLAIN = cell_with(package="plain", torch="none", python=PYTHON)
 NONE = {"versions": "1.0", "torch": "none"}
 
 
 def published(cell=PLAIN, **usage):
-    usage = Usage(cell.package, (cell.package,), import_torch_first=cell.torch != "none", **usage)
+    usage = Usage(cell.package, (cell.package,), import_torch_first=cell.channel.torch != "none", **usage)
     job = replace(job_for(cell), recipe=Recipe(cell.package, usage))
     folder = Path("built", cell.id)
-    record = add_built_wheel(folder, job, requires=list(filter(None, [job.identity.torch_requirement])))
+    record = add_built_wheel(folder, job, requires=job.identity.pins)
     assert publish(folder, [job], "store").refusals == []
     return record
 
@@ -77,10 +81,10 @@ def test_none_stands_alone():
 
 @pytest.mark.parametrize("torch_first", [True, False])
 def test_it_is_listed_in_its_own_channel_and_in_every_torch_of_its_cuda(torch_first):
-    cells = [replace(CELL, torch="2.40"), PLAIN]  # a torch that the table lacks
+    cells = [cell_with(torch="2.40"), PLAIN]  # a torch that the table lacks
     for cell in cells if torch_first else cells[::-1]:
         published(cell)
-    store = publisher_for("store").store
+    store = publisher_for("store").store.site
     for channel in ("cu130", "cu130/torch2.11", "cu130/torch2.40"):
         page = f"{channel}/simple/plain/index.html"
         assert [name.split("-")[1] for name in links(store, page)] == ["1.0+cu130"]
@@ -120,14 +124,15 @@ def chosen(names, **facts):
     fit = Machine(
         **{"python": PYTHON, "arch": "x86_64", "torch": None, "cuda": None, "capabilities": (), "driver": None} | facts
     )
-    return [
-        one.cell.channel.path
-        for one in choose([request_for(parse_request(name), Catalog("store")) for name in names], fit)
-    ]
+    requests = [Request("a test", name, Requirement(name)) for name in names]
+    offers = StoreSupplier(Catalog("store")).offer(requests, fit, set())
+    for refusal in (offer for offer in offers.values() if isinstance(offer, str)):
+        raise NoFitError(refusal)
+    return [offers[name].cell.channel.path for name in names]
 
 
 def test_its_cuda_follows_the_torch_or_else_the_driver():
-    for cell in (PLAIN, replace(PLAIN, cuda="12.8"), replace(CELL, cuda="12.8", python=PYTHON)):
+    for cell in (PLAIN, cell_with(PLAIN, cuda="12.8"), cell_with(cuda="12.8", python=PYTHON)):
         published(cell)
     assert chosen(["plain"]) == ["cu130"]
     assert chosen(["plain"], driver="550.54") == ["cu128"]
@@ -177,14 +182,16 @@ def test_a_wheel_that_requires_torch_is_refused():
 
 
 def test_an_earlier_build_that_pip_would_still_take_is_named():
-    published(replace(PLAIN, torch="2.11"))
+    published(cell_with(PLAIN, torch="2.11"))
     add_built_wheel("again", job := job_for(PLAIN, build_number=2), requires=[])
     (note,) = publish(Path("again"), [job], "store").notes
     assert "in cu130/torch2.11: pip takes it in place of plain-1.0+cu130.build.2" in note
 
 
 def test_neither_a_projects_name_nor_a_stores_is_taken_for_a_channel():
-    assert Channel.of_wheel("spconv_cu120-2.3+cu130torch2.11-py3-none-any.whl") == Channel("13.0", "2.11")
+    assert WheelName.parse("spconv_cu120-2.3+cu130torch2.11-py3-none-any.whl").built_for == Channel(
+        "13.0", TorchRelease("2.11")
+    )
     assert Channel.of_wheel("spconv_cu120-2.3-py3-none-any.whl") is None
     published()
     Path("store").rename("cu130")

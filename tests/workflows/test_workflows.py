@@ -22,7 +22,7 @@ from support.builds import (
     small_torches,
     write_matrix,
 )
-from support.commands import RELEASES, git_repository, run, wheelyard, write_files
+from support.commands import git_repository, run, wheelyard, write_files
 from support.minio import KEY, SECRET, client_for, minio_server, new_public_bucket
 from support.servers import FakeIndex
 from support.wheels import sdist_bytes, target_for
@@ -30,10 +30,10 @@ from support.wheels import sdist_bytes, target_for
 from wheelyard.environments.conda import conda_programs
 from wheelyard.environments.torches import torch_releases
 from wheelyard.environments.venvs import Venv
-from wheelyard.model.locations import Mirrors
+from wheelyard.model.urls import Mirrors
+from wheelyard.sources.indexes import pypi_url
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
-from wheelyard.upstream.indexes import pypi_url
 
 CONTEXT = Context(Cache.from_environment(), Mirrors())
 INPUTS = ("name", "path", "pattern", "merge-multiple", "include-hidden-files", "ref", "subject-checksums")
@@ -224,11 +224,3 @@ def test_three_torches_compile_each_kernel_once_and_a_later_run_for_a_fourth_com
             one["cell"]["torch"]: one["cost"]["cuda_files_compiled"] for one in github.catalog("good")["wheels"]
         }
         assert compiled == dict.fromkeys(torches, 0) | {"2.13": 2}
-
-
-def test_the_workflows_of_the_last_release_still_shard_and_publish(services, tmp_path):
-    github = GitHub(tmp_path, *services)
-    shutil.copytree(RELEASES / "4ceb9a9/repository", github.repository)
-    github.commit({"good": {"versions": "1.0", "python": "3.12", "cpu_hours": 12}})
-    assert github.run("schedule", "release.yml").returncode == 0
-    assert [wheel["cost"]["cuda_files_compiled"] for wheel in github.catalog("good")["wheels"]] == [0]

@@ -2,17 +2,15 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
+from wheelyard.jobs.sources import BUILD_FROM_GIT
 from wheelyard.model.errors import NETWORK_CLOSED, CellError, MachineError
-from wheelyard.model.locations import BUILD_FROM_GIT
+from wheelyard.sources.facts import SourceFacts
 
 # With no GPU present, packages build their CUDA code only if told to.
 CUDA_SWITCHES = ("FORCE_CUDA", "USE_CUDA", "WITH_CUDA", "BUILD_WITH_CUDA", "CUDA_EXT")
 
-_VARIABLE = re.compile(r"""(?:environ(?:\.get)?[\[(]|getenv\()\s*["']([A-Z][A-Z0-9_]{1,80})["']""")
 _SWITCH = re.compile(r"FORCE|CUDA|GPU|BUILD|WITH|ENABLE|EXT|OPS")
-_GPU_QUERY = re.compile(r"cuda\.(is_available|device_count|get_device_capability|get_device_properties)\(")
 _OWN_DOWNLOAD = "This build downloads something itself; where it cannot, take that step out with `patches:`"
 _MOST_SWITCHES = 8
 # Parts of the CUDA toolkit that neither our toolchain nor torch's NVIDIA wheels have, by their headers.
@@ -84,11 +82,8 @@ class SetupScript:
     asks_for_gpu: bool = False
 
     @classmethod
-    def of(cls, project: Path) -> "SetupScript":
-        script = project / "setup.py"
-        text = script.read_text("utf-8", "replace") if script.is_file() else ""
-        switches = dict.fromkeys(filter(_SWITCH.search, _VARIABLE.findall(text)))
-        return cls(tuple(switches), bool(_GPU_QUERY.search(text)))
+    def of(cls, facts: SourceFacts) -> "SetupScript":
+        return cls(tuple(filter(_SWITCH.search, facts.variables)), facts.asks_for_gpu)
 
     @property
     def forcing_variables(self) -> dict[str, str]:

@@ -4,11 +4,13 @@ Its capability is the lowest that is wanted, so that what a package turns on for
 """
 
 import importlib
+import importlib.util
 import os
 import re
 from types import SimpleNamespace
 
-if lowest := re.match(r"(\d+)\.(\d)", os.environ.get("TORCH_CUDA_ARCH_LIST", "")):
+lowest = re.match(r"(\d+)\.(\d)", os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
+if lowest and importlib.util.find_spec("torch"):
     major, minor = map(int, lowest.groups())
     vars(importlib.import_module("torch.cuda")).update(
         is_available=lambda: True,

@@ -7,20 +7,20 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import build
-from packaging.metadata import parse_email
+from packaging.metadata import RawMetadata, parse_email
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name, parse_wheel_filename
-from packaging.version import Version
+from packaging.utils import canonicalize_name
 
 from wheelyard.builder.sources import SourceTree
 from wheelyard.builder.workspace import Workspace
 from wheelyard.diagnose.blame import BUILD
 from wheelyard.environments.backends import build_backend, from_an_index, require_own_file
 from wheelyard.environments.sandbox import Sandbox, is_sandboxed
+from wheelyard.jobs.recipes import Recipe, overridden
 from wheelyard.model.errors import CellError
 from wheelyard.model.libraries import is_on_torch
-from wheelyard.model.recipes import Recipe, overridden
 from wheelyard.system.processes import Context
+from wheelyard.wheels.archive import open_wheel
 
 # Packages that need torch to build are installed with --no-build-isolation, and take these for granted.
 _TAKEN_FOR_GRANTED = ("setuptools", "wheel", "packaging", "numpy")
@@ -47,16 +47,16 @@ def build_wheel(
     return require_own_file(workspace.output, Path(wheel))
 
 
-def name_and_version(
+def prepare_metadata(
     workspace: Workspace, env: Mapping[str, str], install: Callable[[list[str]], None], context: Context
-) -> tuple[str, str]:
-    """For a source that computes them."""
+) -> RawMetadata:
     with _backend(workspace, env, install, None, context) as builder:
-        if not (dist_info := builder.prepare("wheel", workspace.output)):
-            name, version, _, _ = parse_wheel_filename(Path(builder.build("wheel", workspace.output)).name)
-            return name, version.public
-    metadata = parse_email(require_own_file(workspace.output, Path(dist_info, "METADATA")).read_bytes())[0]
-    return canonicalize_name(metadata["name"]), Version(metadata["version"]).public
+        settings = workspace.job.recipe.config_settings
+        if dist_info := builder.prepare("wheel", workspace.output, settings):
+            return parse_email(require_own_file(workspace.output, Path(dist_info, "METADATA")).read_bytes())[0]
+        built = Path(builder.build("wheel", workspace.output, settings))  # that hook is optional
+    with open_wheel(require_own_file(workspace.output, built)) as wheel:
+        return wheel.metadata
 
 
 @contextmanager

@@ -12,22 +12,20 @@ A build can only read that folder. What it leaves in its outbox is taken there f
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Iterable, Set
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
 
+from wheelyard.jobs.jobs import BuildJob
+from wheelyard.jobs.sources import FolderSource, GitSource, RemoteFile, SdistSource, located
 from wheelyard.launcher.object_files import ObjectName, is_whole
 from wheelyard.launcher.state import Entry
-from wheelyard.model.errors import InputError, StoreError
-from wheelyard.model.locations import FolderSource, GitSource, located, without_credentials
-from wheelyard.model.plans import BuildJob
+from wheelyard.model.errors import StoreError
 from wheelyard.model.reports import Notice, Reporter
 from wheelyard.model.text import digest_of
-from wheelyard.store.folder import FolderStore
-from wheelyard.store.interface import Store
+from wheelyard.model.urls import without_credentials
 from wheelyard.store.layout import objects_folder
-from wheelyard.store.ledger import Ledger
-from wheelyard.store.objects import StoredObject, folders_of, objects_in, withdrawn_objects
 from wheelyard.system.files import open_beneath, written_aside
 from wheelyard.system.processes import Context
 from wheelyard.system.trust import is_untrusted
@@ -45,6 +43,9 @@ def cache_folder(job: BuildJob, context: Context) -> Path:
             origin = [path]
         case GitSource(url=url, ref=ref, commit=commit):
             origin = [without_credentials(url), *([commit] if _ANY_FORKS_REF.fullmatch(ref) else [])]
+        case SdistSource(file=RemoteFile(url=url)):
+            address = urlsplit(without_credentials(url))
+            origin = [address.netloc or str(PurePosixPath(address.path).parent)]
         case _:
             origin = [without_credentials(context.mirrors.pypi or "")]
     kind = f"untrusted-{job.source.kind}" if is_untrusted() else job.source.kind
@@ -52,7 +53,7 @@ def cache_folder(job: BuildJob, context: Context) -> Path:
 
 
 class ObjectExchange:
-    """Brings one job the store's objects, and keeps its new ones: in the cache, and in the output folder."""
+    """Offers one job the objects that it was handed, and keeps its new ones: in the cache, and in the output folder."""
 
     def __init__(self, job: BuildJob, out: BuiltFolder, context: Context) -> None:
         self.offered: list[Path] = []
@@ -60,23 +61,19 @@ class ObjectExchange:
         self._job, self._out = job, out
         self._exported: set[str] = set()
 
-    def download(self, open_ledger: Callable[[], Ledger], report: Reporter) -> None:
-        # In a workflow, a step that can read the store has put them in the output folder.
-        handed = FolderStore(self._out.needs)
-        for one in _objects_for(self._job, handed, withdrawn=set()):
-            self._offer(one, handed, report)
-            handed.delete(one.entry)
-        try:
-            ledger = open_ledger()
-            withdrawn = withdrawn_objects(ledger.of_project(self._job.recipe.distribution))
-            for path in self.folder.glob("compiled/*.obj") if withdrawn else ():
-                if (name := ObjectName.parse(path.name)) and name.id in withdrawn:
-                    path.unlink(missing_ok=True)
-            for one in _objects_for(self._job, ledger.store, withdrawn):
-                self._offer(one, ledger.store, report)
-        except (StoreError, InputError) as error:
-            if not self.offered:
-                report(Notice(f"the store's objects are out of reach, so they may be compiled again: {error}"))
+    def receive(self, objects: Iterable[Path], withdrawn: Set[str], report: Reporter) -> None:
+        """Moves a store's objects into the cache, and takes out those of yanked wheels."""
+        for path in self.folder.glob("compiled/*.obj"):
+            if (name := ObjectName.parse(path.name)) and name.id in withdrawn:
+                path.unlink(missing_ok=True)
+        for path in objects:
+            name = ObjectName.parse(path.name)
+            if name and is_whole(path, name):
+                self.offered.append(self.folder / "downloaded" / path.name)
+                _copy(path, self.offered[-1])
+            else:
+                report(Notice(f"the store's object {path.name} is damaged, and will be compiled again"))
+            path.unlink()
 
     def path_of(self, name: ObjectName) -> Path | None:
         paths = (self.folder / part / str(name) for part in ("compiled", "downloaded"))
@@ -116,24 +113,6 @@ class ObjectExchange:
             if (name := ObjectName.parse(Path(place).name)) and not is_whole(partial, name):
                 raise StoreError("it is damaged")
 
-    def _offer(self, one: StoredObject, store: Store, report: Reporter) -> None:
-        path = self.folder / "downloaded" / str(one.name)
-        with suppress(FileNotFoundError):
-            if is_whole(path, one.name):
-                self.offered.append(path)
-                return
-        if problem := _download(one, store, path):
-            report(Notice(f"the store's object {one.name.id} is left out, and will be compiled again: {problem}"))
-        else:
-            self.offered.append(path)
-
-
-def hand_over(job: BuildJob, ledger: Ledger, out: BuiltFolder) -> None:
-    """Copies the job's objects from the store into the output folder, for a builder that cannot read the store."""
-    withdrawn = withdrawn_objects(ledger.of_project(job.recipe.distribution))
-    for one in _objects_for(job, ledger.store, withdrawn):
-        _download(one, ledger.store, out.needs / one.entry.key)
-
 
 def merge_caches(folders: Iterable[Path], jobs: Iterable[BuildJob], context: Context) -> int:
     """Takes the objects that shards compiled, and returns how many caches it found. A lost one costs only time.
@@ -151,22 +130,6 @@ def merge_caches(folders: Iterable[Path], jobs: Iterable[BuildJob], context: Con
                 if path.is_file() and not path.is_symlink():
                     _copy(path, own / path.parent.name / path.name)
     return len(caches)
-
-
-def _objects_for(job: BuildJob, store: Store, withdrawn: Set[str]) -> list[StoredObject]:
-    return [one for folder in folders_of(job) for one in objects_in(store, folder) if one.name.id not in withdrawn]
-
-
-def _download(one: StoredObject, store: Store, path: Path) -> str | None:
-    """Returns what went wrong, if anything."""
-    try:
-        with written_aside(path) as partial:
-            store.download(one.entry.key, partial)
-            if not is_whole(partial, one.name):
-                raise StoreError("it is damaged")
-    except StoreError as error:
-        return str(error)
-    return None
 
 
 def _copy(path: Path, target: Path) -> None:

@@ -14,10 +14,10 @@ from wheelyard.builder.backend import build_requirements
 from wheelyard.builder.workspace import Workspace
 from wheelyard.diagnose.blame import BUILD
 from wheelyard.environments.backends import require_own_file
+from wheelyard.jobs.jobs import Container
 from wheelyard.model.axes import python_tag
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import MachineError, ProgramError
-from wheelyard.model.plans import Container
 from wheelyard.system.network import build_network_variables
 from wheelyard.system.processes import Context, run
 
@@ -73,7 +73,7 @@ def build_in_container(
             break
         except ProgramError as error:
             if not (workspace.state / _STARTED).exists():
-                raise MachineError(f"the container did not start: {str(error).partition(': ')[2]}") from None
+                raise MachineError(f"the container did not start: {error.last_line}") from None
             further = json.loads(require_own_file(workspace.root, wanted).read_bytes()) if wanted.exists() else []
             if not (is_first_run and further):
                 error.was_offline = not _has_network(context)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from wheelyard.environments.toolchains import has_toolchain
 from wheelyard.environments.venvs import run_uv
+from wheelyard.jobs.targets import Target
 from wheelyard.model.cells import Cell
-from wheelyard.model.targets import Target
 from wheelyard.model.text import GB
 from wheelyard.system.cache import Cache
 from wheelyard.system.files import require_disk, write_whole
@@ -29,16 +29,15 @@ def require_room(cell: Cell, target: Target, context: Context) -> None:
 
 def note_downloads(cell: Cell, cache: Cache) -> None:
     write_whole(_markers(cache) / cell.channel.label, b"")
-    if cell.channel.is_release:
-        write_whole(_torch_marker(cell, cache), b"")
+    write_whole(_torch_marker(cell, cache), b"")
 
 
 def _needed(cell: Cell, target: Target, cache: Cache) -> int:
     needed = _WORK + (0 if has_toolchain(target, cache) else _TOOLCHAIN)
-    if (cell.channel.is_release or target.build_requires) and not (_markers(cache) / cell.channel.label).exists():
+    if (target.torch.downloads or target.build_requires) and not (_markers(cache) / cell.channel.label).exists():
         needed += _NVIDIA
-    if cell.channel.is_release and not _torch_marker(cell, cache).exists():
-        needed += _TORCH * min(2, len(target.torch.releases) or 2)
+    if not _torch_marker(cell, cache).exists():
+        needed += _TORCH * target.torch.downloads
     return needed
 
 

@@ -6,18 +6,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelyard.binaries.elf import KERNEL_SECTION, machine_code_in
-from wheelyard.builder.cell_build import BuildOptions, CellBuild
-from wheelyard.builder.compiler_cache import ObjectExchange
+from wheelyard.builder.cell_build import CellBuild
+from wheelyard.builder.cell_work import CellWork, JobInputs, JobWork
 from wheelyard.builder.sources import prepare_source
+from wheelyard.builder.workspace import Shard
 from wheelyard.diagnose.blame import blame
+from wheelyard.jobs.jobs import BuildJob
+from wheelyard.jobs.recipes import SharedPtx
 from wheelyard.launcher import object_files
 from wheelyard.launcher.object_files import ObjectName
 from wheelyard.model.errors import CellError, InputError, MachineError, ProgramError
 from wheelyard.model.gpus import parse_gpu
-from wheelyard.model.plans import BuildJob
-from wheelyard.model.recipes import SharedPtx
 from wheelyard.model.reports import Reporter
 from wheelyard.system.processes import Context
+from wheelyard.system.resources import Limits
+from wheelyard.wheels.built import BuiltFolder
 
 
 @dataclass(frozen=True)
@@ -57,14 +60,14 @@ def jobs_to_check(jobs: Sequence[BuildJob], groups: Sequence[tuple[str, ...]]) -
 
 
 def compare_code(
-    job: BuildJob, patterns: Sequence[str], options: BuildOptions, context: Context, report: Reporter
+    job: BuildJob, patterns: Sequence[str], limits: Limits, context: Context, report: Reporter
 ) -> Iterator[Comparison]:
     pairs = [(first, target) for first, *rest in job.shared_ptx for target in rest]
     with context.cache.scratch() as scratch:
         content = prepare_source(job, scratch / "src", context).digest
     job = replace(job, recipe=replace(job.recipe, checked_on=(content,)))
     plain = replace(job, gpus=tuple(target for _, target in pairs), recipe=replace(job.recipe, shared_ptx=()))
-    shared, separate = (_cuda_objects(one, patterns, options, context, report) for one in (job, plain))
+    shared, separate = (_cuda_objects(one, patterns, limits, context, report) for one in (job, plain))
     for file in sorted(shared):
         for ptx, target in pairs:
             claimed, own = (_machine_code(objects[file], target) for objects in (shared, separate))
@@ -77,17 +80,18 @@ def compare_code(
 
 
 def _cuda_objects(
-    job: BuildJob, patterns: Sequence[str], options: BuildOptions, context: Context, report: Reporter
+    job: BuildJob, patterns: Sequence[str], limits: Limits, context: Context, report: Reporter
 ) -> dict[str, Path]:
-    cell, objects = job.cells[0], ObjectExchange(job, options.out, context)
-    try:
-        entries = CellBuild(job, cell, options, objects, context, report).run_shard((1, 1), patterns)
-    except ProgramError as error:
-        raise blame(error) from None
+    with context.cache.scratch() as scratch:
+        shared = JobWork(job, JobInputs(), BuiltFolder(scratch / "built"), limits, context, report)
+        try:
+            entries = CellBuild(CellWork(shared, job.cells[0]), Shard(1, 1, patterns)).run_shard()
+        except ProgramError as error:
+            raise blame(error) from None
     files = {entry.text: ObjectName.parse(entry.object_file or "") for entry in entries if entry.cuda}
     if not files:
         raise InputError(f"{job.package} {job.version} compiles no CUDA file that matches {', '.join(patterns)}")
-    paths = {file: path for file, name in files.items() if name and (path := objects.path_of(name))}
+    paths = {file: path for file, name in files.items() if name and (path := shared.objects.path_of(name))}
     if uncached := sorted(files.keys() - paths.keys()):
         raise CellError(f"{uncached[0]} cannot be compared, because its flags keep it out of the compiler cache")
     return paths

@@ -7,16 +7,17 @@ from pathlib import Path
 
 from wheelyard.builder.advice import SetupScript
 from wheelyard.environments.conda import conda_programs
+from wheelyard.jobs.jobs import BuildJob
+from wheelyard.jobs.sources import FolderSource, GitSource, SdistSource, located
 from wheelyard.model.errors import CellError, MachineError
-from wheelyard.model.locations import FolderSource, GitSource, SdistSource, located, without_credentials
-from wheelyard.model.plans import BuildJob
+from wheelyard.model.urls import without_credentials
+from wheelyard.sources import git
+from wheelyard.sources.downloads import download
+from wheelyard.sources.facts import Compiles, facts_of_folder, reason_not_to_build
+from wheelyard.sources.folders import copy_folder, folder_digest, remove_links_out
+from wheelyard.sources.sdists import find_sdist, unpack
 from wheelyard.system.files import digest_of_files, sha256_of
 from wheelyard.system.processes import Context
-from wheelyard.upstream import git
-from wheelyard.upstream.downloads import download
-from wheelyard.upstream.folders import copy_folder, folder_digest, remove_links_out
-from wheelyard.upstream.sdists import find_sdist, unpack
-from wheelyard.upstream.source_facts import facts_of_folder, reason_not_to_build
 
 _LFS_POINTER = b"version https://git-lfs"
 _MAX_POINTER_SIZE = 1024
@@ -54,15 +55,15 @@ def prepare_source(job: BuildJob, root: Path, context: Context) -> SourceTree:
     # An sdist holds what its authors chose to build from, so there a gap may be harmless.
     if gaps and not isinstance(job.source, SdistSource):
         raise CellError(gaps[0])
-    facts, is_sdist = facts_of_folder(project), isinstance(job.source, SdistSource)
-    if reason := reason_not_to_build(facts, job.cells[0], job.recipe, context.mirrors if is_sdist else None):
+    facts, is_on_pypi = facts_of_folder(project), job.source == SdistSource()
+    if reason := reason_not_to_build(facts, job.cells[0], job.recipe, context.mirrors if is_on_pypi else None):
         raise CellError(reason)
     notes = [
         f"{link} leads outside the source, and is left out. If the build needs it, give a folder that holds both as "
         "`path`, and the project as `subdirectory`"
         for link in links_out[:3]
     ]
-    if not facts.names_an_extension and not job.recipe.env:
+    if facts.compiles is Compiles.NOTHING and not job.recipe.env:
         notes.append("its setup.py and pyproject.toml name no extension, so it may have nothing to compile")
     if not job.recipe.usage.cpu_level and job.arch == "x86_64" and _gives_up_vector_code(root, files):
         notes.append(
@@ -75,7 +76,7 @@ def prepare_source(job: BuildJob, root: Path, context: Context) -> SourceTree:
             "its `torch_free_kernels` or `shared_ptx` was not checked on these files, so it is compiled without. "
             f"If that holds for them, add {digest} under `checked_on:`"
         )
-    return SourceTree(root, project, files, provenance, (*notes, *gaps[:3]), SetupScript.of(project), digest)
+    return SourceTree(root, project, files, provenance, (*notes, *gaps[:3]), SetupScript.of(facts), digest)
 
 
 def content_digest(root: Path) -> str:
@@ -85,8 +86,8 @@ def content_digest(root: Path) -> str:
 def _lay_out(job: BuildJob, root: Path, context: Context) -> tuple[dict[str, str], list[str]]:
     """Returns what the record says of the source, and the links that were left out."""
     match located(job.source, context.matrix_folder):
-        case SdistSource():
-            sdist = _unpack_sdist(job, root, context)
+        case SdistSource() as source:
+            sdist = _unpack_sdist(source, job, root, context)
             return {"sdist": sdist.name, "sha256": sha256_of(sdist)}, []
         case GitSource(url=url, ref=ref, commit=commit) as repository:
             git.check_out(repository, root, lambda: conda_programs("git-lfs", ["git-lfs"], context), context)
@@ -101,9 +102,9 @@ def _lay_out(job: BuildJob, root: Path, context: Context) -> tuple[dict[str, str
             return {"folder": Path(path).name, "sha256": digest}, copy_folder(Path(path), root)
 
 
-def _unpack_sdist(job: BuildJob, root: Path, context: Context) -> Path:
+def _unpack_sdist(source: SdistSource, job: BuildJob, root: Path, context: Context) -> Path:
     try:
-        file = find_sdist(job.recipe.distribution, job.version, context.mirrors)
+        file = find_sdist(source, job.recipe.distribution, job.version, context.mirrors)
     except LookupError as error:
         raise CellError(str(error)) from None
     sdist = download(file, context)

@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from wheelyard.builder.sources import SourceTree
+from wheelyard.jobs.records import Cost
 from wheelyard.launcher.object_files import ObjectName
 from wheelyard.launcher.state import Entry, Journal
 from wheelyard.model.errors import CellError
-from wheelyard.model.records import Cost
 from wheelyard.model.reports import Notice, Progress, Reporter
 from wheelyard.system.files import open_beneath
 

@@ -33,12 +33,13 @@ from wheelyard.environments.python_paths import own_python_paths
 from wheelyard.environments.sandbox import Sandbox
 from wheelyard.environments.toolchains import REAL_NVCC, Toolchain, make_cuda_home
 from wheelyard.environments.venvs import Venv
+from wheelyard.jobs.jobs import BuildJob
+from wheelyard.jobs.recipes import CORES, GPUS
 from wheelyard.launcher.probing import EMPTY_CICC
 from wheelyard.launcher.state import Settings
 from wheelyard.model.gpus import parse_gpu
-from wheelyard.model.plans import BuildJob
-from wheelyard.model.recipes import CORES, GPUS, SITE_PACKAGES
 from wheelyard.model.text import MB, digest_of
+from wheelyard.model.usage import SITE_PACKAGES
 from wheelyard.system.cache import OWNER_LOCK
 from wheelyard.system.files import write_whole
 from wheelyard.system.processes import own_python_variables
@@ -70,17 +71,37 @@ _LISTS = dict.fromkeys(["CFLAGS", "CXXFLAGS", "CMAKE_ARGS"], " ") | dict.fromkey
 
 
 @dataclass(frozen=True)
+class WholeBuild:
+    """Compiles every file."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Compiles one slice of the files into the compiler cache, and makes no wheel."""
+
+    number: int  # from 1
+    count: int
+    patterns: Sequence[str] | None = None  # of the only files that it may compile
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Compiles all but the device code. Its wheel is good only for the checks, and for other probes."""
+
+
+Scope = WholeBuild | Shard | Probe
+
+
+@dataclass(frozen=True)
 class Launch:
     """How one attempt at a build is to go."""
 
     limits: Limits
+    scope: Scope
     unity: int = 0
-    shard: tuple[int, int] | None = None
-    only: Sequence[str] | None = None  # patterns for the files that the shard may compile
     interpreter: str = sys.executable  # that runs the launcher
     assume_gpu: bool = False
     edits_installed_files: bool = False
-    probe: bool = False
 
 
 @dataclass(frozen=True)
@@ -136,7 +157,7 @@ class Workspace:
         for target, name in self._links():
             (self.root / name).symlink_to(target)
         make_cuda_home(self.root / "cuda", self.toolchain, self.venv)
-        if self.launch.probe:
+        if isinstance(self.launch.scope, Probe):
             self._replace_cicc()
         for name in _BINUTILS:
             (self.root / "bin" / name).symlink_to(self.toolchain.program(name))
@@ -180,7 +201,8 @@ class Workspace:
 
     def _settings(self, torch_version: str) -> Settings:
         recipe, launch = self.job.recipe, self.launch
-        gpus = [self.job.gpus[0].removesuffix("+PTX")] if launch.probe else self.job.gpus
+        is_probe, shard = isinstance(launch.scope, Probe), launch.scope if isinstance(launch.scope, Shard) else None
+        gpus = [self.job.gpus[0].removesuffix("+PTX")] if is_probe else self.job.gpus
         shared_ptx = self.job.shared_ptx if self.claims else []
         compilers = {tool: f"toolchain/bin/{self.toolchain.program(tool).name}" for tool in ("gcc", "g++")}
         return Settings(
@@ -209,13 +231,13 @@ class Workspace:
             cpu_level=recipe.usage.cpu_level,
             debug=recipe.debug,
             unity=launch.unity,
-            shard=list(launch.shard) if launch.shard else None,
-            only=None if launch.only is None else list(launch.only),
-            probe=launch.probe,
+            shard=[shard.number, shard.count] if shard else None,
+            only=list(shard.patterns) if shard and shard.patterns else None,
+            probe=is_probe,
             cores=launch.limits.cores,
             memory=max(launch.limits.memory - BUILD_OVERHEAD, 1),
             estimate=recipe.memory,
-            history=digest_of([self.job.version, self.job.object_set, launch.probe]),
+            history=digest_of([self.job.version, self.job.object_set, is_probe]),
             owner_lock=str(self.scratch / OWNER_LOCK),
         )
 

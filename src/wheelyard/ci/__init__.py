@@ -1,4 +1,4 @@
-"""Nox sessions, the parts of the workflows that need logic, and what `init` writes."""
+"""Spreads a plan over CI jobs: nox sessions, stages and summaries."""
 
 from pathlib import Path
 

@@ -8,21 +8,12 @@ from itertools import accumulate
 from typing import Any
 
 from wheelyard.ci.sessions import JobSession
+from wheelyard.jobs.jobs import BuildJob, Job, VendorJob, build_jobs_in
+from wheelyard.jobs.plans import Plan, PlannedCell, State, edges_among, with_earlier_jobs, with_only
 from wheelyard.model.axes import as_version, python_order, torch_order
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import InputError
-from wheelyard.model.plans import (
-    BuildJob,
-    Job,
-    Plan,
-    PlannedCell,
-    State,
-    build_jobs_in,
-    edges_among,
-    with_earlier_jobs,
-    with_only,
-)
-from wheelyard.platforms.table import known_platforms
+from wheelyard.model.platforms import known_platforms
 
 # GitHub's limit for one matrix.
 BATCH_SIZE = 256
@@ -42,6 +33,8 @@ class WorkflowJob:
 
 def workflow_input(started: WorkflowJob, sessions: Set[JobSession]) -> dict[str, Any]:
     job, shard = started.job, started.shard
+    if isinstance(job, VendorJob):  # only its publisher runs
+        return {"id": job.id, "name": job.id, "build": False, "fetch": False, "shard": ""}
     pinned = JobSession(job.package, job.version, job.channel, job.arch)
     if pinned in sessions:
         session, selectors = pinned.name, []
@@ -49,16 +42,16 @@ def workflow_input(started: WorkflowJob, sessions: Set[JobSession]) -> dict[str,
         session, selectors = unpinned.name, [f"--version={job.version}"]
     else:  # its torch was found on an index, and sessions are listed offline
         session, selectors = "build", pinned.selectors
-    gpu_runner, shards, needs = (job.gpu_runner, job.shards, job.needs) if isinstance(job, BuildJob) else ((), 1, ())
-    own_shards = 1 if started.shares_through_store else shards
+    own_shards = 1 if started.shares_through_store else job.shards
     return {
         "id": job.id,
         "name": f"{job.id}.shard{shard}" if shard else job.id,
         "runner": job.runner,
-        "gpu_runner": gpu_runner or job.runner,
-        "gpu_test": bool(gpu_runner and job.recipe.smoke and not shard),
-        "fetch": bool(needs) or started.shares_through_store,
-        "shard": f"{shard}/{shards}" if shard else "",
+        "build": True,
+        "gpu_runner": job.gpu_runner or job.runner,
+        "gpu_test": bool(job.gpu_runner and job.recipe.smoke and not shard),
+        "fetch": bool(job.needs) or started.shares_through_store,
+        "shard": f"{shard}/{job.shards}" if shard else "",
         "shard_count": own_shards,
         "shards": list(range(1, own_shards + 1)),
         "session": session,
@@ -83,7 +76,7 @@ def in_stages(jobs: Sequence[Job], count: int) -> list[list[WorkflowJob]]:
     A job that would need more than `count` stages is left out.
     """
     edges = edges_among(jobs)
-    sharing = {job.id: job for job in build_jobs_in(jobs)} if count > 1 else {}
+    sharing = {job.id: job for job in build_jobs_in(jobs)}
     shards = {name: job.shards for name, job in sharing.items() if job.shards > 1}
     stage_of: dict[str, int] = {}
     for name in with_earlier_jobs(edges, edges):
@@ -98,7 +91,7 @@ def in_stages(jobs: Sequence[Job], count: int) -> list[list[WorkflowJob]]:
 
 
 def within_output_limit(jobs: Sequence[Job], stages: int, sessions: Set[JobSession]) -> list[Job]:
-    """The first of them. Each comes after those that it needs, so none loses a need."""
+    """Keeps as many of the first jobs as GitHub can pass on. Each comes after its needs, so none loses one."""
 
     def size_of(job: Job) -> int:
         started = [one for stage in in_stages([job], stages) for one in stage]
@@ -138,14 +131,19 @@ def corner_probes(previewed: Plan) -> list[dict[str, object]]:
     """Of each package's cells, that with the oldest torch and Python, and that with the newest."""
 
     def age(cell: Cell) -> tuple[Any, ...]:
-        return torch_order(cell.torch), python_order(cell.python), as_version(cell.version), as_version(cell.cuda)
+        return (
+            torch_order(cell.channel.torch),
+            python_order(cell.python),
+            as_version(cell.version),
+            as_version(cell.channel.cuda),
+        )
 
     samples = {job.package: job for job in build_jobs_in(previewed.jobs) if job.is_selected}
     probes: dict[str, dict[str, object]] = {}
     for package, sample in samples.items():
         cells = [one.cell for one in previewed.cells if (one.cell.package, one.cell.arch) == (package, sample.arch)]
         for cell in (min(cells, key=age), max(cells, key=age)):
-            if cell not in sample.cells and not cell.environment:
+            if cell not in sample.cells and cell.channel.runtime.is_known_by_version:
                 probes[cell.id] = {"id": cell.id, "runner": sample.runner, **cell.to_data()}
     return list(probes.values())
 
@@ -155,5 +153,5 @@ def _fingerprint(job: Job) -> object:
 
 
 def _fitness_as_sample(job: Job) -> tuple[Any, ...]:
-    on_pypi = known_platforms().build(job.torch, job.cuda, job.arch).on_pypi
-    return job.arch == "x86_64", on_pypi, as_version(job.version), torch_order(job.torch)
+    on_pypi = known_platforms().build_for(job.channel, job.arch).on_pypi
+    return job.arch == "x86_64", on_pypi, as_version(job.version), torch_order(job.channel.torch)

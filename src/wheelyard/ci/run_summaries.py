@@ -3,14 +3,17 @@
 import html
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
+from wheelyard.installer.commands import before_import
+from wheelyard.jobs.jobs import Job
+from wheelyard.jobs.plans import Plan, State
+from wheelyard.jobs.records import FailureRecord, WheelRecord
 from wheelyard.model.cells import Cell
-from wheelyard.model.plans import Job, Plan, State
-from wheelyard.model.records import FailureRecord, Record, WheelRecord
 from wheelyard.model.text import format_size
-from wheelyard.pages.instructions import before_import, pip_command
 from wheelyard.plan.cost_summary import explain_hours
+from wheelyard.site.instructions import pip_command
+from wheelyard.store.inventory import Inventory
 
 # GitHub drops a summary of over a megabyte.
 _MOST_ROWS = 300
@@ -38,12 +41,15 @@ def plan_summary(plan: Plan, heading: str) -> str:
     )
 
 
-def ends_of(jobs: Sequence[Job], records: Iterable[Record]) -> dict[Cell, WheelRecord | FailureRecord | None]:
-    by_job: dict[str, list[WheelRecord | FailureRecord]] = defaultdict(list)
-    for record in sorted(records, key=lambda record: record.time):
-        if isinstance(record, WheelRecord | FailureRecord):
-            by_job[record.cell.job_id].append(record)
-    return {cell: _end_of(cell, job, by_job[job.id]) for job in jobs for cell in job.cells}
+def ends_of(jobs: Sequence[Job], inventory: Inventory) -> dict[Cell, WheelRecord | FailureRecord | None]:
+    """Each cell's live wheel, or else its failure."""
+    ends: dict[Cell, WheelRecord | FailureRecord | None] = {}
+    for job in jobs:
+        own = inventory.by_project.get(job.recipe.distribution) or Inventory(())
+        for cell in job.cells:
+            published = own.wheel_for(cell, job.build_number)
+            ends[cell] = published.wheel if published and published.is_live else own.open_failures.get(cell)
+    return ends
 
 
 def run_summary(
@@ -71,12 +77,6 @@ def run_summary(
         ),
         *(f"<pre>{html.escape(command)}</pre>" for command in list(commands)[:_MOST_ROWS]),
     )
-
-
-def _end_of(cell: Cell, job: Job, records: Sequence[WheelRecord | FailureRecord]) -> WheelRecord | FailureRecord | None:
-    wheels = (one for one in records if isinstance(one, WheelRecord) and one.fills(cell, job.build_number))
-    failures = (one for one in reversed(records) if one.cell == cell and one.inputs.build_number >= job.build_number)
-    return next(wheels, None) or next(failures, None)
 
 
 def _sections(*sections: str) -> str:

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 
 from wheelyard.config.matrix import Matrix, read_matrix
 from wheelyard.model.axes import Selection, is_exact
-from wheelyard.model.cells import Channel
+from wheelyard.model.channels import Channel
 from wheelyard.model.errors import InputError
+from wheelyard.model.platforms import known_platforms
 from wheelyard.plan.expansion import platforms_of
-from wheelyard.platforms.table import known_platforms
 
 if TYPE_CHECKING:
     from nox import Session
@@ -63,13 +63,15 @@ def job_sessions(matrix: Matrix) -> list[JobSession]:
 
 def _all_sessions(matrix: Matrix) -> Iterator[JobSession]:
     for package in matrix.packages:
+        if package.vendor:
+            continue  # there is nothing to build
         versions = dict.fromkeys(choice if is_exact(choice) else None for choice in package.versions)
         for platform in platforms_of(package, Selection(), known_platforms()):
             for version in versions:
                 axes = {"package": package.name, **platform.axes} | ({"version": version} if version else {})
                 cells = [axes | {"python": python} for python, gap in platform.pythons.items() if not gap]
                 if any(not matrix.reason_to_skip(package, cell) for cell in cells):
-                    yield JobSession(package.name, version, Channel(platform.cuda, platform.torch), platform.arch)
+                    yield JobSession(package.name, version, platform.channel, platform.arch)
 
 
 def register(matrix_file: Path) -> None:

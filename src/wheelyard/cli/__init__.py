@@ -9,7 +9,7 @@ from types import FrameType
 import click
 
 from wheelyard import __version__
-from wheelyard.cli import build_commands, ci_commands, install_commands, store_commands
+from wheelyard.cli import build_commands, ci_commands, install_commands, setup_commands, store_commands
 from wheelyard.model.errors import InputError, ProgramError, WheelyardError
 
 
@@ -21,6 +21,7 @@ def wheelyard() -> None:
 
 for _command in (
     *install_commands.COMMANDS,
+    *setup_commands.COMMANDS,
     *build_commands.COMMANDS,
     *store_commands.COMMANDS,
     *ci_commands.COMMANDS,

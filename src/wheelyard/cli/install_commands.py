@@ -1,4 +1,4 @@
-"""The commands for people who install wheels. Without -r or --build, they load none of the builder's libraries."""
+"""The commands for people who install wheels. For a store's wheels, they load none of the builder's libraries."""
 
 import io
 import os
@@ -17,11 +17,10 @@ from wheelyard.cli.options import Parsed, cores_option, json_option, memory_opti
 from wheelyard.cli.output import print_findings, print_result, showing_progress, table
 from wheelyard.model.axes import parse_arch, parse_cuda, parse_python, parse_torch
 from wheelyard.model.errors import InputError, ProgramError, WheelyardError
-from wheelyard.model.locations import without_credentials
+from wheelyard.model.urls import without_credentials
 
 if TYPE_CHECKING:
     from wheelyard.diagnose.explaining import Explanation
-    from wheelyard.model.reports import Reporter
     from wheelyard.system.processes import SandboxOptions
 
 _python_option = click.option("--python", metavar="PATH", help="The environment's Python. Default: `python` on PATH.")
@@ -40,8 +39,8 @@ def _within_reach(index: str | None) -> Iterator[str | None]:
     from wheelyard.store.kinds import open_store
     from wheelyard.store.serving import serving_privately
 
-    store = open_store(index.rstrip("/")).store
-    if not store.read("catalog.json"):
+    store = open_store(index.rstrip("/"))
+    if not store.site.read("catalog.json"):
         raise InputError(f"nothing is published at {index}; --index is the store's top")
     for name in ("no_proxy", "NO_PROXY"):
         others = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
@@ -50,14 +49,14 @@ def _within_reach(index: str | None) -> Iterator[str | None]:
         yield url
 
 
-def _import(sandbox: "SandboxOptions", report: "Reporter", *arguments: Any) -> None:
-    from wheelyard.environments.installed_imports import import_in_sandbox
+def _import(*arguments: Any) -> None:
+    from wheelyard.install.sandboxed_imports import import_in_sandbox
 
-    import_in_sandbox(*arguments, sandbox=sandbox, report=report)
+    import_in_sandbox(*arguments)
 
 
 def _parse_gpu(text: str) -> str:
-    from wheelyard.platforms.table import known_platforms
+    from wheelyard.model.platforms import known_platforms
 
     return known_platforms().capabilities_of(text)
 
@@ -76,7 +75,7 @@ def _parse_gpu(text: str) -> str:
 @click.option("--index", envvar="WHEELYARD_URL", metavar="URL", help="The top of the store: a URL, a folder or s3://.")
 @click.option("--build", is_flag=True, help="Build what no index has, for exactly this environment.")
 @_python_option
-@click.option("--dry-run", is_flag=True, help="Only print the commands.")
+@click.option("--dry-run", is_flag=True, help="Only resolve, and print the commands.")
 @click.option("--torch", type=Parsed("torch", parse_torch), help="The torch to install for, if there is none yet.")
 @click.option("--cuda", type=Parsed("cuda", parse_cuda), help="Its CUDA.")
 @click.option("--gpu", type=Parsed("gpu", _parse_gpu), help="The GPUs that will run it, such as H100 or 8.0,9.0.")
@@ -84,6 +83,20 @@ def _parse_gpu(text: str) -> str:
 @click.option("--arch", type=Parsed("arch", parse_arch), help="With --dry-run: another CPU.")
 @click.option(
     "--recipes", type=click.Path(exists=True, file_okay=False, path_type=Path), help="With --build: your own recipes."
+)
+@click.option(
+    "-C",
+    "--config-settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="With --build: for the build backend; repeatable.",
+)
+@click.option(
+    "--env",
+    "variables",
+    multiple=True,
+    metavar="NAME[=VALUE]",
+    help="With --build: a variable for the build; repeatable.",
 )
 @cores_option
 @memory_option
@@ -97,6 +110,8 @@ def install(
     python: str | None,
     dry_run: bool,
     recipes: Path | None,
+    config_settings: tuple[str, ...],
+    variables: tuple[str, ...],
     cores: int | None,
     memory: int | None,
     sandbox: "SandboxOptions",
@@ -106,28 +121,26 @@ def install(
     """Install the wheels that fit an environment, and prove that they import. With --build, PKG may be a folder."""
     from uv import find_uv_bin
 
-    from wheelyard.client.installing import InstallOptions, install
-    from wheelyard.diagnose.blame import blame
+    from wheelyard.install.command import BuildOptions, requirements_of, sources_for
+    from wheelyard.installer.pipeline import InstallOptions, install
 
     if not (packages or files):
         raise InputError("name the packages to install, or a requirements file with -r")
     if not (index or build or files):
         raise InputError("give --index URL to install from a store, or --build to build on this machine")
     stated = {name.removesuffix("_version"): value for name, value in flags.items() if value}
+    sandbox = replace(sandbox, is_required=False, may_download=build)  # its user is about to run the package anyway
+    building = BuildOptions(build, recipes, config_settings, variables, cores, memory, sandbox)
+    found = requirements_of(packages, files, building)
     try:
         with showing_progress() as report, _within_reach(index) as url:
-            # Its user is about to run the package anyway.
-            sandbox = replace(sandbox, is_required=False, may_download=build)
-            options = InstallOptions(url, python, stated, dry_run, find_uv_bin, partial(_import, sandbox, report))
-            if build or files:
-                from wheelyard.release.requirement_installs import BuildChoices, RequirementsInstall
-
-                choices = BuildChoices(build, recipes, cores, memory, sandbox)
-                lines, data = RequirementsInstall(packages, files, options, choices, report).run()
-            else:
-                lines, data = install(packages, options, report)
+            options = InstallOptions(python, stated, dry_run, find_uv_bin, partial(_import, sandbox, report))
+            result = install(found, partial(sources_for, found, url, building, report), options, report)
     except ProgramError as error:
-        raise WheelyardError(f"{blame(error)}. `wheelyard doctor` may say more") from None
+        from wheelyard.diagnose.blame import blame
+
+        raise WheelyardError(f"{blame(error)}. The environment is as it was; `wheelyard doctor` may say more") from None
+    lines, data = result.lines(), result.data()
     if url and url != index:  # that address is gone by now
         lines = [line.replace(url, _SERVED) for line in lines]
         lines += [f"Those commands need `wheelyard serve --store {index}` to be running."] if dry_run else []
@@ -141,10 +154,10 @@ def install(
 @json_option
 def doctor(python: str | None, index: str | None, as_json: bool) -> None:
     """Describe an environment for a bug report, and find the extensions that do not fit it."""
-    from wheelyard.client.catalog import Catalog
-    from wheelyard.client.doctor import examine
-    from wheelyard.environments.identity import torch_id_of
-    from wheelyard.environments.inspection import read_environment
+    from wheelyard.install.doctor import examine
+    from wheelyard.installer.catalog import Catalog
+    from wheelyard.installer.inspection import read_environment
+    from wheelyard.installer.torch_identity import torch_id_of
 
     environment = read_environment(python)
     torch = environment.torch
@@ -194,7 +207,6 @@ def explain(log: BinaryIO, index: str | None, as_json: bool) -> None:
     details = {
         "meaning": cause and cause.meaning,
         "fix": cause and cause.fix,
-        "mend": cause and cause.fix,  # the first release's name for it
         "incomplete": incomplete,
         "wheel": wheel,
     }
@@ -203,8 +215,8 @@ def explain(log: BinaryIO, index: str | None, as_json: bool) -> None:
 
 def _wheel_for(found: "Explanation", index: str) -> tuple[list[str], dict[str, Any] | None]:
     """For people, and for programs."""
-    from wheelyard.client.catalog import Catalog
-    from wheelyard.client.suggesting import suggest
+    from wheelyard.install.suggesting import suggest
+    from wheelyard.installer.catalog import Catalog
 
     with _within_reach(index) as url:
         catalog = Catalog(str(url))

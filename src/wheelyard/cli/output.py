@@ -11,8 +11,7 @@ from contextlib import contextmanager
 
 import click
 
-from wheelyard.model import SCHEMA
-from wheelyard.model.reports import Event, Finding, Notice, Phase, Progress, Reporter
+from wheelyard.model.reports import OUTPUT_SCHEMA, Event, Finding, Notice, Phase, Progress, Reporter
 from wheelyard.model.text import counted, format_size
 
 _HEARTBEAT_SECONDS = 30.0
@@ -35,17 +34,15 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def print_result(as_json: bool, lines: Sequence[str], **data: object) -> None:
-    click.echo(json.dumps({"schema": SCHEMA} | data) if as_json else "\n".join(map(printable, lines)))
+    click.echo(json.dumps({"schema": OUTPUT_SCHEMA} | data) if as_json else "\n".join(map(printable, lines)))
 
 
 def print_findings(as_json: bool, findings: Sequence[Finding], heading: Sequence[str] = (), **data: object) -> None:
-    """Exits with 1 if any is a problem. `mend` is the first release's name for `fix`."""
+    """Exits with 1 if any is a problem."""
     problems = [finding for finding in findings if not finding.harmless]
     lines = [f"{'note' if one.harmless else 'PROBLEM'}: {one.subject}: {one.problem}; {one.fix}" for one in findings]
     summary = f"{counted(len(problems), 'problem')}."
-    print_result(
-        as_json, [*heading, *lines, summary], **data, findings=[vars(one) | {"mend": one.fix} for one in findings]
-    )
+    print_result(as_json, [*heading, *lines, summary], **data, findings=list(map(vars, findings)))
     if problems:
         raise SystemExit(1)
 

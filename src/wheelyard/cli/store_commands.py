@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
+from wheelyard.cli.config import CommandConfig
 from wheelyard.cli.options import (
-    CommandConfig,
     Parsed,
     channel_options,
     config_options,
@@ -20,16 +20,14 @@ from wheelyard.cli.options import (
 )
 from wheelyard.cli.output import print_findings, print_result, showing_progress
 from wheelyard.model.axes import Selection, parse_cuda, parse_torch
-from wheelyard.model.cells import Channel
+from wheelyard.model.channels import Channel, TorchRelease
 from wheelyard.model.errors import InputError
-from wheelyard.model.locations import parse_url, without_credentials
 from wheelyard.model.text import counted, format_size
+from wheelyard.model.urls import parse_url, without_credentials
 
 
 @click.command()
-@click.argument(
-    "folder", metavar="[DIR]", default="built", type=click.Path(exists=True, file_okay=False, path_type=Path)
-)
+@click.argument("folder", metavar="[DIR]", default="built", type=click.Path(file_okay=False, path_type=Path))
 @config_options
 @saved_plan_options
 @json_option
@@ -38,19 +36,20 @@ def publish(
 ) -> None:
     """Upload what `build` left in a folder (default: built), and update the pages."""
     from wheelyard.cli.summaries import print_publication
+    from wheelyard.jobs.jobs import build_jobs_in
     from wheelyard.plan.plan_file import jobs_named, read_plan
     from wheelyard.plan.planner import publishable_jobs, with_build_numbers_of
     from wheelyard.publish.built_folders import FolderPublisher
     from wheelyard.wheels.built import BuiltFolder
 
     built = BuiltFolder(folder)
-    if not built.is_one():
+    jobs = list(map(config.with_own_urls, jobs_named(read_plan(plan_file), job_ids, plan_file))) if plan_file else []
+    has_only_vendors = jobs and not build_jobs_in(jobs)
+    if not (built.is_one() or has_only_vendors):
         raise InputError(f"{folder} holds nothing that `wheelyard build` wrote; give the folder that was its --out")
-    if plan_file:
-        jobs = list(map(config.with_own_urls, jobs_named(read_plan(plan_file), job_ids, plan_file)))
-    else:
+    if not plan_file:
         jobs = publishable_jobs(config.matrix, built.names(), config.context())
-        jobs = with_build_numbers_of(built.wheel_records(), jobs, config.ledger)
+        jobs = with_build_numbers_of(built.wheel_records(), jobs, config.log)
     with showing_progress() as report:
         publication = FolderPublisher(config.publisher, config.context(), report).publish(built, jobs)
     print_publication(publication, config.url_for_users, as_json)
@@ -80,13 +79,16 @@ def adopt(
 ) -> None:
     """Label, check and publish wheels that were built elsewhere. A folder stands for the wheels in it."""
     from wheelyard.cli.summaries import print_publication
-    from wheelyard.release.adopting import Adoption, torch_builds_of
+    from wheelyard.publish.adopting import adopt
+    from wheelyard.supply.adopted import Adoption, torch_builds_of
 
-    wheels, context = wheels_in(paths), config.context()
-    builds = torch_builds_of(Channel(cuda, torch), wheels, context)
+    wheels, context, channel = wheels_in(paths), config.context(), Channel(cuda, TorchRelease(torch))
+    builds = torch_builds_of(channel, wheels, context)
     with showing_progress() as report:
-        adoption = Adoption(builds, build_number, not no_import, config.rules_for, config.publisher, context, report)
-        publication = adoption.adopt(wheels)
+        adoption = Adoption(
+            builds, build_number, not no_import, config.rules_for, config.store.find_links(channel), context, report
+        )
+        publication = adopt(wheels, adoption, config.publisher)
     print_publication(publication, config.url_for_users, as_json)
 
 
@@ -96,7 +98,7 @@ def adopt(
 def index(config: CommandConfig, as_json: bool) -> None:
     """Rebuild every page from the records."""
     from wheelyard.publish.page_writer import PageWriter
-    from wheelyard.store.ledger import Ledger
+    from wheelyard.store.record_log import RecordLog
 
     # The matrix's own store, and the workflows', is where a release would publish too. Any other may be mistyped.
     is_ours = config.store_location == os.environ.get("WHEELYARD_STORE") and (
@@ -104,11 +106,11 @@ def index(config: CommandConfig, as_json: bool) -> None:
     )
     if not (is_ours or Path(config.locations.store).is_dir()):
         config.require_something_published()
-    ledger = Ledger(config.hosted.store, trust_snapshots=False)
-    written = PageWriter(ledger, config.hosted.hosting).update(everything=True)
+    log = RecordLog(config.store.records, trust_snapshots=False)
+    written = PageWriter(log, config.store).update(everything=True)
     lines = [f"The pages are up to date; {counted(written, 'page')} changed."]
-    if not (ledger.known_files() or ledger.record_keys()):
-        lines.append(f"Nothing is published at {config.hosted.hosting.url}.")
+    if not (log.known_files() or log.record_keys()):
+        lines.append(f"Nothing is published at {config.store.hosting.url}.")
     print_result(as_json, lines, pages_written=written)
 
 
@@ -119,8 +121,8 @@ def serve(config: CommandConfig, port: int) -> None:
     """Serve a store on loopback. A private bucket is read with your own AWS credentials."""
     from wheelyard.store.serving import StoreServer
 
-    store, location = config.hosted.store, config.locations.store
-    if not (Path(location).is_dir() or store.read("catalog.json")):
+    store, location = config.store, config.locations.store
+    if not (Path(location).is_dir() or store.site.read("catalog.json")):
         raise InputError(f"there is no store at {location}; publish something first, or give --store")
     with StoreServer(store, port) as server:
         click.echo(f"Serving {location} at {server.url}/")
@@ -142,7 +144,7 @@ def upload(url: str, check_url: str | None, selection: Selection, config: Comman
     config.require_something_published()
     wheels = wheels_by_channel(config.publisher, selection)
     with showing_progress() as report:
-        uploads = list(Registry(f"{url}/", check_url).upload(wheels, config.hosted.store, config.context(), report))
+        uploads = list(Registry(f"{url}/", check_url).upload(wheels, config.store, config.context(), report))
     lines = [f"{one.filename} to {one.url}: {one.result}" for one in uploads] or ["No live wheel is selected."]
     print_result(as_json, lines, uploads=list(map(vars, uploads)))
     if any(one.result not in {UPLOADED, UNCHANGED} for one in uploads):
@@ -170,15 +172,15 @@ def retire(selection: Selection, undo: bool, config: CommandConfig, as_json: boo
 def restore(config: CommandConfig, as_json: bool) -> None:
     """Put lost and damaged records back from their copies, and rebuild the pages."""
     from wheelyard.publish.page_writer import PageWriter
-    from wheelyard.store import recovery
-    from wheelyard.store.ledger import Ledger
+    from wheelyard.store.losses import find_losses, restore
+    from wheelyard.store.record_log import RecordLog
 
     config.require_something_published()
-    losses = recovery.find_losses(config.hosted.store)
-    restored = [loss.key for loss in recovery.restore(losses, config.hosted.store)]
+    losses = find_losses(config.store)
+    restored = [loss.key for loss in restore(losses, config.store)]
     left = [loss for loss in losses if not loss.copy]
     if not left:
-        PageWriter(Ledger(config.hosted.store, trust_snapshots=False), config.hosted.hosting).update(everything=True)
+        PageWriter(RecordLog(config.store.records, trust_snapshots=False), config.store).update(everything=True)
     lines = [
         *(f"restored {key}" for key in restored),
         *(f"FAILED  {one.key}: {one.problem}, and it has no copy" for one in left),
@@ -217,7 +219,9 @@ def yank(
     changed = [published.wheel for published in config.publisher.set_yanked(found, reason)]
     verb = "restored" if undo else "yanked"
     lines = [f"{verb} {wheel.filename} in {wheel.channel.path}" for wheel in changed] or [f"Already {verb}."]
-    live = {one.wheel.cell for one in config.publisher.ledger.live_wheels(wheel.project for wheel in changed)}
+    live = {
+        wheel.cell for wheel in config.publisher.log.inventory_of(*(wheel.project for wheel in changed)).live_wheels
+    }
     if alone := [wheel for wheel in changed if wheel.cell not in live]:
         lines.append(
             f"note: nothing replaces {alone[0].filename}, so pip still takes it, with a warning, for "
@@ -261,7 +265,8 @@ def prune(delete: bool, yanked_days: timedelta, orphan_days: timedelta, config: 
 @json_option
 def audit(deep: bool, url: str | None, config: CommandConfig, as_json: bool) -> None:
     """Compare the records, files and pages, or check how the site is hosted."""
-    from wheelyard.publish.audit import StoreAudit, audit_site
+    from wheelyard.publish.audit import StoreAudit
+    from wheelyard.publish.site_audit import audit_site
 
     if url and deep:
         raise InputError("--deep reads the store, and --url the site; run them one after the other")
@@ -269,9 +274,9 @@ def audit(deep: bool, url: str | None, config: CommandConfig, as_json: bool) -> 
     if has_store:
         config.require_something_published()
     if url:
-        findings = audit_site(without_credentials(url), config.hosted.store if has_store else None)
+        findings = audit_site(without_credentials(url), config.store if has_store else None)
     else:
-        findings = StoreAudit(config.hosted, deep).findings()
+        findings = StoreAudit(config.store, deep).findings()
     print_findings(as_json, findings)
 
 

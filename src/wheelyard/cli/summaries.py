@@ -5,18 +5,20 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wheelyard.cli.output import duration, print_result, printable, table
+from wheelyard.installer.commands import before_import
+from wheelyard.jobs.jobs import Job
+from wheelyard.jobs.plans import Plan, State
+from wheelyard.jobs.records import Cost, WheelRecord, record_to_data
 from wheelyard.model.axes import python_order
 from wheelyard.model.cells import Cell
-from wheelyard.model.locations import without_credentials
-from wheelyard.model.plans import Job, Plan, State
-from wheelyard.model.records import Cost, WheelRecord, record_to_data
 from wheelyard.model.text import counted, format_size
-from wheelyard.pages.instructions import before_import, pip_command, script_command
+from wheelyard.model.urls import without_credentials
 from wheelyard.plan.cost_summary import explain_hours
+from wheelyard.site.instructions import pip_command, script_command
 
 if TYPE_CHECKING:
-    from wheelyard.builder.job_build import Outcome
     from wheelyard.publish.publisher import Publication
+    from wheelyard.supply.job_runner import Outcome
 
 _HEADINGS = ("package", "version", "torch", "cuda", "arch", "python", "state")
 _MOST_COMMANDS = 12
@@ -29,8 +31,9 @@ def describe_plan(plan: Plan) -> str:
     pythons = defaultdict(list)
     for cell, state, reason in entries:
         words = f"{state}: {printable(reason)}" if reason else state
-        torch = f"{cell.torch} ({cell.environment})" if cell.environment else cell.torch
-        pythons[cell.package, cell.version, torch, cell.cuda, cell.arch, words].append(cell.python)
+        pythons[cell.package, cell.version, cell.channel.runtime.summary, cell.channel.cuda, cell.arch, words].append(
+            cell.python
+        )
     rows = [(*key[:-1], " ".join(group), key[-1]) for key, group in pythons.items()]
     states = Counter(one.state for one in plan.cells)
     totals = [f"{states[state]:,} {state}" for state in State if states[state] or state is State.MISSING]
@@ -118,7 +121,7 @@ class Summary:
         self._data["notes"] = publication.notes
         self._data["objects"] = publication.objects
         for wheel, result in publication.wheels:
-            self._lines.append(f"{wheel.filename}{f' in {wheel.channel.path}' if wheel.is_reused else ''}: {result}")
+            self._lines.append(f"{wheel.filename} in {wheel.channel.path}: {result}")
         if publication.objects:
             self._lines.append(f"{counted(publication.objects, 'compiled object')} stored for later builds")
         for failure in publication.failures:
@@ -136,10 +139,9 @@ class Summary:
         self._data["install"] = [{"command": command, "before_import": steps[command]} for command in commands]
         for command, served in list(commands.items())[:_MOST_COMMANDS]:
             cell, pythons = served[0].cell, sorted({wheel.cell.python for wheel in served}, key=python_order)
-            torch = f"torch {cell.torch}, " if cell.channel.has_torch else ""
-            needs = f"{torch}CUDA {cell.cuda} and Python {' or '.join(pythons)}"
-            where = f"the environment {cell.environment}" if cell.environment else f"an environment for {needs}"
-            heading = f"To install {cell.package} {cell.version} in {where}:"
+            heading = (
+                f"To install {cell.package} {cell.version} for Python {' or '.join(pythons)} on {cell.channel.title}:"
+            )
             self._lines += ["", heading, *(f"  {line}" for line in [command, *steps[command]])]
         if len(commands) > _MOST_COMMANDS:
             self._lines += ["", f"--json gives the other {counted(len(commands) - _MOST_COMMANDS, 'command')}."]

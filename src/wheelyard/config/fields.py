@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
+from wheelyard.jobs.recipes import DROP, VERSION
 from wheelyard.model.axes import (
     LATEST,
     NO_TORCH,
@@ -24,9 +25,8 @@ from wheelyard.model.axes import (
 )
 from wheelyard.model.cpus import parse_cpu_level
 from wheelyard.model.gpus import parse_gpus
-from wheelyard.model.locations import parse_url, without_credentials
-from wheelyard.model.recipes import DROP, VERSION
 from wheelyard.model.text import parse_duration, parse_size
+from wheelyard.model.urls import parse_url, without_credentials
 from wheelyard.system.files import absolute
 
 Name = Annotated[str, AfterValidator(parse_package)]
@@ -194,7 +194,7 @@ Words = Annotated[tuple[str, ...], _OneOrMany]
 Flags = Annotated[tuple[str, ...], BeforeValidator(_as_flags)]
 PublicWords = Annotated[tuple[Annotated[str, _Public], ...], _OneOrMany]
 Urls = Annotated[tuple[Url, ...], _OneOrMany]
-Files = Annotated[tuple[File, ...], _OneOrMany]
+Paths = Annotated[tuple[File, ...], _OneOrMany]
 Requirements = Annotated[tuple[OneRequirement, ...], _OneOrMany]
 VersionedRequirements = Annotated[tuple[Annotated[str, AfterValidator(_with_version)], ...], _OneOrMany]
 Modules = Annotated[tuple[Annotated[str, AfterValidator(_module)], ...], _Values]

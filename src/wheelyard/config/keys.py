@@ -11,21 +11,17 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from wheelyard.config import fields
 from wheelyard.config.fields import Keys
+from wheelyard.jobs.jobs import Builder
+from wheelyard.jobs.recipes import SharedPtx
+from wheelyard.jobs.sources import BuildSource, FolderSource, GitSource, is_remote_repository
 from wheelyard.model.axes import AXIS_PARSERS, Selection
-from wheelyard.model.locations import (
-    DEFAULT_STORE,
-    BuildSource,
-    FolderSource,
-    GitSource,
-    is_remote_repository,
-    without_credentials,
-)
-from wheelyard.model.plans import Builder
-from wheelyard.model.recipes import SharedPtx
+from wheelyard.model.urls import without_credentials
 
 _NO = {"false", "no", "off"}
 _YES = {"true", "yes", "on"}
 MAX_PACKAGES = 1000
+
+DEFAULT_STORE = "wheelhouse"
 
 
 def _count(value: Any) -> Any:
@@ -124,7 +120,7 @@ class RecipeKeys(Keys):
         None, description="The x86-64 level of its host code, in place of -march=native."
     )
     conda_requires: fields.PublicWords = Field((), description="More build requirements, from conda-forge.")
-    patches: fields.Files = Field((), description="Applied at the top of the source, as by `git apply`.")
+    patches: fields.Paths = Field((), description="Applied at the top of the source, as by `git apply`.")
     unity: _Units | None = Field(
         None, description="Compile each extension's C++ files as this many units. `true` is 1."
     )

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from wheelyard.config.fields import as_values
-from wheelyard.config.keys import Exclusion, LocationKeys, MatrixFile, PackageKeys, RunnerKeys
+from wheelyard.config.keys import DEFAULT_STORE, Exclusion, LocationKeys, MatrixFile, PackageKeys, RunnerKeys
 from wheelyard.config.recipe_book import RecipeBook, RecipeRules
 from wheelyard.config.yaml_files import KeyPath, YamlFile, validated
+from wheelyard.jobs.jobs import Builder, Container
+from wheelyard.jobs.sources import WheelsSource
 from wheelyard.model.axes import (
     LATEST,
     NO_TORCH,
@@ -29,14 +31,22 @@ from wheelyard.model.axes import (
 )
 from wheelyard.model.errors import InputError
 from wheelyard.model.gpus import parse_gpu
-from wheelyard.model.locations import Locations, Mirrors, WheelsSource, parse_url
-from wheelyard.model.plans import Builder, Container
-from wheelyard.platforms.table import Table, known_platforms
+from wheelyard.model.platforms import Table, known_platforms
+from wheelyard.model.urls import Mirrors, parse_url
 from wheelyard.system.files import resolve_location
 
 _FREE_RUNNERS: dict[str, tuple[str, ...]] = {"x86_64": ("ubuntu-24.04",), "aarch64": ("ubuntu-24.04-arm",)}
 # A free runner has memory for two large compiles at a time, and six hours.
 _SHARD_HOURS = 8.0
+
+
+@dataclass(frozen=True)
+class Locations:
+    store: str = DEFAULT_STORE
+    url: str | None = None
+    single_writer: bool = False
+    mirrors: Mirrors = field(default_factory=Mirrors)
+    private: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,7 +66,6 @@ class Package:
     gpu_runners: Mapping[str, tuple[str, ...]]
     shard_hours: float
     matrix_torch: tuple[str, ...]  # the file's own axis, whose CUDAs are the default for a package with no torch
-    latest_within: str = ""  # a range that `latest` keeps to
 
     @property
     def name(self) -> str:
@@ -143,16 +152,6 @@ class MatrixDraft:
 
 def read_matrix(path: Path) -> Matrix:
     return MatrixDraft(path).checked()
-
-
-def matrix_of(data: Mapping[str, object], folder: Path, origin: str) -> Matrix:
-    """One that is in no file. `origin` stands for the file in messages."""
-    file = YamlFile(folder / "matrix.yaml", dict(data), name=origin)
-    keys = validated(file, MatrixFile)
-    matrix = _matrix(file, keys) if keys else None
-    if file.problems or not matrix:
-        raise InputError(*file.problems)
-    return matrix
 
 
 def read_locations(path: Path) -> Locations:

@@ -10,10 +10,11 @@ from typing import Any
 
 from wheelyard.config.keys import RecipeFile, RecipeKeys, SourceKeys
 from wheelyard.config.yaml_files import YamlFile, validated
+from wheelyard.jobs.recipes import Patch, Recipe
 from wheelyard.model.axes import NO_TORCH, Selection, parse_package
 from wheelyard.model.errors import InputError
-from wheelyard.model.locations import without_credentials
-from wheelyard.model.recipes import Patch, Recipe, Usage
+from wheelyard.model.urls import without_credentials
+from wheelyard.model.usage import Usage
 
 # A key that is a field of Recipe too is merged by its type. These are files, whose text the recipe holds.
 _FILE_KEYS = {"patches", "smoke"}

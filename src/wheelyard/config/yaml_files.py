@@ -51,7 +51,6 @@ class YamlFile:
     data: object = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
-    name: str | None = None  # for data that is in no file
     _values: int = 0
 
     @classmethod
@@ -86,7 +85,7 @@ class YamlFile:
         """`file:line` of a value, or of the nearest thing around it."""
         while key_path and key_path not in self.lines:
             key_path = key_path[:-1]
-        return self.name or f"{self.path}:{self.lines.get(key_path, 1)}"
+        return f"{self.path}:{self.lines.get(key_path, 1)}"
 
     def _plain(self, node: Node, key_path: KeyPath, depth: int = 0) -> object:
         self._values += 1

@@ -107,3 +107,7 @@ def _with_continuation(lines: list[str], start: int) -> str:
 def gpu_trouble_in(output: str) -> str | None:
     """The line that shows a GPU which is busy, full or broken, and so says nothing of the code that ran on it."""
     return next((line.strip()[:MAX_LINE] for line in output.splitlines() if _GPU_TROUBLE.search(line)), None)
+
+
+def is_machines_fault(error: CellError | ProgramError) -> bool:
+    return isinstance(error, ProgramError) and isinstance(blame(error), MachineError)

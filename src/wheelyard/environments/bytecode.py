@@ -39,7 +39,7 @@ def share_bytecode(venv: Venv, plain_venv_at: Callable[[Path], Venv], context: C
 
 
 def discard_bytecode(cell: Cell, cache: Cache) -> None:
-    for folder in cache.root.glob(f"bytecode/torch-{cell.torch}.*"):
+    for folder in cache.root.glob(f"bytecode/torch-{cell.channel.torch}.*"):
         shutil.rmtree(folder, ignore_errors=True)
     for path in cache.root.glob(f"environments/python{cell.python}-*/**/*.pyc"):
         path.unlink(missing_ok=True)

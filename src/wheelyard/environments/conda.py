@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from wheelyard.environments.integrity import resized, sizes_under
+from wheelyard.jobs.targets import CONDA_SUBDIRS, CondaSpec, Target, name_version_build
 from wheelyard.model.errors import ProgramError
 from wheelyard.model.libraries import DRIVER_LIBRARIES, MANYLINUX_GLIBC
-from wheelyard.model.locations import without_credentials
-from wheelyard.model.targets import CONDA_SUBDIRS, CondaSpec, Target, name_version_build
 from wheelyard.model.text import digest_of
+from wheelyard.model.urls import without_credentials
 from wheelyard.system.cache import Cache
 from wheelyard.system.files import write_whole
 from wheelyard.system.network import download_variables

@@ -15,14 +15,16 @@ from packaging.utils import canonicalize_name
 from wheelyard.environments.backends import build_backend, from_an_index, require_own_file
 from wheelyard.environments.sandbox import Sandbox
 from wheelyard.environments.venvs import Venv
-from wheelyard.model.cells import Cell, applies, project_of
+from wheelyard.model.cells import Cell, applies, python_allowed
 from wheelyard.model.errors import CellError
 from wheelyard.model.text import digest_of
+from wheelyard.model.urls import PackageIndexes
+from wheelyard.model.wheel_names import WheelName
+from wheelyard.sources.downloads import download
+from wheelyard.sources.indexes import IndexFile, files_in
+from wheelyard.sources.sdists import unpack
 from wheelyard.system.files import sha256_of, written_aside
 from wheelyard.system.processes import Context
-from wheelyard.upstream.downloads import download
-from wheelyard.upstream.indexes import IndexFile, files_of
-from wheelyard.upstream.sdists import unpack
 
 _MOST_SECONDS = 1800
 
@@ -50,8 +52,8 @@ def newest_sdist(
     for index in indexes:
         sdists = {
             file.version: file
-            for file in files_of(project, index, context.mirrors, probing=True)
-            if not (file.is_wheel or file.yanked) and _runs_on(file, cell)
+            for file in files_in(PackageIndexes((index,)), project, context.mirrors)
+            if not (file.is_wheel or file.yanked) and python_allowed(file.requires_python, cell.python)
         }
         if fitting := list(versions.filter(sdists)):
             return sdists[max(fitting)]
@@ -67,17 +69,11 @@ def wheel_from(sdist: IndexFile, project: str, base: Path, indexes: Sequence[str
         if not (wheel := next(kept.glob("*.whl"), None)):
             with context.cache.scratch() as scratch:
                 built = _build(archive, base, indexes, scratch, context)
-                if project_of(built.name) != project:
+                if WheelName.parse(built.name).project != project:
                     raise CellError(f"{sdist.filename} builds {built.name}, which is not {project}")
                 with written_aside(wheel := kept / built.name) as partial:
                     shutil.copyfile(built, partial)
     return wheel
-
-
-def _runs_on(file: IndexFile, cell: Cell) -> bool:
-    with suppress(ValueError):
-        return SpecifierSet(file.requires_python or "").contains(f"{cell.python.rstrip('t')}.99")
-    return True
 
 
 def _build(archive: Path, base: Path, indexes: Sequence[str], scratch: Path, context: Context) -> Path:

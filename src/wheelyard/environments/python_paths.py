@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from wheelyard.environments.inspection_script import loaded_libraries
+from wheelyard.installer.inspection_script import loaded_libraries
 from wheelyard.system.processes import Context, own_python_variables
 
 # Not the whole prefix, which may be ~/.local, or a project that keeps its venv at its top.

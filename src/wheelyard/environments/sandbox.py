@@ -14,8 +14,8 @@ from pathlib import Path
 
 from wheelyard.environments.conda import conda_programs
 from wheelyard.model.errors import MachineError, ProgramError
-from wheelyard.model.locations import Mirrors
 from wheelyard.model.reports import Notice, Reporter
+from wheelyard.model.urls import Mirrors
 from wheelyard.system.cache import Cache
 from wheelyard.system.network import build_network_variables, certificate_variables, inherited
 from wheelyard.system.processes import Context, own_python_variables, run

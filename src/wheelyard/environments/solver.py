@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import rattler
 from rattler.exceptions import GatewayError, InstallerError, InvalidMatchSpecError, SolverError
 
-from wheelyard.model.targets import name_version_build
+from wheelyard.jobs.targets import name_version_build
 
 
 async def solve(gateway: rattler.Gateway, channel: str, glibc: str, environment: dict[str, Any]) -> dict[str, str]:

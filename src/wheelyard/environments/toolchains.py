@@ -10,16 +10,17 @@ from pathlib import Path, PurePosixPath
 
 from wheelyard.environments.conda import CondaEnvironment, conda_environment, is_cached
 from wheelyard.environments.venvs import Venv
+from wheelyard.jobs.targets import CONDA_SUBDIRS, CondaSpec, PinnedWheel, Target
 from wheelyard.launcher import reads
 from wheelyard.model.errors import MachineError
 from wheelyard.model.libraries import NVIDIA_LIBRARY
-from wheelyard.model.targets import CONDA_SUBDIRS, CondaSpec, PinnedWheel, Target
 from wheelyard.model.text import digest_of
+from wheelyard.model.urls import PackageIndexes
+from wheelyard.sources.downloads import download
+from wheelyard.sources.indexes import files_in, indexes_in, pypi_url
 from wheelyard.system.cache import Cache
 from wheelyard.system.files import write_whole, written_aside
 from wheelyard.system.processes import Context
-from wheelyard.upstream.downloads import download
-from wheelyard.upstream.indexes import files_of, pypi_url
 
 # Raise this when `_finish` or reads.c changes, so that cached toolchains are made again.
 _REVISION = 3
@@ -104,7 +105,9 @@ def _prepare(command: Sequence[str], folder: Path, prefix: Path, context: Contex
 
 def _replace_assembler(prefix: Path, wheel: PinnedWheel, context: Context) -> None:
     """The front end and headers stay the toolkit's, so its code needs no later runtime, nor its PTX a later driver."""
-    files = files_of(wheel.project, pypi_url(context.mirrors), context.mirrors)
+    # It is known by its hash, so any index may serve it.
+    places = (indexes_in(context), PackageIndexes((pypi_url(context.mirrors),)))
+    files = (file for indexes in places for file in files_in(indexes, wheel.project, context.mirrors))
     file = next((file for file in files if file.sha256 == wheel.sha256), None)
     if not file:
         raise MachineError(

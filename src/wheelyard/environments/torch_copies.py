@@ -14,9 +14,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from wheelyard.environments.identity import torch_id_of
-from wheelyard.environments.inspection import Distribution, Environment, Torch
 from wheelyard.environments.venvs import Venv
+from wheelyard.installer.inspection import Distribution, Environment, InstalledTorch
+from wheelyard.installer.torch_identity import torch_id_of
 from wheelyard.model.libraries import (
     DRIVER_LIBRARIES,
     NVIDIA_LIBRARY,
@@ -33,7 +33,7 @@ _TORCH_PACKAGES = ("torch", "torchgen", "functorch")
 # conda keeps these at the top of the environment, and not in torch's folder.
 _IN_CONDAS_PREFIX = (
     *(f"include/{name}" for name in ("ATen", "c10", "caffe2", "torch", "fmt", "gloo", "pybind11", "sleef.h")),
-    *(f"share/cmake/{name}" for name in ("ATen", "Caffe2", "Torch")),
+    *(f"share/cmake/{name}" for name in ("ATen", "Caffe2", "InstalledTorch")),
 )
 _NEWER_THAN_THE_SYSTEMS = {"libstdc++.so.6", "libgcc_s.so.1"}
 
@@ -49,7 +49,7 @@ def copy_torch(users: Environment, venv: Venv, left_out: Set[str], cache: Cache)
     for name, distribution in users.distributions.items():
         if PART_OF_TORCH.match(name):
             parts += [name] if _link_distribution(distribution, venv.site_packages) else []
-        elif name not in left_out and _is_own_build(distribution):
+        elif name not in left_out and is_own_build(distribution):
             pins += [f"{name}=={distribution.version}"] if _link_distribution(distribution, venv.site_packages) else []
     copies = cache.root / "torches" / str(torch_id_of(users))
     with cache.lock(f"torch-{copies.name}"):
@@ -71,7 +71,7 @@ def linked_folders(venv: Venv) -> list[Path]:
     return sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
 
 
-def _is_own_build(distribution: Distribution) -> bool:
+def is_own_build(distribution: Distribution) -> bool:
     """One that PyPI lacks, or has only for another torch."""
     needs_torch = any(re.match(r"torch(?![\w.-])(?!.*extra)", text) for text in distribution.requires)
     return "+" in distribution.version or (needs_torch and bool(distribution.libraries))
@@ -104,7 +104,7 @@ def _link_distribution(distribution: Distribution, site: Path) -> bool:
     return True
 
 
-def _files_of(torch: Torch) -> dict[Path, Path]:
+def _files_of(torch: InstalledTorch) -> dict[Path, Path]:
     """By their paths in site-packages, laid out as in PyPI's wheel."""
     trees = {Path(name): Path(torch.folder, name) for name in _TORCH_PACKAGES}
     prefix = Path(torch.folder, "torch/lib/libtorch_cpu.so").resolve().parent.parent

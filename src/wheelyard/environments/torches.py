@@ -10,40 +10,48 @@ from packaging.utils import canonicalize_name
 
 from wheelyard.environments.bytecode import BESIDE_TORCH, share_bytecode
 from wheelyard.environments.conda import conda_environment
-from wheelyard.environments.identity import torch_id_of
-from wheelyard.environments.inspection import Environment, obstacle_in_torch, read_environment
 from wheelyard.environments.pure_sdists import needed_versions, newest_sdist, wheel_from
 from wheelyard.environments.torch_copies import copy_torch, linked_folders, requirements_of_torch
 from wheelyard.environments.venvs import LocalWheels, Venv
+from wheelyard.installer.inspection import Environment, obstacle_in_torch, read_environment
+from wheelyard.installer.torch_identity import torch_id_of
+from wheelyard.jobs.targets import Target, TorchSource
 from wheelyard.model.axes import NO_TORCH
-from wheelyard.model.cells import Cell, project_of, wheel_serves
+from wheelyard.model.cells import Cell
 from wheelyard.model.errors import InputError, MachineError
-from wheelyard.model.locations import Mirrors
-from wheelyard.model.recipes import Usage
-from wheelyard.model.targets import Target, TorchSource
+from wheelyard.model.urls import Mirrors
+from wheelyard.model.usage import Usage
+from wheelyard.model.wheel_names import WheelName
+from wheelyard.sources.indexes import IndexFile, files_of, indexes_in, pypi_url, torch_index_url
 from wheelyard.system.processes import Context
-from wheelyard.upstream.indexes import IndexFile, files_of, pypi_url, torch_index_url
 
 
 @dataclass(frozen=True)
-class TorchRelease:
+class InstallableTorch:
     """One torch, and how to ask uv for it."""
 
     version: str
     requirement: str
-    indexes: tuple[str, ...]  # in order of preference
+    indexes: tuple[str, ...] = ()  # for what it requires, after the usual ones
     users: Environment | None = None  # that it is copied from, in place of being installed
+
+    @property
+    def task(self) -> str:
+        """What setting it up is called."""
+        if not self.requirement:
+            return "installing NVIDIA's libraries"
+        return f"{'copying' if self.users else 'installing'} torch {self.version}"
 
 
 class _NoSuchTorchError(MachineError):
     pass
 
 
-def _none(source: TorchSource, cell: Cell, context: Context) -> list[TorchRelease]:
-    return [TorchRelease(NO_TORCH, "", (pypi_url(context.mirrors),))]
+def _none(source: TorchSource, cell: Cell, context: Context) -> list[InstallableTorch]:
+    return [InstallableTorch(NO_TORCH, "")]
 
 
-def _from_pypi(source: TorchSource, cell: Cell, context: Context) -> list[TorchRelease]:
+def _from_pypi(source: TorchSource, cell: Cell, context: Context) -> list[InstallableTorch]:
     pypi = pypi_url(context.mirrors)
     try:
         files = _wheels_on(pypi, "PyPI", source, cell, context.mirrors)
@@ -51,10 +59,10 @@ def _from_pypi(source: TorchSource, cell: Cell, context: Context) -> list[TorchR
         if not source.location:
             raise
         return _from_pytorchs_index(source, cell, context)  # it has a new Python sooner than PyPI
-    return [TorchRelease(str(file.version), f"torch=={file.version}", (pypi,)) for file in files]
+    return [InstallableTorch(str(file.version), f"torch=={file.version}") for file in files]
 
 
-def _from_pytorchs_index(source: TorchSource, cell: Cell, context: Context) -> list[TorchRelease]:
+def _from_pytorchs_index(source: TorchSource, cell: Cell, context: Context) -> list[InstallableTorch]:
     mirrors = context.mirrors
     index = torch_index_url(source.location or "", mirrors)
     files = _wheels_on(index, f"PyTorch's {cell.channel.cuda_tag} index", source, cell, mirrors)
@@ -62,21 +70,22 @@ def _from_pytorchs_index(source: TorchSource, cell: Cell, context: Context) -> l
     # PyTorch's index has lost some of it, and answers 403 for a project that it lacks.
     urls = [f"{file.url}#sha256={file.sha256}" if file.sha256 else file.url for file in files]
     return [
-        TorchRelease(str(file.version), f"torch @ {url}", (pypi_url(mirrors), index))
-        for file, url in zip(files, urls, strict=True)
+        InstallableTorch(str(file.version), f"torch @ {url}", (index,)) for file, url in zip(files, urls, strict=True)
     ]
 
 
-def _from_environment(source: TorchSource, cell: Cell, context: Context) -> list[TorchRelease]:
+def _from_environment(source: TorchSource, cell: Cell, context: Context) -> list[InstallableTorch]:
     try:
         users = read_users_environment(str(source.location), context)
     except InputError as error:
-        raise MachineError(f"the environment {cell.environment} cannot be used on this machine: {error}") from None
-    if (torch_id_of(users), users.python) != (cell.torch_id, cell.python):
+        raise MachineError(
+            f"the environment {cell.channel.environment} cannot be used on this machine: {error}"
+        ) from None
+    if (torch_id_of(users), users.python) != (cell.channel.axes["torch_id"], cell.python):
         raise MachineError(
             f"the torch or Python of {users.interpreter} is not the one that was planned for; plan again"
         )
-    return [TorchRelease(users.distributions["torch"].version, "torch", (pypi_url(context.mirrors),), users)]
+    return [InstallableTorch(users.distributions["torch"].version, "torch", users=users)]
 
 
 def read_users_environment(python: str, context: Context) -> Environment:
@@ -87,9 +96,9 @@ def read_users_environment(python: str, context: Context) -> Environment:
         raise InputError(f"there is no {path}; name the environment's Python or its folder")
     if str(path) not in context.environments:
         context.environments[str(path)] = read_environment(str(path))
-    users: Environment = context.environments[str(path)]
+    users = context.environments[str(path)]
     if obstacle := obstacle_in_torch(users):
-        raise InputError(obstacle)
+        raise InputError(str(obstacle))
     if not torch_id_of(users):
         raise InputError(f"the torch of {path} has no lib/libtorch_cpu.so that can be read. Reinstall torch")
     return users
@@ -99,7 +108,7 @@ def read_users_environment(python: str, context: Context) -> Environment:
 _KINDS = {"none": _none, "pypi": _from_pypi, "pytorch-index": _from_pytorchs_index, "environment": _from_environment}
 
 
-def torch_releases(target: Target, cell: Cell, context: Context) -> list[TorchRelease]:
+def torch_releases(target: Target, cell: Cell, context: Context) -> list[InstallableTorch]:
     if target.torch.kind not in _KINDS:
         raise InputError(f"the plan's torch, of kind {target.torch.kind!r}, needs a newer wheelyard; upgrade this one")
     return _KINDS[target.torch.kind](target.torch, cell, context)
@@ -112,21 +121,26 @@ class TorchEnvironment:
         target: Target,
         cell: Cell,
         project: str,
-        torch: TorchRelease,
+        torch: InstallableTorch,
         usage: Usage,
         local: LocalWheels,
         context: Context,
     ) -> None:
         self.python = conda_environment(target.python(cell.python), context).prefix
         self.venv = Venv.create(root, self.python / "bin/python", context)
-        self.torch, self.local = torch, local
+        self.torch = torch
+        self.local = replace(local, find_links=[*local.find_links, *indexes_in(context).find_links])
         self._target, self._cell, self._usage, self._context = target, cell, usage, context
-        self._indexes = [*torch.indexes, *usage.indexes]
-        self._awaits_torch = target.channel.has_torch
+        self._indexes = [*indexes_in(context).urls, *torch.indexes, *usage.indexes]
+        self._awaits_torch = bool(torch.requirement)
         self._with_torch, self._excluded, self._pins = [torch.requirement], list[str](), list[str]()
         self._from_sdists: dict[str, Path | None] = {}
         if torch.users:
-            built = {cell.package, Requirement(usage.install).name, *(project_of(one.name) for one in local.needed)}
+            built = {
+                cell.package,
+                Requirement(usage.install).name,
+                *(WheelName.parse(one.name).project for one in local.needed),
+            }
             left_out = {project, *map(canonicalize_name, built)}
             self._excluded, self._pins = copy_torch(torch.users, self.venv, left_out, context.cache)
             self._with_torch = requirements_of_torch(torch.users, self._excluded)
@@ -179,14 +193,14 @@ def _wheels_on(index: str, name: str, source: TorchSource, cell: Cell, mirrors: 
         for file in files_of("torch", index, mirrors)
         if file.is_wheel
         and not (file.yanked or file.version.is_prerelease)
-        and f"{file.version.major}.{file.version.minor}" == cell.torch
+        and f"{file.version.major}.{file.version.minor}" == cell.channel.torch
         and (not source.releases or file.version.public in source.releases)
         and file.version.local in {None, cell.channel.cuda_tag}
-        and wheel_serves(file.filename, cell)
+        and file.wheel_name.serves(cell)
     }
     if not files:
         raise _NoSuchTorchError(
-            f"{name} shows no torch {' or '.join(source.releases) or cell.torch} for Python {cell.python} on "
+            f"{name} shows no torch {' or '.join(source.releases) or cell.channel.torch} for Python {cell.python} on "
             f"{cell.arch}. Check the matrix's `mirrors`, or exclude this cell"
         )
     # Beside labelled wheels, one with no label may be for the CPU alone.

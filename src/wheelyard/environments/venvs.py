@@ -13,8 +13,9 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from wheelyard.environments.integrity import damaged_distributions
-from wheelyard.model.cells import project_of
+from wheelyard.model.axes import NO_TORCH
 from wheelyard.model.errors import MachineError, ProgramError
+from wheelyard.model.wheel_names import WheelName
 from wheelyard.system.files import absolute, remove_tree
 from wheelyard.system.network import build_network_variables, inherited, proxy_variables
 from wheelyard.system.processes import Context
@@ -82,7 +83,8 @@ class Venv:
 
     @property
     def torch_version(self) -> str:
-        return next(self.site_packages.glob("torch-*.dist-info")).stem.removeprefix("torch-")
+        versions = (folder.stem.removeprefix("torch-") for folder in self.site_packages.glob("torch-*.dist-info"))
+        return next(versions, NO_TORCH)
 
     def install(
         self,
@@ -100,7 +102,10 @@ class Venv:
         with context.cache.scratch() as scratch, self._emptied(context) as real:
             arguments: list[str | Path] = ["pip", "install", "--python", self.python, "--prefix", real]
             arguments += ["--index-strategy=unsafe-first-match", "--link-mode=hardlink", "--only-binary=:all:"]
-            pins = [*constraints, *(f"{project_of(one.name)} @ {one.resolve().as_uri()}" for one in local.needed)]
+            pins = [
+                *constraints,
+                *(f"{WheelName.parse(one.name).project} @ {one.resolve().as_uri()}" for one in local.needed),
+            ]
             # In files, so that no credential shows in the list of processes.
             for option, lines in {"requirements": requirements, "constraints": pins, "excludes": excluded}.items():
                 if lines or option == "requirements":
@@ -207,6 +212,8 @@ def _config(indexes: Sequence[str], find_links: Sequence[str]) -> str:
     settings["no-proxy"] = proxies.get("no_proxy", "").replace(",", " ").split()
     settings["find-links"] = list(find_links)
     lines = [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in settings.items()]
+    if not indexes:
+        lines.append("no-index = true")
     for number, url in enumerate(indexes, start=1):
         lines += ["[[index]]", f"url = {json.dumps(url)}", f"default = {json.dumps(number == len(indexes))}"]
     return "\n".join(lines)

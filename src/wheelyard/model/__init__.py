@@ -1,3 +1,1 @@
-"""Frozen values that every other part shares."""
-
-SCHEMA = 1  # of every JSON document that we write
+"""Values that every other part shares. They are part of install.py, so they run on Python 3.8."""

@@ -16,6 +16,7 @@ from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 _ARCHS = {"x86_64": "x86_64", "amd64": "x86_64", "x64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+ARCHS = ("x86_64", "aarch64")
 LATEST = "latest"
 CHANNEL_AXES = frozenset({"torch", "cuda", "environment"})
 NO_TORCH = "none"  # the torch of a package that links none
@@ -172,26 +173,28 @@ class Selection:
 
 
 class Selections:
-    """Many, asked about many cells. Each value of an axis is tried once, and gives a bit for each that it fits."""
+    """Finds which of many selections a cell matches. Cells that agree on their first axes share that much work."""
 
     def __init__(self, selections: Sequence[Selection]) -> None:
-        self._all = (1 << len(selections)) - 1
-        self._bits_by_choices: dict[str, dict[tuple[str, ...], int]] = {}
-        self._fitting: dict[tuple[str, str | None], int] = {}
-        for number, selection in enumerate(selections):
-            for axis, choices in selection.choices.items():
-                bits = self._bits_by_choices.setdefault(axis, {})
-                bits[choices] = bits.get(choices, 0) | 1 << number
+        self._choices = [selection.choices for selection in selections]
+        self._axes = [axis for axis in AXIS_PARSERS if any(axis in choices for choices in self._choices)]
+        # By a cell's values on the first axes: the positions of the selections that fit those.
+        self._fitting: dict[tuple[str | None, ...], list[int]] = {(): list(range(len(selections)))}
 
     def first_match(self, values: Mapping[str, str]) -> int | None:
-        matching = self._all
-        for axis, bits in self._bits_by_choices.items():
-            key = axis, values.get(axis)
-            if key not in self._fitting:
-                unmet = (one for choices, one in bits.items() if key[1] is None or not _fits_any(key[1], choices))
-                self._fitting[key] = self._all - sum(unmet)
-            matching &= self._fitting[key]
-        return (matching & -matching).bit_length() - 1 if matching else None
+        seen: tuple[str | None, ...] = ()
+        for axis in self._axes:
+            earlier, value = self._fitting[seen], values.get(axis)
+            if not earlier:
+                return None
+            seen = (*seen, value)
+            if seen not in self._fitting:
+                self._fitting[seen] = [position for position in earlier if self._allows(position, axis, value)]
+        return next(iter(self._fitting[seen]), None)
+
+    def _allows(self, position: int, axis: str, value: str | None) -> bool:
+        choices = self._choices[position].get(axis)
+        return choices is None or (value is not None and _fits_any(value, choices))
 
 
 @lru_cache(maxsize=65536)

@@ -10,6 +10,11 @@ class WheelyardError(Exception):
 
     exit_status = 1
 
+    def __init__(self, problem: str, fix: str = "") -> None:
+        """`fix` is given apart where a caller shows it apart."""
+        super().__init__(f"{problem}; {fix}" if fix else problem)
+        self.problem, self.fix = problem, fix
+
 
 class InputError(WheelyardError):
     """What the user gave us is wrong. Carries every problem found."""
@@ -27,6 +32,10 @@ class CellError(WheelyardError):
     def __init__(self, message: str, cause: str | None = None) -> None:
         super().__init__(message)
         self.cause = cause  # as `explain` names it
+
+
+class NoFitError(WheelyardError):
+    """No wheel can serve this environment. Nothing was changed."""
 
 
 class MachineError(WheelyardError):
@@ -53,5 +62,5 @@ class ProgramError(WheelyardError):
         self.timed_out = timed_out
         self.status = status
         self.was_offline = False  # it ran in a sandbox with no network
-        last_line = next(reversed(output.strip().splitlines()), "no output")
-        super().__init__(f"{task} failed: {last_line.strip()}")
+        self.last_line = next(reversed(output.strip().splitlines()), "no output").strip()
+        super().__init__(f"{task} failed: {self.last_line}")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Callable, Union
 
+OUTPUT_SCHEMA = 1  # of what the commands print with --json
+
 
 @dataclass(frozen=True)
 class Phase:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from wheelyard.model.plans import BuildJob, Job, build_jobs_in
+from wheelyard.jobs.jobs import BuildJob, Job, build_jobs_in
 from wheelyard.model.text import counted
 from wheelyard.plan.costs import HOURS_FOR_EACH_PYTHON
 

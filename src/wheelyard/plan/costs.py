@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from wheelyard.jobs.jobs import BuildJob
+from wheelyard.jobs.records import WheelRecord
 from wheelyard.launcher.object_files import ObjectName
-from wheelyard.model.plans import BuildJob
-from wheelyard.model.records import Record, WheelRecord
-from wheelyard.store.interface import Store
+from wheelyard.store.interface import Files
+from wheelyard.store.inventory import Inventory
 from wheelyard.store.layout import OBJECTS, objects_folder
-from wheelyard.store.objects import objects_in, withdrawn_objects
+from wheelyard.store.objects import objects_in
 
 MAX_SHARDS = 64
 _UNKNOWN_HOURS = 0.25
@@ -32,9 +33,9 @@ class _Work:
 class ProjectCosts:
     """Estimates one project's jobs. They must come in the order in which they will run."""
 
-    def __init__(self, project: str, records: Sequence[Record], store: Store | None, shares_objects: bool) -> None:
+    def __init__(self, project: str, inventory: Inventory, files: Files | None, shares_objects: bool) -> None:
         self._shares_objects = shares_objects
-        wheels = (one for one in records if isinstance(one, WheelRecord) and one.cost.cold_cpu_seconds)
+        wheels = (published.wheel for published in inventory.wheels_ever if published.wheel.cost.cold_cpu_seconds)
         self._newest_first = sorted(wheels, key=lambda wheel: wheel.time, reverse=True)
         self._by_version = {wheel.cell.version: wheel for wheel in reversed(self._newest_first)}
         self._holders: dict[str, dict[str, WheelRecord]] = defaultdict(dict)  # by object, then by recipe
@@ -42,11 +43,10 @@ class ProjectCosts:
             for object_id in wheel.objects:
                 self._holders[object_id][wheel.inputs.recipe] = wheel
         self._stored: dict[str, list[ObjectName]] = defaultdict(list)
-        if objects := objects_in(store, f"{OBJECTS}{project}/") if store and shares_objects else []:
-            withdrawn = withdrawn_objects(records)
-            for one in objects:
-                if one.name.id not in withdrawn:
-                    self._stored[one.folder].append(one.name)
+        if files and shares_objects:
+            for stored in objects_in(files, f"{OBJECTS}{project}/"):
+                if stored.name.id not in inventory.withdrawn_objects:
+                    self._stored[stored.folder].append(stored.name)
         self._leaders: dict[tuple[str, str], str] = {}
 
     def estimated(self, job: BuildJob, shard_hours: float, times_unfinished: int) -> BuildJob:

@@ -7,27 +7,24 @@ from pathlib import Path
 
 from wheelyard.config.matrix import Matrix, MatrixDraft, Package
 from wheelyard.model.axes import LATEST, NO_TORCH, Selection, as_version, fits, is_exact, python_order
-from wheelyard.model.cells import Channel, TorchBuild
+from wheelyard.model.channels import Channel, NoTorch, TorchRelease
 from wheelyard.model.gpus import parse_gpu
-from wheelyard.platforms.table import Table, Toolkit, known_platforms
+from wheelyard.model.platforms import Table, Toolkit, TorchBuild, known_platforms
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 
 
 @dataclass(frozen=True)
 class Platform:
-    """A job, but for its package and version."""
+    """A job without its package and version."""
 
-    torch: str
-    cuda: str
+    channel: Channel
     arch: str
     pythons: dict[str, str | None]  # each with the reason why it cannot exist, if so
-    environment: str = ""
-    torch_id: str = ""
 
     @property
     def axes(self) -> dict[str, str]:
-        return {"torch": self.torch, "cuda": self.cuda, "arch": self.arch, "environment": self.environment}
+        return self.channel.axes | {"arch": self.arch}
 
 
 def confirmed_matrix(path: Path) -> Matrix:
@@ -44,8 +41,7 @@ def confirmed_matrix(path: Path) -> Matrix:
 def table_with(channel: Channel, arch: str, context: Context) -> Table:
     """Our table, and if that lacks this build, what the indexes add."""
     table = known_platforms()
-    is_known = (channel.torch, channel.cuda, arch) in table.builds or not channel.has_torch
-    return table if is_known else _discovered(context)[0]
+    return _discovered(context)[0] if table.lacks(channel, arch) else table
 
 
 def table_for(packages: Sequence[Package], context: Context) -> tuple[Table, tuple[str, ...]]:
@@ -67,7 +63,7 @@ def table_for(packages: Sequence[Package], context: Context) -> tuple[Table, tup
 
 
 def _discovered(context: Context) -> tuple[Table, tuple[str, ...]]:
-    from wheelyard.upstream.discovery import discover  # slow to import
+    from wheelyard.plan.discovery import discover  # slow to import
 
     found = discover(context)
     return found.table, found.unreachable
@@ -82,7 +78,8 @@ def platforms_of(package: Package, selection: Selection, table: Table) -> Iterat
         for arch in package.arch:
             existing = table.cudas_of(torch, arch)
             for cuda in sorted(_expand(package.cuda or existing, existing), key=as_version):
-                if selection.admits({"torch": torch, "cuda": cuda, "arch": arch, "environment": ""}):
+                channel = Channel(cuda, TorchRelease(torch))
+                if selection.admits(channel.axes | {"arch": arch}):
                     build = table.builds.get((torch, cuda, arch))
                     reason = table.toolkit(cuda).unavailable
                     if not build:
@@ -91,17 +88,20 @@ def platforms_of(package: Package, selection: Selection, table: Table) -> Iterat
                         )
                     pythons = _expand(package.python, build.pythons if build else table.pythons)
                     gaps = {one: reason or _python_gap(one, build) for one in sorted(pythons, key=python_order)}
-                    yield Platform(torch, cuda, arch, gaps)
+                    yield Platform(channel, arch, gaps)
 
 
 def _platforms_without_torch(package: Package, selection: Selection, table: Table) -> Iterator[Platform]:
     pythons = sorted(_expand(package.python, table.pythons), key=python_order)
     torches = _torches(package.matrix_torch, table) or table.torches
-    for arch in package.arch if pythons else ():
+    if not pythons:
+        return
+    for arch in package.arch:
         usual = [cuda for torch in torches for cuda in table.cudas_of(torch, arch)]
         for cuda in sorted(_expand(package.cuda or usual, table.cudas), key=as_version):
-            if selection.admits({"torch": NO_TORCH, "cuda": cuda, "arch": arch, "environment": ""}):
-                yield Platform(NO_TORCH, cuda, arch, dict.fromkeys(pythons, table.toolkit(cuda).unavailable))
+            channel = Channel(cuda, NoTorch())
+            if selection.admits(channel.axes | {"arch": arch}):
+                yield Platform(channel, arch, dict.fromkeys(pythons, table.toolkit(cuda).unavailable))
 
 
 def _torches(choices: Sequence[str], table: Table) -> list[str]:

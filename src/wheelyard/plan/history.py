@@ -1,19 +1,21 @@
 """What the store's records say of each cell, and which jobs go first."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import cached_property
 from itertools import count
 from typing import Any
 
+from wheelyard.jobs.jobs import BuildJob, Job
+from wheelyard.jobs.plans import PlannedCell, State, in_running_order
+from wheelyard.jobs.records import ADOPTED, FailureRecord, now
 from wheelyard.model.axes import as_version, torch_order
-from wheelyard.model.cells import Cell, Channel, is_stable_abi, tags_of, wheel_serves
+from wheelyard.model.cells import Cell
+from wheelyard.model.channels import Channel
 from wheelyard.model.errors import NETWORK_CLOSED
-from wheelyard.model.plans import BuildJob, Job, PlannedCell, State, in_running_order
-from wheelyard.model.records import ADOPTED, FailureRecord, Record, VoidRecord, WheelRecord, now
-from wheelyard.model.targets import CONDA_SUBDIRS
-from wheelyard.store.published import PublishedWheel, published_wheels_in
+from wheelyard.model.wheel_names import WheelName
+from wheelyard.store.inventory import Inventory, PublishedWheel
 
 FAILURE_LIFE = timedelta(days=30)
 # An error that is blamed on the machine, and that comes in this many runs, will come in the next one too.
@@ -21,30 +23,23 @@ MOST_UNFINISHED_RUNS = 5
 
 
 class History:
-    """One project's records."""
+    """Judges one project's cells by its inventory."""
 
-    def __init__(self, records: Iterable[Record], allows_network: bool = False) -> None:
-        self._allows_network = allows_network
-        self.records = records = list(records)
-        self._wheels: dict[object, list[PublishedWheel]] = defaultdict(list)
-        self._voids = [record for record in records if isinstance(record, VoidRecord)]
-        self._failures: dict[Cell, list[FailureRecord]] = defaultdict(list)
-        for published in published_wheels_in(records, with_removed=True):
-            self._wheels[_all_pythons(published.wheel.cell)].append(published)
-        for record in records:
-            if isinstance(record, FailureRecord) and now() - record.time < FAILURE_LIFE:
-                self._failures[record.cell].append(record)
+    def __init__(self, inventory: Inventory, allows_network: bool = False) -> None:
+        self.inventory, self._allows_network = inventory, allows_network
+        self._failures: dict[Cell, list[FailureRecord]] = {}
+        for cell, failures in inventory.failures.items():
+            if recent := [failure for failure in failures if now() - failure.time < FAILURE_LIFE]:
+                self._failures[cell] = recent
 
     def times_unfinished(self, job: Job) -> int:
-        failures = (self._failures.get(cell, ()) for cell in job.cells) if self._failures else ()
-        return max((sum(one.is_unfinished for one in group) for group in failures), default=0)
+        return max(sum(failure.is_unfinished for failure in self._failures.get(cell, ())) for cell in job.cells)
 
     def wheel_of(self, cell: Cell, job: Job) -> PublishedWheel | None:
-        wheels = [one for one in self._wheels.get(_all_pythons(cell), ()) if one.wheel.fills(cell, job.build_number)]
-        return max(wheels, key=lambda published: published.wheel.inputs.build_number, default=None)
+        return self.inventory.wheel_for(cell, job.build_number)
 
     def has_wheel(self, cell: Cell) -> bool:
-        return any(one.wheel.fills(cell, 1) for one in self._wheels.get(_all_pythons(cell), ()))
+        return self.inventory.wheel_for(cell) is not None
 
     def own_failure(self, job: BuildJob) -> FailureRecord | None:
         """One that is the package's own fault, if none of the job's cells has ever had a wheel."""
@@ -57,74 +52,59 @@ class History:
     def has_failures(self) -> bool:
         return bool(self._failures)
 
-    def present_build(self, version: str, channel: Channel) -> int:
-        """The build that a new wheel joins. A lock file holds one label, so all Pythons and CPUs must share it."""
-        wheels = self._wheels_in(version, channel)
-        live = [one for one in wheels if one.yanked is None]
-        return max((one.wheel.inputs.build_number for one in live or wheels), default=1)
-
     def build_number_for(self, job: BuildJob, rebuild: bool) -> int:
-        """With `rebuild`, the present build only if none of its cells has that yet."""
-        number = max(job.build_number, self.present_build(job.version, job.channel) if self._wheels else 1)
+        """The present build; or with `rebuild`, the next one if any of the job's cells has the present one."""
+        number = max(job.build_number, self.inventory.present_build(job.version, job.channel))
         return self.next_build(job) if rebuild and self._is_taken(job, number) else number
 
     def next_build(self, job: BuildJob) -> int:
         """The first that no wheel of its version and channel has had."""
-        numbers = (one.wheel.inputs.build_number + 1 for one in self._wheels_in(job.version, job.channel))
+        numbers = (one.wheel.inputs.build_number + 1 for one in self.inventory.builds_of(job.version, job.channel))
         return next(one for one in count(max([job.build_number, *numbers])) if not self._is_taken(job, one))
 
     def _is_taken(self, job: BuildJob, number: int) -> bool:
         job = replace(job, build_number=number)
         return any(self.wheel_of(cell, job) or self._is_void(cell, job) for cell in job.cells)
 
-    def _wheels_in(self, version: str, channel: Channel) -> list[PublishedWheel]:
-        return [one for arch in CONDA_SUBDIRS for one in self._wheels.get((as_version(version), channel, arch), ())]
-
     def is_superseded(self, filename: str) -> bool:
         """Whether the wheel of this name is yanked, or has a later build that is not."""
-        for wheels in self._wheels.values():
-            for old in (one for one in wheels if one.wheel.filename == filename):
-                later = (one for one in wheels if one.wheel.fills(old.wheel.cell, old.wheel.inputs.build_number + 1))
-                if old.yanked is not None or any(one.yanked is None for one in later):
-                    return True
+        for old in self.inventory.wheels_ever:
+            if old.wheel.filename == filename and (not old.is_live or self.inventory.wheel_for(old.wheel.cell) != old):
+                return True
         return False
 
-    def has_stable_abi(self, version: str) -> bool:
-        """Going by the wheels of this version, or failing those, of the newest."""
-        wheels = [one for one in self.records if isinstance(one, WheelRecord) and one.channel.is_release]
-        last = max(wheels, key=lambda one: (one.cell.version == version, one.time), default=None)
-        return bool(last and is_stable_abi(last.filename))
+    def has_stable_abi(self, job: BuildJob) -> bool:
+        """Whether the last wheel of the job's version uses only the stable ABI; or if it has none, the last of all."""
+        wheels = (published.wheel for published in self.inventory.wheels_ever)
+        alike = [wheel for wheel in wheels if type(wheel.channel.runtime) is type(job.channel.runtime)]
+        last = max(alike, key=lambda wheel: (wheel.cell.version == job.version, wheel.time), default=None)
+        return bool(last and last.wheel_name.is_stable_abi)
 
     def has_reusable_wheel(self, job: BuildJob, cell: Cell) -> bool:
-        published = (one for wheels in self._wheels.values() for one in wheels)
-        return any(one.yanked is None and job.can_reuse(one.wheel, cell) for one in published)
+        return any(job.can_reuse(wheel, cell) for wheel in self.inventory.live_wheels)
 
     def state_of(self, cell: Cell, job: Job) -> PlannedCell:
         if published := self.wheel_of(cell, job):
             return self._published(cell, job, published)
         if isinstance(job, BuildJob) and (attempted := self._after_attempts(cell, job)):
             return attempted
-        live = [one.wheel for one in self._wheels.get(_all_pythons(cell), ()) if one.yanked is None]
-        earlier = [wheel.inputs.build_number for wheel in live if wheel.fills(cell, 1)]
-        if not earlier and cell.environment and (replaced := self._other_torch_of(cell)):
-            return PlannedCell(cell, State.MISSING, f"its torch was replaced; the last wheel is for {replaced.label}")
-        return PlannedCell(cell, State.MISSING, f"to replace build {max(earlier)}" if earlier else None)
+        earlier = self.inventory.wheel_for(cell)
+        if earlier and earlier.is_live:
+            return PlannedCell(cell, State.MISSING, f"to replace build {earlier.wheel.inputs.build_number}")
+        last = self._last_channels.get(cell.channel.path, cell.channel)
+        if last != cell.channel:
+            return PlannedCell(cell, State.MISSING, f"its torch was replaced; the last wheel is for {last.label}")
+        return PlannedCell(cell, State.MISSING)
 
-    def _other_torch_of(self, cell: Cell) -> Channel | None:
-        """That of this environment's newest wheel, if it has another now."""
-        wheels = [
-            one for one in self.records if isinstance(one, WheelRecord) and one.cell.environment == cell.environment
-        ]
-        newest = max(wheels, key=lambda wheel: wheel.time, default=None)
-        return newest.channel if newest and newest.channel != cell.channel else None
+    @cached_property
+    def _last_channels(self) -> dict[str, Channel]:
+        """For each index, the channel of its newest wheel. An environment's index outlives its torch."""
+        oldest_first = sorted(self.inventory.wheels_ever, key=lambda published: published.wheel.time)
+        return {published.wheel.channel.path: published.wheel.channel for published in oldest_first}
 
     def _is_void(self, cell: Cell, job: BuildJob) -> bool:
-        identities = (job.identity, job.stable_identity(job.channel)) if self._voids else ()
-        return any(
-            name == identity.filename(tags_of(name)) and wheel_serves(name, cell)
-            for name in (void.filename for void in self._voids)
-            for identity in identities
-        )
+        names = (name for name in self.inventory.void_names if WheelName.parse(name).serves(cell))
+        return any(job.identity.names(name) or job.stable_identity(job.channel).names(name) for name in names)
 
     def _published(self, cell: Cell, job: Job, published: PublishedWheel) -> PlannedCell:
         wheel = published.wheel
@@ -151,11 +131,6 @@ class History:
         return PlannedCell(cell, State.MISSING, f"its last run did not finish: {attempts[-1].error}")
 
 
-def _all_pythons(cell: Cell) -> object:
-    """One abi3 wheel serves several Pythons."""
-    return as_version(cell.version), cell.channel, cell.arch
-
-
 @dataclass(frozen=True)
 class PlannedJob:
     """A job with all its Pythons, whatever their state."""
@@ -172,7 +147,7 @@ def in_order_of_priority(jobs: Sequence[tuple[Job, int]]) -> list[Job]:
     """
 
     def newness(job: Job) -> tuple[Any, ...]:
-        return torch_order(job.torch), as_version(job.version), as_version(job.cuda)
+        return torch_order(job.channel.torch), as_version(job.version), as_version(job.channel.cuda)
 
     newest_first = sorted(jobs, key=lambda pair: newness(pair[0]), reverse=True)
     return in_running_order([job for job, _ in sorted(newest_first, key=lambda pair: pair[1])])

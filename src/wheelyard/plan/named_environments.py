@@ -1,30 +1,29 @@
 """The matrix's `environments`: each is read once, when a plan first needs it."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
 
-from wheelyard.config.matrix import Matrix, Package
-from wheelyard.model.axes import NO_TORCH, Selection
+from wheelyard.config.matrix import NamedEnvironment, Package
+from wheelyard.installer.inspection import Environment
+from wheelyard.installer.torch_identity import torch_id_of
+from wheelyard.model.axes import Selection
+from wheelyard.model.channels import Channel, NoTorch, OwnTorch
 from wheelyard.model.errors import InputError
+from wheelyard.model.platforms import known_platforms
 from wheelyard.plan.expansion import Platform
-from wheelyard.platforms.table import known_platforms
 from wheelyard.system.processes import Context
-
-if TYPE_CHECKING:
-    from wheelyard.environments.inspection import Environment
 
 
 class NamedEnvironments:
-    def __init__(self, matrix: Matrix, context: Context) -> None:
-        self._named, self._context = matrix.environments, context
+    def __init__(self, named: Mapping[str, NamedEnvironment], context: Context) -> None:
+        self._named, self._context = named, context
 
     def python_of(self, name: str) -> str:
-        """As the matrix has it, so that a saved plan holds in another checkout."""
+        """Returns the path as the matrix has it, so that a saved plan holds in another checkout."""
         if name not in self._named:
             raise InputError(f"the matrix has no environment {name}; give the matrix that has it with --matrix")
         return self._named[name].python
 
-    def read(self, name: str) -> "Environment":
+    def read(self, name: str) -> Environment:
         from wheelyard.environments.torches import read_users_environment  # slow to import
 
         python = self.python_of(name)
@@ -33,6 +32,10 @@ class NamedEnvironments:
         except InputError as error:
             without = "`--environment none` selects only PyTorch's own releases"
             raise InputError(f"{self._named[name].origin}: {name}: {error}. {without}") from None
+
+    def projects_in(self, channel: Channel) -> set[str]:
+        """Those that are installed beside the channel's torch, if that is someone's own."""
+        return set(self.read(channel.environment).distributions) if channel.environment else set()
 
     def platforms_of(self, package: Package, selection: Selection) -> Iterator[Platform]:
         """Each brings its own torch, CUDA, Python and arch, whatever the package's axes are."""
@@ -43,16 +46,15 @@ class NamedEnvironments:
                     yield platform
 
     def _platform(self, name: str, package: Package) -> Platform:
-        from wheelyard.environments.identity import torch_id_of
-
         users = self.read(name)
         assert users.torch
         cuda = str(users.torch.cuda)
-        if not package.links_torch:  # it takes only the CUDA, Python and arch
-            return Platform(NO_TORCH, cuda, users.arch, {users.python: known_platforms().toolkit(cuda).unavailable})
         reason = known_platforms().toolkit(cuda).unavailable
+        if not package.links_torch:  # it takes only the CUDA, Python and arch
+            return Platform(Channel(cuda, NoTorch()), users.arch, {users.python: reason})
         if package.vendor:
             reason = "a vendor's wheels are for PyTorch's own releases"
         elif package.builder != "native":
             reason = "only the native builder can reach an environment's torch"
-        return Platform(users.torch.minor, cuda, users.arch, {users.python: reason}, name, str(torch_id_of(users)))
+        runtime = OwnTorch(name, users.torch.minor, str(torch_id_of(users)))
+        return Platform(Channel(cuda, runtime), users.arch, {users.python: reason})

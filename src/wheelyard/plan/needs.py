@@ -9,26 +9,29 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelyard.config.matrix import Matrix, Package
-from wheelyard.model.cells import Cell, applies, wheel_serves
+from wheelyard.jobs.jobs import BuildJob, Job, Need, VendorJob, WheelLink, unmet_need
+from wheelyard.jobs.plans import Skip, State
+from wheelyard.jobs.recipes import DROP, overridden
+from wheelyard.jobs.sources import FolderSource
+from wheelyard.model.cells import Cell, applies
 from wheelyard.model.errors import InputError, MachineError, ProgramError
-from wheelyard.model.locations import FolderSource, without_credentials
-from wheelyard.model.plans import BuildJob, Job, Need, Skip, State, VendorJob, WheelLink, unmet_need
-from wheelyard.model.recipes import DROP, overridden
+from wheelyard.model.urls import without_credentials
 from wheelyard.plan.history import PlannedJob
+from wheelyard.sources.facts import facts_of
 from wheelyard.system.processes import Context
 
 _LONGEST_CHAIN = 32
 
 
 @dataclass(frozen=True)
-class Suppliers:
+class NeededJobs:
     """The jobs whose wheels one cell needs, directly or through each other."""
 
     jobs: Mapping[str, PlannedJob] = field(default_factory=dict)  # by package
     blocked: str | None = None  # why one of them will have no wheel
 
 
-_NO_SUPPLIERS = Suppliers()
+_NO_NEEDS = NeededJobs()
 
 
 class NeedFinder:
@@ -48,10 +51,10 @@ class NeedFinder:
         self._public_url = without_credentials(store_url) if store_url.startswith("http") else None
         self._packages = {name: one for one in matrix.packages for name in (one.name, one.rules.distribution)}
         self._requirements: dict[object, list[tuple[Package, Requirement]]] = {}
-        self._suppliers: dict[Cell, Suppliers] = {}
+        self._needed: dict[Cell, NeededJobs] = {}
         self._is_offline = False
 
-    def suppliers_of(self, job: Job, python: str, chain: tuple[str, ...] = ()) -> Suppliers:
+    def jobs_needed_by(self, job: Job, python: str, chain: tuple[str, ...] = ()) -> NeededJobs:
         """`chain` is the packages that led here. Raises InputError for a cycle."""
         if job.package in chain:
             cycle = " -> ".join([*chain[chain.index(job.package) :], job.package])
@@ -59,33 +62,33 @@ class NeedFinder:
         if len(chain) > _LONGEST_CHAIN:
             raise InputError(f"{job.origin}: {chain[0]} needs a chain of over {_LONGEST_CHAIN} packages")
         if not isinstance(job, BuildJob) or not self._requirements_of(job):
-            return _NO_SUPPLIERS
+            return _NO_NEEDS
         cell = job.cell_for(python)
-        if cell not in self._suppliers:
-            self._suppliers[cell] = self._find(job, python, (*chain, job.package))
-        return self._suppliers[cell]
+        if cell not in self._needed:
+            self._needed[cell] = self._find(job, python, (*chain, job.package))
+        return self._needed[cell]
 
     def needs_of(self, job: Job, pythons: Sequence[str]) -> tuple[Need, ...]:
         groups: dict[tuple[str, bool], tuple[PlannedJob, list[str]]] = {}
         for python in pythons:
-            for supplier in self.suppliers_of(job, python).jobs.values():
-                is_missing = supplier.cells[python].state in self._to_build
-                groups.setdefault((supplier.job.id, is_missing), (supplier, []))[1].append(python)
+            for needed in self.jobs_needed_by(job, python).jobs.values():
+                is_missing = needed.cells[python].state in self._to_build
+                groups.setdefault((needed.job.id, is_missing), (needed, []))[1].append(python)
         return tuple(
             Need(
-                package=supplier.job.package,
-                version=supplier.job.version,
-                project=supplier.job.recipe.distribution,
-                build_number=supplier.job.build_number,
+                package=needed.job.package,
+                version=needed.job.version,
+                project=needed.job.recipe.distribution,
+                build_number=needed.job.build_number,
                 pythons=tuple(served),
                 is_missing=is_missing,
-                has_torch=supplier.job.channel.has_torch,
-                wheels=self._existing_wheels(supplier, served),
+                channel=needed.job.channel,
+                wheels=self._existing_wheels(needed, served),
             )
-            for (_, is_missing), (supplier, served) in groups.items()
+            for (_, is_missing), (needed, served) in groups.items()
         )
 
-    def _find(self, job: BuildJob, python: str, chain: tuple[str, ...]) -> Suppliers:
+    def _find(self, job: BuildJob, python: str, chain: tuple[str, ...]) -> NeededJobs:
         wanted: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
         for package, requirement in self._requirements_of(job):
             if applies(requirement, python, job.arch):
@@ -101,36 +104,36 @@ class NeedFinder:
             ]
             if usable := next((other for other, obstacle in newest_first if not obstacle), None):
                 direct[name] = usable
-                indirect = {**self.suppliers_of(usable.job, python, chain).jobs} | indirect
+                indirect = {**self.jobs_needed_by(usable.job, python, chain).jobs} | indirect
             elif newest_first:
                 other, obstacle = newest_first[0]
-                return Suppliers(blocked=unmet_need(name, other.job.version, str(obstacle)))
+                return NeededJobs(blocked=unmet_need(name, other.job.version, str(obstacle)))
             else:
                 for skip in self._unresolvable_beside(self._packages[name], job.cell_for(python)):
                     if specifier.contains(skip.cell.version, prereleases=True):
-                        return Suppliers(blocked=unmet_need(name, skip.cell.version, f"is skipped: {skip.reason}"))
-        return Suppliers(indirect | direct)
+                        return NeededJobs(blocked=unmet_need(name, skip.cell.version, f"is skipped: {skip.reason}"))
+        return NeededJobs(indirect | direct)
 
-    def _obstacle(self, supplier: PlannedJob, python: str, chain: tuple[str, ...]) -> str | None:
+    def _obstacle(self, needed: PlannedJob, python: str, chain: tuple[str, ...]) -> str | None:
         """Completes "which ...", if this cell neither has a wheel to use nor will get one."""
-        if blocked := self.suppliers_of(supplier.job, python, chain).blocked:
+        if blocked := self.jobs_needed_by(needed.job, python, chain).blocked:
             return f"is blocked too: {blocked}"
-        planned = supplier.cells[python]
-        if published := supplier.history.wheel_of(planned.cell, supplier.job):
+        planned = needed.cells[python]
+        if published := needed.history.wheel_of(planned.cell, needed.job):
             return None if published.yanked is None else "is yanked"
         if planned.state in self._to_build:
             return None
         return f"failed: {planned.reason}" if planned.state is State.FAILED else f"has no wheel: {planned.reason}"
 
-    def _existing_wheels(self, supplier: PlannedJob, pythons: Sequence[str]) -> tuple[WheelLink, ...]:
+    def _existing_wheels(self, needed: PlannedJob, pythons: Sequence[str]) -> tuple[WheelLink, ...]:
         links = []
-        for cell in map(supplier.job.cell_for, pythons):
-            if published := supplier.history.wheel_of(cell, supplier.job):
+        for cell in map(needed.job.cell_for, pythons):
+            if published := needed.history.wheel_of(cell, needed.job):
                 url = published.url(f"{self._public_url}/") if self._public_url else published.wheel.link
                 links.append(WheelLink(published.wheel.filename, published.wheel.sha256, url))
-            elif isinstance(supplier.job, VendorJob):
-                files = [file for file in supplier.job.source.files if wheel_serves(file.filename, cell)]
-                links += [WheelLink(file.filename, file.sha256, file.url, supplier.job.source.copy) for file in files]
+            elif isinstance(needed.job, VendorJob):
+                files = [file for file in needed.job.source.files if file.wheel_name.serves(cell)]
+                links += [WheelLink(file.filename, file.sha256, file.url, needed.job.source.copy) for file in files]
         return tuple(dict.fromkeys(links))
 
     def _requirements_of(self, job: BuildJob) -> list[tuple[Package, Requirement]]:
@@ -158,10 +161,9 @@ class NeedFinder:
         is_remote = not isinstance(job.source, FolderSource)
         if len(self._matrix.packages) == 1 or (is_remote and self._is_offline):
             return ()
-        from wheelyard.upstream.requirements import declared_by  # slow to import
 
         try:
-            return declared_by(job.source, job.recipe.distribution, job.version, self._context)
+            facts = facts_of(job.source, job.recipe.distribution, job.version, self._context)
         except (MachineError, ProgramError) as error:
             self._is_offline = True
             self.notes.append(
@@ -169,3 +171,4 @@ class NeedFinder:
                 f"packages that this plan does not know of. State those under `needs:`. The cause: {error}"
             )
             return ()
+        return facts.mentions if facts else ()

@@ -6,20 +6,23 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from wheelyard.config.matrix import Matrix, Package
+from wheelyard.jobs.jobs import Builder, BuildJob, Job, VendorJob
+from wheelyard.jobs.plans import Skip, State
+from wheelyard.jobs.recipes import Recipe
+from wheelyard.jobs.sources import WheelsSource
 from wheelyard.model.axes import Selection
-from wheelyard.model.cells import Cell, Channel
-from wheelyard.model.locations import WheelsSource
-from wheelyard.model.plans import Builder, BuildJob, Job, Skip, VendorJob
-from wheelyard.model.recipes import Recipe
+from wheelyard.model.cells import Cell
+from wheelyard.model.channels import Channel
+from wheelyard.model.platforms import Table
 from wheelyard.plan.expansion import Platform, buildable_gpus
 from wheelyard.plan.history import History
 from wheelyard.plan.resolution import Targets
 from wheelyard.plan.versions import Release, Releases
-from wheelyard.platforms.table import Table
+from wheelyard.sources.facts import SourceFacts
 from wheelyard.system.processes import Context
 
 if TYPE_CHECKING:
-    from wheelyard.upstream.source_facts import SourceFacts
+    pass
 
 _RETIRED = "its channel is retired; `wheelyard retire --undo`, with its --torch and --cuda, opens it again"
 ReasonsInRequirements = Callable[[Sequence[Cell], Recipe, "SourceFacts"], list[str | None]]
@@ -42,8 +45,10 @@ class PlanOptions:
     every_package: bool = False  # an index that cannot be reached is then an error, and no warning
 
     @property
-    def takes_failed_cells(self) -> bool:
-        return self.retry_failed or self.rebuild or self.every_cell
+    def states_to_build(self) -> set[State]:
+        if self.every_cell:
+            return set(State)
+        return {State.MISSING, State.FAILED} if self.retry_failed or self.rebuild else {State.MISSING}
 
 
 class PackageJobs:
@@ -65,7 +70,7 @@ class PackageJobs:
         self.skipped: list[Skip] = []
         self._unresolvable: set[Cell] = set()
         self._notes: list[str] = []
-        self._steps_back: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._first_steps_back: dict[str, tuple[str, str]] = {}  # by channel and arch: the version, and why
         self._matrix, self._options, self._table, self._targets = matrix, options, table, targets
 
     def jobs_on(self, platform: Platform, selection: Selection) -> Iterator[Job]:
@@ -89,45 +94,45 @@ class PackageJobs:
         cells = self._judged_cells(release, platform, Selection())
         why = None
         if not (wanted := [cell for cell, reason in cells.items() if not reason]):
-            if cells and next(iter(cells)).channel in self._retired:
+            if platform.channel in self._retired:
                 return True
             why = next(cells[cell] for cell, earlier in self._cells(release, platform) if not earlier)
-        elif self._history.has_failures and not self._options.takes_failed_cells:
+        elif self._history.has_failures and State.FAILED not in self._options.states_to_build:
             job = self._job(release, platform, wanted)
             assert isinstance(job, BuildJob)
             job = replace(job, build_number=self._history.build_number_for(job, rebuild=False))
             if failure := self._history.own_failure(job):
                 why = f"it has failed there: {failure.error}"
         if why:
-            self._steps_back[release.version, why].append(f"{next(iter(cells)).channel.path} on {platform.arch}")
+            self._first_steps_back.setdefault(f"{platform.channel.path} on {platform.arch}", (release.version, why))
         return not why
 
     def unresolvable_beside(self, other: Cell) -> list[Skip]:
         """Its cells that would serve another package's, were they not skipped for their requirements."""
 
         def serves(cell: Cell) -> bool:
-            is_beside = (cell.cuda, cell.python, cell.arch) == (other.cuda, other.python, other.arch)
-            return is_beside and (cell.channel == other.channel or not cell.channel.has_torch)
+            return (cell.python, cell.arch) == (other.python, other.arch) and other.channel.offers(cell.channel)
 
-        return (
-            [skip for skip in self.skipped if skip.is_unresolvable and serves(skip.cell)] if self._unresolvable else []
-        )
+        return [skip for skip in self.skipped if skip.is_unresolvable and serves(skip.cell)]
 
     @property
     def notes(self) -> list[str]:
-        steps = [
-            f"`latest` steps back past {self.package.name} {version} in {places[0]}"
-            f"{f' and {len(set(places)) - 1} more' if len(set(places)) > 1 else ''}, as {why}"
-            for (version, why), places in self._steps_back.items()
-        ]
-        return [*self.releases.notes, *self._notes, *steps]
+        """`latest` may step back past many versions, and only the first in each channel is worth a note."""
+        places_by_step = defaultdict(list)
+        for place, step in self._first_steps_back.items():
+            places_by_step[step].append(place)
+        notes = [*self.releases.notes, *self._notes]
+        for (version, why), (first, *others) in places_by_step.items():
+            more = f" and {len(others)} more" if others else ""
+            notes.append(f"`latest` steps back past {self.package.name} {version} in {first}{more}, as {why}")
+        return notes
 
     def _judged_cells(self, release: Release, platform: Platform, selection: Selection) -> dict[Cell, str | None]:
         """The selected ones, each with the reason to skip it, if there is one. The dearer questions come last."""
         recipe, (gpus, dropped) = self._recipe(release, platform), self._gpus(release, platform)
         cells: dict[Cell, str | None] = {}
         for cell, reason in self._cells(release, platform):
-            if selection.choices and not selection.admits(vars(cell)):
+            if selection.choices and not selection.admits(cell.axes):
                 continue
             if self._retired and cell.channel in self._retired:
                 reason = _RETIRED
@@ -148,23 +153,31 @@ class PackageJobs:
 
     def _gpus(self, release: Release, platform: Platform) -> tuple[tuple[str, ...], list[str]]:
         wanted, supported = self._options.gpus or self.package.gpus, self._recipe(release, platform).supported_gpus
-        return buildable_gpus(wanted, self._table.toolkit(platform.cuda), supported)
+        return buildable_gpus(wanted, self._table.toolkit(platform.channel.cuda), supported)
 
     def _job(self, release: Release, platform: Platform, cells: Sequence[Cell]) -> Job:
         package, recipe, (gpus, dropped) = self.package, self._recipe(release, platform), self._gpus(release, platform)
-        axes = {"package": package.name, "version": release.version, **platform.axes}
         pythons = tuple(cell.python for cell in cells)
-        shared: dict[str, Any] = axes | {"pythons": pythons, "gpus": gpus, "recipe": recipe}
-        shared |= {"torch_id": platform.torch_id, "build_number": package.build_number, "origin": release.origin}
+        shared: dict[str, Any] = {
+            "package": package.name,
+            "version": release.version,
+            "channel": platform.channel,
+            "arch": platform.arch,
+            "pythons": pythons,
+            "gpus": gpus,
+            "recipe": recipe,
+            "build_number": package.build_number,
+            "origin": release.origin,
+        }
         source = self.releases.source_of(release, cells)
         if isinstance(source, WheelsSource):
-            return VendorJob(**shared, source=source, runner=package.runners["x86_64"])
+            return VendorJob(**shared, source=source)
         if recipe.kernels is not False:
             self._notes += [f"{package.name}: {why}, so it is left out" for why in dropped]
         return BuildJob(
             **shared,
             source=source,
-            target=self._targets.resolve(cells[0].channel, platform.arch, pythons, recipe, gpus),
+            target=self._targets.resolve(platform.channel, platform.arch, pythons, recipe, gpus),
             require_gpu_test=package.require_gpu_test,
             builder=self._options.builder or package.builder,
             container=package.container,
@@ -175,8 +188,8 @@ class PackageJobs:
     def _cells(self, release: Release, platform: Platform) -> Iterator[tuple[Cell, str | None]]:
         """Each with the reason to skip it, if there is one."""
         for python, gap in platform.pythons.items():
-            cell = Cell(self.package.name, release.version, python=python, torch_id=platform.torch_id, **platform.axes)
-            reason = gap or self._matrix.reason_to_skip(self.package, vars(cell))
+            cell = Cell(self.package.name, release.version, platform.channel, python, platform.arch)
+            reason = gap or self._matrix.reason_to_skip(self.package, cell.axes)
             yield cell, reason or self.releases.reason_against(release, cell)
 
 

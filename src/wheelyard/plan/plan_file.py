@@ -9,32 +9,22 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from wheelyard.model import SCHEMA
-from wheelyard.model.axes import AXIS_PARSERS, parse_environment
-from wheelyard.model.cells import Cell
+from wheelyard import __version__
+from wheelyard.jobs.jobs import BuildJob, Job, Need, VendorJob
+from wheelyard.jobs.plans import Plan, edges_among, with_only
+from wheelyard.jobs.recipes import Recipe
+from wheelyard.jobs.records import describe_invalid
+from wheelyard.jobs.sources import BuildSource, GitSource, WheelsSource
+from wheelyard.jobs.targets import CondaSpec, Target
+from wheelyard.model.axes import AXIS_PARSERS
+from wheelyard.model.channels import Channel
 from wheelyard.model.errors import InputError
-from wheelyard.model.locations import BuildSource, GitSource, Mirrors, WheelsSource, masked, without_credentials
-from wheelyard.model.plans import BuildJob, Container, Job, Need, Plan, VendorJob, edges_among, with_only
-from wheelyard.model.recipes import Recipe
-from wheelyard.model.records import describe_invalid
-from wheelyard.model.targets import CondaSpec, Target
 from wheelyard.model.text import digest_of
-from wheelyard.plan.expansion import table_with
+from wheelyard.model.urls import Mirrors, masked, without_credentials
 from wheelyard.plan.package_jobs import PlanOptions
-from wheelyard.plan.resolution import Targets
-from wheelyard.system.cache import Cache
-from wheelyard.system.processes import Context
 
+PLAN_SCHEMA = 2
 _PLAIN_NAME = re.compile(r"\w[\w.+!-]*")
-# A vendor's job has every key that a build job has had since the first release.
-_NOTHING_TO_BUILD = {
-    "require_gpu_test": False,
-    "builder": "native",
-    "container": Container(),
-    "gpu_runner": (),
-    "cpu_hours": 0,
-    "shards": 1,
-}
 
 
 class _Shared:
@@ -60,20 +50,24 @@ def plan_to_json(plan: Plan) -> str:
     def target_to_data(target: Target) -> dict[str, Any]:
         specs = target.environments.items()
         return vars(target) | {
-            "environments": {key: environments.name_of(spec, spec.name, vars) for key, spec in specs}
+            "channel": target.channel.axes,
+            "environments": {key: environments.name_of(spec, spec.name, vars) for key, spec in specs},
         }
 
     def job_to_data(job: Job) -> dict[str, Any]:
         data = {"id": job.id} | {one.name: getattr(job, one.name) for one in fields(job)}
+        del data["channel"]
+        data |= job.channel.axes
         data["source"] = _without_secrets(job.source)
         data |= {"recipe": recipes.name_of(job.recipe, job.recipe.distribution), "needs": edges[job.id]}
         if isinstance(job, VendorJob):
-            return data | _NOTHING_TO_BUILD
+            return data
         target = targets.name_of(job.target, f"{job.channel.name}-{job.arch}", target_to_data)
         return data | {"target": target, "needed_wheels": list(map(_without_secret_links, job.needs))}
 
     document = {
-        "schema": SCHEMA,
+        "schema": PLAN_SCHEMA,
+        "wheelyard": __version__,
         "cells": [one.cell.to_data() | {"state": one.state, "reason": one.reason} for one in plan.cells],
         "skipped": [skip.cell.to_data() | {"reason": skip.reason} for skip in plan.skipped],
         "jobs": list(map(job_to_data, plan.jobs)),
@@ -98,26 +92,29 @@ def _without_secrets(source: BuildSource | WheelsSource) -> BuildSource | Wheels
 
 
 def _without_secret_links(need: Need) -> dict[str, object]:
-    links = [(one.filename, one.sha256, None if one.is_secret else one.url) for one in need.wheels]
-    return vars(need) | {"wheels": [dict(zip(("filename", "sha256", "url"), link, strict=True)) for link in links]}
+    links = [
+        {"filename": link.filename, "sha256": link.sha256, "url": None if link.is_secret else link.url}
+        for link in need.wheels
+    ]
+    return vars(need) | {"channel": need.channel.axes, "wheels": links}
 
 
 def read_plan(path: Path) -> Plan:
     """What a builder or publisher needs of a saved plan: its jobs, and no cells."""
     try:
         document = json.loads(path.read_bytes())
-        if document["schema"] != SCHEMA:
-            raise InputError(f"{path}: was written by a newer wheelyard; upgrade this one")
+        if (document["schema"], document.get("wheelyard")) != (PLAN_SCHEMA, __version__):
+            raise InputError(f"{path}: was written by another version of wheelyard; plan again with this one")
         mirrors = TypeAdapter(Mirrors).validate_python(document["mirrors"])
         return Plan(
             cells=(),
             skipped=(),
-            jobs=tuple(_jobs_in(document, mirrors)),
+            jobs=tuple(_jobs_in(document)),
             notes=(),
             mirrors=mirrors,
             unreachable=tuple(map(str, document["unreachable"])),
-            matrix=Path(document.get("matrix", "matrix.yaml")),
-            with_needs=bool(document.get("with_needs")),
+            matrix=Path(document["matrix"]),
+            with_needs=bool(document["with_needs"]),
         )
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
@@ -139,10 +136,10 @@ def narrowed(jobs: Sequence[Job], plan: Plan, options: PlanOptions) -> list[Job]
     if options.gpus or options.retry_failed or options.rebuild or options.max_jobs:
         raise InputError("a saved plan is fixed; give --gpus, --retry-failed, --rebuild and --max-jobs to `plan`")
     selection = options.selection
-    selected = {cell for job in jobs for cell in job.cells if selection.admits(vars(cell))}
+    selected = {cell for job in jobs for cell in job.cells if selection.admits(cell.axes)}
     if selection.choices and not selected:
         raise InputError("the selectors match no cell of the saved plan")
-    if unmatched := selection.unmatched_in(list(map(vars, selected))):
+    if unmatched := selection.unmatched_in([cell.axes for cell in selected]):
         raise InputError(*(f"{selector} matches no cell of the saved plan" for selector in unmatched))
     chosen = with_only(plan.jobs, selected, with_needs=options.with_needs or plan.with_needs)
     builder = options.builder
@@ -156,13 +153,13 @@ def matrix_folder_of(plan: Plan, plan_file: Path) -> Path:
     return next(filter(Path.is_file, candidates), plan_file).resolve().parent
 
 
-def _jobs_in(document: dict[str, Any], mirrors: Mirrors) -> Iterator[Job]:
+def _jobs_in(document: dict[str, Any]) -> Iterator[Job]:
     recipes = TypeAdapter(dict[str, Recipe]).validate_python(document["recipes"])
-    specs = TypeAdapter(dict[str, CondaSpec]).validate_python(document.get("conda_environments", {}))
+    specs = TypeAdapter(dict[str, CondaSpec]).validate_python(document["conda_environments"])
     targets = TypeAdapter(dict[str, Target]).validate_python(
         {
             name: target | {"environments": {purpose: specs[one] for purpose, one in target["environments"].items()}}
-            for name, target in document.get("targets", {}).items()
+            for name, target in document["targets"].items()
         }
     )
     for spec in specs.values():
@@ -172,31 +169,25 @@ def _jobs_in(document: dict[str, Any], mirrors: Mirrors) -> Iterator[Job]:
             raise ValueError(spec)
     vendor_jobs, build_jobs = TypeAdapter(VendorJob), TypeAdapter(BuildJob)
     for entry in document["jobs"]:
-        cells = _cells_of(entry)
         recipe = recipes[entry["recipe"]]
+        shared = entry | {"channel": _channel_of(entry), "recipe": recipe, "needs": ()}
         if entry["source"]["kind"] == "wheels":
-            yield vendor_jobs.validate_python(entry | {"recipe": recipe})
+            yield vendor_jobs.validate_python(shared)
             continue
-        channel, arch = cells[0].channel, cells[0].arch
-        if "target" in entry:
-            target = targets[entry["target"]]
-        else:  # the first release left this to the builder
-            table = table_with(channel, arch, Context(Cache.from_environment(), mirrors))
-            target = Targets(table).resolve(channel, arch, entry["pythons"], recipe, entry["gpus"])
-        needs = entry.get("needed_wheels", ())
-        job = build_jobs.validate_python(entry | {"recipe": recipe, "target": target, "needs": needs})
+        job = build_jobs.validate_python(shared | {"target": targets[entry["target"]], "needs": entry["needed_wheels"]})
         names = [recipe.distribution, job.object_set, *(wheel.filename for need in job.needs for wheel in need.wheels)]
         if not all(map(_PLAIN_NAME.fullmatch, names)):
             raise ValueError(job)
         yield job
 
 
-def _cells_of(entry: dict[str, Any]) -> list[Cell]:
-    """These values become file names and keys, so each must be in the one form that we keep."""
-    values = {"environment": "", "torch_id": ""} | entry
-    parsers = AXIS_PARSERS | {"environment": lambda name: name and parse_environment(name)}
-    parsers["torch_id"] = lambda text: "".join(re.findall("[0-9a-f]", text))
-    cells = [Cell(**{axis: (values | {"python": python})[axis] for axis in parsers}) for python in entry["pythons"]]
-    if not cells or any(parsers[axis](value) != value for cell in cells for axis, value in vars(cell).items()):
+def _channel_of(entry: dict[str, Any]) -> Channel:
+    """A job's axes become file names and keys, so each must be in the one form that we keep."""
+    for axis, parse in AXIS_PARSERS.items():
+        values = entry["pythons"] if axis == "python" else [entry[axis]]
+        is_blank = axis == "environment" and values == [""]
+        if not is_blank and (not values or any(parse(value) != value for value in values)):
+            raise ValueError(entry)
+    if not re.fullmatch("[0-9a-f]*", entry["torch_id"]):
         raise ValueError(entry)
-    return cells
+    return Channel.from_axes(entry)

@@ -6,14 +6,17 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from wheelyard.config.matrix import Matrix, Package
+from wheelyard.jobs.jobs import BuildJob, Job, VendorJob, build_jobs_in
+from wheelyard.jobs.plans import Plan, PlannedCell, Skip, State
+from wheelyard.jobs.recipes import Recipe
+from wheelyard.jobs.records import WheelRecord
+from wheelyard.jobs.sources import FolderSource
 from wheelyard.model.axes import LATEST, Selection, is_exact
-from wheelyard.model.cells import WHEEL_NAME, Cell, names_an_environment, project_of
+from wheelyard.model.cells import Cell
+from wheelyard.model.channels import names_an_environment
 from wheelyard.model.errors import InputError, MachineError
-from wheelyard.model.locations import FolderSource
-from wheelyard.model.plans import BuildJob, Job, Plan, PlannedCell, Skip, State, VendorJob, build_jobs_in
-from wheelyard.model.recipes import Recipe
-from wheelyard.model.records import WheelRecord
 from wheelyard.model.text import nearest
+from wheelyard.model.wheel_names import WheelName
 from wheelyard.plan.costs import ProjectCosts
 from wheelyard.plan.expansion import Platform, platforms_of, table_for
 from wheelyard.plan.history import History, PlannedJob, in_order_of_priority
@@ -23,23 +26,24 @@ from wheelyard.plan.package_jobs import PackageJobs, PlanOptions
 from wheelyard.plan.resolution import Targets
 from wheelyard.plan.stable_abi import with_stable_abi_edges
 from wheelyard.plan.versions import read_facts
-from wheelyard.store.layout import retired_channels
-from wheelyard.store.ledger import Ledger
+from wheelyard.sources.facts import SourceFacts
+from wheelyard.store.interface import Store
+from wheelyard.store.inventory import Inventory
+from wheelyard.store.record_log import RecordLog
 from wheelyard.system.processes import Context
 
 if TYPE_CHECKING:
     from wheelyard.plan.requirements import RequirementResolver
-    from wheelyard.upstream.source_facts import SourceFacts
 
 MAX_CELLS = 200_000
 _VENDOR_UNREACHABLE = "its vendor's index cannot be reached; `wheelyard plan --package` with its name says why"
 
 
 def make_plan(
-    matrix: Matrix, options: PlanOptions, context: Context, ledger: Ledger | None = None, store_url: str = ""
+    matrix: Matrix, options: PlanOptions, context: Context, store: Store | None = None, store_url: str = ""
 ) -> Plan:
-    """With no ledger, as if the store were empty."""
-    return _Planner(matrix, options, context, ledger).plan(store_url)
+    """With no store, it plans as if the store were empty."""
+    return _Planner(matrix, options, context, store).plan(store_url)
 
 
 def all_jobs(matrix: Matrix, options: PlanOptions, context: Context) -> list[Job]:
@@ -56,10 +60,9 @@ def publishable_jobs(matrix: Matrix, filenames: Sequence[str], context: Context)
     names = [name.replace("_", "-") for name in filenames]
     packages = []
     for package in matrix.packages:
-        if any(name.startswith((f"{package.name}-", f"{package.rules.distribution}-")) for name in names):
-            versions = {
-                ">=0" if one == LATEST and not package.vendor else one: line for one, line in package.versions.items()
-            }
+        prefixes = f"{package.name}-", f"{package.rules.distribution}-"
+        if not package.vendor and any(name.startswith(prefixes) for name in names):
+            versions = {">=0" if one == LATEST else one: line for one, line in package.versions.items()}
             packages.append(replace(package, versions=versions))
     has_environments = any(map(names_an_environment, filenames))
     has_environments |= any(not package.links_torch for package in packages)  # they may give it a CUDA and Python
@@ -68,10 +71,10 @@ def publishable_jobs(matrix: Matrix, filenames: Sequence[str], context: Context)
     return all_jobs(replace(matrix, packages=tuple(packages), environments=environments), options, context)
 
 
-def with_build_numbers_of(wheels: Sequence[WheelRecord], jobs: Sequence[Job], ledger: Ledger) -> list[Job]:
+def with_build_numbers_of(wheels: Sequence[WheelRecord], jobs: Sequence[Job], log: RecordLog) -> list[Job]:
     """Each job with the number that `build` gave its wheels, if a plan could have given them that."""
     numbers = {one.cell.job_id: one.inputs.build_number for one in sorted(wheels, key=lambda one: one.time)}
-    history_of = cache(lambda project: History(ledger.of_project(project)))
+    history_of = cache(lambda project: History(log.inventory_of(project)))
 
     def numbered(job: Job) -> Job:
         if isinstance(job, VendorJob) or (number := numbers.get(job.id, 0)) <= job.build_number:
@@ -82,17 +85,18 @@ def with_build_numbers_of(wheels: Sequence[WheelRecord], jobs: Sequence[Job], le
 
 
 class _Planner:
-    def __init__(self, matrix: Matrix, options: PlanOptions, context: Context, ledger: Ledger | None) -> None:
-        self._matrix, self._options, self._ledger = matrix, options, ledger
+    def __init__(self, matrix: Matrix, options: PlanOptions, context: Context, store: Store | None) -> None:
+        self._matrix, self._options, self._store = matrix, options, store
+        self._log = RecordLog(store.records) if store else None
+        self._listing = self._log.record_keys() if self._log else {}
         self._context = replace(context, matrix_folder=matrix.folder)
         self._selection = _with_package_names(options.selection, matrix)
         self._packages = [one for one in matrix.packages if self._selection.admits({"package": one.name})]
         self._table, self._unreachable = table_for(self._packages, context)
-        self._environments = NamedEnvironments(matrix, self._context)
+        self._environments = NamedEnvironments(matrix.environments, self._context)
         self._targets = Targets(self._table, self._environments)
-        self._to_build = {State.MISSING, State.FAILED} if options.retry_failed or options.rebuild else {State.MISSING}
-        self._to_build = set(State) if options.every_cell else self._to_build
-        self._retired = retired_channels(ledger.record_keys()) if ledger else set()
+        self._to_build = options.states_to_build
+        self._retired = self._log.inventory_of_channels(self._listing).retired if self._log else set()
         self._skipped: list[Skip] = []
         self._notes: list[str] = []
         self._unplanned: dict[str, str] = {}  # by package, why
@@ -130,6 +134,7 @@ class _Planner:
             mirrors=self._matrix.locations.mirrors,
             unreachable=(*self._unreachable, *(f"{name} is left out: {why}" for name, why in self._unplanned.items())),
             unplanned=tuple(self._unplanned),
+            projects=tuple(self._histories),
             matrix=self._matrix.path,
         )
 
@@ -170,26 +175,28 @@ class _Planner:
     ) -> list[tuple[PlannedJob, list[str]]]:
         """Each job with its Pythons to build. Updates `cells` with those that are blocked or added."""
         to_run: dict[str, tuple[PlannedJob, list[str]]] = {}
-        suppliers = []
+        needed_jobs = []
         for planned in selected:
             pythons = []
             for python, one in planned.cells.items():
                 if one.state not in self._to_build:
                     continue
-                found = finder.suppliers_of(planned.job, python)
+                found = finder.jobs_needed_by(planned.job, python)
                 if found.blocked:
                     cells[one.cell] = PlannedCell(one.cell, State.MISSING, found.blocked, is_blocked=True)
                 else:
                     pythons.append(python)
-                    suppliers += [(supplier, python) for supplier in found.jobs.values()]
+                    needed_jobs += [(needed, python) for needed in found.jobs.values()]
             if pythons:
                 to_run[planned.job.id] = planned, pythons
-        for supplier, python in suppliers if self._options.with_needs else ():
-            one = supplier.cells[python]
+        if not self._options.with_needs:
+            return list(to_run.values())
+        for needed, python in needed_jobs:
+            one = needed.cells[python]
             if one.state in self._to_build and one.cell not in cells:
                 cells[one.cell] = one
-                added = replace(supplier, job=replace(supplier.job, is_selected=False))
-                to_run.setdefault(supplier.job.id, (added, []))[1].append(python)
+                added = replace(needed, job=replace(needed.job, is_selected=False))
+                to_run.setdefault(needed.job.id, (added, []))[1].append(python)
         return list(to_run.values())
 
     def _to_run(self, planned: PlannedJob, pythons: Sequence[str], finder: NeedFinder) -> Job:
@@ -218,20 +225,21 @@ class _Planner:
         assert package
         history = self._histories[project]
         if project not in self._costs:
-            store = self._ledger.store if self._ledger else None
-            self._costs[project] = ProjectCosts(project, history.records, store, self._options.share_objects)
+            files = self._store.files if self._store else None
+            self._costs[project] = ProjectCosts(project, history.inventory, files, self._options.share_objects)
         return self._costs[project].estimated(job, package.shard_hours, history.times_unfinished(job))
 
     def _jobs_beside(self, package: Package, job: Job) -> list[PlannedJob]:
         """A needed package is planned whether or not it is selected."""
         key = package.name, job.channel, job.arch
         if key not in self._needed_jobs:
-            beside = Selection({axis: (getattr(job, axis),) for axis in ("torch", "cuda", "arch", "environment")})
-            if not package.links_torch:
-                beside = Selection({"cuda": (job.cuda,), "arch": (job.arch,)})
+            # A package with no torch takes its Pythons from every environment, and any other only from its own.
+            own = {"environment": (job.channel.environment,)} if package.links_torch else {}
+            beside = Selection({"cuda": (job.channel.cuda,), "arch": (job.arch,), **own})
             self._needed_jobs[key] = [
                 self._rebuilt.get(other.id) or self._with_states(other)
                 for platform in self._platforms_of(package, beside)
+                if job.channel.offers(platform.channel)
                 for other in self._package_jobs(package).jobs_on(platform, Selection())
             ]
         return self._needed_jobs[key]
@@ -270,13 +278,11 @@ class _Planner:
 
         if not self._resolver:
             ours = {name for package in self._matrix.packages for name in (package.name, package.rules.distribution)}
-            stored = {group.project for group in self._ledger.record_keys()} if self._ledger else set()
+            stored = {group.project for group in self._listing}
             self._resolver = RequirementResolver({*ours, *stored, *self._options.supplied}, self._context)
-        cell = cells[0]
-        build = self._table.build(cell.torch, cell.cuda, cell.arch)
-        held = set(self._environments.read(cell.environment).distributions) if cell.environment else set()
-        on_pypi = cell.channel.is_release and build.on_pypi
-        return self._resolver.reasons_against(cells, recipe, facts, build if on_pypi else None, held)
+        channel = cells[0].channel
+        build, held = self._table.build_for(channel, cells[0].arch), self._environments.projects_in(channel)
+        return self._resolver.reasons_against(cells, recipe, facts, build, held)
 
     def _offline_notes(self) -> list[str]:
         problems = [
@@ -304,17 +310,19 @@ class _Planner:
 
     def _state_of(self, cell: Cell, job: Job, history: History) -> PlannedCell:
         planned = history.state_of(cell, job)
-        published = history.wheel_of(cell, job) if planned.state is State.PUBLISHED and not planned.reason else None
-        for name in published.wheel.toolchain.get("built_with", "").split() if published else ():
-            if WHEEL_NAME.fullmatch(name) and self._history_of(project_of(name)).is_superseded(name):
-                why = f"built against {name}, which has been replaced or yanked; --rebuild replaces it"
+        if planned.state is not State.PUBLISHED or planned.reason or not (published := history.wheel_of(cell, job)):
+            return planned
+        for filename in published.wheel.toolchain.get("built_with", "").split():
+            name = WheelName.find(filename)
+            if name and self._history_of(name.project).is_superseded(filename):
+                why = f"built against {filename}, which has been replaced or yanked; --rebuild replaces it"
                 return PlannedCell(cell, State.STALE, why)
         return planned
 
     def _history_of(self, project: str) -> History:
         if project not in self._histories:
-            records = self._ledger.of_project(project) if self._ledger else ()
-            self._histories[project] = History(records, self._context.sandbox.allows_network)
+            inventory = self._log.inventory_of(project) if self._log else Inventory(())
+            self._histories[project] = History(inventory, self._context.sandbox.allows_network)
         return self._histories[project]
 
     def _require_selectors_match(self, cells: list[Cell]) -> None:
@@ -324,7 +332,7 @@ class _Planner:
             return  # they may match its cells
         if choices and not cells:
             raise InputError(f"{self._matrix.path}: no cell matches {given}; `wheelyard plan` lists them all")
-        if choices and (unmatched := self._selection.unmatched_in(list(map(vars, cells)))):
+        if choices and (unmatched := self._selection.unmatched_in([cell.axes for cell in cells])):
             raise InputError(*(f"{self._matrix.path}: {selector} matches no cell" for selector in unmatched))
 
 

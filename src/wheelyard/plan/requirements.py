@@ -13,15 +13,16 @@ from packaging.utils import canonicalize_name
 
 from wheelyard.diagnose.blame import blame
 from wheelyard.environments.venvs import run_uv
-from wheelyard.model.cells import Cell, TorchBuild
+from wheelyard.jobs.recipes import VERSION, Recipe, overridden
+from wheelyard.model.cells import Cell
 from wheelyard.model.errors import CellError, MachineError, ProgramError
 from wheelyard.model.libraries import is_on_torch
-from wheelyard.model.recipes import VERSION, Recipe, overridden
+from wheelyard.model.platforms import TorchBuild
 from wheelyard.model.text import digest_of
+from wheelyard.sources.facts import SourceFacts
+from wheelyard.sources.indexes import indexes_in
 from wheelyard.system.files import write_whole
 from wheelyard.system.processes import Context
-from wheelyard.upstream.indexes import pypi_url
-from wheelyard.upstream.source_facts import SourceFacts
 
 _GLIBCS_OF_UV = (28, *range(31, 41))
 _LONGEST_REASON = 300
@@ -45,27 +46,28 @@ class RequirementResolver:
         self._answers: dict[Question, str | None] = {}
 
     def reasons_against(
-        self, cells: Sequence[Cell], recipe: Recipe, facts: SourceFacts, build: TorchBuild | None, held: Set[str]
+        self, cells: Sequence[Cell], recipe: Recipe, facts: SourceFacts, build: TorchBuild, held: Set[str]
     ) -> list[str | None]:
-        """`build` is their torch, if that is on PyPI. `held` are the projects that their environment has already."""
+        """`build` is their torch, which counts only if it is on PyPI. `held` are the projects installed beside it."""
         with ThreadPoolExecutor(len(cells)) as pool:  # one for each Python; uv mostly waits
             return list(pool.map(lambda cell: self._reason_against(cell, recipe, facts, build, held), cells))
 
     def _reason_against(
-        self, cell: Cell, recipe: Recipe, facts: SourceFacts, build: TorchBuild | None, held: Set[str]
+        self, cell: Cell, recipe: Recipe, facts: SourceFacts, build: TorchBuild, held: Set[str]
     ) -> str | None:
         left_out = {recipe.distribution, *self._supplied, *held, *map(canonicalize_name, recipe.usage.pure_sdists)}
         if (front := canonicalize_name(Requirement(recipe.usage.install).name)) != recipe.distribution:
             left_out.discard(front)  # users ask for that one, which requires ours
-        indexes = (pypi_url(self._context.mirrors), *recipe.usage.indexes)
+        indexes = (*indexes_in(self._context).urls, *recipe.usage.indexes)
         alone = Question((), tuple(sorted({"torch", *left_out})), indexes, cell.python, _platform_of(cell))
         with_torch = replace(alone, excluded=tuple(sorted(left_out)))
-        torch = (f"torch=={build.releases[-1]}",) if build and build.releases else ()
+        torch = (f"torch=={build.releases[-1]}",) if build.on_pypi and build.releases else ()
         to_build = [
             *overridden(_unpatched(facts.build_requires, recipe), recipe.build_overrides),
             *recipe.build_requires,
         ]
-        for kind, texts in (("build requirements", to_build), ("requirements", _to_run(cell, recipe, facts))):
+        to_run = [f"{recipe.usage.install}=={cell.version}", *run_time_requirements(cell, recipe, facts)]
+        for kind, texts in (("build requirements", to_build), ("requirements", to_run)):
             wanted = tuple(sorted(filter(lambda text: _is_for_an_index(text, left_out), texts)))
             # Without torch first, as that answer holds for every channel.
             why = self._ask(replace(alone, requirements=wanted))
@@ -99,12 +101,12 @@ class RequirementResolver:
             options = [f"--python-version={question.python.rstrip('t')}", f"--excludes={excluded.as_uri()}"]
             options += [f"--python-platform={question.platform}", f"--python={sys.executable}"]
             options += ["--only-binary=:all:", "--index-strategy=unsafe-first-match", "--quiet"]
-            command = ["pip", "compile", *options, str(wanted)]
+            command, pages = ["pip", "compile", *options, str(wanted)], indexes_in(self._context).find_links
             with suppress(ProgramError):  # hundreds of questions share their pages, and uv would ask for each again
-                run_uv("resolving", [*command, "--offline"], self._context, question.indexes)
+                run_uv("resolving", [*command, "--offline"], self._context, question.indexes, pages)
                 return None
             try:
-                run_uv("resolving", command, self._context, question.indexes)
+                run_uv("resolving", command, self._context, question.indexes, pages)
             except ProgramError as error:
                 failure = blame(error)
                 if not isinstance(failure, CellError) or "No solution found" not in error.output:
@@ -119,10 +121,11 @@ def _platform_of(cell: Cell) -> str:
     return f"{cell.arch}-manylinux_2_{max((one for one in _GLIBCS_OF_UV if one <= own), default=_GLIBCS_OF_UV[0])}"
 
 
-def _to_run(cell: Cell, recipe: Recipe, facts: SourceFacts) -> list[str]:
+def run_time_requirements(cell: Cell, recipe: Recipe, facts: SourceFacts) -> list[str]:
+    """What the cell's wheel will require, as far as can be known before it is built."""
     computed = [text.replace(VERSION, cell.version) for text in recipe.computed_requires]
     declared = overridden([*_unpatched(facts.requires, recipe), *computed], recipe.overrides)
-    return [f"{recipe.usage.install}=={cell.version}", *declared, *recipe.requires]
+    return [*declared, *recipe.requires]
 
 
 def _unpatched(requirements: Sequence[str], recipe: Recipe) -> list[str]:

@@ -2,26 +2,35 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from wheelyard.environments.conda import solve
-from wheelyard.model.axes import NO_TORCH, as_version
-from wheelyard.model.cells import Cell, Channel, TorchBuild
+from wheelyard.installer.inspection import Environment
+from wheelyard.jobs.jobs import BuildJob, Job, build_jobs_in
+from wheelyard.jobs.plans import Plan
+from wheelyard.jobs.recipes import Recipe
+from wheelyard.jobs.targets import CondaSpec, Target, TorchSource
+from wheelyard.model.axes import as_version
+from wheelyard.model.cells import Cell
+from wheelyard.model.channels import Channel, NoTorch, OwnTorch, TorchRelease
 from wheelyard.model.errors import ProgramError
-from wheelyard.model.plans import BuildJob, Job, Plan, build_jobs_in
-from wheelyard.model.recipes import Recipe
-from wheelyard.model.targets import CondaSpec, Target, TorchSource
+from wheelyard.model.platforms import Table, Toolkit, TorchBuild, known_platforms
 from wheelyard.model.text import counted, digest_of
+from wheelyard.plan.conda_lock import assembler_for, preferred_packages, target_environments
 from wheelyard.plan.expansion import table_with
 from wheelyard.plan.named_environments import NamedEnvironments
-from wheelyard.platforms.conda_lock import assembler_for, preferred_packages, target_environments
-from wheelyard.platforms.table import Table, known_platforms
 from wheelyard.system.processes import Context
 
-if TYPE_CHECKING:
-    from wheelyard.environments.inspection import Environment
+
+@dataclass(frozen=True)
+class _RuntimeNeeds:
+    """The part of a target that depends on the kind of runtime."""
+
+    torch: TorchSource
+    toolkit: Toolkit
+    cxx11_abi: bool
+    header_wheels: tuple[str, ...]  # NVIDIA's, where torch does not bring those that packages count on
 
 
 class Targets:
@@ -42,67 +51,67 @@ class Targets:
         is_oldest = bool(recipe and recipe.oldest_toolkit)
         key = channel, arch, tuple(pythons), conda_requires, is_oldest, tuple(gpus)
         if key not in self._resolved:
-            build, toolkit = self._table.build(channel.torch, channel.cuda, arch), self._table.toolkit(channel.cuda)
-            if not channel.is_release:
-                toolkit = self._table.known_toolkit(toolkit, gpus)
-            if is_oldest:
-                toolkit = self._table.oldest_toolkit(toolkit, gpus)
-            environments = target_environments(toolkit, arch, pythons, conda_requires)
-            assembler = assembler_for(toolkit, arch)
-            # The oldest toolkits have no such wheels for Arm, and torch's headers are written for its own CUDA.
-            headers = channel.cuda if channel.is_release else toolkit.version
-            target = Target(
+            build = self._table.build_for(channel, arch)
+            needs = self._needs_of(channel, build, gpus, is_oldest)
+            environments = target_environments(needs.toolkit, arch, pythons, conda_requires)
+            assembler = assembler_for(needs.toolkit, arch)
+            self._resolved[key] = Target(
                 channel=channel,
                 arch=arch,
-                torch=self._torch_source(build),
+                torch=needs.torch,
                 cxx_standard=build.cxx_standard,
-                cxx11_abi=build.cxx11_abi,
-                toolkit=toolkit.version,
+                cxx11_abi=needs.cxx11_abi,
+                toolkit=needs.toolkit.version,
                 toolchain_id=digest_of([environments["toolchain"], assembler]),
                 assembler=assembler,
-                build_requires=_headers_beside(build, headers),
+                build_requires=needs.header_wheels,
                 environments=environments,
             )
-            self._resolved[key] = self._for_environment(target) if channel.environment else target
         return self._resolved[key]
 
-    def _for_environment(self, target: Target) -> Target:
+    def _needs_of(self, channel: Channel, build: TorchBuild, gpus: Sequence[str], is_oldest: bool) -> _RuntimeNeeds:
+        exact = self._table.toolkit(channel.cuda)
+        # Only a release's CUDA is sure to have a toolkit.
+        nearest = self._table.known_toolkit(exact, gpus)
+        if is_oldest:
+            exact = nearest = self._table.oldest_toolkit(exact, gpus)
+        by_runtime = {TorchRelease: self._of_release, OwnTorch: self._of_own_torch, NoTorch: self._of_no_torch}
+        return by_runtime[type(channel.runtime)](channel, build, exact, nearest)
+
+    def _of_release(self, channel: Channel, build: TorchBuild, exact: Toolkit, nearest: Toolkit) -> _RuntimeNeeds:
+        return _RuntimeNeeds(self._source_of(build), exact, build.cxx11_abi, _headers_beside_release(build))
+
+    def _of_own_torch(self, channel: Channel, build: TorchBuild, exact: Toolkit, nearest: Toolkit) -> _RuntimeNeeds:
         assert self._environments
-        name = target.channel.environment
-        users = self._environments.read(name)
+        users = self._environments.read(channel.environment)
         assert users.torch
-        return replace(
-            target,
-            torch=TorchSource("environment", self._environments.python_of(name), (users.torch.version,)),
-            cxx11_abi=users.torch.cxx11_abi,
-            build_requires=_header_wheels(users, target.toolkit),
-        )
+        source = TorchSource("environment", self._environments.python_of(channel.environment), (users.torch.version,))
+        return _RuntimeNeeds(source, nearest, users.torch.cxx11_abi, _headers_beside_own(users, nearest.version))
 
-    def _torch_source(self, build: TorchBuild) -> TorchSource:
-        if build.torch == NO_TORCH:
-            return TorchSource("none")
-        if build.on_pypi:
-            known = known_platforms().builds.get((build.torch, build.cuda, build.arch))
-            may_lack_a_python = not known or known.pythons != build.pythons
-            index = self._table.torch_index_of(build.cuda) if may_lack_a_python else None
-            return TorchSource("pypi", index, build.releases)
-        return TorchSource("pytorch-index", self._table.torch_index_of(build.cuda), build.releases)
+    def _of_no_torch(self, channel: Channel, build: TorchBuild, exact: Toolkit, nearest: Toolkit) -> _RuntimeNeeds:
+        return _RuntimeNeeds(TorchSource("none"), nearest, build.cxx11_abi, (_toolkit_wheels(nearest.version),))
+
+    def _source_of(self, build: TorchBuild) -> TorchSource:
+        index = self._table.torch_index_of(build.cuda)
+        if not build.on_pypi:
+            return TorchSource("pytorch-index", index, build.releases)
+        known = known_platforms().builds.get((build.torch, build.cuda, build.arch))
+        may_lack_a_python = not known or known.pythons != build.pythons
+        return TorchSource("pypi", index if may_lack_a_python else None, build.releases)
 
 
-def _headers_beside(build: TorchBuild, cuda: str) -> tuple[str, ...]:
-    """NVIDIA's wheels with the headers that packages count on, and that this torch does not bring."""
-    if build.torch == NO_TORCH:
-        return (_toolkit_wheels(cuda),)
+def _headers_beside_release(build: TorchBuild) -> tuple[str, ...]:
+    """They are of torch's own CUDA, for which its headers are written, even where an older toolkit compiles."""
     if build.arch != "x86_64" and as_version(build.torch) < as_version("2.9"):  # it holds only the libraries
-        return (_toolkit_wheels(cuda),)
-    return (f"cuda-toolkit[curand]=={cuda}.*",) if as_version(build.torch) >= as_version("2.15") else ()
+        return (_toolkit_wheels(build.cuda),)
+    return (f"cuda-toolkit[curand]=={build.cuda}.*",) if as_version(build.torch) >= as_version("2.15") else ()
 
 
 def _toolkit_wheels(toolkit: str) -> str:
     return f"cuda-toolkit[cublas,cufft,curand,cusolver,cusparse,nvrtc,nvtx]=={toolkit}.*"
 
 
-def _header_wheels(users: "Environment", toolkit: str) -> tuple[str, ...]:
+def _headers_beside_own(users: Environment, toolkit: str) -> tuple[str, ...]:
     """What PyPI's torch would have brought. cuDNN and NCCL are no newer than those that this torch loads."""
     assert users.torch
     if any(name.startswith("nvidia-cublas") for name in users.distributions):
@@ -120,7 +129,7 @@ def _header_wheels(users: "Environment", toolkit: str) -> tuple[str, ...]:
 
 def target_of(cell: Cell, context: Context, environments: NamedEnvironments | None = None) -> Target:
     """For a wheel that has no job, as when it is adopted or tested."""
-    table = known_platforms() if cell.environment else table_with(cell.channel, cell.arch, context)
+    table = table_with(cell.channel, cell.arch, context)
     return Targets(table, environments).resolve(cell.channel, cell.arch, [cell.python])
 
 

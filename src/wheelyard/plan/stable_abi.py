@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from wheelyard.jobs.jobs import BuildJob, Job, build_jobs_in
+from wheelyard.jobs.plans import in_running_order
 from wheelyard.model.axes import as_version
-from wheelyard.model.plans import BuildJob, Job, build_jobs_in, in_running_order
 from wheelyard.plan.history import History
 
 
@@ -23,8 +24,8 @@ def with_stable_abi_edges(
     reusing: dict[str, Job] = {}
     for group in alike.values():
         history = histories[group[0].recipe.distribution]
-        is_known = group[0].recipe.stable_abi or history.has_stable_abi(group[0].version)
-        if is_known or (group[1:] and source_suggests_it(group[0])):
+        is_known = group[0].recipe.stable_abi or history.has_stable_abi(group[0])
+        if is_known or (len(group) > 1 and source_suggests_it(group[0])):
             reusing |= _reusing_jobs(group, history)
     return in_running_order([reusing.get(job.id, job) for job in jobs]) if reusing else list(jobs)
 
@@ -32,7 +33,7 @@ def with_stable_abi_edges(
 def _reusing_jobs(group: Sequence[BuildJob], history: History) -> dict[str, Job]:
     builders: list[BuildJob] = []
     reusing: dict[str, Job] = {}
-    for job in sorted(group, key=lambda one: (as_version(one.torch), as_version(one.cuda))):
+    for job in sorted(group, key=lambda job: (as_version(job.channel.torch), as_version(job.channel.cuda))):
         older = (one for one in builders if one.channel.stable_abi_serves(job.channel))
         builder = next((one for one in older if set(one.pythons) >= set(job.pythons)), None)
         if history.times_unfinished(job):  # the wheel may not have imported, so it gets the shards of a whole build

@@ -9,16 +9,18 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelyard.config.matrix import Package
+from wheelyard.jobs.sources import VendorFile, WheelsSource
 from wheelyard.model.axes import as_version, is_exact
-from wheelyard.model.cells import Cell, cuda_labels_in, project_of, python_allowed, wheel_serves
+from wheelyard.model.cells import Cell, python_allowed
 from wheelyard.model.errors import InputError
+from wheelyard.model.labels import cuda_labels_in
 from wheelyard.model.libraries import is_on_torch
-from wheelyard.model.locations import VendorFile, WheelsSource, without_credentials
+from wheelyard.model.platforms import Table
+from wheelyard.model.urls import without_credentials
 from wheelyard.plan.versions import Release, Releases
-from wheelyard.platforms.table import Table
+from wheelyard.sources.indexes import IndexFile, files_of, pypi_url
+from wheelyard.sources.metadata import metadata_of, requirements_for
 from wheelyard.system.processes import Context
-from wheelyard.upstream.indexes import IndexFile, files_of, pypi_url
-from wheelyard.upstream.metadata import metadata_of, requirements_for
 
 # Their major version is CUDA's.
 _VERSIONED_AS_CUDA = {"cuda-python", "cuda-bindings", "cuda-toolkit", "nvidia-cuda-runtime", "nvidia-cuda-nvrtc"}
@@ -31,7 +33,7 @@ class VendorReleases(Releases):
         self._verdicts: dict[Cell, IndexFile | str] = {}
         project = package.rules.distribution
         for file in files_of(project, source.url, context.mirrors):
-            if file.is_wheel and not file.yanked and project_of(file.filename) == project:
+            if file.is_wheel and not file.yanked and file.wheel_name.project == project:
                 self._files[as_version(file.version.public)].append(file)
         for version, origin in package.versions.items():
             if is_exact(version) and as_version(version) not in self._files:
@@ -52,7 +54,7 @@ class VendorReleases(Releases):
     def _verdict(self, cell: Cell) -> IndexFile | str:
         """The cell's wheel, or why it has none."""
         if cell not in self._verdicts:
-            files = [one for one in self._files[as_version(cell.version)] if wheel_serves(one.filename, cell)]
+            files = [one for one in self._files[as_version(cell.version)] if one.wheel_name.serves(cell)]
             verdicts = [self._misfit(file, cell) or file for file in sorted(files, key=lambda one: one.filename)[::-1]]
             none = f"the vendor has no wheel of {cell.version} for Python {cell.python} on {cell.arch}"
             self._verdicts[cell] = min(verdicts, key=lambda verdict: isinstance(verdict, str), default=none)
@@ -64,15 +66,15 @@ class VendorReleases(Releases):
             return f"it requires Python {metadata['requires_python']}"
         requirements = requirements_for(metadata, cell.python, cell.arch)
         for requirement in requirements:
-            if is_on_torch(requirement) and not cell.channel.fits(requirement.specifier):
+            if is_on_torch(requirement) and cell.channel.objection_to(requirement.specifier):
                 return f"it requires {requirement}"
-        labels = cuda_labels_in(file.version.local or "", cell.cuda)
+        labels = cuda_labels_in(file.version.local or "", cell.channel.cuda)
         evidence = {f"it is labelled {label}": fit for label, fit in labels.items()}
         evidence |= {
-            f"it requires {one}": fit for one in requirements if (fit := _fits_cuda(one, cell.cuda)) is not None
+            f"it requires {one}": fit for one in requirements if (fit := _fits_cuda(one, cell.channel.cuda)) is not None
         }
         if not evidence and self._source.url.rstrip("/") == pypi_url(self._context.mirrors).rstrip("/"):
-            on_pypi = self._table.build(cell.torch, cell.cuda, cell.arch).on_pypi
+            on_pypi = self._table.build(cell.channel.torch, cell.channel.cuda, cell.arch).on_pypi
             evidence = {"a wheel on PyPI is built for the CUDA of PyPI's torch": on_pypi}
         if not labels:
             evidence["a wheel with no label has the C++ ABI of PyPI's torch"] = self._has_pypis_abi(cell)
@@ -80,8 +82,10 @@ class VendorReleases(Releases):
 
     def _has_pypis_abi(self, cell: Cell) -> bool:
         table = self._table
-        builds = (table.build(cell.torch, cuda, cell.arch) for cuda in table.cudas_of(cell.torch, cell.arch))
-        own = table.build(cell.torch, cell.cuda, cell.arch)
+        builds = (
+            table.build(cell.channel.torch, cuda, cell.arch) for cuda in table.cudas_of(cell.channel.torch, cell.arch)
+        )
+        own = table.build(cell.channel.torch, cell.channel.cuda, cell.arch)
         return all(build.cxx11_abi == own.cxx11_abi for build in builds if build.on_pypi)
 
     def _pinned_file(self, file: IndexFile) -> VendorFile:

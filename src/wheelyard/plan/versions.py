@@ -1,34 +1,30 @@
 """Resolves what can move: `latest`, ranges, git refs and folders."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
 from wheelyard.config.matrix import Package
 from wheelyard.config.recipe_book import namesake_warning
-from wheelyard.model.axes import LATEST, as_version, fits, is_exact
-from wheelyard.model.cells import Cell, python_allowed
-from wheelyard.model.errors import InputError, MachineError
-from wheelyard.model.locations import (
+from wheelyard.jobs.recipes import Recipe
+from wheelyard.jobs.sources import (
     BUILD_FROM_GIT,
     BuildSource,
-    FolderSource,
-    GitSource,
     SdistSource,
     WheelsSource,
-    located,
 )
-from wheelyard.model.recipes import Recipe
+from wheelyard.model.axes import LATEST, as_version, fits, is_exact
+from wheelyard.model.cells import Cell, python_allowed
+from wheelyard.model.errors import InputError, MachineError, ProgramError
+from wheelyard.sources.facts import SourceFacts, facts_of, reason_not_to_build
+from wheelyard.sources.pinning import pinned_source
 from wheelyard.system.processes import Context
-from wheelyard.upstream.folders import folder_digest
-from wheelyard.upstream.git import resolve_ref
 
 if TYPE_CHECKING:
-    from wheelyard.upstream.source_facts import SourceFacts
+    pass
 
 _MOST_RELEASES_TRIED = 24  # each may cost a download
 
@@ -52,8 +48,6 @@ class Releases:
         self._facts: dict[str, SourceFacts | None] = {}
         self._sources: dict[BuildSource, BuildSource] = {}
         self._listed = {} if all(map(is_exact, package.versions)) else self._list()
-        if within := package.latest_within:
-            self._listed = {one: self._listed[one] for one in self._listed if fits(one, within)}
         self._fixed: dict[str, Release] = {}
         for choice, origin in package.versions.items():
             if is_exact(choice):
@@ -61,9 +55,7 @@ class Releases:
             elif found := [version for version in self._listed if choice == LATEST or fits(version, choice)]:
                 self._fixed |= {one: Release(one, origin, self._listed[one]) for one in found if choice != LATEST}
             else:
-                raise InputError(
-                    f"{origin}: the index has no release of {package.rules.distribution} that is {within or choice}"
-                )
+                raise InputError(f"{origin}: the index has no release of {package.rules.distribution} that is {choice}")
         # 1.0 and 1.0.0 are one version.
         self._fixed = {one.version: one for one in {as_version(v): r for v, r in self._fixed.items()}.values()}
 
@@ -97,34 +89,34 @@ class Releases:
         """For a version that the index gave. A pinned one fails when its build starts, which makes a record."""
         if release.version not in self._listed or self._package.rules.source:
             return None
-        from wheelyard.upstream.source_facts import reason_not_to_build  # slow to import
 
         facts = self.facts_of(release)
         return reason_not_to_build(facts, cell, recipe, self._context.mirrors) if facts else None
 
     def facts_of(self, release: Release) -> "SourceFacts | None":
-        """None for a repository or a vendor, and once the index has been out of reach."""
-        from wheelyard.upstream.source_facts import facts_of  # slow to import
+        """None for a vendor, and once the index has been out of reach."""
 
         if release.version not in self._facts and not (self.problem or self._package.vendor):
-            keys, project = self._package.rules.source, self._package.rules.distribution
-            source = keys.for_version(release.version, self._context.matrix_folder) if keys else SdistSource()
+            source, project = self._source_of(release), self._package.rules.distribution
             try:
                 self._facts[release.version] = facts_of(source, project, release.version, self._context)
-            except MachineError as error:
+            except (MachineError, ProgramError) as error:
                 self.problem = str(error)
         return self._facts.get(release.version)
 
     def source_of(self, release: Release, cells: Sequence[Cell]) -> BuildSource | WheelsSource:
+        return self._source_of(release)
+
+    def _source_of(self, release: Release) -> BuildSource:
         keys = self._package.rules.source
         source = keys.for_version(release.version, self._context.matrix_folder) if keys else SdistSource()
         if source not in self._sources:
-            self._sources[source] = self._pinned(source, release.origin)
+            self._sources[source] = pinned_source(source, release.origin, self._context)
         return self._sources[source]
 
     def _list(self) -> dict[str, str | None]:
         """Each version that `latest` or a range may pick, with its Requires-Python."""
-        from wheelyard.upstream.indexes import files_of, pypi_url  # slow to import
+        from wheelyard.sources.indexes import files_of, pypi_url  # slow to import
 
         project, mirrors = self._package.rules.distribution, self._context.mirrors
         files = [
@@ -148,23 +140,11 @@ class Releases:
             )
         return {str(one.version): one.requires_python for one in sdists}
 
-    def _pinned(self, source: BuildSource, origin: str) -> BuildSource:
-        match source, located(source, self._context.matrix_folder):
-            case FolderSource() as folder, FolderSource(path=path):
-                return replace(folder, digest=folder_digest(Path(path)))
-            case GitSource() as repository, GitSource(url=url):
-                try:
-                    return replace(repository, commit=resolve_ref(url, repository.ref, self._context))
-                except LookupError as error:
-                    raise InputError(f"{origin}: {error}") from None
-        return source
-
 
 def read_facts(source: BuildSource, project: str, version: str, context: Context) -> "SourceFacts | None":
     """A source that cannot be fetched stops no plan."""
-    from wheelyard.upstream.source_facts import facts_of  # slow to import
 
     try:
         return facts_of(source, project, version, context)
-    except MachineError:
+    except (MachineError, ProgramError):
         return None

@@ -1,58 +1,43 @@
-"""Compares a store's records, files and pages, and checks its site as an anonymous installer meets it."""
+"""Compares a store's records, files and pages."""
 
-import re
-import secrets
 from collections.abc import Iterator
-from http import HTTPStatus
-from urllib.parse import urldefrag
 
-import requests
-from pypi_simple import Link, RepositoryPage
-
-from wheelyard.model.cells import CHANNEL_PATH
-from wheelyard.model.locations import Mirrors
-from wheelyard.model.records import NEWER, WheelRecord
+from wheelyard.jobs.records import NEWER
 from wheelyard.model.reports import Finding
 from wheelyard.publish.page_writer import PageWriter
-from wheelyard.store.hosting import HostedStore
-from wheelyard.store.interface import Entry, Store
-from wheelyard.store.layout import FILES, OBJECTS, retired_channels
-from wheelyard.store.ledger import Ledger
+from wheelyard.publish.rebuilds import outranked_rebuilds, partial_rebuilds
+from wheelyard.store.interface import ListedFile, Store
+from wheelyard.store.inventory import Inventory, PublishedWheel
+from wheelyard.store.layout import FILES, OBJECTS
+from wheelyard.store.losses import LostRecord, find_disagreements, find_losses, linked_files
 from wheelyard.store.objects import objects_in
-from wheelyard.store.published import PublishedWheel, outranked_rebuilds, partial_rebuilds, published_wheels_in
-from wheelyard.store.recovery import Loss, find_disagreements, find_losses, linked_files
-from wheelyard.upstream.downloads import TIMEOUT, new_session, reaching
+from wheelyard.store.record_log import RecordLog
 
 _REINDEX = "run `wheelyard index`"
 _NO_COPY = "restore the record from a backup, or publish that wheel again"
 _RESTORE = "publish that wheel again or restore it from a backup; failing that, yank it and --rebuild its cell"
-_PUBLIC = "let anonymous clients get the store's objects, and check the URL"
-_STALE = "purge the CDN, and have it honour Cache-Control: no-cache on pages; if you copy the store, copy it again"
-_DIGEST = re.compile(rb'name="wheelyard:records" content="(\w+)"')
-_LONGEST_CACHE_SECONDS = 600
 
 
 class StoreAudit:
-    def __init__(self, hosted: HostedStore, deep: bool) -> None:
+    def __init__(self, store: Store, deep: bool) -> None:
         """`deep` reads every file again."""
-        self._store, self._deep = hosted.store, deep
-        self._ledger = Ledger(hosted.store, trust_snapshots=False)
-        self._pages = PageWriter(self._ledger, hosted.hosting)
+        self._store, self._deep = store, deep
+        self._log = RecordLog(store.records, trust_snapshots=False)
+        self._pages = PageWriter(self._log, store)
 
     def findings(self) -> list[Finding]:
         """A publish that is under way shows as a page that is behind."""
         linked = linked_files(self._store)
         if losses := find_losses(self._store):  # files and pages cannot be judged without them
             return [Finding(one.key, one.problem, _fix_for(one)) for one in losses]
-        if disagreements := find_disagreements(self._ledger):
+        if disagreements := find_disagreements(self._log.originals(), self._store):
             return [Finding(one.key, one.problem, one.fix) for one in disagreements]
-        records = self._ledger.everything()
-        listed = published_wheels_in(records)
-        wheels = {one.key: one for one in listed if not one.wheel.link}
-        live = [one.wheel for one in listed if one.yanked is None]
-        files = {entry.key: entry for entry in self._store.entries(FILES)}
+        inventory = self._log.inventory()
+        wheels = {one.key: one for one in inventory.wheels if not one.wheel.link}
+        live = inventory.live_wheels
+        files = {entry.key: entry for entry in self._store.files.entries(FILES)}
         findings = [finding for published in wheels.values() for finding in self._files_of(published, files)]
-        recorded = self._ledger.known_files()
+        recorded = self._log.known_files()
         unrecorded = {sha256: page for sha256, page in linked.items() if sha256 not in recorded}
         findings += [
             Finding(f"{FILES}{sha256}/", f"{page} links it, but its record is gone", _NO_COPY)
@@ -63,21 +48,22 @@ class StoreAudit:
             for key in files
             if key.removesuffix(".metadata") not in wheels and key.split("/")[1] not in unrecorded
         ]
-        findings += self._objects_of(live) if self._deep else ()
+        if self._deep:
+            findings += self._objects_of(inventory)
         findings += [*partial_rebuilds(live), *outranked_rebuilds(live)]
         for key, expected in self._pages.expected_pages():
-            stored = self._store.read(key)
+            stored = self._store.site.read(key)
             if not stored or stored.content != expected:
                 findings.append(Finding(key, "it differs from the records" if stored else "it is missing", _REINDEX))
         return findings
 
-    def _objects_of(self, live: list[WheelRecord]) -> Iterator[Finding]:
-        objects, fix = objects_in(self._store, OBJECTS), "the next build that needs it compiles it again"
+    def _objects_of(self, inventory: Inventory) -> Iterator[Finding]:
+        objects, fix = objects_in(self._store.files, OBJECTS), "the next build that needs it compiles it again"
         for one in objects:
-            if self._store.sha256(one.entry.key) != one.name.sha256:
+            if self._store.files.sha256(one.entry.key) != one.name.sha256:
                 yield Finding(one.entry.key, "this object is damaged", fix, harmless=True)
-        stored, retired = {one.name.id for one in objects}, retired_channels(self._ledger.record_keys())
-        for wheel in live:
+        stored, retired = {one.name.id for one in objects}, inventory.retired
+        for wheel in inventory.live_wheels:
             if (
                 wheel.channel not in retired
                 and not wheel.may_hold_stale_objects
@@ -85,7 +71,7 @@ class StoreAudit:
             ):
                 yield Finding(wheel.filename, f"the store lacks its object {min(absent)}", fix, harmless=True)
 
-    def _files_of(self, published: PublishedWheel, files: dict[str, Entry]) -> Iterator[Finding]:
+    def _files_of(self, published: PublishedWheel, files: dict[str, ListedFile]) -> Iterator[Finding]:
         wheel = published.wheel
         for key, sha256 in ((published.key, wheel.sha256), (f"{published.key}.metadata", wheel.metadata_sha256)):
             if key not in files:
@@ -94,106 +80,11 @@ class StoreAudit:
                 yield Finding(key, f"it has {files[key].size:,} bytes, and its record says {wheel.size:,}", _RESTORE)
             elif not files[key].size:
                 yield Finding(key, "it is empty", _RESTORE)
-            elif self._deep and self._store.sha256(key) != sha256:
+            elif self._deep and self._store.files.sha256(key) != sha256:
                 yield Finding(key, "its sha256 differs from its record's", f"delete it, then {_RESTORE}")
 
 
-def _fix_for(loss: Loss) -> str:
+def _fix_for(loss: LostRecord) -> str:
     if loss.copy:
         return "`wheelyard restore` puts it back, from its copy in snapshots/ or catalog/"
     return "do not restore an older copy" if loss.problem == NEWER else "no copy is left, so restore it from a backup"
-
-
-def audit_site(url: str, store: Store | None) -> list[Finding]:
-    """With the store, pages are compared with its own; without, with what the host gives past its cache."""
-    with new_session() as session, reaching(f"audit {url}", Mirrors()):
-        session.auth = lambda request: request  # not even .netrc
-        findings = list(_SiteAudit(url.rstrip("/") + "/", store, session).findings())
-    # One mistake shows on every page, and is said once.
-    return list({(finding.problem, finding.fix): finding for finding in reversed(findings)}.values())[::-1]
-
-
-class _SiteAudit:
-    def __init__(self, root: str, store: Store | None, session: requests.Session) -> None:
-        self._root, self._store, self._session = root, store, session
-
-    def findings(self) -> Iterator[Finding]:
-        home = self._get(self._root + "index.html")
-        channels = dict.fromkeys(match[0] for match in CHANNEL_PATH.finditer(home.text if home.ok else ""))
-        if not channels:
-            problem = "it lists no channel" if home.ok else f"it answers {home.status_code}"
-            yield Finding(home.url, problem, f"{_PUBLIC}: it is the top of the store, and something must be published")
-            return
-        yield from self._staleness("", home)
-        for channel in channels:
-            yield from self._missing_project(channel)
-            findings, projects = self._page(f"{channel}/simple/")
-            yield from findings
-            for project in projects:
-                folder = f"{channel}/simple/{project.text}/"
-                findings, wheels = self._page(folder)
-                yield from findings
-                # The newest that is in the store stands for the rest.
-                for link in [link for link in wheels if link.url.startswith(self._root)][-1:]:
-                    yield from self._wheel(link)
-
-    def _missing_project(self, channel: str) -> Iterator[Finding]:
-        answer = self._get(f"{self._root}{channel}/simple/no-such-project-{secrets.token_hex(4)}/")
-        if answer.status_code != HTTPStatus.NOT_FOUND:
-            fix = "on S3, grant s3:ListBucket to whoever may get objects, or have the CDN turn 403 into 404"
-            yield Finding(
-                f"{self._root}{channel}/simple/",
-                f"a project that is not there gives {answer.status_code}, not 404, which stops uv",
-                fix if answer.status_code == HTTPStatus.FORBIDDEN else "turn off the host's fallback or login page",
-            )
-
-    def _page(self, folder: str) -> tuple[list[Finding], list[Link]]:
-        answer = self._get(self._root + folder)
-        if not answer.ok or not _DIGEST.search(answer.content):
-            beside = self._get(f"{self._root}{folder}index.html").ok
-            problem = "a folder's URL does not give its page" if beside else f"it answers {answer.status_code}"
-            return [
-                Finding(answer.url, problem, "have the host serve index.html for a folder" if beside else _PUBLIC)
-            ], []
-        findings = list(self._staleness(folder, answer))
-        kind = answer.headers.get("Content-Type", "none").partition(";")[0].strip().lower()
-        if kind not in {"text/html", "application/vnd.pypi.simple.v1+html"}:
-            problem = f"a page has the content type {kind}, which pip and uv refuse"
-            findings.append(Finding(answer.url, problem, "serve pages as text/html; a copying tool may have lost that"))
-        return findings, RepositoryPage.from_html(answer.content, base_url=answer.url).links
-
-    def _staleness(self, folder: str, answer: requests.Response) -> Iterator[Finding]:
-        if self._store:
-            stored = self._store.read(f"{folder}index.html")
-            fresh = [stored.content] if stored else []
-        else:
-            uncached = (f"{self._root}{folder}{name}?{secrets.token_hex(4)}" for name in ("", "index.html"))
-            fresh = [self._get(url).content for url in uncached]
-        if {digest for content in fresh for digest in _DIGEST.findall(content)} - set(_DIGEST.findall(answer.content)):
-            yield Finding(answer.url, "a page is stale: the store has a newer one", _STALE)
-        ages = re.findall(r"max-?age=(\d+)", answer.headers.get("Cache-Control", ""))
-        if any(int(age) > _LONGEST_CACHE_SECONDS for age in ages):
-            yield Finding(
-                answer.url, "pages may be cached for long, so new wheels and yanks show late", _STALE, harmless=True
-            )
-
-    def _wheel(self, link: Link) -> Iterator[Finding]:
-        url = urldefrag(link.url).url
-        status = self._status(url)
-        if status >= HTTPStatus.BAD_REQUEST:
-            # Its page was served, so what differs is the name.
-            plus = "have the CDN pass %2B on unchanged: S3 reads a bare + as a space. Else, " if "%2B" in url else ""
-            yield Finding(url, f"a wheel answers {status}", f"{plus}{_PUBLIC}; `wheelyard audit` shows if it is there")
-            return
-        if "data-core-metadata" in link.attrs and self._status(f"{url}.metadata") >= HTTPStatus.BAD_REQUEST:
-            yield Finding(f"{url}.metadata", "a wheel's .metadata is not served, which stops pip and uv", _PUBLIC)
-        if "%2B" in url and self._status(url.replace("%2B", "+")) >= HTTPStatus.BAD_REQUEST:
-            fix = "our links say %2B, which works; keep it in copied URLs, or have the CDN rewrite + to %2B"
-            yield Finding(url, "a bare + in a URL is read as a space", fix, harmless=True)
-
-    def _get(self, url: str) -> requests.Response:
-        return self._session.get(url, headers={"Accept": "text/html"}, timeout=TIMEOUT)
-
-    def _status(self, url: str) -> int:
-        with self._session.get(url, headers={"Range": "bytes=0-0"}, stream=True, timeout=TIMEOUT) as answer:
-            return answer.status_code

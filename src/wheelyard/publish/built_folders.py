@@ -8,20 +8,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from wheelyard.jobs.jobs import BuildJob, Job, VendorJob, build_jobs_in
+from wheelyard.jobs.records import NO_RESULT, UNFINISHED, Cost, FailureRecord, GpuTestRecord, WheelRecord, now
 from wheelyard.model.errors import CellError, MachineError
 from wheelyard.model.gpus import parse_gpu
-from wheelyard.model.plans import BuildJob, Job, VendorJob, build_jobs_in
-from wheelyard.model.records import NO_RESULT, UNFINISHED, Cost, FailureRecord, GpuTestRecord, WheelRecord, now
 from wheelyard.model.reports import Phase, Reporter
 from wheelyard.publish.object_uploads import upload_objects
 from wheelyard.publish.publisher import Publication, Publisher, Result
-from wheelyard.publish.vendors import vendor_wheels
+from wheelyard.supply.inputs import why_blocked
+from wheelyard.supply.vendors import vendor_wheels
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 from wheelyard.system.trust import is_untrusted
 from wheelyard.wheels.archive import open_wheel
 from wheelyard.wheels.built import BuildRecord, BuiltFolder
-from wheelyard.wheels.checks import check_contents, require_gpu_code
+from wheelyard.wheels.checks import check_contents, gpu_code_of
 
 _UNTRUSTED = "it was built for a pull request or with WHEELYARD_UNTRUSTED set. Delete it, and build the reviewed change"
 
@@ -37,12 +38,12 @@ class FolderPublisher:
     report: Reporter
 
     def publish(self, folder: BuiltFolder, jobs: Sequence[Job]) -> Publication:
-        """A file that is refused does not stop the others."""
-        publication, ledger = Publication(), self.publisher.ledger
+        """Also lists the wheels of each vendor among the jobs. A file that is refused does not stop the others."""
+        publication, log = Publication(), self.publisher.log
         if folder.is_untrusted and not is_untrusted():
             return Publication(refusals=[f"{folder.path} is refused: {_UNTRUSTED}"])
         claims = _claims(folder, build_jobs_in(jobs), publication.refusals)
-        vendors = [job for job in jobs if isinstance(job, VendorJob) and folder.asks_to_list(job)]
+        vendors = [job for job in jobs if isinstance(job, VendorJob)]
         places = [(record.project, record.channel) for record, _ in claims]
         self.publisher.require_readable([*places, *((job.recipe.distribution, job.channel) for job in vendors)])
         tests = [record for record, _ in claims if isinstance(record, GpuTestRecord)]
@@ -65,7 +66,7 @@ class FolderPublisher:
         failed = {test.sha256 for test in tests if not test.passed}
         wheels = (record for record, _ in claims if isinstance(record, WheelRecord) and record.sha256 in failed)
         suspect = {object_id for wheel in wheels for object_id in wheel.objects}
-        publication.objects = upload_objects(folder, build_jobs_in(jobs), suspect, ledger)
+        publication.objects = upload_objects(folder, build_jobs_in(jobs), suspect, log, self.publisher.store.files)
         return publication
 
     def record_unfinished(self, job: BuildJob, publication: Publication) -> None:
@@ -79,7 +80,7 @@ class FolderPublisher:
             for cell in job.cells
             if cell not in failed
             and not any(wheel.fills(cell, job.build_number) for wheel, _ in publication.wheels)
-            and not self.publisher.ledger.why_blocked(job, cell)
+            and not why_blocked(job, cell, self.publisher.log)
         ]
         self._add_failures([job.failure(cell, UNFINISHED, NO_RESULT, Cost()) for cell in cells], publication)
         self.publisher.pages.update()
@@ -107,12 +108,14 @@ class FolderPublisher:
         publication.wheels.append((record, result))
         if result is not Result.LOST:
             for test in tests:
-                self.publisher.ledger.add(test)
+                self.publisher.log.add(test)
 
     def _require_original(self, record: WheelRecord) -> None:
         """One file name is one file in every channel, and a yank covers them all."""
-        live = (one.wheel for one in self.publisher.ledger.live_wheels([record.project])) if record.is_reused else ()
-        if record.is_reused and not any(one.sha256 == record.sha256 and not one.is_reused for one in live):
+        if not record.is_reused:
+            return
+        live = self.publisher.log.inventory_of(record.project).live_wheels
+        if (record.sha256, record.wheel_name.built_for) not in {(wheel.sha256, wheel.channel) for wheel in live}:
             raise CellError(
                 f"{record.filename} is not listed in {record.channel.path}: in the channel that it was built for, "
                 "that file is not published or is yanked. Publish that one first, or build again"
@@ -120,7 +123,7 @@ class FolderPublisher:
 
     def _add_failures(self, failures: Sequence[FailureRecord], publication: Publication) -> None:
         for failure in failures:
-            self.publisher.ledger.add(failure)
+            self.publisher.log.add(failure)
         publication.failures += failures
 
 
@@ -155,8 +158,8 @@ def _verified(path: Path, claimed: WheelRecord, job: BuildJob, cache: Cache) -> 
         if facts["sha256"] != claimed.sha256:
             raise wheel.refuse("it is not the file that was checked; its sha256 differs from its record's")
         binaries = wheel.binaries(scratch)
-        check_contents(wheel, binaries, claimed.cell, job.identity_of(path.name))
-        gpu_code = require_gpu_code(wheel, binaries, (), expected=False)
+        check_contents(wheel, binaries, claimed.cell, job.identity_of(wheel.name))
+        gpu_code = gpu_code_of(binaries)
         cpu_level = wheel.cpu_level or job.recipe.usage.cpu_level
     return replace(
         claimed,

@@ -7,10 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Literal
 
-from wheelyard.model.axes import Selection
-from wheelyard.model.cells import Channel, is_stable_abi, project_of, tags_of, tags_serve
-from wheelyard.model.errors import InputError
-from wheelyard.model.records import (
+from wheelyard.jobs.records import (
     CurrentTorchRecord,
     FailureRecord,
     Record,
@@ -19,12 +16,17 @@ from wheelyard.model.records import (
     WheelRecord,
     now,
 )
+from wheelyard.model.axes import Selection
+from wheelyard.model.channels import Channel
+from wheelyard.model.errors import InputError
+from wheelyard.model.wheel_names import WheelName, tags_serve
 from wheelyard.publish.object_uploads import delete_withdrawn_objects
 from wheelyard.publish.page_writer import PageWriter
-from wheelyard.store.hosting import HostedStore
-from wheelyard.store.layout import ProjectChannel, current_torches, file_key, record_key, retirements, status_key
-from wheelyard.store.ledger import Ledger
-from wheelyard.store.published import PublishedWheel, outranked_rebuilds, partial_rebuilds, published_wheels_in
+from wheelyard.publish.rebuilds import outranked_rebuilds, partial_rebuilds
+from wheelyard.store.interface import Store
+from wheelyard.store.inventory import PublishedWheel
+from wheelyard.store.layout import ProjectChannel, file_key, record_key, status_key
+from wheelyard.store.record_log import RecordLog
 from wheelyard.wheels.archive import open_wheel
 
 MAX_REASON = 1000
@@ -57,10 +59,10 @@ class Publication:
 class Publisher:
     """All that changes a store goes through one of these, which holds its records and its pages."""
 
-    def __init__(self, hosted: HostedStore) -> None:
-        self.hosted, self.store = hosted, hosted.store
-        self.ledger = Ledger(hosted.store)
-        self.pages = PageWriter(self.ledger, hosted.hosting)
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.log = RecordLog(store.records)
+        self.pages = PageWriter(self.log, store)
 
     def add_wheel(self, path: Path | None, record: WheelRecord) -> Result:
         """The file goes first and the record second, so that a page never links to what is not there.
@@ -68,10 +70,10 @@ class Publisher:
         A `path` of None lists a file that stays where it is. The caller updates the pages.
         """
         key = record_key(record)
-        if not self.store.read(key):
+        if not self.store.records.read(key):
             self._upload(path, record, is_new=True)
-            return Result.PUBLISHED if _is_same(self.ledger.add(replace(record, time=now())), record) else Result.LOST
-        if not _is_same(self.ledger.read([key])[0], record) or self._is_removed(record):
+            return Result.PUBLISHED if _is_same(self.log.add(replace(record, time=now())), record) else Result.LOST
+        if not _is_same(self.log.read([key])[0], record) or self._is_removed(record):
             return Result.LOST
         self._upload(path, record, is_new=False)  # restores a file that was lost
         return Result.UNCHANGED
@@ -79,7 +81,7 @@ class Publisher:
     def holds(self, record: WheelRecord) -> WheelRecord | None:
         """The store's record of this very file, if it has one."""
         key = record_key(record)
-        held = self.ledger.read([key])[0] if self.store.read(key) else None
+        held = self.log.read([key])[0] if self.store.records.read(key) else None
         return held if isinstance(held, WheelRecord) and held.sha256 == record.sha256 else None
 
     def require_readable(self, places: Iterable[tuple[str, Channel]]) -> None:
@@ -88,31 +90,35 @@ class Publisher:
 
     def set_retired(self, selection: Selection, is_retired: bool) -> list[Channel]:
         """Returns the channels that this changed."""
-        groups = self.ledger.record_keys()
-        chosen = {group.channel: group.project for group in groups if selection.admits(vars(group.channel))}
-        unmatched = selection.unmatched_in(list(map(vars, chosen)))
+        groups = self.log.record_keys()
+        chosen = {group.channel: group.project for group in groups if selection.admits(group.channel.axes)}
+        unmatched = selection.unmatched_in([channel.axes for channel in chosen])
         if unmatched:
             raise InputError(*(f"{one} matches no channel in the store, so nothing was changed" for one in unmatched))
         self.require_readable((project, channel) for channel, project in chosen.items())
-        earlier, changed = retirements(groups), []
+        inventory, changed = self.log.inventory_of_channels(groups), []
         for channel, project in chosen.items():
-            sequence, was_retired = earlier.get(channel, (0, False))
-            if was_retired != is_retired:
+            if (channel in inventory.retired) != is_retired:
+                last = inventory.last_retirements.get(channel)
+                sequence = last.sequence if last else 0
                 kind: Literal["retired", "reopened"] = "retired" if is_retired else "reopened"
-                self.ledger.add(RetirementRecord(project=project, kind=kind, channel=channel, sequence=sequence + 1))
+                self.log.add(RetirementRecord(project=project, kind=kind, channel=channel, sequence=sequence + 1))
                 changed.append(channel)
         self.pages.update()
         return changed
 
     def make_current(self, wheels: Iterable[WheelRecord]) -> list[str]:
-        """Has each environment's index list the wheels for the torch that these are for. Returns a note for each
-        that was for another. The caller updates the pages.
+        """Points each environment's index at the torch that these wheels are for. The caller updates the pages.
+
+        Returns a note for each index that was for another torch.
         """
         notes = []
-        for channel, project in {one.channel: one.project for one in wheels if one.channel.environment}.items():
-            sequence, current = current_torches(self.ledger.record_keys())[channel.environment]
+        for channel, project in {wheel.channel: wheel.project for wheel in wheels}.items():
+            if channel.runtime.is_known_by_version:
+                continue  # its index can have no other
+            current, sequence = self.log.inventory_of_channels(self.log.record_keys()).current(channel)
             if current != channel or not sequence:
-                self.ledger.add(CurrentTorchRecord(project=project, channel=channel, sequence=sequence + 1))
+                self.log.add(CurrentTorchRecord(project=project, channel=channel, sequence=sequence + 1))
             if current != channel and sequence:
                 notes.append(f"{channel.path} now lists the wheels for {channel.label}, and not for {current.label}")
         return notes
@@ -120,11 +126,11 @@ class Publisher:
     def find(self, filenames: Iterable[str], selection: Selection) -> list[PublishedWheel]:
         """The wheels with these names, or with no names all wheels, narrowed by the selection.
 
-        A stable-ABI wheel comes with its listings in every channel.
+        One of our files comes with its listings in every channel, of which a stable-ABI wheel has several.
         """
         names = set(filenames)
-        records = [one for project in set(map(project_of, names)) for one in self.ledger.of_project(project)]
-        wheels = published_wheels_in(records if names else self.ledger.everything())
+        projects = [name.project for name in map(WheelName.find, names) if name]
+        wheels = (self.log.inventory_of(*projects) if names else self.log.inventory()).wheels
         named = [one for one in wheels if not names or one.wheel.filename in names]
         found = [one for one in named if any(map(selection.admits, _cells_of(one, selection)))]
         if absent := sorted(names - {published.wheel.filename for published in found}):
@@ -133,7 +139,7 @@ class Publisher:
             raise InputError("no wheel in the store matches the selectors")
         if unmatched := selection.unmatched_in([cell for one in found for cell in _cells_of(one, selection)]):
             raise InputError(*(f"{one} matches no wheel in the store, so nothing was changed" for one in unmatched))
-        shared = {one.key for one in found if is_stable_abi(one.wheel.filename)}
+        shared = {published.key for published in found if not published.wheel.is_vendors}
         return found + [one for one in wheels if one.key in shared and one not in found]
 
     def set_yanked(self, wheels: Iterable[PublishedWheel], reason: str | None) -> list[PublishedWheel]:
@@ -153,13 +159,13 @@ class Publisher:
                     changed.append(published)
         self.pages.update()
         for project in {published.wheel.project for published in changed}:
-            delete_withdrawn_objects(project, self.ledger)
+            delete_withdrawn_objects(project, self.log.inventory_of(project), self.store.files)
         return changed
 
     def notes_on(self, wheels: Sequence[WheelRecord]) -> list[str]:
         """What the maintainer should know, now that these are published."""
         rebuilt = {(one.project, one.channel, one.cell.version) for one in wheels if one.inputs.build_number > 1}
-        live = [one.wheel for one in self.ledger.live_wheels({project for project, _, _ in rebuilt})]
+        live = self.log.inventory_of(*(project for project, _, _ in rebuilt)).live_wheels
         findings = [
             *partial_rebuilds(one for one in live if (one.project, one.channel, one.cell.version) in rebuilt),
             *outranked_rebuilds(live),
@@ -169,7 +175,7 @@ class Publisher:
     def wheels_sharing_objects(self, wheels: Sequence[WheelRecord]) -> list[WheelRecord]:
         """The live wheels that hold an object of one of these."""
         ids = {object_id for wheel in wheels for object_id in wheel.objects}
-        live = (published.wheel for published in self.ledger.live_wheels(wheel.project for wheel in wheels))
+        live = self.log.inventory_of(*(wheel.project for wheel in wheels)).live_wheels
         return [wheel for wheel in live if not ids.isdisjoint(wheel.objects)]
 
     def add_status(
@@ -186,7 +192,7 @@ class Publisher:
             status=status,
             reason=reason,
         )
-        holder = self.ledger.add(ours)
+        holder = self.log.add(ours)
         assert isinstance(holder, StatusRecord)
         return replace(published, status=holder), holder == ours
 
@@ -194,23 +200,23 @@ class Publisher:
         """A wheel's statuses are numbered from 1, so they are found with no listing."""
         last = None
         for key in (status_key(record, sequence) for sequence in count(1)):
-            if not self.store.read(key):
+            if not self.store.records.read(key):
                 break
-            (last,) = self.ledger.read([key])
+            (last,) = self.log.read([key])
         return isinstance(last, StatusRecord) and last.status == "removed"
 
     def _upload(self, path: Path | None, record: WheelRecord, is_new: bool) -> None:
         if path is None:
             return
         key = file_key(record.sha256, record.filename)
-        with self.store.stream(key) as stored:
+        with self.store.files.stream(key) as stored:
             is_whole = stored is not None and stored.size == record.size
         if not is_whole:
-            self.store.upload(key, path, record.sha256)
+            self.store.files.upload(key, path, record.sha256)
         with open_wheel(path) as wheel:
             metadata = wheel.dist_info_file("METADATA")
-        if is_new or not (old := self.store.read(f"{key}.metadata")) or old.content != metadata:
-            self.store.write(f"{key}.metadata", metadata)
+        if is_new or not (old := self.store.files.read(f"{key}.metadata")) or old.content != metadata:
+            self.store.files.write(f"{key}.metadata", metadata)
 
 
 def _is_same(holder: Record, record: WheelRecord) -> bool:
@@ -222,8 +228,8 @@ def _cells_of(published: PublishedWheel, selection: Selection) -> list[dict[str,
     wheel, cell = published.wheel, published.wheel.cell
     pythons = [one for one in selection.choices.get("python", ()) if one[0].isdigit()]
     return [
-        vars(cell) | {"package": package, "python": python}
+        cell.axes | {"package": package, "python": python}
         for package in (cell.package, wheel.project)
         for python in (cell.python, *pythons)
-        if tags_serve(tags_of(wheel.filename), python, cell.arch)
+        if tags_serve(wheel.wheel_name.tags, python, cell.arch)
     ]

@@ -14,20 +14,19 @@ from urllib.parse import quote, unquote, urlsplit
 import requests
 from requests_toolbelt import MultipartEncoder
 
+from wheelyard.jobs.records import WheelRecord
 from wheelyard.model.axes import CHANNEL_AXES, Selection
-from wheelyard.model.cells import Channel
+from wheelyard.model.channels import Channel
 from wheelyard.model.errors import CellError, InputError, MachineError, StoreError
-from wheelyard.model.locations import Mirrors, without_credentials
-from wheelyard.model.records import WheelRecord
 from wheelyard.model.reports import Phase, Reporter
+from wheelyard.model.urls import Mirrors, without_credentials
 from wheelyard.publish.publisher import Publisher
+from wheelyard.sources.downloads import TIMEOUT, new_session, reaching
+from wheelyard.sources.indexes import IndexFile, files_of
 from wheelyard.store.interface import Store
-from wheelyard.store.layout import current_torches
-from wheelyard.store.published import PublishedWheel
+from wheelyard.store.inventory import PublishedWheel
 from wheelyard.system.files import sha256_of
 from wheelyard.system.processes import Context
-from wheelyard.upstream.downloads import TIMEOUT, new_session, reaching
-from wheelyard.upstream.indexes import IndexFile, files_of
 from wheelyard.wheels.archive import open_wheel
 
 UPLOADED, UNCHANGED = "uploaded", "unchanged"
@@ -135,7 +134,7 @@ class Registry:
     def _send(self, published: PublishedWheel, channel: Channel, store: Store, context: Context) -> str:
         wheel = published.wheel
         with context.cache.scratch() as scratch:
-            store.download(published.key, path := scratch / wheel.filename)
+            store.files.download(published.key, path := scratch / wheel.filename)
             if sha256_of(path) != wheel.sha256:
                 raise StoreError(f"the store's {path.name} is damaged; run `wheelyard audit --deep`")
             answer = self._post(path, wheel, without_credentials(_filled(self.url, channel)))
@@ -157,7 +156,11 @@ class Registry:
             md5 = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
             file.seek(0)
             fields = {":action": "file_upload", "protocol_version": "1", "filetype": "bdist_wheel", **metadata}
-            fields |= {"pyversion": path.name.split("-")[-3], "sha256_digest": wheel.sha256, "md5_digest": md5}
+            fields |= {
+                "pyversion": wheel.wheel_name.tags.partition("-")[0],
+                "sha256_digest": wheel.sha256,
+                "md5_digest": md5,
+            }
             pairs = [
                 (name, one) for name, value in fields.items() for one in (value if isinstance(value, list) else [value])
             ]
@@ -170,16 +173,14 @@ def wheels_by_channel(publisher: Publisher, selection: Selection) -> dict[Channe
     """For each selected channel, the selected files that its index has, yanked or not."""
     of_wheel = Selection({axis: one for axis, one in selection.choices.items() if axis not in CHANNEL_AXES})
     held = [one for one in publisher.find([], of_wheel) if not one.wheel.link]
-    groups = publisher.ledger.record_keys()
-    current = {channel for _, channel in current_torches(groups).values()}
-    channels = dict.fromkeys(
-        group.channel for group in groups if group.channel in current or not group.channel.environment
-    )
-    selected = [channel for channel in channels if selection.admits(vars(channel))]
+    listing = publisher.log.record_keys()
+    inventory = publisher.log.inventory_of_channels(listing)
+    channels = dict.fromkeys(inventory.current(group.channel).channel for group in listing)
+    selected = [channel for channel in channels if selection.admits(channel.axes)]
     of_channel = Selection({axis: one for axis, one in selection.choices.items() if axis in CHANNEL_AXES})
-    if unmatched := of_channel.unmatched_in(list(map(vars, selected))):
+    if unmatched := of_channel.unmatched_in([channel.axes for channel in selected]):
         raise InputError(*(f"{one} matches no channel in the store" for one in unmatched))
-    offered = {one: [wheel for wheel in held if wheel.wheel.channel in {one, one.without_torch}] for one in selected}
+    offered = {one: [wheel for wheel in held if one.offers(wheel.wheel.channel)] for one in selected}
     return {channel: wheels for channel, wheels in offered.items() if wheels}
 
 

@@ -1,148 +1,136 @@
 """What each page should hold, at one listing of the store's records."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from wheelyard.model.cells import Channel
-from wheelyard.model.records import Record, WheelRecord
+from wheelyard.jobs.records import WheelRecord
+from wheelyard.model.channels import Channel
 from wheelyard.model.text import digest_of
-from wheelyard.pages import site
-from wheelyard.pages.site import Overview, ProjectRecords
-from wheelyard.store.layout import (
-    ProjectChannel,
-    current_torches,
-    retired_channels,
-)
-from wheelyard.store.ledger import SAMPLES, Ledger
-from wheelyard.store.published import PublishedWheel, offered_among, published_wheels_in
-from wheelyard.store.recovery import require_agreement, require_records_of_catalog
+from wheelyard.site import pages
+from wheelyard.site.pages import Overview, ProjectRecords
+from wheelyard.store.interface import Store
+from wheelyard.store.inventory import Inventory, PublishedWheel
+from wheelyard.store.layout import ProjectChannel
+from wheelyard.store.losses import require_agreement, require_records_of_catalog
+from wheelyard.store.record_log import SAMPLES, RecordLog
 
 
 class StoreView:
-    """The store at one listing of its records."""
+    """Reads only the records that the pages which are asked for are made from."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self.groups = ledger.record_keys()
-        self._by_project: dict[str, list[str]] = defaultdict(list)
-        self._by_channel: dict[Channel, list[str]] = defaultdict(list)
+    def __init__(self, log: RecordLog, store: Store) -> None:
+        self._log, self._store = log, store
+        self.listing = log.record_keys()
+        self._channels = log.inventory_of_channels(self.listing)
+        self._keys_by_project: dict[str, list[str]] = defaultdict(list)
+        self._keys_by_channel: dict[Channel, list[str]] = defaultdict(list)
+        for group, keys in self.listing.items():
+            self._keys_by_project[group.project] += keys
+            self._keys_by_channel[group.channel] += keys
+        self._channels_by_path: dict[str, list[Channel]] = defaultdict(list)
+        for channel in self._keys_by_channel:
+            self._channels_by_path[channel.path].append(channel)
         self._projects: dict[str, ProjectRecords] = {}
-        self._records: dict[Channel, dict[str, list[Record]]] = {}
-        self._wheels: dict[Channel, dict[str, list[PublishedWheel]]] = {}
+        self._inventories: dict[Channel, Inventory] = {}
         self._offered: dict[Channel, dict[str, list[PublishedWheel]]] = {}
-        self._current = {name: channel for name, (_, channel) in current_torches(self.groups).items()}
-        self._retired = retired_channels(self.groups)
-        for group, keys in self.groups.items():
-            self._by_project[group.project] += keys
-            self._by_channel[group.channel] += keys
 
     def read_for(self, groups: Sequence[ProjectChannel]) -> list[Overview]:
-        """Reads every record that the pages of these are made from."""
+        """Reads every record that the pages of these projects and channels are made from."""
         for project in dict.fromkeys(group.project for group in groups):
-            self._ledger.read(self._by_project.get(project, ()), f"projects/{project}")
-            if self._by_project.get(project) and not self._ledger.has_snapshot(f"projects/{project}"):
-                require_agreement(Ledger(self._ledger.store, trust_snapshots=False))  # the catalog is the last copy
-            require_records_of_catalog(project, self._by_project.get(project, []), self._ledger.store)
-        for channel in {one for group in groups for one in self._sharing_index_with(group.channel)}:
-            self._listed_in(channel)
+            keys = self._keys_by_project.get(project, [])
+            self._log.read(keys, f"projects/{project}")
+            if keys and not self._log.has_snapshot(f"projects/{project}"):
+                require_agreement(self._log.originals(), self._store)  # the catalog is the last copy
+            require_records_of_catalog(project, keys, self._store)
+        for channel in {channel for group in groups for channel in self._sharing_index_with(group.channel)}:
+            self._inventory_of(channel)
         return self._overviews
 
     def project_page(
         self, render: Callable[[str, list[PublishedWheel], str, str], bytes], group: ProjectChannel
     ) -> bytes | None:
         wheels = self._on_index_of(group.channel).get(group.project)
+        if wheels is None:
+            return None  # it has only failures, and an empty page would stop uv from looking on PyPI
         channels = self._sharing_index_with(group.channel)
-        keys = [key for one in channels for key in self.groups.get(replace(group, channel=one), ())]
-        digest = self._index_digest(group.channel) if group.channel.environment else digest_of(keys)
+        keys = [key for channel in channels for key in self.listing.get(replace(group, channel=channel), ())]
         root = "../" * len(f"{group.channel.path}/simple/{group.project}".split("/"))
-        # With only failures there is no page: an empty one would stop uv from looking on PyPI.
-        return None if wheels is None else render(group.project, wheels, root, digest)
+        current = self._channels.current(group.channel)
+        return render(group.project, wheels, root, digest_of([keys, current.channel.label, current.sequence]))
 
     def projects_page(self, render: Callable[[list[str], str], bytes], channel: Channel) -> bytes:
-        return render(sorted(self._on_index_of(channel)), self._index_digest(channel))
+        return render(sorted(self._on_index_of(channel)), self._digest_of(self._sharing_index_with(channel)))
 
     def channel_page(self, channel: Channel) -> bytes:
-        wheels = [published for wheels in self._offered_in(channel).values() for published in wheels]
-        keys = [key for one in {channel: None, channel.without_torch: None} for key in self._by_channel.get(one, ())]
-        return site.channel_html(channel, wheels, channel.folder, channel in self._retired, digest_of(keys))
+        return self._listing_page(channel, channel.folder, self._digest_of(channel.offered))
 
-    def environment_page(self, channel: Channel) -> bytes:
-        wheels = [published for wheels in self._on_index_of(channel).values() for published in wheels]
-        current = self._current[channel.environment]
-        return site.channel_html(current, wheels, channel.path, current in self._retired, self._index_digest(channel))
+    def index_page(self, channel: Channel) -> bytes:
+        """The page beside a channel's index, which lists what that index offers now."""
+        digest = self._digest_of(self._sharing_index_with(channel))
+        return self._listing_page(self._channels.current(channel).channel, channel.path, digest)
 
     def details_page(self, group: ProjectChannel) -> bytes:
-        wheels, digest = self._listed_in(group.channel).get(group.project, []), digest_of(self.groups[group])
-        return site.details_html(
-            group.project, group.channel, self._records[group.channel][group.project], wheels, digest
-        )
+        inventory = self._inventory_of(group.channel).by_project[group.project]
+        return pages.details_html(group.project, group.channel, inventory, digest_of(self.listing[group]))
 
     def package_page(self, render: Callable[[ProjectRecords], bytes], project: str) -> bytes:
         if project not in self._projects:
-            keys = self._by_project[project]
-            records = self._ledger.read(keys, f"projects/{project}")
-            self._projects[project] = ProjectRecords(project, records, digest_of(keys))
+            keys = self._keys_by_project[project]
+            inventory = Inventory(self._log.read(keys, f"projects/{project}"))
+            self._projects[project] = ProjectRecords(project, inventory, digest_of(keys))
         return render(self._projects[project])
 
     def projects_catalog(self) -> bytes:
-        return site.projects_json(self._overviews, digest_of(list(self.groups.values())))
+        return pages.projects_json(self._overviews, digest_of(list(self.listing.values())))
 
     def home_page(self) -> bytes:
-        return site.home_html(self._overviews, self._retired, digest_of(list(self.groups.values())))
+        return pages.home_html(self._overviews, self._channels.retired, digest_of(list(self.listing.values())))
+
+    def _listing_page(self, channel: Channel, folder: str, digest: str) -> bytes:
+        wheels = [published for wheels in self._offered_in(channel).values() for published in wheels]
+        return pages.channel_html(channel, wheels, folder, channel in self._channels.retired, digest)
 
     @cached_property
     def _overviews(self) -> list[Overview]:
-        """From the keys, and one record of each project, so that the cost does not grow with the wheels."""
-        wheels: dict[str, dict[Channel, list[str]]] = defaultdict(dict)
-        for group, keys in self.groups.items():
-            if removed_or_not := [key for key in keys if key.endswith(".whl.json")]:
-                wheels[group.project][group.channel] = removed_or_not
-        keys_of = {project: [key for keys in channels.values() for key in keys] for project, channels in wheels.items()}
-        self._ledger.read([keys[-1] for keys in keys_of.values() if keys], SAMPLES)
+        """Made from the keys and one record of each project, so that the cost does not grow with the wheels."""
+        keys_of: dict[str, list[str]] = defaultdict(list)
+        channels_of: dict[str, list[Channel]] = defaultdict(list)
+        for group, keys in self.listing.items():
+            if wheel_keys := [key for key in keys if key.endswith(".whl.json")]:
+                keys_of[group.project] += wheel_keys
+                channels_of[group.project].append(self._channels.current(group.channel).channel)
+        self._log.read([keys[-1] for keys in keys_of.values()], SAMPLES)
         overviews = []
         for project, keys in keys_of.items():
-            records = (self._ledger.read([key])[0] for key in reversed(keys))
+            records = (self._log.read([key])[0] for key in reversed(keys))
             if sample := next((record for record in records if isinstance(record, WheelRecord)), None):
-                channels = dict.fromkeys(self._current.get(one.environment, one) for one in wheels[project])
-                overviews.append(Overview(project, PublishedWheel(sample), len(keys), list(channels)))
+                overviews.append(Overview(project, sample, len(keys), list(dict.fromkeys(channels_of[project]))))
         return overviews
 
     def _sharing_index_with(self, channel: Channel) -> list[Channel]:
-        """Those whose records its index is made from."""
-        own = [one for one in self._by_channel if one.path == channel.path] if channel.environment else [channel]
-        return list(dict.fromkeys([*own, *(one.without_torch for one in own)]))
+        """The channels whose records this one's index is made from."""
+        own = self._channels_by_path.get(channel.path) or [channel]
+        return list(dict.fromkeys(offered for channel in own for offered in channel.offered))
 
-    def _index_digest(self, channel: Channel) -> str:
-        return digest_of([key for one in self._sharing_index_with(channel) for key in self._by_channel.get(one, ())])
+    def _digest_of(self, channels: Iterable[Channel]) -> str:
+        return digest_of([key for channel in channels for key in self._keys_by_channel.get(channel, ())])
 
     def _on_index_of(self, channel: Channel) -> dict[str, list[PublishedWheel]]:
-        """A project with wheels only for an environment's earlier torch is left with an empty page."""
-        if not channel.environment:
-            return self._offered_in(channel)
-        projects = (project for one in self._sharing_index_with(channel) for project in self._listed_in(one))
-        return {project: [] for project in projects} | self._offered_in(self._current[channel.environment])
+        """A project that has wheels only for an environment's earlier torch is left with an empty page."""
+        projects = (project for shared in self._sharing_index_with(channel) for project in self._offered_in(shared))
+        return {project: [] for project in projects} | self._offered_in(self._channels.current(channel).channel)
 
     def _offered_in(self, channel: Channel) -> dict[str, list[PublishedWheel]]:
-        """Its own wheels, and those of its CUDA that need no torch."""
         if channel not in self._offered:
-            wheels = self._listed_in(channel)
-            if channel.has_torch and channel.without_torch in self._by_channel:
-                others = self._listed_in(channel.without_torch)
-                wheels = {one: [*others.get(one, ()), *wheels.get(one, ())] for one in sorted(wheels | others)}
-            self._offered[channel] = {project: offered_among(listed) for project, listed in wheels.items()}
+            stored = (offered for offered in channel.offered if offered in self._keys_by_channel)
+            records = (record for offered in stored for record in self._inventory_of(offered).records)
+            self._offered[channel] = Inventory(records).offered_in(channel)
         return self._offered[channel]
 
-    def _listed_in(self, channel: Channel) -> dict[str, list[PublishedWheel]]:
-        if channel not in self._wheels:
-            records = self._ledger.read(self._by_channel.get(channel, ()), f"channels/{channel.name}")
-            by_project = self._records[channel] = defaultdict(list)
-            for record in records:
-                by_project[record.project].append(record)
-            projects = self._wheels[channel] = {}
-            for published in published_wheels_in(records, with_removed=True):
-                listed = projects.setdefault(published.wheel.project, [])
-                if not published.removed:
-                    listed.append(published)
-        return self._wheels[channel]
+    def _inventory_of(self, channel: Channel) -> Inventory:
+        if channel not in self._inventories:
+            keys = self._keys_by_channel.get(channel, ())
+            self._inventories[channel] = Inventory(self._log.read(keys, f"channels/{channel.name}"))
+        return self._inventories[channel]

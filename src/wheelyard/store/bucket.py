@@ -20,8 +20,8 @@ from botocore.exceptions import (
 
 from wheelyard.model.errors import StoreError
 from wheelyard.model.text import MB
-from wheelyard.store.hosting import HostedStore, Hosting, cache_control, content_type
-from wheelyard.store.interface import Entry, Stored, Stream
+from wheelyard.store.hosting import Hosting, cache_control, content_type
+from wheelyard.store.interface import Document, ListedFile, Store, Stream
 from wheelyard.store.layout import FILES, OBJECTS, SNAPSHOTS
 from wheelyard.store.s3_client import CONNECTIONS, RefusedError, S3Client
 
@@ -31,7 +31,7 @@ _MAX_PARTS = 10_000
 _PROBE = f"{SNAPSHOTS}probe"
 
 
-def open_bucket(bucket: str, path: str, single_writer: bool) -> HostedStore:
+def open_bucket(bucket: str, path: str, single_writer: bool) -> Store:
     s3, prefix = S3Client(bucket), "".join(f"{part}/" for part in path.split("/") if part)
     host, top = urlsplit(s3.endpoint).hostname or "", f"{s3.endpoint}/{bucket}"
     # For a bucket outside the configured region, only the form with no region in it is passed on.
@@ -39,22 +39,23 @@ def open_bucket(bucket: str, path: str, single_writer: bool) -> HostedStore:
         top = f"https://{bucket}.s3.amazonaws.com"
     url, is_r2 = f"{top}/{quote(prefix)}".rstrip("/"), host.endswith(".r2.cloudflarestorage.com")
     hosting = Hosting(url, finds_index_html=False, is_never_public=is_r2, has_top_key=bool(prefix))
-    return HostedStore(BucketStore(s3, prefix, single_writer), hosting)
+    keys = BucketStore(s3, prefix, single_writer)
+    return Store(records=keys, files=keys, site=keys, hosting=hosting)
 
 
 class BucketStore:
     def __init__(self, s3: S3Client, prefix: str, single_writer: bool) -> None:
         self._s3, self._prefix, self._single_writer = s3, prefix, single_writer
 
-    def read(self, key: str) -> Stored | None:
+    def read(self, key: str) -> Document | None:
         try:
-            return self._get(key, lambda response: Stored(response["Body"].read(), response["ETag"]))  # type: ignore[no-any-return]
+            return self._get(key, lambda response: Document(response["Body"].read(), response["ETag"]))  # type: ignore[no-any-return]
         except RefusedError as refusal:
             if refusal.code == "NoSuchKey":
                 return None
             raise
 
-    def read_many(self, keys: Sequence[str]) -> list[Stored | None]:
+    def read_many(self, keys: Sequence[str]) -> list[Document | None]:
         with ThreadPoolExecutor(CONNECTIONS) as pool:
             return list(pool.map(self.read, keys))
 
@@ -95,17 +96,19 @@ class BucketStore:
     def keys(self, prefix: str) -> list[str]:
         return [entry.key for entry in self.entries(prefix)]
 
-    def entries(self, prefix: str) -> list[Entry]:
+    def entries(self, prefix: str) -> list[ListedFile]:
         markers = {"ContinuationToken": "NextContinuationToken"}
         items = self._s3.pages("list_objects_v2", "Contents", markers, Prefix=self._prefix + prefix)
-        entries = (Entry(item["Key"].removeprefix(self._prefix), item["Size"], item["LastModified"]) for item in items)
+        entries = (
+            ListedFile(item["Key"].removeprefix(self._prefix), item["Size"], item["LastModified"]) for item in items
+        )
         return sorted(entries, key=lambda entry: entry.key)
 
-    def unfinished_uploads(self) -> list[Entry]:
+    def unfinished_uploads(self) -> list[ListedFile]:
         # With no Prefix, which MinIO takes for a whole key.
         markers = {"KeyMarker": "NextKeyMarker", "UploadIdMarker": "NextUploadIdMarker"}
         return [
-            Entry(item["Key"].removeprefix(self._prefix), 0, item["Initiated"], item["UploadId"])
+            ListedFile(item["Key"].removeprefix(self._prefix), 0, item["Initiated"], item["UploadId"])
             for item in self._s3.pages("list_multipart_uploads", "Uploads", markers)
             if item["Key"].startswith((self._prefix + FILES, self._prefix + OBJECTS))
         ]
@@ -140,7 +143,7 @@ class BucketStore:
             if not (isinstance(error, RefusedError) and error.code == "NoSuchUpload" and self.sha256(key) == sha256):
                 raise
 
-    def delete(self, entry: Entry) -> None:
+    def delete(self, entry: ListedFile) -> None:
         if entry.upload_id:
             self._s3.call("abort_multipart_upload", Key=self._prefix + entry.key, UploadId=entry.upload_id)
         else:
@@ -156,8 +159,8 @@ class BucketStore:
             if not creates_twice and not self._put_if(_PROBE, b"", f'"{"0" * 32}"'):
                 return True
         raise StoreError(
-            f"s3://{self._s3.bucket} does not honour conditional writes, so publishers could undo each other's work; "
-            "if only one will ever run at a time, say so with --single-writer, or `single_writer: true` in the matrix"
+            f"s3://{self._s3.bucket} does not honour conditional writes, so publishers could undo each other's work",
+            "if only one will ever run at a time, say so with --single-writer, or `single_writer: true` in the matrix",
         )
 
     def _require_safe(self) -> None:

@@ -10,25 +10,26 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from wheelyard.model.errors import InputError, StoreError
-from wheelyard.store.hosting import HostedStore, Hosting
-from wheelyard.store.interface import Entry, Stored, Stream
+from wheelyard.store.hosting import Hosting
+from wheelyard.store.interface import Document, ListedFile, Store, Stream
 from wheelyard.store.layout import FILES, RECORDS
 from wheelyard.system.files import OUTPUT_MARKER, file_lock, is_written_aside, sha256_of, write_whole, written_aside
 
 
-def open_folder(root: Path) -> HostedStore:
+def open_folder(root: Path) -> Store:
     if root.exists() and not root.is_dir():
         raise InputError(f"the store {root} is a file; name a folder")
     if (root / "index.html").exists() and not any((root / name).exists() for name in (OUTPUT_MARKER, RECORDS)):
         raise InputError(f"{root} has an index.html that a store would overwrite; name a folder of its own")
-    return HostedStore(FolderStore(root), Hosting(root.as_uri()))
+    folder = FolderStore(root)
+    return Store(records=folder, files=folder, site=folder, hosting=Hosting(root.as_uri()))
 
 
 @dataclass(frozen=True)
 class FolderStore:
     root: Path
 
-    def read(self, key: str) -> Stored | None:
+    def read(self, key: str) -> Document | None:
         # Without pathlib or a context manager, which cost more than reading a record does.
         try:
             with open(f"{self.root}/{key}", "rb", buffering=0) as file:  # noqa: PTH123
@@ -37,9 +38,9 @@ class FolderStore:
             return None
         except OSError as error:
             raise self._failure("read", key, error) from None
-        return Stored(content, hashlib.sha256(content).hexdigest())
+        return Document(content, hashlib.sha256(content).hexdigest())
 
-    def read_many(self, keys: Sequence[str]) -> list[Stored | None]:
+    def read_many(self, keys: Sequence[str]) -> list[Document | None]:
         return list(map(self.read, keys))
 
     def sha256(self, key: str) -> str:
@@ -61,10 +62,10 @@ class FolderStore:
         with self._doing("list", prefix):
             return sorted(key for key in self._walk(prefix) if not key.rpartition("/")[2].startswith("."))
 
-    def entries(self, prefix: str) -> list[Entry]:
+    def entries(self, prefix: str) -> list[ListedFile]:
         return list(self._entries(self.keys(prefix)))
 
-    def unfinished_uploads(self) -> list[Entry]:
+    def unfinished_uploads(self) -> list[ListedFile]:
         with self._doing("list", ""):
             return list(self._entries(key for key in self._walk("") if is_written_aside(key.rpartition("/")[2])))
 
@@ -87,17 +88,17 @@ class FolderStore:
             if _write(partial, iter(lambda: source.read(1 << 20), b""), durable=True) != sha256:
                 raise StoreError(f"{file.name} changed while it was being published; publish again")
 
-    def delete(self, entry: Entry) -> None:
+    def delete(self, entry: ListedFile) -> None:
         with self._doing("delete", entry.key):
             (self.root / entry.key).unlink(missing_ok=True)
         with suppress(OSError):  # it is not empty
             (self.root / entry.key).parent.rmdir()
 
-    def _entries(self, keys: Iterable[str]) -> Iterator[Entry]:
+    def _entries(self, keys: Iterable[str]) -> Iterator[ListedFile]:
         for key in keys:
             with self._doing("read", key), suppress(FileNotFoundError):
                 status = (self.root / key).stat()
-                yield Entry(key, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
+                yield ListedFile(key, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
 
     def _lock(self) -> AbstractContextManager[object]:
         if not (self.root / OUTPUT_MARKER).exists():

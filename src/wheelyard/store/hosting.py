@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
-from wheelyard.model.cells import Channel
-from wheelyard.store.interface import Store
 from wheelyard.store.layout import FILES, OBJECTS, RECORDS
 
 SIMPLE_JSON = "application/vnd.pypi.simple.v1+json"
@@ -35,17 +32,6 @@ class Hosting:
         folder, slash, name = key.rpartition("/")
         needs_copy = name == "index.html" and not self.finds_index_html and (folder or self.has_top_key)
         return [key, folder + slash] if needs_copy else [key]
-
-
-class HostedStore(NamedTuple):
-    store: Store
-    hosting: Hosting
-
-    def find_links(self, channel: Channel) -> list[str]:
-        """The channel's page, if an installer on this machine can read it. A bucket's may not be public."""
-        page = f"{channel.folder}/index.html"
-        is_readable = self.hosting.is_local and self.store.read(page)
-        return [f"{self.hosting.url}/{page}"] if is_readable else []
 
 
 def content_type(key: str) -> str:

@@ -1,6 +1,6 @@
-"""What every kind of store can do. How its keys are served is in hosting.py.
+"""A store's three parts: its records, its files and its site. A folder or a bucket holds all three.
 
-Each method raises StoreError; a failed read is never an empty answer.
+Every method raises StoreError when it fails, so a failed read never looks like an empty answer.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,15 +10,19 @@ from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
+from wheelyard.model.channels import Channel
+from wheelyard.store.hosting import Hosting
+from wheelyard.store.layout import CATALOG, FILES, OBJECTS, RECORDS, SNAPSHOTS
+
 
 @dataclass(frozen=True)
-class Stored:
+class Document:
     content: bytes
     etag: str
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListedFile:
     key: str
     size: int
     modified: datetime
@@ -31,34 +35,67 @@ class Stream:
     chunks: Iterator[bytes]
 
 
-class Store(Protocol):
-    def read(self, key: str) -> Stored | None: ...
-
-    def read_many(self, keys: Sequence[str]) -> list[Stored | None]:
-        """In the order of `keys`, as quickly as this kind of store allows."""
-
-    def sha256(self, key: str) -> str:
-        """Of a key that exists, however large."""
-
-    def download(self, key: str, file: Path) -> None:
-        """Of a key that exists, however large."""
-
-    def stream(self, key: str) -> AbstractContextManager[Stream | None]:
-        """For passing a key on as it arrives. None if it does not exist."""
+class Part(Protocol):
+    """What each of the three parts can do."""
 
     def keys(self, prefix: str) -> list[str]:
-        """In order. `prefix` ends in a slash."""
+        """Lists the keys under a prefix that ends in a slash, in order."""
 
-    def entries(self, prefix: str) -> list[Entry]: ...
+    def read(self, key: str) -> Document | None:
+        """Returns None if the key does not exist."""
 
-    def unfinished_uploads(self) -> list[Entry]: ...
-
-    def write_if(self, key: str, content: bytes, etag: str | None) -> bool:
-        """Write only if the key still has this ETag, or for None, does not exist. Returns whether it did."""
+    def stream(self, key: str) -> AbstractContextManager[Stream | None]:
+        """Gives the content as it arrives, or None if the key does not exist."""
 
     def write(self, key: str, content: bytes) -> None: ...
+
+
+class Documents(Part, Protocol):
+    """Small keys that many writers may want to write at once."""
+
+    def read_many(self, keys: Sequence[str]) -> list[Document | None]:
+        """Reads the keys as quickly as this kind of store allows, and keeps their order."""
+
+    def write_if(self, key: str, content: bytes, etag: str | None) -> bool:
+        """Writes only if the key still has this ETag, or for None, does not exist. Returns whether it did."""
+
+
+class Files(Part, Protocol):
+    """Keys of any size, which never change. They are never held in memory whole."""
+
+    def entries(self, prefix: str) -> list[ListedFile]: ...
+
+    def unfinished_uploads(self) -> list[ListedFile]: ...
+
+    def sha256(self, key: str) -> str:
+        """Reads a key that exists, and returns its hash."""
+
+    def download(self, key: str, file: Path) -> None:
+        """Saves a key that exists as this file."""
 
     def upload(self, key: str, file: Path, sha256: str) -> None:
         """The key appears whole and with that hash, or not at all."""
 
-    def delete(self, entry: Entry) -> None: ...
+    def delete(self, entry: ListedFile) -> None: ...
+
+
+@dataclass(frozen=True)
+class Store:
+    records: Documents  # with their snapshots
+    files: Files  # wheels, their metadata, and compiled objects
+    site: Documents  # the indexes, the catalog and the pages for people
+    hosting: Hosting
+
+    def part_with(self, key: str) -> Part:
+        if key.startswith((RECORDS, SNAPSHOTS)):
+            return self.records
+        return self.files if key.startswith((FILES, OBJECTS)) else self.site
+
+    def is_empty(self) -> bool:
+        return not any(self.part_with(prefix).keys(prefix) for prefix in (CATALOG, RECORDS, FILES))
+
+    def find_links(self, channel: Channel) -> list[str]:
+        """The channel's page, if an installer on this machine can read it. A bucket's may not be public."""
+        page = f"{channel.folder}/index.html"
+        is_readable = self.hosting.is_local and self.site.read(page)
+        return [f"{self.hosting.url}/{page}"] if is_readable else []

@@ -3,13 +3,13 @@
 import re
 
 from wheelyard.model.errors import InputError
-from wheelyard.model.locations import without_credentials
+from wheelyard.model.urls import without_credentials
 from wheelyard.store.folder import open_folder
-from wheelyard.store.hosting import HostedStore
+from wheelyard.store.interface import Store
 from wheelyard.system.files import absolute, is_address
 
 
-def open_store(location: str, single_writer: bool = False) -> HostedStore:
+def open_store(location: str, single_writer: bool = False) -> Store:
     """`single_writer` is the user's promise that nobody else is writing, for a bucket with no conditional writes."""
     if match := re.fullmatch(r"s3://([\w.-]+)(?:/(.*))?", location, re.IGNORECASE):
         from wheelyard.store.bucket import open_bucket  # boto3 is slow to import

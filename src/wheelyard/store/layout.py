@@ -1,12 +1,10 @@
 """Where things are in a store. docs/store.md describes it; released layouts never change."""
 
 import re
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from wheelyard.model.cells import Channel
-from wheelyard.model.plans import BuildJob
-from wheelyard.model.records import (
+from wheelyard.jobs.jobs import BuildJob
+from wheelyard.jobs.records import (
     CurrentTorchRecord,
     FailureRecord,
     GpuTestRecord,
@@ -17,6 +15,7 @@ from wheelyard.model.records import (
     WheelRecord,
     record_to_data,
 )
+from wheelyard.model.channels import Channel
 from wheelyard.model.text import digest_of
 
 RECORDS = "records/"
@@ -27,8 +26,7 @@ CATALOG = "catalog/"
 # Ends the name of a set whose keys were compared with what each compile read. wheelyard 0.1.0's sets lack it.
 _CHECKED_KEYS = "-v2"
 _LINKED_FILE = re.compile(rb'"(?:\.\./)+files/([0-9a-f]{64})/')
-_RETIREMENT = re.compile(r"/(retired|reopened)-(\d+)\.json$")
-_CURRENT_TORCH = re.compile(r"/current-torch-(\d+)\.json$")
+_CHANNEL_RECORD = re.compile(r"/(retired|reopened|current-torch)-\d+\.json$")
 _RECORD_KEY = re.compile(r"records/([a-z0-9-]+)/(.+)/[^/\s()]+\.json")
 
 
@@ -42,6 +40,9 @@ class ProjectChannel:
     @property
     def path(self) -> str:
         return f"{self.project}/{self.channel.folder}"
+
+
+Listing = dict[ProjectChannel, list[str]]  # the keys of records
 
 
 def file_key(sha256: str, filename: str) -> str:
@@ -85,6 +86,11 @@ def _folder_of(record: Record) -> str:
     return f"{RECORDS}{ProjectChannel(record.project, record.channel).path}/"
 
 
+def is_about_a_channel(key: str) -> bool:
+    """Whether the record retires or reopens a channel, or says which torch an environment has."""
+    return not key.endswith(".whl.json") and bool(_CHANNEL_RECORD.search(key))
+
+
 def is_key_of(key: str, record: Record) -> bool:
     """A name that is a digest may be an earlier wheelyard's, of a record with fewer fields."""
     if isinstance(record, FailureRecord | GpuTestRecord):
@@ -92,7 +98,7 @@ def is_key_of(key: str, record: Record) -> bool:
     return key == record_key(record)
 
 
-def by_project_channel(keys: list[str]) -> dict[ProjectChannel, list[str]]:
+def by_project_channel(keys: list[str]) -> Listing:
     """Anything that is not a record's key, such as an editor's backup or a file manager's copy, is left out."""
     groups: dict[tuple[str, ...], list[str]] = {}
     for key in keys:
@@ -103,27 +109,3 @@ def by_project_channel(keys: list[str]) -> dict[ProjectChannel, list[str]]:
         for (project, path), keys in groups.items()
         if (channel := Channel.from_folder(path))
     }
-
-
-def current_torches(groups: Mapping[ProjectChannel, Sequence[str]]) -> dict[str, tuple[int, Channel]]:
-    """For each environment, the channel that its index lists and the sequence that says so. The keys alone tell."""
-    found = [
-        (max(int(match[1]) if (match := _CURRENT_TORCH.search(key)) else 0 for key in keys), group.channel)
-        for group, keys in groups.items()
-        if group.channel.environment
-    ]
-    found.sort(key=lambda pair: (pair[0], pair[1].label))
-    return {channel.environment: (sequence, channel) for sequence, channel in found}
-
-
-def retirements(groups: Mapping[ProjectChannel, Sequence[str]]) -> dict[Channel, tuple[int, bool]]:
-    """For each channel that was ever retired, its last sequence and whether it still is. The keys alone tell."""
-    found: dict[Channel, tuple[int, bool]] = {}
-    for group, keys in groups.items():
-        for match in filter(None, (_RETIREMENT.search(key) for key in keys if not key.endswith(".whl.json"))):
-            found[group.channel] = max(found.get(group.channel, (0, False)), (int(match[2]), match[1] == "retired"))
-    return found
-
-
-def retired_channels(groups: Mapping[ProjectChannel, Sequence[str]]) -> set[Channel]:
-    return {channel for channel, (_, is_retired) in retirements(groups).items() if is_retired}

@@ -21,7 +21,7 @@ from botocore.exceptions import ConnectionError as UnreachableError
 from botocore.parsers import ResponseParserError
 
 from wheelyard.model.errors import StoreError
-from wheelyard.model.locations import without_credentials
+from wheelyard.model.urls import without_credentials
 
 CONNECTIONS = 16
 _ATTEMPTS, _ATTEMPTS_TO_CONNECT = 9, 3
@@ -36,19 +36,19 @@ _FIELDS_OF_REPLY = {
     "list_objects_v2": {"Name", "IsTruncated"},
     "list_multipart_uploads": {"Bucket"},
 }
-_BAD_CREDENTIALS = "the credentials are wrong or have expired; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_BAD_CREDENTIALS = "the credentials are wrong or have expired", "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 _CAUSES = {
-    "NoSuchBucket": "the bucket does not exist; create it, or check its name and AWS_ENDPOINT_URL",
-    "AccessDenied": "access is denied; the credentials need to list, get and put under this prefix",
-    "XMinioStorageFull": "the storage is full",
+    "NoSuchBucket": ("the bucket does not exist", "create it, or check its name and AWS_ENDPOINT_URL"),
+    "AccessDenied": ("access is denied", "the credentials need to list, get and put under this prefix"),
+    "XMinioStorageFull": ("the storage is full", "free some"),
 } | dict.fromkeys(["InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"], _BAD_CREDENTIALS)
 
 
 class RefusedError(StoreError):
     """The service answered no. For some requests that is an ordinary answer."""
 
-    def __init__(self, message: str, status: int, code: str) -> None:
-        super().__init__(message)
+    def __init__(self, problem: str, fix: str, status: int, code: str) -> None:
+        super().__init__(problem, fix)
         self.status, self.code = status, code
 
 
@@ -91,7 +91,7 @@ class S3Client:
                 response = getattr(self._client, operation)(Bucket=self.bucket, **parameters)
                 if fault := _fault_in(response, operation, {"Name": self.bucket, **parameters}):
                     raise StoreError(
-                        f"{failed}: the reply is not S3's, as {fault}; check AWS_ENDPOINT_URL and any proxy"
+                        f"{failed}: the reply is not S3's, as {fault}", "check AWS_ENDPOINT_URL and any proxy"
                     )
                 return consume(response) if consume else response
             except ClientError as error:
@@ -105,7 +105,7 @@ class S3Client:
                 if isinstance(error, ReadTimeoutError | ConnectTimeoutError) and attempt == 1:
                     logging.getLogger(__name__).warning("note: %s does not answer; trying again", self.endpoint)
             except ResponseParserError:
-                raise StoreError(f"{failed}: the reply is not S3's; check AWS_ENDPOINT_URL and any proxy") from None
+                raise StoreError(f"{failed}: the reply is not S3's", "check AWS_ENDPOINT_URL and any proxy") from None
             except BotoCoreError as error:
                 raise StoreError(without_credentials(f"{failed}: {error}")) from None
             time.sleep(_FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.5, 1))
@@ -143,10 +143,13 @@ def _fault_in(reply: dict[str, Any], operation: str, request: dict[str, Any]) ->
 def _refusal(failed: str, error: ClientError, anonymous: bool) -> RefusedError:
     details = error.response.get("Error", {})
     status, code = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), details.get("Code", "")
-    cause = _CAUSES.get(code) or f"the service answered {status} {code} ({details.get('Message', 'no reason')})"
+    cause, fix = _CAUSES.get(code) or (
+        f"the service answered {status} {code} ({details.get('Message', 'no reason')})",
+        "",
+    )
     if anonymous and code == "AccessDenied":
-        cause = "there are no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-    return RefusedError(f"{failed}: {cause}", status, code)
+        cause, fix = "there are no credentials", "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+    return RefusedError(f"{failed}: {cause}", fix, status, code)
 
 
 def _may_pass(refusal: RefusedError) -> bool:

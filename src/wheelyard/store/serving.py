@@ -25,7 +25,7 @@ _CONNECTIONS = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
 class StoreServer(ThreadingHTTPServer):
     def __init__(self, store: Store, port: int, top: str = "/") -> None:
         self.store, self.top = store, top
-        self.is_public = isinstance(store, FolderStore) and _anyone_can_read(store.root)
+        self.is_public = isinstance(store.site, FolderStore) and _anyone_can_read(store.site.root)
         if not (self.is_public or _CONNECTIONS[0].exists()):
             raise MachineError(
                 "this system does not say which user connects, so a private store cannot be served on it"
@@ -98,7 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             if any(map(self._send, keys)):
                 return
-            if "index.html" not in keys[-1] and self.server.store.read(f"{key}/index.html"):
+            if "index.html" not in keys[-1] and self.server.store.site.read(f"{key}/index.html"):
                 self.send_response(HTTPStatus.MOVED_PERMANENTLY)
                 self.send_header("Location", quote(f"{self.server.top}{key}/"))
                 self.end_headers()
@@ -108,7 +108,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(HTTPStatus.BAD_GATEWAY, explain=str(error))
 
     def _send(self, key: str) -> bool:
-        with self.server.store.stream(key) as stream:
+        with self.server.store.part_with(key).stream(key) as stream:
             if stream:
                 self.send_response(HTTPStatus.OK)
                 self.send_header("Content-Type", content_type(key))

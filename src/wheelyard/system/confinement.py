@@ -22,7 +22,7 @@ from landlockpy import AccessFS, AccessNet, Scope
 from seccompy import ArgCmp, CmpOp
 
 
-class Request(TypedDict):
+class Confinement(TypedDict):
     bubblewrap: str | None  # None: Landlock
     readable: list[str]
     writable: list[str]
@@ -76,7 +76,7 @@ def _common_filter() -> _Filter:
     return calls
 
 
-def _become_bubblewrap(program: str, request: Request, command: Sequence[str]) -> NoReturn:
+def _become_bubblewrap(program: str, request: Confinement, command: Sequence[str]) -> NoReturn:
     options = ["--unshare-ipc", "--unshare-pid", "--unshare-uts", "--unshare-cgroup-try", "--die-with-parent"]
     options += ["--cap-drop", "ALL", "--as-pid-1", *([] if request["network"] else ["--unshare-net"])]
     options += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", *_mounts(request)]
@@ -91,7 +91,7 @@ def _become_bubblewrap(program: str, request: Request, command: Sequence[str]) -
     os.execve(program, [program, "--args", str(file), "/bin/sh", "-c", '"$@"; exit $?', "sh", *command], {})
 
 
-def _mounts(request: Request) -> Iterator[str]:
+def _mounts(request: Confinement) -> Iterator[str]:
     """Each path is mounted where it really is, and the links that lead there are made again."""
     groups = {"--ro-bind": request["readable"], "--bind": request["writable"], "--dev-bind": request["devices"]}
     places = sorted((Path(path).resolve(), option) for option, paths in groups.items() for path in paths)
@@ -119,7 +119,7 @@ def _links_to(path: Path) -> Iterator[Path]:
             yield from _links_to(link.parent / link.readlink())
 
 
-def _enter_landlock(request: Request) -> None:
+def _enter_landlock(request: Confinement) -> None:
     with landlockpy.Ruleset(handled_net=AccessNet.NONE, scoped=Scope.ABSTRACT_UNIX_SOCKET | Scope.SIGNAL) as rules:
 
         def allow(paths: Iterable[str], access: AccessFS) -> None:
@@ -182,7 +182,7 @@ def _working_means() -> Iterator[str]:
 
 
 def main(request_file: str, *command: str) -> NoReturn:
-    request: Request = json.loads(Path(request_file).read_bytes())
+    request: Confinement = json.loads(Path(request_file).read_bytes())
     if request["bubblewrap"]:
         _become_bubblewrap(request["bubblewrap"], request, command)
     _enter_landlock(request)

@@ -1,25 +1,15 @@
-"""The user's proxy and certificate settings in the form that each tool reads, and what must not be logged."""
-
-from __future__ import annotations
+"""The user's proxy and certificate settings in the form that each tool reads."""
 
 import os
-import re
-from urllib.parse import urlsplit
 
-from wheelyard.model.locations import MASK, Mirrors, without_credentials
+from wheelyard.model.urls import CA_VARIABLES, ca_bundle, without_credentials
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
-_QUERY = re.compile(r"(?<=[\w/])\?[\w.~%-]+=[\w.~%&=+/-]*")  # a signed URL has its token there
-_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "PIP_CERT")
-
-
-def ca_bundle() -> str | None:
-    return next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
 
 
 def certificate_variables() -> dict[str, str]:
     bundle = ca_bundle()
-    variables = dict.fromkeys([*_CA_VARIABLES, "GIT_SSL_CAINFO"], bundle) if bundle else {}
+    variables = dict.fromkeys([*CA_VARIABLES, "GIT_SSL_CAINFO"], bundle) if bundle else {}
     return {**variables, **inherited("SSL_CERT_DIR", "GIT_SSL_CAINFO")}
 
 
@@ -41,16 +31,3 @@ def download_variables() -> dict[str, str]:
 
 def inherited(*names: str) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
-
-
-def redact(text: str, mirrors: Mirrors) -> str:
-    text = _QUERY.sub(f"?{MASK}", without_credentials(text))
-    for name, url in vars(mirrors).items():
-        if url:
-            address = urlsplit(without_credentials(url))
-            text = text.replace(address.geturl().rstrip("/"), f"<{name} mirror>")
-            # Errors name the host alone, and files lie beside the index, not under it.
-            for part in filter(None, [address.hostname, re.sub(r"(/simple)?/*$", "", address.path)]):
-                if part in text:
-                    text = re.sub(rf"(?<![\w.-]){re.escape(part)}(?![\w-])", f"<{name} mirror>", text)
-    return text

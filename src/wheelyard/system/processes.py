@@ -14,16 +14,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import psutil
 
+from wheelyard.installer.inspection import Environment
+from wheelyard.jobs.recipes import Recipe
 from wheelyard.model.errors import MachineError, ProgramError
-from wheelyard.model.locations import Mirrors
-from wheelyard.model.recipes import Recipe
+from wheelyard.model.urls import Mirrors, PackageIndexes, redact
 from wheelyard.system.cache import Cache
 from wheelyard.system.files import naming
-from wheelyard.system.network import redact
 
 _TICK_SECONDS = 1.0
 _READ_SIZE = 1 << 16
@@ -197,8 +196,11 @@ class Context:
     mirrors: Mirrors
     log: Log | None = None
     matrix_folder: Path = Path()  # where a source's relative path starts
-    environments: dict[str, Any] = field(default_factory=dict)  # users' own, by Python: reading one takes seconds
+    environments: dict[str, Environment] = field(
+        default_factory=dict
+    )  # users' own, by Python: reading one takes seconds
     sandbox: SandboxOptions = SandboxOptions()
+    indexes: PackageIndexes | None = None  # the user's own, in place of PyPI or its mirror
 
     def for_recipe(self, recipe: Recipe) -> "Context":
         return replace(self, sandbox=replace(self.sandbox, allows_network=True)) if recipe.network else self

@@ -20,10 +20,10 @@ from packaging.metadata import RawMetadata, parse_email
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from wheelyard.binaries.elf import ELF_MAGIC, Elf, read_elf
-from wheelyard.model.cells import WHEEL_NAME
 from wheelyard.model.cpus import parse_cpu_level
 from wheelyard.model.errors import CellError
 from wheelyard.model.text import GB, MB, format_size
+from wheelyard.model.wheel_names import WHEEL_NAME, WheelName
 from wheelyard.system.files import sha256_of
 
 MAX_SIZE = 16 * GB
@@ -83,6 +83,7 @@ class _WheelWithRecord(WheelFile):
 class Wheel:
     def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
         self.path = path
+        self.name = WheelName.parse(path.name)
         self.archive = archive
         self.members = [info for info in archive.infolist() if not info.is_dir()]
         self._require_safe_members()

@@ -9,7 +9,6 @@ needs/CELL/WHEEL            the wheels of other packages that a cell is built an
 needs/objects/...           the store's objects, for a builder that cannot read the store
 needs/stable-abi/...        and its stable-ABI wheels of the same package
 objects/...                 new objects, under the keys that they will have in the store
-JOB.vendor                  asks for a vendor's wheels to be listed; the plan says which
 UNTRUSTED                   something in it was built from a change that nobody may have reviewed
 logs/CELL.log
 """
@@ -18,13 +17,10 @@ import glob
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from wheelyard.model.cells import Cell, Channel
-from wheelyard.model.errors import CellError
-from wheelyard.model.plans import VendorJob
-from wheelyard.model.records import (
+from wheelyard.jobs.records import (
     MAX_RECORD_SIZE,
     FailureRecord,
     GpuTestRecord,
@@ -32,6 +28,10 @@ from wheelyard.model.records import (
     record_from_json,
     record_to_json,
 )
+from wheelyard.model.cells import Cell
+from wheelyard.model.channels import Channel
+from wheelyard.model.errors import CellError
+from wheelyard.model.wheel_names import WheelName
 from wheelyard.system.files import OUTPUT_MARKER, digest_of_files, write_whole, written_aside
 from wheelyard.system.trust import is_untrusted
 
@@ -57,7 +57,7 @@ class BuiltFolder:
 
     def is_one(self) -> bool:
         """An artifact may have lost its hidden marker."""
-        patterns = (OUTPUT_MARKER, "*.whl", f"*{_FAILED}", f"*{_UNFINISHED}", "*.vendor", "objects/*/*/*/*/*.obj")
+        patterns = (OUTPUT_MARKER, "*.whl", f"*{_FAILED}", f"*{_UNFINISHED}", "objects/*/*/*/*/*.obj")
         return any(any(self.path.glob(pattern)) for pattern in patterns)
 
     def names(self) -> list[str]:
@@ -90,12 +90,6 @@ class BuiltFolder:
 
     def add(self, record: BuildRecord) -> None:
         write_whole(self._file_of(record), record_to_json(record))
-
-    def ask_to_list(self, job: VendorJob) -> None:
-        write_whole(self.path / f"{job.id}.vendor", b"")
-
-    def asks_to_list(self, job: VendorJob) -> bool:
-        return (self.path / f"{job.id}.vendor").exists()
 
     def forget_failure(self, cell: Cell) -> None:
         for suffix in (_FAILED, _UNFINISHED):
@@ -130,12 +124,14 @@ class BuiltFolder:
         return next((record for record in records if isinstance(record, FailureRecord)), None)
 
     def wheels_of(self, channel: Channel) -> list[Path]:
-        labelled = replace(channel, environment="")
-        named = [
-            path for path in self.path.glob("*.whl") if Channel.of_wheel(path.name) in {labelled, channel.without_torch}
-        ]
-        reused = [self.path / one.filename for one in self.wheel_records() if one.is_reused and one.channel == channel]
-        return sorted([*named, *reused])
+        """The wheels that the channel's index would offer, by their records or else by their labels."""
+        labels = {offered.label for offered in channel.offered}
+        found = {self.path / record.filename for record in self.wheel_records() if record.channel.label in labels}
+        for path in self.path.glob("*.whl"):
+            name = WheelName.find(path.name)
+            if name and name.built_for and name.built_for.label in labels:
+                found.add(path)
+        return sorted(found)
 
     def record_files_of(self, wheel: Path) -> list[Path]:
         """That of the channel that it was built for comes first."""

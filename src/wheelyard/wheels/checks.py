@@ -7,9 +7,9 @@ from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from wheelyard.binaries.claims import code_contradictions, label_contradictions, uses_only_stable_abi
 from wheelyard.binaries.elf import merged_gpu_code
-from wheelyard.model.cells import Cell, TorchBuild, WheelIdentity, is_stable_abi, tags_of, tags_serve
+from wheelyard.binaries.torch_use import uses_only_stable_abi
+from wheelyard.model.cells import Cell
 from wheelyard.model.gpus import GpuCode, parse_gpu
 from wheelyard.model.libraries import (
     MANYLINUX_POLICY,
@@ -18,6 +18,7 @@ from wheelyard.model.libraries import (
     is_never_copied,
     is_too_new,
 )
+from wheelyard.model.wheel_names import WheelIdentity, tags_serve
 from wheelyard.wheels.archive import Binary, Wheel
 
 CONTENT_CHECKS = ("name", "record", "torch-pin", "compiled-code", "rpath", "symbol-versions", "abi3")
@@ -35,7 +36,7 @@ def check_contents(wheel: Wheel, binaries: Sequence[Binary], cell: Cell, identit
 
 def require_identity(wheel: Wheel, cell: Cell, identity: WheelIdentity) -> None:
     """File name, .dist-info, METADATA and WHEEL all say that this is the cell's wheel, pinned to its torch."""
-    tags = tags_of(wheel.path.name)
+    tags = wheel.name.tags
     if wheel.path.name != identity.filename(tags) or not tags_serve(tags, cell.python, cell.arch):
         raise wheel.refuse(f"its name is not that of {cell.id}")
     # pip discards a wheel whose name and METADATA disagree, and compiles the sdist in its place.
@@ -46,15 +47,15 @@ def require_identity(wheel: Wheel, cell: Cell, identity: WheelIdentity) -> None:
         raise wheel.refuse(f"its folder {wheel.dist_info} does not match its name")
     if (inner := _inner_tags(wheel)) != set(map(str, parse_tag(tags))):
         raise wheel.refuse(f"the tags in its WHEEL file do not match its name: they are {', '.join(sorted(inner))}")
-    if identity.torch_requirement not in {None, *wheel.metadata.get("requires_dist", [])}:
-        raise wheel.refuse(f"it does not require {identity.torch_requirement}")
+    if lacking := set(identity.pins).difference(wheel.metadata.get("requires_dist", [])):
+        raise wheel.refuse(f"it does not require {min(lacking)}")
 
 
 def require_stated_use_of_torch(wheel: Wheel, binaries: Sequence[Binary], cell: Cell) -> None:
-    if is_stable_abi(wheel.path.name) and not uses_only_stable_abi(binary.elf for binary in binaries):
+    if wheel.name.is_stable_abi and not uses_only_stable_abi(binary.elf for binary in binaries):
         raise wheel.refuse("its name says that it uses only torch's stable ABI, and its symbols do not")
-    for binary in () if cell.channel.has_torch else binaries:
-        if any(map(TORCH_LIBRARY.match, binary.elf.needed)):
+    for binary in binaries:
+        if not all(map(cell.channel.runtime.supplies, filter(TORCH_LIBRARY.match, binary.elf.needed))):
             raise wheel.refuse(f"{binary.member} is linked to torch; take `torch: none` out")
 
 
@@ -93,16 +94,16 @@ def require_old_enough_symbols(wheel: Wheel, binaries: Sequence[Binary]) -> None
 
 def require_true_abi3(wheel: Wheel, binaries: Sequence[Binary]) -> None:
     """Such a wheel is offered to Pythons that it was never imported under, and torch's bindings differ for each."""
-    for binary in binaries if "-abi3-" in wheel.path.name else ():
+    if "-abi3-" not in wheel.name.tags:
+        return
+    for binary in binaries:
         if any(symbol.startswith("_ZN8pybind11") for symbol in binary.elf.unversioned_needs):
             raise wheel.refuse(f"it is tagged abi3, but {binary.member} uses torch's pybind11; patch that tag out")
 
 
-def require_gpu_code(wheel: Wheel, binaries: Sequence[Binary], gpus: Sequence[str], expected: bool) -> GpuCode:
-    """Returns the code found. `expected` says whether a wheel with none at all is wrong."""
-    # A library that the repair copied in has its own makers' targets.
-    own = {one.member: one.elf.gpu_code for one in binaries if not one.member.partition("/")[0].endswith(".libs")}
-    code = merged_gpu_code(own.values())
+def require_gpu_code(wheel: Wheel, binaries: Sequence[Binary], gpus: Sequence[str], expected: bool) -> None:
+    """`expected` says whether a wheel with no GPU code at all is wrong."""
+    own, code = _own_gpu_code(binaries), gpu_code_of(binaries)
     if expected and not code:
         raise wheel.refuse(
             "its source has CUDA files, but it came out CPU-only. Set the package's own CUDA switch under `env:`, "
@@ -116,28 +117,21 @@ def require_gpu_code(wheel: Wheel, binaries: Sequence[Binary], gpus: Sequence[st
                 f"{name} has no code for GPU target {', '.join(lacking)}, only for {', '.join(found.cubins) or 'PTX'}. "
                 "If the package cannot do more, say so with `supported_gpus:`"
             )
-    return code
 
 
-def require_fits(wheel: Wheel, binaries: Sequence[Binary], build: TorchBuild, torchs_cudas: Sequence[str]) -> None:
-    """For a wheel that was built elsewhere: neither its label nor its code names another torch or CUDA."""
-    version, *build_tag = wheel.path.name.split("-")[1:-3]
-    labels = [text.partition("+")[2] for text in (version, wheel.metadata.get("version", ""))] + build_tag
-    said = [
-        *label_contradictions(" ".join(labels), build, torchs_cudas),
-        *code_contradictions({b.member: b.elf for b in binaries}, build),
-    ]
-    if said:
-        abi = "the C++11 ABI" if build.cxx11_abi else "the old C++ ABI"
-        raise wheel.refuse(
-            f"{said[0]}, but the channel has CUDA {build.cuda}, torch {build.torch} and {abi}. "
-            "If it was built against a release of torch, name that one with --cuda and --torch"
-        )
+def gpu_code_of(binaries: Sequence[Binary]) -> GpuCode:
+    return merged_gpu_code(_own_gpu_code(binaries).values())
+
+
+def _own_gpu_code(binaries: Sequence[Binary]) -> dict[str, GpuCode]:
+    """A library that the repair copied in has its own makers' targets, and is left out."""
+    own = (binary for binary in binaries if not binary.member.partition("/")[0].endswith(".libs"))
+    return {binary.member: binary.elf.gpu_code for binary in own}
 
 
 def require_same_pythons(wheel: Wheel, binaries: Sequence[Binary]) -> None:
     """A wheel that was renamed takes the tags of its name. That must not offer a module to another Python."""
-    named, inner = tags_of(wheel.path.name), _inner_tags(wheel)
+    named, inner = wheel.name.tags, _inner_tags(wheel)
     built_for = {tag.rpartition("-")[0] for tag in inner}
     offered_to = {f"{tag.interpreter}-{tag.abi}" for tag in parse_tag(named)}
     has_module = any(binary.elf.module_inits for binary in binaries)

@@ -12,16 +12,18 @@ from wheelyard.environments.conda import driver_stubs
 from wheelyard.environments.sandbox import Sandbox
 from wheelyard.environments.torches import TorchEnvironment, torch_releases
 from wheelyard.environments.venvs import LocalWheels, Venv
-from wheelyard.model import triton
+from wheelyard.installer import triton
+from wheelyard.installer.requirement_files import pip_constraints
+from wheelyard.jobs.targets import Target
 from wheelyard.model.axes import NO_TORCH
-from wheelyard.model.cells import Cell, project_of
+from wheelyard.model.cells import Cell
+from wheelyard.model.channels import NoTorch, Runtime
 from wheelyard.model.errors import ProgramError
 from wheelyard.model.libraries import DRIVER_LIBRARIES, NVIDIA_LIBRARY, is_manylinux_library, is_too_new
-from wheelyard.model.recipes import Usage
-from wheelyard.model.targets import Target
+from wheelyard.model.usage import Usage
+from wheelyard.model.wheel_names import WheelName
 from wheelyard.system.files import open_beneath
 from wheelyard.system.processes import Context
-from wheelyard.upstream.requirement_files import pip_constraints
 from wheelyard.wheels.archive import Binary, Wheel
 
 IMPORT_CHECKS = ("install", "libraries", "import", "symbols", "own-cuda")
@@ -35,7 +37,9 @@ def install_cleanly(
 ) -> Venv:
     """Install as the command that we print would, with the target's newest torch."""
     torch = torch_releases(target, cell, context)[-1]
-    environment = TorchEnvironment(root, target, cell, project_of(wheel.name), torch, usage, local, context)
+    environment = TorchEnvironment(
+        root, target, cell, WheelName.parse(wheel.name).project, torch, usage, local, context
+    )
     environment.install(
         "installing the wheel with its requirements",
         [wheel.resolve().as_uri(), f"{usage.install}=={cell.version}"],
@@ -56,7 +60,7 @@ def check_import(
     """Returns the version of the torch that it was imported with."""
     with context.cache.scratch() as scratch:
         venv = install_cleanly(wheel.path, cell, target, usage, local, scratch / "env", context)
-        if not cell.channel.has_torch and any(venv.site_packages.glob("torch-*.dist-info")):
+        if isinstance(cell.channel.runtime, NoTorch) and venv.torch_version != NO_TORCH:
             raise wheel.refuse("one of its requirements brings torch; take `torch: none` out, or set `overrides:`")
         (venv.root / _DRIVER_FOLDER).mkdir()
         stubs = driver_stubs(target, context)
@@ -64,8 +68,8 @@ def check_import(
             (venv.root / _DRIVER_FOLDER / name).symlink_to(stub)
         (home := scratch / "home").mkdir()
         sandbox = Sandbox([home], [*venv.paths, *stubs.values(), _PROBE])
-        _ImportCheck(wheel, binaries, usage, cell.channel.has_torch, venv, home, sandbox, context).run()
-        return venv.torch_version if cell.channel.has_torch else NO_TORCH
+        _ImportCheck(wheel, binaries, usage, cell.channel.runtime, venv, home, sandbox, context).run()
+        return venv.torch_version
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ class _ImportCheck:
     wheel: Wheel
     binaries: Sequence[Binary]
     usage: Usage
-    has_torch: bool
+    runtime: Runtime
     venv: Venv
     home: Path
     sandbox: Sandbox
@@ -81,8 +85,7 @@ class _ImportCheck:
 
     def run(self) -> None:
         self._require_libraries()
-        first = ["torch"] if self.usage.import_torch_first else []
-        imports = [*first, *(self.usage.imports or self._default_imports())]
+        imports = [*self.usage.first_imports, *(self.usage.imports or self._default_imports())]
         libraries = [binary for binary in self.binaries if binary.installed and not binary.elf.is_program]
         try:
             loaded = self._probe(imports, libraries, load=[binary for binary in libraries if binary.module])
@@ -92,7 +95,7 @@ class _ImportCheck:
         for binary in libraries:
             if self._path_of(binary) not in loaded:
                 try:
-                    self._probe(["torch"] if self.has_torch else [], [binary], load=[binary])
+                    self._probe(self.runtime.first_imports, [binary], load=[binary])
                 except ProgramError:
                     self._probe(imports, [binary], load=[binary])
 
@@ -113,7 +116,7 @@ class _ImportCheck:
         tops = {path.parts[0].removesuffix(".py") for path in paths if path.suffix == ".py"}
         tops = set(filter(str.isidentifier, tops))
         compiled = {binary.installed.parts[0] for binary in self.binaries if binary.installed}
-        name = self.wheel.path.name.partition("-")[0]
+        name = self.wheel.name.project.replace("-", "_")
         return sorted({top for top in tops if top in compiled or top.lower() == name} or tops - {"test", "tests"})
 
     def _path_of(self, binary: Binary) -> str:

@@ -21,12 +21,14 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 
-from wheelyard.binaries.claims import uses_only_stable_abi
+from wheelyard.binaries.torch_use import uses_only_stable_abi
 from wheelyard.environments.backends import from_an_index, require_own_file
 from wheelyard.environments.python_paths import own_package_paths
 from wheelyard.environments.sandbox import Sandbox
 from wheelyard.environments.venvs import Venv
-from wheelyard.model.cells import Cell, WheelIdentity, applies, tags_of
+from wheelyard.jobs.jobs import BuildJob
+from wheelyard.jobs.recipes import Recipe, overridden
+from wheelyard.model.cells import Cell, applies
 from wheelyard.model.libraries import (
     MANYLINUX_POLICY,
     is_manylinux_library,
@@ -34,8 +36,7 @@ from wheelyard.model.libraries import (
     is_on_torch,
     nvidia_requirements,
 )
-from wheelyard.model.plans import BuildJob
-from wheelyard.model.recipes import Recipe, overridden
+from wheelyard.model.wheel_names import WheelIdentity
 from wheelyard.system.files import written_aside
 from wheelyard.system.processes import Context, own_python_variables
 from wheelyard.wheels.archive import Binary, Wheel, open_wheel, record_hash
@@ -63,11 +64,10 @@ def repair(
         binaries = wheel.binaries(scratch / "raw")
         require_compiled_code(wheel, binaries, job.arch)
         require_old_enough_symbols(wheel, binaries)
-        is_stable = _serves_later_torches(wheel, binaries, job)
-    identity = job.stable_identity(job.channel) if is_stable else job.identity
+        identity = _identity_of(wheel, binaries, job)
     needed = {name for binary in binaries for name in binary.elf.needed if not is_manylinux_library(name)}
     # With no one torch to bring NVIDIA's libraries, the wheel must ask for them itself.
-    nvidia = nvidia_requirements(needed, job.cuda) if is_stable or not job.channel.has_torch else []
+    nvidia = nvidia_requirements(needed, job.channel.cuda) if identity.leaves_cuda_open else []
     recipe = replace(job.recipe, requires=(*job.recipe.requires, *nvidia))
     if recipe.requires:
         install(recipe.requires)
@@ -80,12 +80,13 @@ def repair(
         return relabel(wheel, scratch, identity, cell, recipe, patched), identity
 
 
-def _serves_later_torches(wheel: Wheel, binaries: Sequence[Binary], job: BuildJob) -> bool:
-    if not job.allows_stable_abi:
-        return False
-    torches = [one for one in map(Requirement, _requirements_of(wheel, job.recipe)) if is_on_torch(one)]
-    has_ceiling = any(bound.operator not in {">=", ">"} for one in torches for bound in one.specifier)
-    return not has_ceiling and uses_only_stable_abi(binary.elf for binary in binaries)
+def _identity_of(wheel: Wheel, binaries: Sequence[Binary], job: BuildJob) -> WheelIdentity:
+    """A wheel that uses only torch's stable ABI, and sets torch no ceiling, serves later torches too."""
+    torches = filter(is_on_torch, map(Requirement, _requirements_of(wheel, job.recipe)))
+    has_ceiling = any(bound.operator not in {">=", ">"} for torch in torches for bound in torch.specifier)
+    if job.allows_stable_abi and not has_ceiling and uses_only_stable_abi(binary.elf for binary in binaries):
+        return job.stable_identity(job.channel)
+    return job.identity
 
 
 def with_rpaths(binaries: Sequence[Binary], installed: Mapping[str, Path], context: Context) -> dict[str, Path]:
@@ -150,8 +151,8 @@ def relabel(
     """`replaced` gives new content for some members."""
     old_stem = wheel.dist_info.removesuffix(".dist-info")
     requirements = _requirements_of(wheel, recipe)
-    requirements = [*filter(None, [identity.torch_requirement]), *_without_torch(requirements, wheel, cell)]
-    tags = sorted(map(str, parse_tag(tags_of(wheel.path.name))))
+    requirements = [*identity.pins, *_without_torch(requirements, wheel, cell)]
+    tags = sorted(map(str, parse_tag(wheel.name.tags)))
     marks = {"Build": identity.build_tag, "CPU-Level": recipe.usage.cpu_level}
     texts = {
         f"{wheel.dist_info}/METADATA": _with_headers(
@@ -165,7 +166,7 @@ def relabel(
     outdated = {f"{wheel.dist_info}/RECORD{signature}" for signature in ("", ".jws", ".p7s")}
     members = [info for info in wheel.members if info.filename not in outdated]
     members.sort(key=lambda info: (info.filename.startswith(wheel.dist_info), info.filename))
-    target = folder / identity.filename(tags_of(wheel.path.name))
+    target = folder / identity.filename(wheel.name.tags)
     record = io.StringIO()
     rows = csv.writer(record, lineterminator="\n")
     with written_aside(target) as partial, zipfile.ZipFile(partial, "w") as output:
@@ -197,12 +198,8 @@ def _without_torch(requirements: Sequence[str], wheel: Wheel, cell: Cell) -> lis
         requirement = Requirement(text)
         if not is_on_torch(requirement) or (requirement.marker and not applies(requirement, cell.python, cell.arch)):
             kept.append(text)
-        elif not cell.channel.has_torch:
-            raise wheel.refuse(f"it requires {text}; take `torch: none` out, or set `overrides: {{torch: drop}}`")
-        elif not cell.channel.fits(requirement.specifier):
-            raise wheel.refuse(
-                f"it requires {text}, which leaves out torch {cell.torch}; exclude that torch, or set `overrides:`"
-            )
+        elif objection := cell.channel.objection_to(requirement.specifier):
+            raise wheel.refuse(f"it requires {text}, {objection}; change that, or set `overrides: {{torch: drop}}`")
     return kept
 
 

@@ -1,0 +1,102 @@
+"""The work on one cell: what its suppliers are handed, and how they say what they are doing."""
+
+import time
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from wheelyard.builder.advice import SetupScript
+from wheelyard.builder.compiler_cache import ObjectExchange
+from wheelyard.environments.venvs import LocalWheels
+from wheelyard.jobs.jobs import BuildJob
+from wheelyard.jobs.records import Cost, WheelRecord
+from wheelyard.model.cells import Cell
+from wheelyard.model.reports import Notice, Phase, Reporter
+from wheelyard.model.wheel_names import WheelName
+from wheelyard.system.processes import Context, Log
+from wheelyard.system.resources import Limits, cpu_seconds
+from wheelyard.wheels.built import BuiltFolder
+from wheelyard.wheels.recording import Check, SuppliedWheel, check_and_record, import_check
+
+
+@dataclass(frozen=True)
+class JobInputs:
+    """All that a job takes from a store or from earlier jobs, as files on this machine."""
+
+    needed: Mapping[Cell, Sequence[Path]] = field(default_factory=dict)  # the wheels of other packages
+    blocked: Mapping[Cell, str] = field(default_factory=dict)  # why one of those is missing
+    reusable: Mapping[Cell, tuple[Path, WheelRecord]] = field(default_factory=dict)  # an older torch's stable-ABI wheel
+    objects: Sequence[Path] = ()
+    withdrawn_objects: Set[str] = frozenset()
+    find_links: Sequence[str] = ()  # pages with more of the channel's wheels
+
+
+@dataclass(frozen=True)
+class JobWork:
+    """What the cells of one job share."""
+
+    job: BuildJob
+    inputs: JobInputs
+    out: BuiltFolder
+    limits: Limits
+    context: Context
+    report: Reporter
+
+    @cached_property
+    def objects(self) -> ObjectExchange:
+        exchange = ObjectExchange(self.job, self.out, self.context)
+        exchange.receive(self.inputs.objects, self.inputs.withdrawn_objects, self.report)
+        return exchange
+
+
+class CellWork:
+    def __init__(self, shared: JobWork, cell: Cell) -> None:
+        self.shared, self.job, self.cell, self.report = shared, shared.job, cell, shared.report
+        log = Log(shared.out.log_of(cell), shared.context.mirrors)
+        self.context = replace(shared.context.for_recipe(self.job.recipe), log=log)
+        self.phase, self.is_probing = "starting", False
+        self.notes: list[str] = []
+        self.script = SetupScript()  # for advice, should the work fail
+        self.compiling = Cost()
+        self._started = time.monotonic(), cpu_seconds()
+
+    def enter(self, phase: str) -> None:
+        self.phase = phase
+        self.report(Phase(f"probe of {self.cell.id}" if self.is_probing else self.cell.id, phase))
+
+    def note(self, text: str) -> None:
+        """Tells the user now, and the wheel's record later."""
+        if text not in self.notes:
+            self.notes.append(text)
+            self.report(Notice(text))
+
+    def cost(self) -> Cost:
+        return replace(
+            self.compiling,
+            target_weight=self.job.target_weight,
+            cpu_seconds=round(cpu_seconds() - self._started[1], 1),
+            wall_seconds=round(time.monotonic() - self._started[0], 1),
+        )
+
+    def local_wheels(self, folder: Path) -> LocalWheels:
+        """The wheels that the cell needs, and where to look for others. It makes `folder`, for links to those."""
+        inputs = self.shared.inputs
+        folder.mkdir()
+        for wheel in self.shared.out.wheels_of(self.job.channel):
+            if WheelName.parse(wheel.name).project != self.job.recipe.distribution:
+                (folder / wheel.name).symlink_to(wheel.resolve())
+        return LocalWheels(inputs.needed.get(self.cell, ()), [folder.as_uri(), *inputs.find_links])
+
+    def import_check(self, local: LocalWheels) -> Check:
+        job = self.job
+        return import_check(job.cells, job.target, job.recipe.usage, local, self.context, self.enter)
+
+    def accept(self, supplied: SuppliedWheel, out: BuiltFolder | None = None) -> WheelRecord:
+        """Checks a wheel, and moves it with its record into `out`, by default the job's output folder."""
+        self.enter("checking")
+        record = check_and_record(replace(supplied, notes=[*supplied.notes, *self.notes]), self.context.cache)
+        record = replace(record, cost=self.cost())
+        assert isinstance(supplied.file, Path)
+        (out or self.shared.out).add_wheel(supplied.file, record)
+        return record

@@ -1,0 +1,1 @@
+"""What `wheelyard install` adds to the installer: requirements files, local builds and the sandbox."""

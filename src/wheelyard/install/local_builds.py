@@ -1,0 +1,249 @@
+"""`install --build`: the supplier that builds wheels on this machine, and keeps them in the cache."""
+
+import csv
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from wheelyard import __version__
+from wheelyard.builder.cell_work import JobInputs, JobWork
+from wheelyard.builder.compiler_cache import cache_folder
+from wheelyard.config.recipe_book import RecipeBook
+from wheelyard.environments.sandbox import is_sandboxed
+from wheelyard.environments.toolchains import has_toolchain
+from wheelyard.environments.torch_copies import is_own_build
+from wheelyard.install.local_jobs import LocalJob, LocalJobs
+from wheelyard.installer.inspection import Distribution, Environment
+from wheelyard.installer.machine import Machine
+from wheelyard.installer.supplier import Candidate, Request
+from wheelyard.jobs.jobs import BuildJob, build_jobs_in
+from wheelyard.jobs.records import WheelRecord
+from wheelyard.jobs.sources import FolderSource, RemoteFile
+from wheelyard.model.axes import python_tag
+from wheelyard.model.errors import InputError, WheelyardError
+from wheelyard.model.gpus import GpuCode
+from wheelyard.model.libraries import MANYLINUX_POLICY, PART_OF_TORCH
+from wheelyard.model.reports import Reporter
+from wheelyard.model.text import counted, digest_of, format_size
+from wheelyard.plan.resolution import with_solved_targets
+from wheelyard.sources.downloads import download
+from wheelyard.supply.job_runner import runnable_jobs, supply_job
+from wheelyard.system.files import sha256_of
+from wheelyard.system.processes import Context
+from wheelyard.system.resources import Limits
+from wheelyard.wheels.archive import open_wheel
+from wheelyard.wheels.built import BuiltFolder
+
+_UNUSED_SECONDS = 24 * 3600  # after which a wheel makes room for a later build from the same place
+# Every build gets its own value of these, so the user's would be no surprise to miss.
+_SET_FOR_EVERY_BUILD = {"PATH", "HOME", "TMPDIR", "LANG", "CC", "CXX", "CUDA_HOME", "CUDA_PATH", "MAX_JOBS", "CI"}
+
+
+class LocalBuilds:
+    def __init__(
+        self, environment: Environment, book: RecipeBook, limits: Limits, context: Context, report: Reporter
+    ) -> None:
+        self._environment, self._limits, self._context, self._report = environment, limits, context, report
+        self._planner = LocalJobs(environment, book, limits, context, report)
+        self._planned: dict[str, LocalJob] = {}  # by all that the request says
+        self._jobs: dict[str, LocalJob] = {}  # by project
+
+    def offer(self, requests: Sequence[Request], machine: Machine, supplied: Set[str]) -> dict[str, Candidate | str]:
+        offers: dict[str, Candidate | str] = {}
+        self._jobs = {}
+        for request in requests:
+            key = repr([request, machine.cuda])
+            if key not in self._planned:
+                self._planned[key] = self._planner.job_for(request, machine, supplied)
+            local = self._jobs[self._planned[key].job.recipe.distribution] = self._planned[key]
+            offers[request.project] = _candidate_for(local, request)
+        return offers
+
+    def costs(self, chosen: Sequence[Candidate]) -> list[str]:
+        wheels, to_build, limits = {wheel.project: wheel for wheel in chosen}, [], self._limits
+        for local in self._in_order(chosen):
+            if kept := self._kept(local, wheels):
+                wheels[kept.project] = kept
+            else:
+                to_build.append(local)
+        jobs = [local.job for local in to_build]
+        lines = [
+            f"{job.package} {job.version} will be built for "
+            f"{''.join(f'torch {release}, ' for release in job.target.torch.releases[:1])}CUDA {job.channel.cuda}, "
+            f"Python {job.pythons[0]} and GPU {', '.join(job.gpus)}. "
+            f"{'It is estimated' if job.recipe.cpu_hours else 'With no recipe, it is guessed'} to take "
+            f"{_time(job.cpu_hours / self._cores_for(job))} with {counted(limits.cores, 'core')} and "
+            f"at most {format_size(limits.memory)}, less what an earlier try compiled"
+            for job in jobs
+        ]
+        if not all(has_toolchain(job.target, self._context.cache) for job in jobs):
+            lines.append(f"the compilers will be downloaded first, and take about 2 GB in {self._context.cache.root}")
+        if any(job.target.build_requires for job in jobs):
+            lines.append("NVIDIA's wheels are needed for their headers, and take up to 4 GB in the cache")
+        return [*lines, *(line for local in self._jobs.values() for line in _variables_left_out(local))]
+
+    def obtain(self, chosen: Sequence[Candidate]) -> list[Candidate]:
+        wheels = {wheel.project: wheel for wheel in chosen}
+        for local in self._in_order(chosen):
+            with self._context.cache.lock(f"wheel-{self._folder_of(local, wheels).path.name}"):
+                wheels[local.job.recipe.distribution] = self._kept(local, wheels) or self._build(local, wheels)
+        return list(wheels.values())
+
+    def _build(self, local: LocalJob, wheels: Mapping[str, Candidate]) -> Candidate:
+        out, context = self._folder_of(local, wheels), self._context
+        (job,) = build_jobs_in(with_solved_targets(runnable_jobs([local.job], context, self._report), context)[0])
+        needed = [self._file_of(wheels[project]) for project in self._needs_of(local, wheels)]
+        pages = dict.fromkeys(wheel.page for wheel in wheels.values() if wheel.sha256 and not wheel.is_local)
+        inputs = JobInputs(needed={job.cells[0]: needed}, find_links=list(pages))
+        for older in out.path.parent.glob(f"{out.path.name.rpartition('-')[0]}-*"):
+            if time.time() - older.stat().st_mtime > _UNUSED_SECONDS:
+                shutil.rmtree(older, ignore_errors=True)
+        (outcome,) = supply_job(JobWork(job, inputs, out, self._limits, context, self._report))
+        shutil.rmtree(out.objects, ignore_errors=True)
+        if not outcome.wheel:
+            raise WheelyardError(
+                f"{job.package} {job.version} was not built, so nothing was changed: {outcome.error}. Recipe keys go "
+                f"in DIR/{job.package}/recipe.yaml, with --recipes DIR. The log is {outcome.log}"
+            )
+        return _as_built(wheels[job.recipe.distribution], out, outcome.wheel)
+
+    def _kept(self, local: LocalJob, wheels: Mapping[str, Candidate]) -> Candidate | None:
+        job = local.job
+        if not all(wheels[project].sha256 for project in self._needs_of(local, wheels)):
+            return None  # it needs a wheel that is still to be built
+        if isinstance(job.source, FolderSource) and not is_sandboxed(self._context):
+            return None  # its build could read any file, so its folder does not say what it was built from
+        out = self._folder_of(local, wheels)
+        for record in out.wheel_records():
+            path = out.path / record.filename
+            if job.would_build(record) and path.is_file() and sha256_of(path) == record.sha256:
+                out.path.touch()
+                return _as_built(wheels[record.project], out, record)
+        return None
+
+    def _folder_of(self, local: LocalJob, wheels: Mapping[str, Candidate]) -> BuiltFolder:
+        """It is named for all that goes into the wheel, so that no other build can ever take its place."""
+        job = local.job
+        place = digest_of([job.cells[0].id, job.gpus, cache_folder(job, self._context).name])
+        built_against = {
+            project: _contents_of(self._file_of(wheels[project])) for project in self._needs_of(local, wheels)
+        }
+        for project in _projects_named_by(local) - wheels.keys():
+            installed = self._environment.distributions.get(project)
+            if installed and is_own_build(installed) and not PART_OF_TORCH.match(project):
+                built_against[project] = _contents_of_installed(installed)
+        inputs = digest_of([job.inputs, job.recipe.usage, built_against, __version__])
+        return BuiltFolder(self._context.cache.root / "wheels" / f"{job.package}-{place}-{inputs}")
+
+    def _needs_of(self, local: LocalJob, wheels: Mapping[str, Candidate]) -> list[str]:
+        """The other wheels of this install that it builds against or requires, directly or through each other."""
+        found, to_follow = [], [_projects_named_by(local)]
+        while to_follow:
+            names = to_follow.pop()
+            for project, wheel in wheels.items():
+                is_new = project not in found and project != local.job.recipe.distribution
+                if is_new and names & {project, wheel.cell.package}:
+                    found.append(project)
+                    to_follow.append(_projects_in(wheel.read_requirements() or ()))
+        return sorted(found)
+
+    def _in_order(self, chosen: Sequence[Candidate]) -> list[LocalJob]:
+        wheels = {wheel.project: wheel for wheel in chosen}
+        needs = {project: self._needs_of(local, wheels) for project, local in self._jobs.items()}
+        try:
+            return [self._jobs[project] for project in TopologicalSorter(needs).static_order() if project in needs]
+        except CycleError as error:
+            raise InputError(
+                f"these packages need each other, so none can be built first: {' -> '.join(error.args[1])}"
+            ) from None
+
+    def _file_of(self, wheel: Candidate) -> Path:
+        return download(RemoteFile(filename=wheel.filename, url=wheel.url, sha256=wheel.sha256), self._context)
+
+    def _cores_for(self, job: BuildJob) -> int:
+        return max(1, min(self._limits.cores, self._limits.memory // (job.recipe.memory or 1)))
+
+
+def _candidate_for(local: LocalJob, request: Request) -> Candidate:
+    """The wheel that is still to be built. What its recipe needs for the build is installed too."""
+    job, cell = local.job, local.job.cells[0]
+    tag = python_tag(cell.python)
+    return Candidate(
+        cell=cell,
+        filename=job.identity.filename(f"{tag.rstrip('t')}-{tag}-{MANYLINUX_POLICY}_{cell.arch}"),
+        sha256="",
+        url="",
+        page="",
+        index=(),
+        usage=job.recipe.usage,
+        gpu_code=GpuCode(job.gpus),
+        read_requirements=lambda: local.requires,
+        build_requires=[*job.recipe.build_requires, *(job.recipe.needs or ())],
+        is_local=True,
+        extras=frozenset(request.requirement.extras),
+    )
+
+
+def _as_built(planned: Candidate, out: BuiltFolder, record: WheelRecord) -> Candidate:
+    with open_wheel(out.path / record.filename) as wheel:
+        requires = wheel.metadata.get("requires_dist", [])
+    return replace(
+        planned,
+        filename=record.filename,
+        sha256=record.sha256,
+        url=(out.path / record.filename).as_uri(),
+        page=out.path.as_uri(),
+        index=["--find-links", out.path.as_uri()],
+        gpu_code=record.gpu_code,
+        read_requirements=lambda: requires,
+    )
+
+
+def _projects_named_by(local: LocalJob) -> set[str]:
+    recipe, facts = local.job.recipe, local.facts
+    named = _projects_in([*local.requires, *facts.mentions, *recipe.build_requires, *(recipe.needs or ())])
+    return (named | set(map(canonicalize_name, facts.imports))) - {recipe.distribution}
+
+
+def _projects_in(requirements: Iterable[str]) -> set[str]:
+    """Leaves out those of extras."""
+    parsed = (Requirement(text) for text in requirements if not re.search(r";.*\bextra\b", text))
+    return {canonicalize_name(requirement.name) for requirement in parsed}
+
+
+def _contents_of(path: Path) -> str:
+    with open_wheel(path) as wheel:
+        return _digest_of_record(wheel.dist_info_file("RECORD").decode())
+
+
+def _contents_of_installed(installed: Distribution) -> str:
+    found = metadata.distributions(name=installed.name, path=[installed.folder])
+    return _digest_of_record(next(iter(found)).read_text("RECORD") or installed.version)
+
+
+def _digest_of_record(record: str) -> str:
+    """It is the same for a wheel and for its installed copy, as it leaves out what installers add or rewrite."""
+    rows = (row for row in csv.reader(record.splitlines()) if len(row) == 3 and row[1])
+    return digest_of(sorted(row[1] for row in rows if not re.search(r"\.dist-info/|\.data/scripts/|\.\./bin/", row[0])))
+
+
+def _variables_left_out(local: LocalJob) -> Iterator[str]:
+    for name in local.facts.variables:
+        if name in os.environ and name not in _SET_FOR_EVERY_BUILD and name not in local.job.recipe.env:
+            yield (
+                f"{local.job.package}'s setup.py reads {name}, but a build gets none of your variables. "
+                f"To pass it, name the package on the command line with --env {name}"
+            )
+
+
+def _time(hours: float) -> str:
+    return f"{hours:.1f} hours" if hours >= 1.5 else counted(max(1, round(hours * 60)), "minute")

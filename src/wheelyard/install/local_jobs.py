@@ -1,0 +1,254 @@
+"""Turns a request into the job that builds it for exactly one environment's torch, Python and GPUs."""
+
+import json
+import math
+from collections.abc import Sequence, Set
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
+
+from packaging.metadata import RawMetadata
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from wheelyard.builder.cell_build import CellBuild
+from wheelyard.builder.cell_work import CellWork, JobInputs, JobWork
+from wheelyard.builder.workspace import WholeBuild
+from wheelyard.config.matrix import NamedEnvironment
+from wheelyard.config.recipe_book import RecipeBook, RecipeRules
+from wheelyard.diagnose.blame import blame
+from wheelyard.install.sorting import SourceRequest
+from wheelyard.installer.inspection import Environment, obstacle_in_torch
+from wheelyard.installer.machine import Machine, environment_for
+from wheelyard.installer.requirement_files import pinned_version
+from wheelyard.installer.supplier import Request
+from wheelyard.installer.torch_identity import torch_id_of
+from wheelyard.jobs.jobs import BuildJob
+from wheelyard.jobs.sources import BuildSource, FolderSource, GitSource, RemoteFile, SdistSource
+from wheelyard.model.axes import as_version
+from wheelyard.model.cells import Cell, python_allowed
+from wheelyard.model.channels import Channel, NoTorch, OwnTorch
+from wheelyard.model.errors import InputError, NoFitError, ProgramError, WheelyardError
+from wheelyard.model.gpus import GpuCode, parse_gpu
+from wheelyard.model.libraries import is_on_torch
+from wheelyard.model.platforms import known_platforms
+from wheelyard.model.reports import Notice, Reporter
+from wheelyard.model.text import digest_of
+from wheelyard.plan.costs import ProjectCosts
+from wheelyard.plan.expansion import buildable_gpus
+from wheelyard.plan.named_environments import NamedEnvironments
+from wheelyard.plan.requirements import RequirementResolver, run_time_requirements
+from wheelyard.plan.resolution import Targets
+from wheelyard.sources.downloads import download
+from wheelyard.sources.facts import SourceFacts, facts_of, reason_not_to_build
+from wheelyard.sources.indexes import IndexFile, files_in, indexes_in
+from wheelyard.sources.pinning import pinned_source
+from wheelyard.store.inventory import Inventory
+from wheelyard.supply.job_runner import runnable_jobs
+from wheelyard.system.files import sha256_of, write_whole
+from wheelyard.system.processes import Context
+from wheelyard.system.resources import Limits
+from wheelyard.wheels.built import BuiltFolder
+
+_ENVIRONMENT = "local"
+_MOST_RELEASES_TRIED = 24  # each may cost a download
+_UNKNOWN_VERSION = "0"
+
+
+@dataclass(frozen=True)
+class LocalJob:
+    job: BuildJob
+    facts: SourceFacts
+    requires: Sequence[str]  # what its wheel will require, as far as can be known before it is built
+
+
+class LocalJobs:
+    def __init__(
+        self, environment: Environment, book: RecipeBook, limits: Limits, context: Context, report: Reporter
+    ) -> None:
+        self._environment, self._book = environment, book
+        self._limits, self._context, self._report = limits, context, report
+        named = {_ENVIRONMENT: NamedEnvironment(environment.interpreter, "--python")}
+        self._environments = NamedEnvironments(named, context)
+        self._targets = Targets(known_platforms(), self._environments)
+
+    def job_for(self, request: Request, machine: Machine, supplied: Set[str]) -> LocalJob:
+        """`supplied` are the projects that come from no index. Raises NoFitError or InputError if there is no job."""
+        here = self._environment
+        has_torch = here.torch and here.torch.cuda
+        if (machine.python, machine.arch) != (here.python, here.arch) or (
+            has_torch and environment_for(machine, here) is not here
+        ):
+            raise InputError(
+                "--build builds for this environment, so it takes no other --torch, --cuda, --python-version or --arch"
+            )
+        if not machine.capabilities:
+            raise InputError(
+                "no GPU is in sight, as on a login node. Name those that will run it: --gpu H100, or --gpu 8.0,9.0"
+            )
+        if isinstance(request, SourceRequest) and request.source:
+            return self._from_source(request, request.source, machine, supplied)
+        rules = self._book.rules_for(request.project)
+        if not rules.source:
+            return self._from_index(request, machine, supplied)
+        version = pinned_version(request.requirement)
+        if rules.source.wheels or not version:
+            fix = (
+                "has only its vendor's wheels; give --index"
+                if rules.source.wheels
+                else "needs a version; add ==VERSION"
+            )
+            raise NoFitError(f"{request.origin}: by its recipe, {rules.package} {fix}")
+        source = pinned_source(rules.source.for_version(version, Path()), request.origin, self._context)
+        return self._checked(self._job(request, version, source, machine), supplied)
+
+    def _from_index(self, request: Request, machine: Machine, supplied: Set[str]) -> LocalJob:
+        """Takes the newest sdist that can work here. It raises the newest one's reason if none can."""
+        reasons: list[NoFitError] = []
+        tried = 0
+        for file in self._sdists(request, machine):
+            try:
+                job = self._job(request, file.version.public, SdistSource(file), machine)
+                tried += 1
+                sha256 = file.sha256 or sha256_of(download(file, self._context))
+                if request.hashes and sha256 not in request.hashes:
+                    raise NoFitError(f"{request.origin}: {file.filename} has none of the hashes that are listed")
+                source = SdistSource(RemoteFile(filename=file.filename, url=file.url, sha256=sha256))
+                found = self._checked(replace(job, source=source), supplied)
+            except NoFitError as error:
+                reasons.append(error)
+                if tried < _MOST_RELEASES_TRIED:
+                    continue
+                break
+            if reasons:
+                self._report(Notice(f"{job.package} {job.version} is the newest that can work, as {reasons[0]}"))
+            return found
+        raise reasons[0]
+
+    def _sdists(self, request: Request, machine: Machine) -> list[IndexFile]:
+        """Those that the request allows, the newest first. There is at least one."""
+        files = files_in(indexes_in(self._context), request.project, self._context.mirrors)
+        pin = pinned_version(request.requirement)
+        sdists = [file for file in files if not file.is_wheel and (pin or not file.yanked)]
+        sdists = [file for file in sdists if python_allowed(file.requires_python, machine.python)]
+        allowed = set(request.requirement.specifier.filter(file.version for file in sdists))
+        if not allowed:
+            versions = ", ".join(map(str, sorted({file.version for file in sdists})[-4:]))
+            which = f" of version {pin or request.requirement.specifier}" if sdists else ""
+            newest = f"; the newest are {versions}" if sdists else "; give its repository or folder"
+            raise InputError(f"{request.origin}: {request.project} has no sdist{which} on your indexes{newest}")
+        return sorted((file for file in sdists if file.version in allowed), key=lambda file: file.version, reverse=True)
+
+    def _from_source(
+        self, request: Request, source: FolderSource | GitSource, machine: Machine, supplied: Set[str]
+    ) -> LocalJob:
+        facts = facts_of(source, "", "", self._context)
+        assert facts
+        job = self._job(request, facts.version or _UNKNOWN_VERSION, source, machine, applies_skips=bool(facts.version))
+        if facts.name and facts.version and not facts.computes_requirements:
+            return self._checked(job, supplied)
+        metadata = self._metadata_of(job)
+        request = replace(request, project=canonicalize_name(metadata["name"]))
+        job = self._job(request, Version(metadata["version"]).public, source, machine)
+        return self._checked(job, supplied, metadata.get("requires_dist", []))
+
+    def _job(
+        self, request: Request, version: str, source: BuildSource, machine: Machine, applies_skips: bool = True
+    ) -> BuildJob:
+        rules = self._book.rules_for(request.project)
+        channel = self._channel(rules, machine)
+        cell = Cell(rules.package, version, channel, machine.python, machine.arch)
+        recipe = rules.recipe_for(cell.axes)
+        recipe = replace(
+            recipe,
+            config_settings={**recipe.config_settings, **request.config_settings},
+            env={**recipe.env, **request.variables},
+        )
+        toolkit = known_platforms().toolkit(channel.cuda)
+        wanted = sorted({_target_for(capability, channel.cuda) for capability in machine.capabilities}, key=parse_gpu)
+        gpus, dropped = buildable_gpus(tuple(wanted), toolkit, recipe.supported_gpus)
+        skip = rules.skip_reason(cell.axes) if applies_skips else None
+        if reason := toolkit.unavailable or skip or (None if gpus else "; ".join(dropped)):
+            raise NoFitError(f"{cell.package} {version} cannot be built here: {reason}")
+        return BuildJob(
+            package=cell.package,
+            version=version,
+            channel=channel,
+            arch=cell.arch,
+            pythons=(cell.python,),
+            gpus=gpus,
+            build_number=1,
+            recipe=recipe,
+            origin=request.origin,
+            source=source,
+            target=self._targets.resolve(channel, cell.arch, [cell.python], recipe, gpus),
+        )
+
+    def _channel(self, rules: RecipeRules, machine: Machine) -> Channel:
+        here = self._environment
+        if not rules.links_torch:
+            return Channel(machine.cuda or _newest_cuda(machine), NoTorch())
+        if not here.torch and machine.channel:  # the install will bring that release
+            return machine.channel
+        if obstacle := machine.unusable_torch or obstacle_in_torch(here):
+            raise NoFitError(str(obstacle))
+        assert here.torch
+        return Channel(str(here.torch.cuda), OwnTorch(_ENVIRONMENT, here.torch.minor, str(torch_id_of(here))))
+
+    def _checked(self, job: BuildJob, supplied: Set[str], requires: Sequence[str] | None = None) -> LocalJob:
+        """Raises NoFitError if its source or its requirements rule it out."""
+        cell, recipe = job.cells[0], job.recipe
+        facts = facts_of(job.source, recipe.distribution, job.version, self._context)
+        if not facts:
+            raise NoFitError(f"the sdist of {job.package} {job.version} cannot be unpacked")
+        facts = facts if requires is None else replace(facts, requires=requires)
+        held, build = self._environments.projects_in(job.channel), known_platforms().build_for(job.channel, job.arch)
+        reason = reason_not_to_build(facts, cell, recipe, index=None)
+        if not reason:
+            resolver = RequirementResolver({*supplied, *self._book.names}, self._context)
+            (reason,) = resolver.reasons_against([cell], recipe, facts, build, held)
+        if reason:
+            raise NoFitError(f"{job.package} {job.version} cannot be built here: {reason}")
+        job = ProjectCosts(recipe.distribution, Inventory(()), None, shares_objects=False).estimated(job, math.inf, 0)
+        declared = [text for text in run_time_requirements(cell, recipe, facts) if not is_on_torch(Requirement(text))]
+        return LocalJob(job, facts, [*declared, *job.identity.pins])
+
+    def _metadata_of(self, job: BuildJob) -> RawMetadata:
+        """Asks the source's build backend, in the sandbox, once for each state of the source."""
+        key = digest_of([job.inputs, job.channel.label, job.pythons])
+        out = BuiltFolder(self._context.cache.root / "requirements" / f"metadata-{key}")
+        with suppress(OSError, ValueError):
+            return cast(RawMetadata, json.loads((out.path / "metadata.json").read_bytes()))
+        runnable_jobs([job], self._context, self._report)
+        work = CellWork(JobWork(job, JobInputs(), out, self._limits, self._context, self._report), job.cells[0])
+        try:
+            metadata = CellBuild(work, WholeBuild()).read_metadata()
+        except ProgramError as error:
+            raise WheelyardError(f"{blame(error)}. Nothing was changed; the log is {out.log_of(work.cell)}") from None
+        write_whole(out.path / "metadata.json", json.dumps(metadata).encode())
+        return metadata
+
+
+def _target_for(capability: str, cuda: str) -> str:
+    """The card's own GPU target; or if this CUDA is older than the card, the nearest older one that runs on it."""
+    usable = [one for one in known_platforms().toolkit(cuda).gpus if GpuCode((one,)).runs_on(capability)]
+    if not usable:
+        raise NoFitError(f"torch's CUDA {cuda} has no code for GPU {capability}. Install a torch for a CUDA that has")
+    return max(usable, key=parse_gpu)
+
+
+def _newest_cuda(machine: Machine) -> str:
+    """For an environment with no torch to decide it. Any release of a major version runs with the same driver."""
+    toolkits = [one for one in known_platforms().toolkits.values() if not one.unavailable]
+    usable = [
+        one.version
+        for one in toolkits
+        if machine.driver and one.runs_with(machine.driver)
+        if all(map(one.runs_on, machine.capabilities))
+    ]
+    if not usable:
+        raise InputError("with no torch and no driver in sight, name the CUDA to build for, such as --cuda 13.0")
+    # The oldest of the newest major version: PTX from a later toolkit needs a later driver.
+    return max(usable, key=lambda cuda: (as_version(cuda).major, -as_version(cuda).minor))

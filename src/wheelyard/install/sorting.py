@@ -1,0 +1,87 @@
+"""Tells the install pipeline which of the requirements that the store lacks need compiling."""
+
+import re
+from collections.abc import Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import PurePosixPath
+from urllib.parse import urlsplit
+
+from packaging.requirements import Requirement
+
+from wheelyard.config.recipe_book import RecipeBook, namesake_warning
+from wheelyard.installer.inspection import Environment
+from wheelyard.installer.machine import Machine
+from wheelyard.installer.requests import COMMAND_LINE, request_of
+from wheelyard.installer.requirement_files import Line, without_label
+from wheelyard.installer.supplier import Request
+from wheelyard.jobs.sources import FolderSource, GitSource
+from wheelyard.model.reports import Notice, Phase, Reporter
+from wheelyard.requirements.classifier import Classifier
+from wheelyard.sources.facts import Compiles
+from wheelyard.system.processes import Context
+
+
+@dataclass(frozen=True)
+class SourceRequest(Request):
+    """A request for a repository or a folder."""
+
+    source: FolderSource | GitSource | None = None
+
+
+@dataclass(frozen=True)
+class SourceSorter:
+    environment: Environment
+    book: RecipeBook
+    may_build: bool
+    context: Context
+    report: Reporter
+
+    def compiled_names(self) -> Set[str]:
+        return self.book.names
+
+    def request_for(self, lines: Sequence[Line], machine: Machine) -> list[Request | None]:
+        self.report(Phase("the requirements", "finding those that need compiling"))
+        classifier = Classifier(machine.python, machine.arch, self.book, self.context)
+        with ThreadPoolExecutor(8) as pool:
+            return list(pool.map(partial(self._request_for, classifier), lines))
+
+    def _request_for(self, classifier: Classifier, line: Line) -> Request | None:
+        if line.name and not line.location:
+            if warning := namesake_warning(line.name):
+                self.report(Notice(f"{line.origin}: {warning}"))
+            if self._needs_no_build(classifier, line):
+                return None
+        project = classifier.project_of(line)
+        # A package that is named with --build is built whatever it compiles.
+        is_named = self.may_build and line.origin == COMMAND_LINE and project.compiles is Compiles.PLAIN_CODE
+        if project.compiles is not Compiles.CUDA and not is_named:
+            return None
+        if line.is_editable:
+            self.report(Notice(f"{line.origin}: a wheel is not editable; after a change, run this again"))
+        # Until its build backend says what it is called, a source goes by its folder's or repository's name.
+        name = project.name or _name_of_place(str(line.location))
+        requirement = without_label(line.requirement) if line.requirement else Requirement(name + line.extras)
+        request = request_of(line, self.book.rules_for(name).distribution, requirement)
+        if not project.source:
+            return request
+        return SourceRequest(**vars(replace(request, source_identity=project.source.identity)), source=project.source)
+
+    def _needs_no_build(self, classifier: Classifier, line: Line) -> bool:
+        assert line.name
+        assert line.requirement
+        if line.name not in self.book.names:
+            installed = self.environment.distributions.get(line.name)
+            is_met = installed and line.requirement.specifier.contains(installed.version, True)
+            return bool(is_met) and line.origin != COMMAND_LINE  # a package that the user names is wanted anew
+        # Some packages with a recipe have a wheel on PyPI too. It serves where we may build none.
+        rules = self.book.rules_for(line.name)
+        if rules.source or rules.distribution != line.name or not (version := classifier.version_with_wheel(line)):
+            return False
+        return not self.may_build or bool(rules.skip_reason({"version": version}))
+
+
+def _name_of_place(location: str) -> str:
+    last = PurePosixPath(urlsplit(location).path.partition("@")[0]).stem
+    return re.sub(r"[^a-z0-9]+", "-", last.lower()).strip("-") or "source"

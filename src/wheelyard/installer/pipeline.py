@@ -1,0 +1,256 @@
+"""The install pipeline: sort the requirements, choose the wheels, resolve, get the wheels, and only then install.
+
+`wheelyard install` and install.py both run it. They differ in their suppliers, and in what they can tell of a package
+that the store lacks.
+"""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from packaging.requirements import Requirement
+
+from wheelyard.installer.catalog import Catalog
+from wheelyard.installer.choosing import StoreSupplier, misfits
+from wheelyard.installer.commands import before_import
+from wheelyard.installer.imports import RunImport, import_directly, require_import
+from wheelyard.installer.inspection import Environment, read_environment
+from wheelyard.installer.machine import Machine, environment_for, extra_torches_in, machine_of, with_coming_torch
+from wheelyard.installer.requests import COMMAND_LINE, Requests, Sorter
+from wheelyard.installer.requirement_files import RequirementSet
+from wheelyard.installer.rollback import Rollback
+from wheelyard.installer.steps import OTHERS, Steps
+from wheelyard.installer.supplier import Candidate, Supplier
+from wheelyard.model.axes import as_version, torch_order
+from wheelyard.model.errors import InputError, NoFitError, ProgramError, WheelyardError
+from wheelyard.model.reports import Event, Notice, Phase, Reporter
+from wheelyard.model.text import counted
+
+_LINES_SHOWN = 30
+
+
+@dataclass(frozen=True)
+class InstallOptions:
+    python: str | None
+    stated: Mapping[str, str]  # any of torch, cuda, gpu, python and arch
+    dry_run: bool
+    find_uv: Callable[[], str]  # for an environment with no pip
+    run_import: RunImport = import_directly
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where one environment's wheels may come from."""
+
+    catalog: Catalog | None
+    sorter: Sorter | None = None
+    further: Sequence[Supplier] = ()  # tried in order, after the store
+    advice: str = ""  # for a package that none of them has
+
+
+@dataclass(frozen=True)
+class InstallResult:
+    wheels: Sequence[Candidate]
+    others: Sequence[str]  # the requirements that were left to the installer
+    installer: str
+    commands: Sequence[str]
+    costs: Sequence[str]
+    is_installed: bool
+
+    @property
+    def before_import(self) -> list[str]:
+        return list(dict.fromkeys(line for wheel in self.wheels for line in before_import(wheel.usage)))
+
+    def lines(self) -> list[str]:
+        if self.is_installed:
+            lines = [f"Installed and imported {wheel.filename}" for wheel in self.wheels]
+            if self.others:
+                lines.append(f"Left {counted(len(self.others), 'other requirement')} to {self.installer}")
+        else:
+            lines = [*self.costs, *(f"Would install {wheel.filename}" for wheel in self.wheels)]
+            lines += [f"  {command}" for command in self.commands]
+            if self.others:
+                lines.append(f"{OTHERS} would hold: {', '.join(self.others)}")
+        return [*lines, *(f"  {line}" for line in self.before_import)]
+
+    def data(self) -> dict[str, Any]:
+        return {
+            "channel": self.wheels[0].cell.channel.path if self.wheels else None,
+            "wheels": [wheel.filename for wheel in self.wheels],
+            "built": [wheel.filename for wheel in self.wheels if wheel.is_local],
+            "others": list(self.others),
+            "installed": self.is_installed,
+            "commands": list(self.commands),
+            "before_import": self.before_import,
+        }
+
+
+def install(
+    found: RequirementSet, sources_for: Callable[[Environment], Sources], options: InstallOptions, report: Reporter
+) -> InstallResult:
+    """Raises WheelyardError, with the environment as it was. No message shows a secret of the requirements files."""
+
+    def report_safely(event: Event) -> None:
+        report(Notice(found.without_secrets(event.text)) if isinstance(event, Notice) else event)
+
+    try:
+        return _Install(found, sources_for, options, report_safely).run()
+    except ProgramError as error:
+        output = found.without_secrets(error.output)
+        for line in filter(str.strip, output.splitlines()[-_LINES_SHOWN:]):
+            report(Notice(line))
+        raise ProgramError(error.task, output, error.blameless) from None
+    except InputError as error:
+        raise InputError(*map(found.without_secrets, error.problems)) from None
+    except WheelyardError as error:
+        raise WheelyardError(found.without_secrets(str(error))) from None
+
+
+class _Install:
+    def __init__(
+        self,
+        found: RequirementSet,
+        sources_for: Callable[[Environment], Sources],
+        options: InstallOptions,
+        report: Reporter,
+    ) -> None:
+        self._options, self._report = options, report
+        here = self._examine_environment()
+        self._machine = machine_of(here, options.stated, options.dry_run)
+        self._environment = environment_for(self._machine, here)
+        self._is_here = self._environment is here
+        self._sources = sources = sources_for(here)
+        self._suppliers = [*([StoreSupplier(sources.catalog)] if sources.catalog else []), *sources.further]
+        projects = sources.catalog.projects if sources.catalog else {}
+        self._requests = Requests(found, projects, sources.sorter, self._environment, self._machine, report)
+
+    def run(self) -> InstallResult:
+        self._settle_torch()
+        wheels, changes = self._choose_and_resolve()
+        costs = [line for supplier in self._suppliers for line in supplier.costs(wheels)]
+        if not self._options.dry_run:
+            for line in costs:
+                self._report(Notice(line))
+            for supplier in self._suppliers:
+                wheels = supplier.obtain(wheels)
+            if any(wheel.is_local for wheel in wheels):  # it may require more than its source showed
+                changes = self._steps().resolve(wheels)
+            self._change_environment(wheels, changes)
+        found = self._requests.others.found
+        return InstallResult(
+            wheels=wheels,
+            others=[found.without_secrets(str(replace(line, options=""))) for line in found.lines],
+            installer="pip" if self._environment.pip_version else "uv",
+            commands=[found.without_secrets(shlex.join(command)) for command in self._steps().commands(wheels)],
+            costs=costs,
+            is_installed=not self._options.dry_run,
+        )
+
+    def _examine_environment(self) -> Environment:
+        options = self._options
+        environment = read_environment(options.python)
+        rollback = Rollback(environment)
+        if projects := ", ".join(rollback.unfinished_projects()):
+            self._report(Notice(f"an install of {projects} has not ended. A real run first puts back what it replaced"))
+            if not options.dry_run:
+                with rollback.alone():
+                    rollback.restore()
+                environment = read_environment(options.python)
+        if torches := extra_torches_in(environment):
+            if not (torches.harmless or options.dry_run):
+                raise NoFitError(f"{torches.problem}. Nothing was changed; {torches.fix}")
+            self._report(Notice(torches.problem))
+        return environment
+
+    def _steps(self) -> Steps:
+        return Steps(self._environment, self._requests.others, self._options.find_uv)
+
+    def _settle_torch(self) -> None:
+        """Where there is no torch yet but the requirements have one, the wheels are chosen for that one."""
+        is_required = any(line.name == "torch" for line in self._requests.others.found.lines)
+        if is_required and self._is_here and not self._machine.channel and (version := self._steps().resolve_torch()):
+            self._machine = with_coming_torch(self._machine, version)
+
+    def _choose_and_resolve(self) -> tuple[list[Candidate], dict[str, str]]:
+        """Returns the wheels, and the version of each project that installing them would change."""
+        while True:
+            wheels = self._choose()
+            if any([self._requests.add_requirements_of(wheel) for wheel in wheels]):  # noqa: C419 (each adds its own)
+                continue
+            if not self._is_here:
+                return wheels, {}
+            self._report(Phase("the requirements", "resolving"))
+            changes = self._steps().resolve(wheels)
+            if not self._claim_store_projects(changes):
+                return wheels, changes
+
+    def _claim_store_projects(self, changes: Mapping[str, str]) -> bool:
+        """Another package may require one of the store's. That must be the store's wheel, and no index's namesake."""
+        if not (catalog := self._sources.catalog):
+            return False
+        decided = {*self._requests.by_project, *(line.name for line in self._requests.others.found.lines)}
+        unclaimed = sorted((changes.keys() & set(catalog.projects.values())) - decided)
+        for project in unclaimed:
+            # The resolver's choice shows how new a version the others allow.
+            limit = Requirement(f"{project}<={changes[project].partition('+')[0] or 0}")
+            is_possible = any(not misfits(wheel, limit, self._machine) for wheel in catalog.candidates(project))
+            self._requests.add_project(limit if is_possible else Requirement(project))
+        return any(project in self._requests.by_project for project in unclaimed)
+
+    def _choose(self) -> list[Candidate]:
+        """Asks each supplier for what those before it lack. Wheels for a torch come first."""
+        machine, wheels, reasons = self._machine, [], {}
+        left = dict(self._requests.by_project)
+        supplied = {*left, *(self._sources.catalog.projects if self._sources.catalog else ())}
+        for supplier in self._suppliers:
+            for project, offer in supplier.offer(list(left.values()), machine, supplied).items():
+                if isinstance(offer, str):
+                    reasons[project] = offer
+                else:
+                    wheels.append(offer)
+                    del left[project]
+            wheels.sort(
+                key=lambda wheel: (torch_order(wheel.cell.channel.torch), as_version(wheel.cell.channel.cuda)),
+                reverse=True,
+            )
+            if wheels and not machine.cuda:  # the next supplier's must work beside these
+                machine = replace(machine, cuda=wheels[0].cell.channel.cuda)
+        for project, request in left.items():
+            reason = reasons.get(project, f"{project} needs compiling, and no index was given, so nothing was changed")
+            place = "" if request.origin == COMMAND_LINE else f"{request.origin}: "
+            raise NoFitError(f"{place}{reason}{self._sources.advice}")
+        if wheels and wheels[0].cell.channel.runtime.pins and not machine.torch:
+            raise NoFitError(_advice_without_torch(wheels[0], self._environment, machine))
+        return wheels
+
+    def _change_environment(self, wheels: Sequence[Candidate], changes: Mapping[str, str]) -> None:
+        before, rollback = self._environment, Rollback(self._environment)
+        names = ", ".join(wheel.cell.package for wheel in wheels) or "the requirements"
+        with rollback.alone() as lock:
+            rollback.restore()  # of another run, which was killed while this one worked
+            with rollback.guarding({*changes, *(wheel.project for wheel in wheels)}):
+                self._report(Phase(names, "installing"))
+                self._steps().install(wheels, lock)
+                after = read_environment(before.interpreter, imports_torch="torch" in changes)
+                if wheels and after.torch and self._machine.cuda not in {None, after.torch.cuda}:
+                    raise NoFitError(
+                        f"the torch that came is not for CUDA {self._machine.cuda}, so it was taken out again"
+                    )
+                for wheel in wheels:
+                    self._report(Phase(names, f"importing {wheel.cell.package}"))
+                    require_import(
+                        wheel, replace(after, torch=after.torch or before.torch), self._options.run_import, self._report
+                    )
+
+
+def _advice_without_torch(candidate: Candidate, environment: Environment, machine: Machine) -> str:
+    cell, driver = candidate.cell, machine.driver
+    why = f"driver {driver} can run it" if driver else "no driver was found, so check that yours can run it"
+    return (
+        f"{environment.interpreter} has no torch, so nothing was changed. Torch {cell.channel.torch} with CUDA "
+        f"{cell.channel.cuda} has these wheels, and {why}. To install both, add: "
+        f"--torch {cell.channel.torch} --cuda {cell.channel.cuda}"
+    )

@@ -1,0 +1,209 @@
+"""Reads what the user asked for, and sorts it into requests for our suppliers and requirements for pip or uv."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from wheelyard.installer.inspection import Environment
+from wheelyard.installer.machine import Machine
+from wheelyard.installer.requirement_files import (
+    Line,
+    RequirementSet,
+    constrained,
+    parse_line,
+    pip_constraints,
+    without_label,
+)
+from wheelyard.installer.steps import Others
+from wheelyard.installer.supplier import Candidate, Request
+from wheelyard.model.cells import applies
+from wheelyard.model.errors import InputError
+from wheelyard.model.labels import RELEASE_IN_LABEL, label_contradictions
+from wheelyard.model.libraries import PART_OF_TORCH
+from wheelyard.model.platforms import known_platforms
+from wheelyard.model.reports import Notice, Reporter
+from wheelyard.model.urls import without_credentials
+from wheelyard.model.wheel_names import WheelName
+
+COMMAND_LINE = "the command line"
+
+
+class Sorter(Protocol):
+    """Decides about the lines that do not simply name a project of the store. install.py has none."""
+
+    def request_for(self, lines: Sequence[Line], machine: Machine) -> list[Request | None]:
+        """For each line, a request if it needs compiling, or else None."""
+
+    def compiled_names(self) -> Set[str]:
+        """The projects that are known to need compiling."""
+
+
+def command_line(text: str) -> Line:
+    if any(Path(text, name).is_file() for name in ("setup.py", "pyproject.toml")):
+        return Line(COMMAND_LINE, None, os.path.abspath(text))  # noqa: PTH100 (links stay)
+    try:
+        return parse_line(text, COMMAND_LINE)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+class Requests:
+    def __init__(
+        self,
+        found: RequirementSet,
+        store_projects: Mapping[str, str],
+        sorter: Sorter | None,
+        environment: Environment,
+        machine: Machine,
+        report: Reporter,
+    ) -> None:
+        """`store_projects` has each of the store's projects, under every name that it answers to."""
+        self.by_project: dict[str, Request] = {}
+        self._found, self._store_projects, self._sorter = found, store_projects, sorter
+        self._environment, self._machine, self._report = environment, machine, report
+        self._pip_constraints = pip_constraints(machine.python, machine.arch)
+        self._constraints = self._for_this_machine(found.constraints)
+        lines = [self._without_misfit_url(line) for line in self._for_this_machine(found.lines)]
+        self._other_lines = self._add(lines)
+        for line in self._other_lines:
+            self._require_no_slip(line)
+
+    @property
+    def others(self) -> Others:
+        ours = {canonicalize_name(request.requirement.name) for request in self.by_project.values()} | set(
+            self.by_project
+        )
+        constraints = [replace(line, options="") if line.name in ours else line for line in self._constraints]
+        left = replace(self._found, lines=self._other_lines, constraints=constraints)
+        if not (self._sorter and self._other_lines):
+            return Others(left)
+        from_source = {line.name for line in self._other_lines if line.location}
+        return Others(left, sorted({"torch", *self._store_projects, *self._sorter.compiled_names()} - from_source))
+
+    def add_requirements_of(self, wheel: Candidate) -> bool:
+        """Adds those that are the store's own or need compiling, and are not met. Returns whether that is news."""
+        before, lines = dict(self.by_project), []
+        compiled = self._sorter.compiled_names() if self._sorter and wheel.is_local else ()
+        for text in [*(wheel.read_requirements() or ()), *wheel.build_requires]:
+            with suppress(InvalidRequirement):  # the installer will say what is wrong with it
+                requirement = Requirement(text)
+                name, cell = canonicalize_name(requirement.name), wheel.cell
+                project = self._store_projects.get(name, name)
+                is_needed = any(applies(requirement, cell.python, cell.arch, extra) for extra in ("", *wheel.extras))
+                if is_needed and project != wheel.project and (name in self._store_projects or name in compiled):
+                    line = replace(parse_line(text, wheel.filename), marker="")
+                    if project in self.by_project or not self._is_met(line):
+                        lines.append(line)
+        self._add(lines)
+        return self.by_project != before
+
+    def add_project(self, requirement: Requirement) -> None:
+        """For a project of the store that some other package turns out to require."""
+        self._add([Line("another package's requirements", requirement)])
+
+    def _add(self, lines: Sequence[Line]) -> list[Line]:
+        """Returns those that are left to pip or uv."""
+        left, undecided = [], []
+        for line in lines:
+            project = None if line.location else self._store_projects.get(str(line.name))
+            if self._is_kept_by_constraint(line):
+                left.append(line)
+            elif project and line.requirement:
+                self._merge(request_of(line, project, without_label(line.requirement)))
+            else:
+                undecided.append(line)
+        requests: Sequence[Request | None] = [None] * len(undecided)
+        if self._sorter and undecided:
+            requests = self._sorter.request_for(undecided, self._machine)
+        for line, request in zip(undecided, requests):
+            if request:
+                self._merge(request)
+            else:
+                left.append(line)
+        return left
+
+    def _merge(self, request: Request) -> None:
+        names = {request.project, canonicalize_name(request.requirement.name)}
+        names |= {name for name, project in self._store_projects.items() if project == request.project}
+        requirement = constrained(request.requirement, names, [*self._constraints, *self._pip_constraints])
+        request, earlier = replace(request, requirement=requirement), self.by_project.get(request.project)
+        self.by_project[request.project] = _merged(earlier, request) if earlier else request
+
+    def _is_met(self, line: Line) -> bool:
+        installed = self._environment.distributions.get(str(line.name))
+        return bool(installed and line.requirement and line.requirement.specifier.contains(installed.version, True))
+
+    def _is_kept_by_constraint(self, line: Line) -> bool:
+        """As NGC's own flash-attn is. Only a file's line counts: a package that the user names is wanted anew."""
+        is_constrained = any(constraint.name == line.name for constraint in self._pip_constraints)
+        return is_constrained and line.origin != COMMAND_LINE and not line.location and self._is_met(line)
+
+    def _require_no_slip(self, line: Line) -> None:
+        """A slip in the name of one of the store's packages must not install a stranger's."""
+        if line.origin == COMMAND_LINE and line.name and not line.location and not self._is_met(line):
+            for name in difflib.get_close_matches(line.name, self._store_projects, n=1, cutoff=0.7):
+                raise InputError(f"the index has no {line.name}; did you mean {name!r}? If not, install it with pip")
+
+    def _for_this_machine(self, lines: Sequence[Line]) -> list[Line]:
+        """Leaves out torch if it is there. If the lines ask for another, their NVIDIA wheels are that one's too."""
+        lines = [line for line in lines if line.applies_to(self._machine.python, self._machine.arch)]
+        if not (torch := self._environment.distributions.get("torch")):
+            return lines
+        versions = [torch.version, *([self._environment.torch.version] if self._environment.torch else [])]
+        asks_for_another = False
+        for line in lines:
+            if line.requirement and line.name == "torch":
+                allowed = any(line.requirement.specifier.contains(version, True) for version in versions)
+                if line.location or not allowed:
+                    asks_for_another, asked = True, without_credentials(str(replace(line, options="")))
+                    self._report(
+                        Notice(f"{line.origin} asks for {asked}, but torch {torch.version} stays, with its libraries")
+                    )
+        if asks_for_another:
+            return [line for line in lines if not PART_OF_TORCH.match(line.name or "")]
+        return [line for line in lines if line.name != "torch"]
+
+    def _without_misfit_url(self, line: Line) -> Line:
+        """Files often name a prebuilt wheel for their author's torch, which pip would install beside any."""
+        filename, machine = unquote(urlsplit(line.url or "").path).rpartition("/")[2], self._machine
+        name, channel, table = WheelName.find(filename), machine.channel, known_platforms()
+        if not (name and line.requirement and channel):
+            return line
+        label = f"{name.label} {name.build_tag or ''}".lower()
+        cudas = table.cudas_of(channel.torch, machine.arch)
+        misfit = next(label_contradictions(label, table.build_for(channel, machine.arch), cudas), machine.foreign_torch)
+        if not (misfit and RELEASE_IN_LABEL.search(label)):
+            return line
+        self._report(Notice(f"{line.origin}: {filename} does not fit ({misfit}), so only its version is taken"))
+        requirement = Requirement(f"{line.requirement}=={name.public_version}")
+        return replace(line, requirement=requirement, location=None, options="")
+
+
+def request_of(line: Line, project: str, requirement: Requirement) -> Request:
+    """The hashes of a package that only requires ours say nothing of ours."""
+    hashes = line.hashes if line.name == project and not line.location else ()
+    return Request(line.origin, project, requirement, hashes, None, line.config_settings, line.variables)
+
+
+def _merged(first: Request, second: Request) -> Request:
+    """Joins two requests for one project. One with a source wins."""
+    if first.source_identity and second.source_identity and first.source_identity != second.source_identity:
+        raise InputError(f"{second.origin}: {first.origin} gives another source for {second.project}; keep one")
+    if first.source_identity or second.source_identity:
+        return first if first.source_identity else second
+    both = Requirement(str(first.requirement))
+    both.specifier &= second.requirement.specifier
+    if canonicalize_name(both.name) == canonicalize_name(second.requirement.name):
+        both.extras |= second.requirement.extras
+    settings = {**second.config_settings, **first.config_settings}
+    return replace(first, requirement=both, hashes=first.hashes or second.hashes, config_settings=settings)

@@ -1,0 +1,292 @@
+"""Requirements files, read as pip reads them."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+import shlex
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from wheelyard.model.cells import applies
+from wheelyard.model.errors import InputError, NoFitError
+from wheelyard.model.text import MB, format_size, nearest
+from wheelyard.model.urls import Mirrors, redact, without_credentials
+
+MAX_SIZE, MAX_FILES = 16 * MB, 100
+
+_SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
+_LINE_OPTIONS = ("--hash", "--config-settings", "--global-option", "--install-option")
+_SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes")
+_WITH_VALUE = (*_SHORT.values(), "--extra-index-url", "--no-binary", "--only-binary", "--trusted-host", "--use-feature")
+_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+_SHORTEST_SECRET = 6  # a shorter value, such as cu130, would be found all over a text
+_ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2")
+
+
+@dataclass(frozen=True)
+class Line:
+    """One requirement: a project on an index, or a URL or folder that may or may not have a name."""
+
+    origin: str  # the file and line
+    requirement: Requirement | None  # without its URL
+    location: str | None = None  # a URL, or an absolute path
+    marker: str = ""
+    extras: str = ""  # as in `[a,b]`, of a location with no name
+    options: str = ""  # such as its hashes
+    is_editable: bool = False
+    has_wheel: bool = False  # by a lock file's word
+    variables: Mapping[str, str] = field(default_factory=dict)  # for its build, from the command line
+
+    @property
+    def name(self) -> str | None:
+        return canonicalize_name(self.requirement.name) if self.requirement else None
+
+    @property
+    def url(self) -> str | None:
+        return self.location if not self.location or "://" in self.location else Path(self.location).as_uri()
+
+    @property
+    def hashes(self) -> list[str]:
+        return re.findall(r"--hash[= ]+sha256:(\w+)", self.options)
+
+    @property
+    def config_settings(self) -> dict[str, str]:
+        """Its settings for the build backend. Raises InputError for an option that pip no longer passes on."""
+        settings = {}
+        for name, value in _options_in(self.options, _LINE_OPTIONS):
+            if name == "--config-settings":
+                key, _, setting = value.partition("=")
+                if key in settings:
+                    raise InputError(
+                        f"{self.origin}: {key} is set twice, and we pass one value for each key; join them"
+                    )
+                settings[key] = setting
+            elif name != "--hash":
+                raise InputError(f"{self.origin}: {name} reaches no build backend; use --config-settings KEY=VALUE")
+        return settings
+
+    def applies_to(self, python: str, arch: str) -> bool:
+        return not self.marker or applies(Requirement(f"x; {self.marker}"), python, arch)
+
+    def __str__(self) -> str:
+        """For a requirements file in any folder."""
+        if not self.location:
+            text = str(self.requirement)
+        elif self.is_editable:
+            text = f"-e {self.url}{self.extras}"
+        else:
+            text = f"{self.requirement}{self.extras} @ {self.url}" if self.requirement else f"{self.url}{self.extras}"
+        return " ".join(filter(None, [text, self.marker and f"; {self.marker}", self.options]))
+
+
+@dataclass
+class RequirementSet:
+    lines: list[Line] = field(default_factory=list)
+    constraints: list[Line] = field(default_factory=list)
+    options: list[tuple[str, str]] = field(default_factory=list)  # for the installer, each with its value
+    python: str = ""  # the range of Pythons that it is for
+    notes: list[str] = field(default_factory=list)  # on what could not be seen
+    secrets: dict[str, str] = field(default_factory=dict)  # the variables that its URLs hold
+
+    def without_secrets(self, text: str) -> str:
+        """For people to read: with ${VARIABLE} where the file has that in a URL, and no password or query."""
+        for name, value in sorted(self.secrets.items(), key=lambda pair: -len(pair[1])):
+            text = text.replace(value, f"${{{name}}}")
+        return redact(text, Mirrors())
+
+    def values_of(self, option: str) -> list[str]:
+        return [value for name, value in self.options if name == option]
+
+
+def read_requirements(paths: Sequence[Path]) -> RequirementSet:
+    """Raises InputError, with every line that cannot be read."""
+    reader = _Reader()
+    for path in paths:
+        reader.read(path, "", ())
+    if reader.problems:
+        raise InputError(*reader.problems)
+    return reader.found
+
+
+def without_label(requirement: Requirement) -> Requirement:
+    """A label such as +pt21cu121 names somebody else's build, for a torch that may not be this one."""
+    bare = Requirement(str(requirement))
+    bare.specifier = SpecifierSet(",".join(str(one).partition("+")[0] for one in requirement.specifier))
+    return bare
+
+
+def pinned_version(requirement: Requirement) -> str | None:
+    pins = (one.version for one in without_label(requirement).specifier if one.operator in {"==", "==="})
+    return next((pin for pin in pins if "*" not in pin), None)
+
+
+def pip_constraint_files() -> list[str]:
+    """As URLs, which hold in any folder. NGC's images name one, to keep their own builds."""
+    names = os.environ.get("PIP_CONSTRAINT", "").split()
+    return [name if "://" in name else Path(name).absolute().as_uri() for name in names]
+
+
+def pip_constraints(python: str, arch: str) -> list[Line]:
+    """Those that apply, of the files that are on this machine."""
+    found = read_requirements([Path(_location(url)) for url in pip_constraint_files() if url.startswith("file:")])
+    lines = [*found.lines, *found.constraints]
+    return [replace(line, options="") for line in lines if line.requirement and line.applies_to(python, arch)]
+
+
+def parse_line(text: str, origin: str, is_editable: bool = False) -> Line:
+    """A relative path starts at the current folder, as it does for pip. Raises ValueError."""
+    text, options = re.split(r"(?=\s--?[A-Za-z])|$", text.strip(), maxsplit=1)
+    list(_options_in(options, _LINE_OPTIONS))  # raises for one that pip does not know
+    is_url = re.match(r"[A-Za-z][\w+.-]*://", text)
+    is_named = re.match(r"[\w.-]+\s*(\[[^\]]*\])?\s*@", text)
+    target, *markers = map(str.strip, re.split(r"\s;|;\s" if is_url or is_named else ";", text, maxsplit=1))
+    marker = str(_requirement(f"x; {markers[0]}", text).marker) if markers else ""
+    line = Line(origin, None, None, marker, "", options.strip(), is_editable)
+    if is_named:
+        name, _, location = target.partition("@")
+        return replace(line, requirement=_requirement(name, text), location=_location(location.strip()))
+    if is_url:
+        return replace(line, requirement=_named_by_url(target), location=_location(target))
+    if is_editable or target.startswith((".", "/", "~")) or "/" in target or target.endswith(_ARCHIVES):
+        path, extras = re.split(r"(?=\[[^\]]*\]$)|$", target, maxsplit=1)
+        return replace(line, requirement=_named_by_url(path), location=_location(path), extras=extras)
+    return replace(line, requirement=_requirement(target, text))
+
+
+def _requirement(text: str, line: str) -> Requirement:
+    try:
+        return Requirement(text.strip())
+    except InvalidRequirement:
+        fix = "write == for a version" if re.search(r"\w=\d", line) else "write it like flash-attn==2.8.3"
+        raise ValueError(f"{without_credentials(line)[:200]!r} is not a requirement; {fix}") from None
+
+
+def _location(text: str) -> str:
+    if text.startswith("file:"):
+        address = urlsplit(text)
+        path, subdirectory = unquote(address.path), dict(parse_qsl(address.fragment)).get("subdirectory")
+        if subdirectory and Path(path).is_file():  # an archive, which has to be unpacked first
+            return text
+        return os.path.abspath(f"{path}/{subdirectory or ''}")  # noqa: PTH100 (links stay)
+    return text if "://" in text else os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111
+
+
+def _named_by_url(url: str) -> Requirement | None:
+    address, _, fragment = url.partition("#")
+    filename = address.rpartition("/")[2]
+    name = dict(parse_qsl(fragment)).get("egg") or (filename.partition("-")[0] if filename.endswith(".whl") else None)
+    return _requirement(name, url) if name else None
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.found = RequirementSet()
+        self.problems: list[str] = []
+        self._seen: set[tuple[Path, bool]] = set()
+
+    def read(self, path: Path, origin: str, chain: tuple[Path, ...], is_constraint: bool = False) -> None:
+        if path.resolve() in chain:
+            raise InputError(f"{origin}{path} includes itself; take that line out")
+        if len(self._seen) >= MAX_FILES:
+            raise InputError(f"{origin}over {MAX_FILES} files include each other; join some")
+        if (path.resolve(), is_constraint) in self._seen:
+            return
+        self._seen.add((path.resolve(), is_constraint))
+        for number, text in _logical_lines(text_of(path, origin)):
+            where, text = f"{path}:{number}", self._filled_in(text)
+            try:
+                if text.startswith("-"):
+                    self._take_options(text, where, path, (*chain, path.resolve()), is_constraint)
+                else:
+                    (self.found.constraints if is_constraint else self.found.lines).append(parse_line(text, where))
+            except ValueError as error:
+                self.problems.append(f"{where}: {self.found.without_secrets(str(error))}")
+
+    def _filled_in(self, text: str) -> str:
+        for name in _VARIABLE.findall(" ".join(re.findall(r"://\S*", text))):
+            if len(value := os.environ.get(name, "")) >= _SHORTEST_SECRET:
+                self.found.secrets[name] = value
+        return _VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], text)
+
+    def _take_options(self, text: str, where: str, path: Path, chain: tuple[Path, ...], is_constraint: bool) -> None:
+        if editable := re.match(r"(?:-e|--editable=?)\s*(\S.*)", text):
+            self.found.lines.append(
+                parse_line(editable[1].strip("\"'") if ";" not in text else editable[1], where, True)
+            )
+            return
+        for name, value in _options_in(text, _WITH_VALUE, _SWITCHES):
+            if name in {"--requirement", "--constraint"}:
+                if "://" in value:
+                    raise ValueError("only a file on this machine can be included; download it, and name that")
+                self.read(path.parent / value, f"{where}: ", chain, is_constraint or name == "--constraint")
+            elif name == "--find-links" and (path.parent / value).exists():
+                self.found.options.append((name, (path.parent / value).absolute().as_uri()))
+            else:
+                self.found.options.append((name, value))
+
+
+def _options_in(text: str, with_value: Sequence[str], switches: Sequence[str] = ()) -> Iterator[tuple[str, str]]:
+    """Each option with its value. Raises ValueError."""
+    words, short = shlex.split(text), {**_SHORT, "-C": "--config-settings"}
+    while words:
+        word = words.pop(0)
+        name, value = (short[word[:2]], word[2:]) if word[:2] in short else word.partition("=")[::2]
+        if name not in (*switches, *with_value):
+            unknown = without_credentials(name)[:200]
+            raise ValueError(f"{unknown!r} is not an option of this file{nearest(unknown, [*switches, *with_value])}")
+        if name in with_value and not value:
+            if not words:
+                raise ValueError(f"{word} needs a value")
+            value = words.pop(0)
+        yield name, value
+
+
+def text_of(path: Path, origin: str = "") -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_SIZE + 1)
+        if len(content) > MAX_SIZE:
+            raise InputError(f"{origin}{path} is over {format_size(MAX_SIZE)}, the limit for requirements")
+        return content.decode(
+            "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        )  # PowerShell's `pip freeze >` writes UTF-16
+    except OSError as error:
+        raise InputError(f"{origin}{path} cannot be read: {error.strerror}") from None
+    except UnicodeError:
+        raise InputError(f"{origin}{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Joined, and without comments."""
+    parts: list[str] = []
+    for number, line in enumerate([*text.splitlines(), ""], start=1):
+        is_comment = line.lstrip().startswith("#")
+        parts.append("" if is_comment else line.rstrip().rstrip("\\"))
+        if is_comment or not line.rstrip().endswith("\\"):
+            whole = re.split(r"\s#", "".join(parts), maxsplit=1)[0].strip()
+            if whole:
+                yield number - len(parts) + 1, whole
+            parts = []
+
+
+def constrained(requirement: Requirement, names: Container[str], constraints: Iterable[Line]) -> Requirement:
+    """With the versions that the constraints allow a package of any of these names."""
+    narrowed = Requirement(str(requirement))
+    for line in constraints:
+        if line.requirement and line.name in names:
+            pin, is_own_build = pinned_version(narrowed), line.location or "+" in str(line.requirement.specifier)
+            if is_own_build or (pin and not line.requirement.specifier.contains(pin, True)):
+                raise NoFitError(
+                    f"{line.origin} allows only {without_credentials(str(line))}, so {requirement} was not installed. "
+                    "To replace it, take that line out; NGC's images name such a file in PIP_CONSTRAINT"
+                )
+            narrowed.specifier &= line.requirement.specifier
+    return narrowed

@@ -1,0 +1,1 @@
+"""What a plan hands to a builder, and the records that come back."""

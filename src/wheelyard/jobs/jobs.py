@@ -1,0 +1,259 @@
+"""Jobs: the cells that one runner builds, with all that it needs to know."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from wheelyard import __version__
+from wheelyard.jobs.recipes import Recipe
+from wheelyard.jobs.records import Cost, FailureRecord, Inputs, StoredChannel, WheelRecord
+from wheelyard.jobs.sources import BuildSource, WheelsSource
+from wheelyard.jobs.targets import Target
+from wheelyard.model.axes import fits
+from wheelyard.model.cells import Cell
+from wheelyard.model.channels import Channel
+from wheelyard.model.text import digest_of
+from wheelyard.model.wheel_names import WheelIdentity, WheelName
+
+Builder = Literal["native", "cibuildwheel"]
+# What ptxas and the rest cost for a target that needs no front end of its own, beside a whole compile.
+_ASSEMBLY_WEIGHT = 0.2
+_LEAST_TIMEOUT_HOURS = 12
+_HOURS_WORTH_A_PROBE = 1
+_INPUT_NAMES = {"source": "source", "recipe": "recipe", "gpus": "GPU list"}
+_ONLY_FOR_USERS = {"torch_packages", "system_packages", "cpu_level"}  # no check reads them
+
+
+@dataclass(frozen=True)
+class Container:
+    """For the cibuildwheel builder."""
+
+    engine: str | None = None
+    image: str | None = None
+    arguments: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class WheelLink:
+    filename: str
+    sha256: str | None
+    url: str | None  # None: it is in a store that has no public address
+    is_secret: bool = False  # its URL may hold a token, and so is left out of a saved plan
+
+    @property
+    def wheel_name(self) -> WheelName:
+        return WheelName.parse(self.filename)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Need:
+    """Another package of the matrix, whose wheel a job builds against or requires."""
+
+    package: str
+    version: str
+    project: str
+    build_number: int
+    pythons: tuple[str, ...]  # those of the job's that need it
+    is_missing: bool  # from the store, when the plan was made
+    wheels: tuple[WheelLink, ...] = ()  # those that existed then
+    channel: StoredChannel  # the job's own, or that of its CUDA with no torch
+
+    def cell_for(self, cell: Cell) -> Cell:
+        """The cell whose wheel `cell` needs."""
+        return replace(cell, package=self.package, version=self.version, channel=self.channel)
+
+    def unmet(self, why: str) -> str:
+        return unmet_need(self.package, self.version, why)
+
+
+def unmet_need(package: str, version: str, why: str) -> str:
+    return f"it needs {package} {version}, which {why}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Job:
+    """Cells that differ only in Python."""
+
+    package: str
+    version: str
+    channel: StoredChannel
+    arch: str
+    pythons: tuple[str, ...]
+    gpus: tuple[str, ...]
+    build_number: int
+    recipe: Recipe
+    needs: tuple[Need, ...] = ()
+    origin: str = ""  # the file and line that asked for this version
+    is_selected: bool = True  # False: it is here only because a selected job needs it
+
+    @property
+    def id(self) -> str:
+        return self.cell_for(self.pythons[0]).job_id
+
+    @cached_property
+    def cells(self) -> tuple[Cell, ...]:
+        return tuple(map(self.cell_for, self.pythons))
+
+    @property
+    def inputs(self) -> Inputs:
+        raise NotImplementedError
+
+    def differences_from(self, wheel: WheelRecord) -> list[str]:
+        built, wanted = wheel.inputs, self.inputs
+        return [words for name, words in _INPUT_NAMES.items() if getattr(built, name) != getattr(wanted, name)]
+
+    def cell_for(self, python: str) -> Cell:
+        return Cell(self.package, self.version, self.channel, python, self.arch)
+
+    def needs_of(self, cell: Cell) -> list[Need]:
+        return [need for need in self.needs if cell.python in need.pythons]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildJob(_Job):
+    """One runner builds its cells. Their kernels are compiled once, by this job or by the one that it follows."""
+
+    source: BuildSource
+    target: Target
+    require_gpu_test: bool = False
+    builder: Builder = "native"
+    container: Container = Container()
+    runner: tuple[str, ...] = ()  # GitHub's labels
+    gpu_runner: tuple[str, ...] = ()
+    follows: str | None = None  # the id of the job that compiles the kernels that they share, or builds the wheel
+    reuses_wheel: bool = False  # it is expected only to import a stable-ABI wheel that was built for an older torch
+    cpu_hours: float = 0  # an estimate
+    shared_hours: float = 0  # the part of it for files that every torch shares
+    unshared_hours: float = 0  # the part for files that each torch compiles again
+    shards: int = 1
+
+    @cached_property
+    def shared_ptx(self) -> list[list[str]]:
+        """The groups of its GPU targets that one front end serves, by the recipe's claims."""
+        groups = [
+            [gpu for gpu in claim.targets if gpu in self.gpus]
+            for claim in self.recipe.shared_ptx
+            if claim.targets[0] in self.gpus
+            and self.target.toolkit in claim.toolkits
+            and any(fits(self.version, version) for version in claim.versions)
+        ]
+        return [group for group in groups if len(group) > 1]
+
+    def claims_on(self, content: str) -> tuple[str, ...]:
+        """What its recipe claims of the kernels of the source with this digest."""
+        claims = [f"shared_ptx {' '.join(group)}" for group in self.shared_ptx]
+        claims += ["torch_free_kernels"] if self.recipe.torch_free_kernels else []
+        return tuple(f"{claim} on {content}" for claim in claims)
+
+    def differences_from(self, wheel: WheelRecord) -> list[str]:
+        """What that wheel was built from that this job would not build from, in words."""
+        allowed = {claim for content in self.recipe.checked_on for claim in self.claims_on(content)}
+        differences = super().differences_from(wheel)
+        return differences or ([] if allowed.issuperset(wheel.claims) else ["claim about its kernels"])
+
+    @cached_property
+    def target_weight(self) -> float:
+        """What its GPU targets cost, as a multiple of one target's cost."""
+        if self.recipe.kernels is False:
+            return 1
+        assembled_only = len({gpu for group in self.shared_ptx for gpu in group[1:]})
+        return len(self.gpus) - assembled_only + assembled_only * _ASSEMBLY_WEIGHT
+
+    @property
+    def probes_first(self) -> bool:
+        return self.cpu_hours >= _HOURS_WORTH_A_PROBE and self.recipe.probe and self.recipe.kernels is not False
+
+    @property
+    def timeout(self) -> float:
+        """In seconds. By default, enough for one slow core."""
+        estimate = (self.recipe.cpu_hours or 0) * self.target_weight
+        return self.recipe.timeout or max(_LEAST_TIMEOUT_HOURS, 3 * estimate) * 3600
+
+    @cached_property
+    def object_set(self) -> str:
+        """Equal for the jobs of one source that can share objects. An object's own key has the last word."""
+        recipe, target = self.recipe, self.target
+        from_torch = [] if recipe.torch_free_kernels else [target.cxx_standard, target.cxx11_abi]
+        flags = [self.inputs.gpus, self.shared_ptx, recipe.nvcc_flags, recipe.debug, *from_torch]
+        return f"cuda{target.toolkit}-{self.arch}-{digest_of([target.toolchain_id, *flags])[:8]}"
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        gpus = () if self.recipe.kernels is False else self.gpus
+        return Inputs(self.source.identity, self.recipe.digest, gpus, self.build_number)
+
+    @cached_property
+    def attempt(self) -> str:
+        """All that can fix a failure. Much of it, such as a new way to import, makes no published wheel stale."""
+        recipe = self.recipe
+        container = [] if self.builder == "native" else [self.builder, self.container]
+        usage = {name: value for name, value in vars(recipe.usage).items() if name not in _ONLY_FOR_USERS}
+        own_build = ["no reuse"] if recipe.stable_abi is False else []
+        checks = [usage, recipe.kernels, recipe.smoke]
+        return digest_of([self.inputs, *checks, recipe.network, recipe.probe, __version__, *container, *own_build])
+
+    @property
+    def identity(self) -> WheelIdentity:
+        recipe = self.recipe
+        return WheelIdentity.of(recipe.distribution, self.version, self.channel, self.build_number, recipe.label)
+
+    def stable_identity(self, built_for: Channel) -> WheelIdentity:
+        recipe = self.recipe
+        return WheelIdentity.of(recipe.distribution, self.version, built_for, self.build_number, recipe.label, True)
+
+    def identity_of(self, name: WheelName) -> WheelIdentity:
+        """What a wheel of this name must be, if it is to fill one of the cells."""
+        if name.is_stable_abi and name.built_for and name.built_for.stable_abi_serves(self.channel):
+            return self.stable_identity(name.built_for)
+        return self.identity
+
+    @property
+    def allows_stable_abi(self) -> bool:
+        return self.channel.stable_abi_serves(self.channel) and self.recipe.stable_abi is not False
+
+    def can_reuse(self, wheel: WheelRecord, cell: Cell) -> bool:
+        """Whether the wheel is what this job would build, but for an older torch or CUDA, and uses the stable ABI."""
+        identity = self.identity_of(wheel.wheel_name)
+        is_original = not wheel.is_reused and wheel.channel != self.channel
+        return (
+            self.allows_stable_abi
+            and identity.is_stable_abi
+            and identity.names(wheel.filename)
+            and is_original
+            and self.would_build(wheel)
+            and wheel.wheel_name.serves(cell)
+        )
+
+    def would_build(self, wheel: WheelRecord) -> bool:
+        return wheel.inputs == self.inputs and not self.differences_from(wheel)
+
+    def failure(self, cell: Cell, phase: str, error: str, cost: Cost, cause: str | None = None) -> FailureRecord:
+        return FailureRecord(
+            project=self.recipe.distribution,
+            cell=cell,
+            inputs=self.inputs,
+            attempt=self.attempt,
+            phase=phase,
+            error=error,
+            cause=cause,
+            cost=cost,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class VendorJob(_Job):
+    """A vendor's own wheels, which the publisher lists. Nothing is built."""
+
+    source: WheelsSource
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.source.identity, self.recipe.digest, (), self.build_number)
+
+
+Job = BuildJob | VendorJob
+
+
+def build_jobs_in(jobs: Iterable[Job]) -> list[BuildJob]:
+    return [job for job in jobs if isinstance(job, BuildJob)]

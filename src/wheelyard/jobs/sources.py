@@ -1,0 +1,96 @@
+"""Where a package's source comes from."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from wheelyard.model.wheel_names import WheelName
+
+BUILD_FROM_GIT = "build from its repository with `source: {git: URL, ref: TAG}`"
+
+
+def is_remote_repository(url: str) -> bool:
+    """By git's own rule, which also covers `host:path`."""
+    return ":" in url.partition("/")[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoteFile:
+    filename: str
+    url: str
+    sha256: str | None
+
+
+@dataclass(frozen=True)
+class SdistSource:
+    file: RemoteFile | None = None  # None: that of the job's version, on PyPI or its mirror
+    kind: Literal["sdist"] = "sdist"
+
+    @property
+    def identity(self) -> str:
+        return f"sdist:{self.file.sha256}" if self.file else "sdist"
+
+
+@dataclass(frozen=True)
+class FolderSource:
+    path: str  # may be relative to the matrix
+    subdirectory: str = ""
+    digest: str = ""  # of the files in it; set by `plan`
+    kind: Literal["folder"] = "folder"
+
+    @property
+    def identity(self) -> str:
+        return f"folder:{self.digest}:{self.subdirectory}"
+
+
+@dataclass(frozen=True)
+class GitSource:
+    url: str  # or a path, which may be relative to the matrix
+    ref: str = "HEAD"
+    subdirectory: str = ""
+    commit: str = ""  # set by `plan`
+    kind: Literal["git"] = "git"
+
+    @property
+    def identity(self) -> str:
+        return f"git:{self.commit}:{self.subdirectory}"
+
+
+@dataclass(frozen=True)
+class VendorFile:
+    filename: str
+    url: str
+    sha256: str | None
+    size: int | None
+    metadata_sha256: str | None
+    requires_python: str | None
+
+    @property
+    def wheel_name(self) -> WheelName:
+        return WheelName.parse(self.filename)
+
+
+@dataclass(frozen=True)
+class WheelsSource:
+    """A vendor's own wheels, which are listed as they are."""
+
+    url: str
+    copy: bool = False
+    files: tuple[VendorFile, ...] = ()  # set by `plan`
+    kind: Literal["wheels"] = "wheels"
+
+    @property
+    def identity(self) -> str:
+        return "wheels:copied" if self.copy else "wheels:linked"
+
+
+BuildSource = SdistSource | FolderSource | GitSource
+
+
+def located(source: BuildSource, matrix_folder: Path) -> BuildSource:
+    """The source with an absolute path, if it has one."""
+    if isinstance(source, FolderSource):
+        return replace(source, path=str((matrix_folder / source.path).resolve()))
+    if isinstance(source, GitSource) and not is_remote_repository(source.url):
+        return replace(source, url=str((matrix_folder / source.url).resolve()))
+    return source

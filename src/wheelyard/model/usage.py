@@ -1,0 +1,30 @@
+"""What a user must do to install a wheel and import it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+SITE_PACKAGES = "{site}"
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a user installs a wheel and gets it to import. The check does this and no more."""
+
+    install: str  # such as `name[extra]`, without a version
+    imports: tuple[str, ...] = ()
+    import_torch_first: bool = True
+    env: Mapping[str, str] = field(default_factory=dict)  # values may hold SITE_PACKAGES
+    pure_sdists: tuple[str, ...] = ()  # requirements that have no wheel, and need no compiler
+    indexes: tuple[str, ...] = ()  # more indexes, for requirements that PyPI lacks
+    torch_packages: tuple[str, ...] = ()  # requirements that must come from the same index as torch
+    system_packages: tuple[str, ...] = ()  # as Debian names them
+    cpu_level: str | None = None
+
+    @property
+    def first_imports(self) -> tuple[str, ...]:
+        return ("torch",) if self.import_torch_first else ()
+
+    def variables(self, site_packages: object) -> dict[str, str]:
+        return {name: value.replace(SITE_PACKAGES, str(site_packages)) for name, value in self.env.items()}

@@ -1,1 +1,0 @@
-"""Facts about torch, CUDA and conda-forge, kept as data in platforms.toml and conda-lock.json."""

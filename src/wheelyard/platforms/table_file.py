@@ -1,9 +1,0 @@
-"""Reads platforms.toml. Python 3.8 cannot, so install.py has another module of this name that holds the result."""
-
-import tomllib
-from pathlib import Path
-from typing import Any
-
-
-def read_table() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name("platforms.toml").read_text(encoding="utf-8"))

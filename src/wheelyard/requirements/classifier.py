@@ -1,0 +1,116 @@
+"""Whether installing a requirement would compile against torch or CUDA. None of its code is run."""
+
+import re
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from wheelyard.config.recipe_book import RecipeBook
+from wheelyard.installer.requirement_files import Line, without_label
+from wheelyard.jobs.sources import FolderSource, GitSource, RemoteFile
+from wheelyard.model.cells import python_allowed
+from wheelyard.model.errors import InputError, MachineError
+from wheelyard.model.text import digest_of
+from wheelyard.model.urls import without_credentials
+from wheelyard.model.wheel_names import tags_serve
+from wheelyard.sources.downloads import download
+from wheelyard.sources.facts import Compiles, facts_of, facts_of_sdist
+from wheelyard.sources.indexes import IndexFile, files_in, indexes_in
+from wheelyard.sources.pinning import pinned_source
+from wheelyard.sources.sdists import unpack
+from wheelyard.system.files import sha256_of
+from wheelyard.system.processes import Context
+
+
+@dataclass(frozen=True)
+class Project:
+    """What a requirement stands for."""
+
+    compiles: Compiles
+    name: str | None = None
+    version: str | None = None
+    source: FolderSource | GitSource | None = None  # None: it is on an index, or is a wheel
+
+
+@dataclass(frozen=True)
+class Classifier:
+    python: str
+    arch: str
+    book: RecipeBook
+    context: Context
+
+    def project_of(self, line: Line) -> Project:
+        """Raises InputError for what is not there, and MachineError or ProgramError for what cannot be reached."""
+        if not line.location and line.name in self.book.names:
+            return Project(Compiles.CUDA, line.name)
+        if line.has_wheel or urlsplit(line.location or "").path.endswith(".whl"):
+            return Project(Compiles.WHEEL, line.name)
+        if not line.location:
+            return self._on_index(line)
+        if re.match(r"(hg|svn|bzr)\+", line.location):
+            return Project(Compiles.UNKNOWN, line.name)
+        source = pinned_source(source_of(line, self.context), line.origin, self.context)
+        facts = facts_of(source, "", "", self.context)
+        if not (facts and facts.is_project):
+            raise InputError(f"{line.origin}: {without_credentials(line.location)} has no setup.py or pyproject.toml")
+        return Project(facts.compiles, facts.name or line.name, facts.version, source)
+
+    def version_with_wheel(self, line: Line) -> str | None:
+        """The release that the installer would take, if that has a wheel. No sdist is downloaded."""
+        with suppress(MachineError):
+            return next((file.version.public for file in self._newest_files(line) if file.is_wheel), None)
+        return None
+
+    def _on_index(self, line: Line) -> Project:
+        if not (newest := self._newest_files(line)):
+            return Project(Compiles.UNKNOWN, line.name)
+        has_wheel = any(file.is_wheel for file in newest)
+        compiles = Compiles.WHEEL if has_wheel else facts_of_sdist(newest[0], self.context).compiles
+        return Project(compiles, line.name, newest[0].version.public)
+
+    def _newest_files(self, line: Line) -> list[IndexFile]:
+        """The files of the release that the installer would take."""
+        assert line.requirement
+        specifier = line.requirement.specifier
+        files = [
+            file
+            for file in files_in(indexes_in(self.context), str(line.name), self.context.mirrors)
+            if python_allowed(file.requires_python, self.python)
+            if not file.is_wheel or tags_serve(file.wheel_name.tags, self.python, self.arch)
+            if not file.yanked or any(clause.operator == "==" for clause in specifier)
+        ]
+        if not any(specifier.filter(file.version for file in files)):
+            specifier = without_label(line.requirement).specifier
+            files = [file for file in files if not file.version.local]
+        version = max(specifier.filter({file.version for file in files}), default=None)
+        return [file for file in files if file.version == version]
+
+
+def source_of(line: Line, context: Context) -> FolderSource | GitSource:
+    """The repository or folder that a line names. An archive is unpacked into the cache."""
+    location = str(line.location)
+    address = urlsplit(location.removeprefix("git+"))
+    options = dict(parse_qsl(address.fragment)) if "://" in location else {}
+    subdirectory = options.get("subdirectory", "").strip("/")
+    if re.match(r"git(\+\w+)?://", location):
+        path, _, ref = address.path.rpartition("@") if "@" in address.path else (address.path, "", "HEAD")
+        return GitSource(address._replace(path=path, fragment="").geturl(), unquote(ref), subdirectory)
+    if address.scheme == "file":
+        archive = Path(unquote(address.path))
+    elif "://" in location:
+        name = unquote(address.path).rpartition("/")[2] or "source"
+        sha256 = options.get("sha256") or next(iter(line.hashes), None)
+        archive = download(RemoteFile(filename=name, url=location.partition("#")[0], sha256=sha256), context)
+    elif not (archive := Path(location)).is_file():
+        if not archive.is_dir():
+            raise InputError(f"{line.origin}: there is no {location}")
+        return FolderSource(location)
+    tree = context.cache.root / "downloads" / digest_of(sha256_of(archive)) / "unpacked"
+    with context.cache.lock(tree.parent.name), context.cache.scratch() as scratch:
+        if not tree.exists():
+            unpack(archive, scratch / "tree")
+            tree.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(scratch / "tree", tree)
+    return FolderSource(str(tree), subdirectory)

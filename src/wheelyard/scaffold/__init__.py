@@ -1,0 +1,1 @@
+"""Sets up a repository, and checks that setup: `init` and `check`."""

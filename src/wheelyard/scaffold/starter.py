@@ -1,0 +1,86 @@
+"""`wheelyard init`."""
+
+import json
+import os
+import re
+from importlib import metadata, resources
+from pathlib import Path
+
+from packaging.direct_url import DirectUrl
+
+from wheelyard.model.errors import InputError
+from wheelyard.model.urls import without_credentials
+from wheelyard.system.files import write_whole
+from wheelyard.system.processes import run
+
+_WORKFLOWS = ("release.yml", "batch.yml", "job.yml", "build.yml", "pull-request.yml")
+_REQUIREMENTS = """\
+# What scripts/nox installs. It runs with the bucket's credential, so constraints.txt pins all that it brings in.
+# To move to another wheelyard, install it and run `wheelyard init --github` again.
+wheelyard @ {}
+"""
+
+
+def write_starter(matrix: Path, github: bool, source: str | None, content: str | None = None) -> list[Path]:
+    """Returns the files written. With `github`, an existing matrix is kept, and an earlier `init`'s files are updated.
+
+    No other file is ever overwritten, nor one whose content git does not have.
+    """
+    files = {}
+    if content or not (github and matrix.exists()):
+        files[matrix] = content.encode() if content else _template("matrix.yaml")
+    updated = {}
+    if github:
+        if matrix.name != "matrix.yaml":
+            raise InputError("the workflows read matrix.yaml at the top of the repository; leave --matrix out")
+        if source and without_credentials(source) != source:
+            raise InputError("--source has a password, which would be committed; leave it out")
+        root = matrix.parent
+        ours = _github_files(root, source or _own_source())
+        requirements = root / "scripts/requirements.txt"
+        if requirements.is_file() and re.search(rb"(?m)^wheelyard @", requirements.read_bytes()):
+            updated = {path: text for path, text in ours.items() if not path.exists() or path.read_bytes() != text}
+        else:
+            files |= ours | {root / "noxfile.py": _template("noxfile.txt")}
+    problems = [f"{path} exists already; edit it, or move it away to get a new one" for path in files if path.exists()]
+    problems += [
+        f"{path} would be replaced, but git does not have it as it is; commit it, or move it away"
+        for path in updated
+        if path.exists() and not _is_committed(path)
+    ]
+    if problems:
+        raise InputError(*problems)
+    for path, text in (files | updated).items():
+        write_whole(path, text)
+        if text.startswith(b"#!"):
+            path.chmod(0o755)
+    return [*files, *updated]
+
+
+def _github_files(root: Path, source: str) -> dict[Path, bytes]:
+    """Those that belong to one version of wheelyard."""
+    return {
+        **{root / ".github/workflows" / name: _template(name) for name in _WORKFLOWS},
+        root / "scripts/nox": _template("nox"),
+        root / "scripts/requirements.txt": _REQUIREMENTS.format(source).encode(),
+        root / "scripts/constraints.txt": _template("constraints.txt"),
+    }
+
+
+def _is_committed(path: Path) -> bool:
+    commands = (["ls-files", "--error-unmatch"], ["diff", "--quiet", "HEAD"])
+    return not any(run(["git", *words, "--", path.name], env=os.environ, cwd=path.parent).failed for words in commands)
+
+
+def _template(name: str) -> bytes:
+    return resources.files(__package__).joinpath("templates", name).read_bytes()
+
+
+def _own_source() -> str:
+    """Where this wheelyard was installed from. Its bare name would fetch whatever an index has under it."""
+    text = metadata.distribution("wheelyard").read_text("direct_url.json")
+    if not text:
+        raise InputError("say where the runners get wheelyard, with --source git+URL@COMMIT or a wheel's URL")
+    origin = DirectUrl.from_dict(json.loads(text))
+    url = without_credentials(origin.url)
+    return f"git+{url}@{origin.vcs_info.commit_id}" if origin.vcs_info else url

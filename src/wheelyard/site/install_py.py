@@ -1,0 +1,75 @@
+"""Makes a store's install.py from the modules of `wheelyard install`, so that its logic exists once."""
+
+import json
+import pprint
+from functools import cache
+from importlib import metadata, resources
+
+from wheelyard import __version__
+from wheelyard.model.errors import MachineError
+from wheelyard.model.platforms_file import read_table
+
+_FIRST = ("main.py", "pipeline.py")  # for a reader
+_START = """\
+#!/usr/bin/env python3
+# Installs the wheels that fit this Python's torch, and proves that they import. It never compiles or replaces torch.
+#
+#     python install.py flash-attn --index https://HOST
+#
+# Made by wheelyard {version}, under the MIT licence. Our own code comes first, from wheelyard/installer/main.py on.
+# The library `packaging` follows, with its licence. The last lines unpack all that into a temporary folder, and run it.
+import os
+import sys
+import tempfile
+
+if sys.version_info < (3, 8):
+    sys.exit("error: install.py needs Python 3.8 or later")
+
+FILES = {{}}
+"""
+_END = """
+with tempfile.TemporaryDirectory() as folder:
+    for name, text in FILES.items():
+        os.makedirs(os.path.dirname(os.path.join(folder, name)), exist_ok=True)
+        with open(os.path.join(folder, name), "w", encoding="utf-8") as file:
+            file.write(text)
+    sys.path.insert(0, folder)
+    for name in list(sys.modules):  # a .pth file may have imported the environment's own
+        if name.partition(".")[0] in ("packaging", "wheelyard"):
+            del sys.modules[name]
+    from wheelyard.installer.main import main
+
+    sys.exit(main())
+"""
+
+
+@cache
+def install_script() -> bytes:
+    files = {
+        **_modules_in("installer"),
+        **_modules_in("model"),
+        "wheelyard/__init__.py": f"__version__ = {__version__!r}",
+    }
+    table = pprint.pformat(read_table(), width=120, sort_dicts=False)
+    files["wheelyard/model/platforms_file.py"] = f"def read_table():\n    return {table}\n"
+    # hatch_build.py put it there, as the release that wheelyard itself uses may not run on Python 3.8.
+    copy = metadata.distribution("wheelyard").read_text("extra_metadata/packaging.json")
+    if not copy:
+        raise MachineError("this wheelyard lacks the files that install.py is made from; install it again")
+    files |= json.loads(copy)
+    entries = "".join(f"\nFILES[{name!r}] = {_literal(text)}\n" for name, text in files.items())
+    return (_START.format(version=__version__) + entries + _END).encode("ascii", "backslashreplace")
+
+
+def _modules_in(package: str) -> dict[str, str]:
+    modules = {
+        file.name: file for file in resources.files(f"wheelyard.{package}").iterdir() if file.name.endswith(".py")
+    }
+    names = dict.fromkeys([*_FIRST, *sorted(modules)])
+    return {f"wheelyard/{package}/{name}": modules[name].read_text("utf-8") for name in names if name in modules}
+
+
+def _literal(text: str) -> str:
+    """Keeps the line breaks, so that people can read the script before they run it."""
+    escaped = text.replace("\\", "\\\\").replace("'" * 3, "\\'" * 3)
+    return "'" * 3 + f"\\\n{escaped.rstrip()}\n" + "'" * 3

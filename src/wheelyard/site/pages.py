@@ -1,0 +1,156 @@
+"""The pages for people, and the catalog."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass
+from importlib import resources
+
+from pydantic_core import to_json
+
+from wheelyard.installer.catalog import CATALOG_SCHEMA
+from wheelyard.jobs.records import FailureRecord, WheelRecord, record_to_data, records_to_data
+from wheelyard.model.axes import as_version, python_order, torch_order
+from wheelyard.model.channels import Channel
+from wheelyard.model.platforms import known_platforms
+from wheelyard.site.coverage import coverage_of, impossible_pythons, picker_data
+from wheelyard.site.instructions import script_command
+from wheelyard.site.templates import render
+from wheelyard.store.inventory import Inventory, PublishedWheel
+
+ASSETS = ("site.css", "picker.js")
+# A project with more wheels than this is fetched only once the visitor picks it.
+_MOST_WHEELS_UNASKED = 2000
+
+
+@dataclass(frozen=True)
+class Overview:
+    """One project, as the home page shows it."""
+
+    project: str
+    sample: WheelRecord
+    wheels: int
+    channels: Sequence[Channel]
+
+    @property
+    def package(self) -> str:
+        return self.sample.cell.package
+
+    @property
+    def is_in_picker(self) -> bool:
+        return any(channel.runtime.is_known_by_version for channel in self.channels)
+
+
+class ProjectRecords:
+    """What one project's records amount to, worked out once for all its pages."""
+
+    def __init__(self, project: str, inventory: Inventory, digest: str) -> None:
+        self.project, self.digest = project, digest
+        self.package = _package_name(project, inventory)
+        self.wheels, self.failures = inventory.wheels, list(inventory.open_failures.values())
+        self.coverage = coverage_of(inventory)
+
+
+def asset(name: str) -> bytes:
+    return resources.files("wheelyard").joinpath("index_site", name).read_bytes()
+
+
+def home_html(overviews: Sequence[Overview], retired: Set[Channel], digest: str) -> bytes:
+    by_torch: dict[str, list[Channel]] = defaultdict(list)
+    channels = _newest_first({channel for one in overviews for channel in one.channels})
+    environments = []
+    for channel in channels:
+        if channel.runtime.is_known_by_version:
+            by_torch[channel.torch].append(channel)
+        else:
+            environments.append(channel)
+    pickable = [one for one in overviews if one.is_in_picker]
+    first = next((one.project for one in pickable if one.wheels <= _MOST_WHEELS_UNASKED), "")
+    return render(
+        "home.html",
+        overviews=overviews,
+        pickable=pickable,
+        by_torch=by_torch,
+        retired=retired,
+        environments=sorted(environments, key=lambda channel: channel.environment),
+        first=first,
+        gpus=known_platforms().gpu_names,
+        script=script_command("PACKAGE", "ADDRESS"),
+        root="",
+        digest=digest,
+    )
+
+
+def channel_html(
+    channel: Channel, wheels: Sequence[PublishedWheel], folder: str, is_retired: bool, digest: str
+) -> bytes:
+    return render(
+        "channel.html",
+        channel=channel,
+        wheels=wheels,
+        is_retired=is_retired,
+        script=script_command("PACKAGE", "ADDRESS"),
+        root="../" * len(folder.split("/")),
+        digest=digest,
+    )
+
+
+def package_html(records: ProjectRecords) -> bytes:
+    """Only the grid, so that it stays small. Each cell links to the details."""
+    pythons = sorted({python for outcomes in records.coverage.values() for python in outcomes}, key=python_order)
+    grid = defaultdict(list)
+    for row, outcomes in records.coverage.items():
+        grid[row.version].append((row, outcomes, impossible_pythons(row, outcomes, pythons)))
+    return render(
+        "package.html",
+        **vars(records),
+        pythons=pythons,
+        grid=grid,
+        is_in_picker=any(row.channel.runtime.is_known_by_version for row in records.coverage),
+        root="../",
+    )
+
+
+def details_html(project: str, channel: Channel, inventory: Inventory, digest: str) -> bytes:
+    return render(
+        "details.html",
+        package=_package_name(project, inventory),
+        project=project,
+        channel=channel,
+        wheels=inventory.wheels[::-1],
+        failures=list(inventory.open_failures.values()),
+        root="../../",
+        digest=digest,
+    )
+
+
+def picker_json(records: ProjectRecords) -> bytes:
+    """What the home page's picker knows of one project. It is fetched only when that project is picked."""
+    coverage = {row: outcomes for row, outcomes in records.coverage.items() if row.channel.runtime.is_known_by_version}
+    return json.dumps({"records": records.digest} | picker_data(coverage), separators=(",", ":")).encode()
+
+
+def catalog_json(records: ProjectRecords) -> bytes:
+    """URLs are relative to the catalog."""
+    entries = records_to_data([published.wheel for published in records.wheels])
+    for published, entry in zip(records.wheels, entries, strict=True):
+        del entry["objects"]  # they would double what an installer downloads
+        tests = list(map(record_to_data, published.gpu_tests))
+        entry.update(url=published.url("../"), yanked=published.yanked, gpu_tests=tests)
+    head = {"schema": CATALOG_SCHEMA, "project": records.project, "records": records.digest}
+    return to_json({**head, "wheels": entries, "failures": records_to_data(list(records.failures))})
+
+
+def projects_json(overviews: Sequence[Overview], digest: str) -> bytes:
+    names = {name: one.project for one in overviews for name in (one.package, one.project)}
+    return json.dumps({"schema": CATALOG_SCHEMA, "records": digest, "projects": names}).encode()
+
+
+def _package_name(project: str, inventory: Inventory) -> str:
+    return next(
+        (one.cell.package for one in inventory.records if isinstance(one, WheelRecord | FailureRecord)), project
+    )
+
+
+def _newest_first(channels: Iterable[Channel]) -> list[Channel]:
+    return sorted(channels, key=lambda one: (torch_order(one.torch), as_version(one.cuda)), reverse=True)

@@ -1,0 +1,189 @@
+"""What a source shows of itself before anything is installed or compiled. None of its code is run."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+from pydantic import TypeAdapter
+
+from wheelyard import __version__
+from wheelyard.jobs.recipes import Recipe
+from wheelyard.jobs.sources import BuildSource, FolderSource, GitSource, RemoteFile, SdistSource, located
+from wheelyard.model.axes import parse_package
+from wheelyard.model.cells import Cell
+from wheelyard.model.errors import CellError
+from wheelyard.model.libraries import is_on_torch
+from wheelyard.model.text import MB, digest_of
+from wheelyard.model.urls import Mirrors, path_of
+from wheelyard.sources import git
+from wheelyard.sources.build_files import (
+    BUILD_FILES,
+    build_requirements_in,
+    computes_requirements,
+    fixed_requirements_in,
+    read_folder,
+    requirements_in,
+    stated_values,
+)
+from wheelyard.sources.downloads import download
+from wheelyard.sources.indexes import files_of, pypi_url
+from wheelyard.sources.sdists import find_sdist, unpack
+from wheelyard.system.files import sha256_of, write_whole
+from wheelyard.system.processes import Context
+
+_EXTENSION = re.compile(r"ext[_-]modules|Extension\(|cythonize|scikit[_-]build|skbuild|mesonpy|maturin")
+_TORCH_EXTENSION = re.compile(r"cpp_extension|CUDAExtension|CppExtension")
+_CUDA = re.compile(r"(?<![a-z])cuda|\bnvcc\b|\.cu\b|find_package\(\s*torch", re.IGNORECASE)
+_VARIABLE = re.compile(r"""(?:environ(?:\.get)?[\[(]|getenv\()\s*["']([A-Z][A-Z0-9_]{1,80})["']""")
+_GPU_QUERY = re.compile(r"cuda\.(is_available|device_count|get_device_capability|get_device_properties)\(")
+_CODE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
+_STABLE_HEADER = re.compile(rb"#\s*include\s*[<\"]torch/csrc/(stable|inductor/aoti_torch/c)/")
+_CXX_HEADER = re.compile(rb"#\s*include\s*[<\"]torch/(extension|script|torch)\.h")
+_NOT_ITS_OWN = {"third_party", "thirdparty", "vendor", "build", "test", "tests", "site-packages"}
+
+
+class Compiles(StrEnum):
+    """Each value completes "it ..."."""
+
+    WHEEL = "has a wheel"
+    NOTHING = "has nothing to compile"
+    PLAIN_CODE = "compiles without torch or CUDA"
+    CUDA = "compiles against torch or CUDA"
+    UNKNOWN = "is not on PyPI or an index that is named, or not in that version"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceFacts:
+    is_project: bool  # it has a setup.py or a pyproject.toml
+    compiles: Compiles
+    name: str | None  # None: it computes that
+    version: str | None
+    requires: Sequence[str]  # at run time, but for those that it computes
+    computes_requirements: bool
+    build_requires: Sequence[str]
+    mentions: Sequence[str]  # every requirement of either kind that its files spell out
+    imports: Sequence[str]  # the top modules that its setup.py imports
+    variables: Sequence[str]  # those that its setup.py reads
+    asks_for_gpu: bool  # its setup.py does
+    may_use_stable_abi: bool = False  # only the symbols of its wheel can tell
+
+
+def facts_of(source: BuildSource, project: str, version: str, context: Context) -> SourceFacts | None:
+    """None for an sdist that the build will refuse. Raises MachineError or ProgramError if it cannot be fetched."""
+    match located(source, context.matrix_folder):
+        case FolderSource(path=path, subdirectory=subdirectory):
+            return _with_code(Path(path, subdirectory))
+        case GitSource() as repository:
+            return _cached(
+                source.identity, lambda: _of_files(git.read_files(repository, BUILD_FILES, context)), context
+            )
+        case SdistSource() as sdist:
+            with suppress(LookupError, CellError):
+                return facts_of_sdist(find_sdist(sdist, project, version, context.mirrors), context)
+    return None
+
+
+def facts_of_folder(project: Path) -> SourceFacts:
+    """Reads only its build files."""
+    return _of_files(read_folder(project, BUILD_FILES))
+
+
+def facts_of_sdist(file: RemoteFile, context: Context) -> SourceFacts:
+    def read() -> SourceFacts:
+        with context.cache.scratch() as scratch:
+            unpack(download(file, context), scratch / "source")
+            return _with_code(scratch / "source")
+
+    is_local = file.url.startswith("file:")
+    return _cached(file.sha256 or (sha256_of(path_of(file.url)) if is_local else file.url), read, context)
+
+
+def reason_not_to_build(facts: SourceFacts, cell: Cell, recipe: Recipe, index: Mirrors | None) -> str | None:
+    """`index` is where its sdist is from, if it has one."""
+    name = f"{cell.package} {cell.version}"
+    is_as_released = not (recipe.patches or recipe.env)
+    if (
+        is_as_released
+        and facts.compiles is Compiles.NOTHING
+        and index
+        and _has_pure_wheel(recipe.distribution, cell.version, index)
+    ):
+        return f"{name} has nothing to compile, and the index has its wheel; leave it out, or name an older version"
+    if "torch" in recipe.overrides or recipe.patches:
+        return None  # they may change its requirement
+    for requirement in map(Requirement, facts.requires):
+        is_binding = is_on_torch(requirement) and not requirement.marker
+        if is_binding and (objection := cell.channel.objection_to(requirement.specifier)):
+            fix = "to build it all the same, set `overrides: {torch: drop}`"
+            return f"{name} requires {requirement}, {objection}; {fix}"
+    return None
+
+
+def _of_files(files: Mapping[str, bytes]) -> SourceFacts:
+    texts = {name: files.get(name, b"").decode("utf-8-sig", "replace") for name in BUILD_FILES}
+    name = version = None
+    with suppress(StopIteration, ValueError):
+        name = parse_package(next(stated_values("name", texts)))
+    with suppress(StopIteration, ValueError):
+        version = Version(next(stated_values("version", texts))).public
+    setup = texts["setup.py"]
+    return SourceFacts(
+        is_project=bool(files.keys() & {"setup.py", "pyproject.toml"}),
+        compiles=_what_it_compiles(texts),
+        name=name,
+        version=version,
+        requires=fixed_requirements_in(texts),
+        computes_requirements=computes_requirements(texts),
+        build_requires=build_requirements_in(texts),
+        mentions=requirements_in(texts),
+        imports=sorted(set(re.findall(r"(?m)^\s*(?:import|from) +(\w+)", setup))),
+        variables=list(dict.fromkeys(_VARIABLE.findall(setup))),
+        asks_for_gpu=bool(_GPU_QUERY.search(setup)),
+    )
+
+
+def _what_it_compiles(texts: Mapping[str, str]) -> Compiles:
+    code = {name: re.sub(r"(?m)^\s*#.*", "", text) for name, text in texts.items()}
+    setup = code["setup.py"]
+    if _TORCH_EXTENSION.search(setup):
+        return Compiles.CUDA
+    if not _EXTENSION.search(setup + code["pyproject.toml"]):
+        return Compiles.NOTHING
+    return Compiles.CUDA if _CUDA.search(setup + code["CMakeLists.txt"] + code["meson.build"]) else Compiles.PLAIN_CODE
+
+
+def _cached(key: str, read: Callable[[], SourceFacts], context: Context) -> SourceFacts:
+    """`key` must stand for the source's content."""
+    name = digest_of([__version__, list(SourceFacts.__annotations__), key])
+    path, adapter = context.cache.root / "requirements" / f"facts-{name}.json", TypeAdapter(SourceFacts)
+    with suppress(OSError, ValueError):
+        return adapter.validate_json(path.read_bytes())
+    write_whole(path, adapter.dump_json(facts := read()))
+    return facts
+
+
+def _with_code(project: Path) -> SourceFacts:
+    return replace(facts_of_folder(project), may_use_stable_abi=_may_use_stable_abi(project))
+
+
+def _has_pure_wheel(project: str, version: str, mirrors: Mirrors) -> bool:
+    files = files_of(project, pypi_url(mirrors), mirrors)
+    return any(file.filename.endswith("-none-any.whl") and str(file.version) == version for file in files)
+
+
+def _may_use_stable_abi(project: Path) -> bool:
+    """Files for other hardware may use the C++ interface, so the greater number counts."""
+    stable = others = 0
+    for top, folders, names in os.walk(project):
+        folders[:] = [name for name in folders if name not in _NOT_ITS_OWN and not name.startswith(".")]
+        for path in (Path(top, name) for name in names if name.endswith(_CODE)):
+            text = path.read_bytes() if path.is_file() and path.stat().st_size < MB else b""
+            stable += bool(_STABLE_HEADER.search(text))
+            others += bool(_CXX_HEADER.search(text))
+    return stable > others

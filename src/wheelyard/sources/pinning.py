@@ -1,0 +1,27 @@
+"""Pins a source that can move to what it is now."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from wheelyard.jobs.sources import BuildSource, FolderSource, GitSource, located
+from wheelyard.model.errors import InputError
+from wheelyard.sources.folders import folder_digest
+from wheelyard.sources.git import resolve_ref
+from wheelyard.system.processes import Context
+
+_Source = TypeVar("_Source", bound=BuildSource)
+
+
+def pinned_source(source: _Source, origin: str, context: Context) -> _Source:
+    """Gives a folder the digest of its files, and a repository its commit. `origin` is what asked for it."""
+    changes: dict[str, Any] = {}
+    match located(source, context.matrix_folder):
+        case FolderSource(path=path):
+            changes["digest"] = folder_digest(Path(path))
+        case GitSource(url=url, ref=ref):
+            try:
+                changes["commit"] = resolve_ref(url, ref, context)
+            except LookupError as error:
+                raise InputError(f"{origin}: {error}") from None
+    return replace(source, **changes)

@@ -1,3 +1,0 @@
-from setuptools import Extension, setup
-
-setup(name="demo", py_modules=[], ext_modules=[Extension("demo", ['module.cpp'])], )
