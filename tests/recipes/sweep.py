@@ -44,7 +44,7 @@ class Offer:
 
     @property
     def key(self):
-        return self.cell.version, self.cell.torch, self.cell.cuda, self.cell.python
+        return self.cell.version, self.cell.channel.torch, self.cell.channel.cuda, self.cell.python
 
 
 def key_of(swept):
@@ -52,7 +52,8 @@ def key_of(swept):
 
 
 def is_on_pypi(cell):
-    return cell.torch == NO_TORCH or known_platforms().build(cell.torch, cell.cuda, cell.arch).on_pypi
+    torch, cuda = cell.channel.torch, cell.channel.cuda
+    return torch == NO_TORCH or known_platforms().build(torch, cuda, cell.arch).on_pypi
 
 
 def offers_of(matrix):
@@ -85,7 +86,7 @@ def grouped(offers, key):
 
 
 def oldest_and_newest_pythons(offers):
-    groups = grouped(offers, lambda cell: (cell.package, cell.version, cell.torch))
+    groups = grouped(offers, lambda cell: (cell.package, cell.version, cell.channel.torch))
     return [pick(group, key=lambda one: python_order(one.cell.python)) for group in groups for pick in (min, max)]
 
 
@@ -95,14 +96,12 @@ def three_channels(offers):
 
 
 def channel_order(offer):
-    return torch_order(offer.cell.torch), as_version(offer.cell.cuda)
+    return torch_order(offer.cell.channel.torch), as_version(offer.cell.channel.cuda)
 
 
 def run(offer):
     cell, is_built = offer.cell, offer.cell.package in BUILT_WHOLE
-    selectors = [
-        f"--{axis}={getattr(cell, axis)}" for axis in ("package", "version", "torch", "cuda", "python", "arch")
-    ]
+    selectors = [f"--{axis}={cell.axes[axis]}" for axis in ("package", "version", "torch", "cuda", "python", "arch")]
     places = [f"--matrix={offer.matrix}", f"--store={WORK / 'empty'}", f"--out={WORK / 'built' / offer.attempt}"]
     with (WORK / f"{cell.id}.log").open("w") as log:
         done = wheelyard("build", *selectors, *places, "--json", *([] if is_built else ["--probe"]), stderr=log)
@@ -163,12 +162,11 @@ def main():
         untried = [one for one in shipped + others if one not in wanted and not has_passed(book, one)]
         wanted = random.Random(options.draw).sample(sorted(untried, key=lambda one: one.cell.id), 10)
     for axis in ("package", "torch"):
-        wanted = [
-            one for one in wanted if getattr(one.cell, axis) in (getattr(options, axis) or [getattr(one.cell, axis)])
-        ]
+        if selected := getattr(options, axis):
+            wanted = [offer for offer in wanted if offer.cell.axes[axis] in selected]
     left = sorted((one for one in wanted if not has_passed(book, one)), key=channel_order)
     print(f"{len(left)} of {len(wanted)} cells are left to run. The logs are in {WORK}", flush=True)
-    for _, offers in groupby(left, key=lambda one: one.cell.torch):
+    for _, offers in groupby(left, key=lambda one: one.cell.channel.torch):
         for offer in offers:
             save(book, offer, run(offer))
         if not options.usual_cache:
