@@ -5,6 +5,7 @@ from support.commands import write_files
 
 from wheelyard.builder.advice import SetupScript, advice_for
 from wheelyard.model.errors import CellError, MachineError
+from wheelyard.sources.facts import facts_of_folder
 
 SETUP = """
     FORCE_BUILD = os.getenv("HADAMARD_FORCE_BUILD", "FALSE") == "TRUE"
@@ -44,7 +45,7 @@ def test_an_error_names_the_key_that_fixes_it(phase, error, key):
 
 
 def test_what_setup_py_reads_is_named_when_nothing_else_explains_the_failure(tmp_path):
-    script = SetupScript.of(write_files(tmp_path, {"setup.py": SETUP}))
+    script = SetupScript.of(facts_of_folder(write_files(tmp_path, {"setup.py": SETUP})))
     assert script.forcing_variables == {"HADAMARD_FORCE_BUILD": "TRUE"}
     assert (
         advice_for(CellError("it came out CPU-only"), "checking", script)

@@ -67,7 +67,7 @@ def test_a_torch_that_no_index_has_is_bad_input(torches, tmp_path):
 
 def test_an_index_that_cannot_be_reached_is_reported_and_fails_the_run(torches, tmp_path, outputs):
     write_matrix(tmp_path, DEMO, torch=">=2.16", cuda=None, mirrors=torches | {"torch": "http://127.0.0.1:1"})
-    ran = wheelyard("ci", "plan").ok()
+    ran = wheelyard("ci", "plan", "--stages=2").ok()
     assert "warning: PyTorch's index may have torch builds that are not planned" in ran.stderr
     assert "Not reached" in Path("summary").read_text()
     assert len(read_plan(Path("plan.json")).jobs) == 2
@@ -91,7 +91,7 @@ def test_a_job_that_keeps_timing_out_goes_behind_the_rest_with_more_shards(tmp_p
     Path("built").mkdir()
     turns = []
     for _ in range(4):
-        wheelyard("ci", "plan").ok()
+        wheelyard("ci", "plan", "--stages=2").ok()
         (job,) = read_plan(Path("plan.json")).jobs
         turns.append((job.version, job.shards))
         ci_step("publish", job.id).ok()
@@ -105,7 +105,7 @@ def test_more_than_256_jobs_are_split_and_each_has_its_runner(tmp_path, outputs)
         "causal-conv1d": {"versions": "9", "runners": {"x86_64": ["self-hosted", "big"]}},
     }
     write_matrix(tmp_path, packages, arch=["x86_64", "aarch64"], max_jobs=1000, gpu_runners={"x86_64": "gpu"})
-    wheelyard("ci", "plan", "--package=", "--torch= ").ok()
+    wheelyard("ci", "plan", "--stages=2", "--package=", "--torch= ").ok()
     batches = [json.loads(batch["jobs"]) for batch in json.loads(outputs()["batches"])]
     assert list(map(len, batches)) == [256, 46]
     assert [(job["runner"], job["gpu_test"]) for job in batches[0][:4]] == [
@@ -114,14 +114,14 @@ def test_more_than_256_jobs_are_split_and_each_has_its_runner(tmp_path, outputs)
         (["ubuntu-24.04"], False),
         (["ubuntu-24.04-arm"], False),
     ]
-    wheelyard("ci", "plan", "--dry-run").ok()
+    wheelyard("ci", "plan", "--stages=2", "--dry-run").ok()
     assert outputs()["batches"] == "[]"
 
 
 def test_a_workflow_builds_each_job_by_its_own_session(torches, index, tmp_path, outputs):
     index.add("demo-2.0.tar.gz")
     write_matrix(tmp_path, {"demo": {"versions": ["1.0", "latest"]}}, torch=">=2.16", cuda="<14", mirrors=torches)
-    wheelyard("ci", "plan").ok()
+    wheelyard("ci", "plan", "--stages=2").ok()
     jobs = json.loads(json.loads(outputs()["batches"])[0]["jobs"])
     assert [job["by_hand"].removeprefix("scripts/nox -s ").removesuffix(" --retry-failed") for job in jobs] == [
         "build -- --package=demo --version=2.0 --cuda=13.4 --torch=2.17 --arch=x86_64",
@@ -149,7 +149,7 @@ def test_what_is_newer_than_our_table_can_be_adopted(torches, index, tmp_path, t
 def test_a_folder_store_on_github_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     write_matrix(tmp_path, DEMO)
-    assert "WHEELYARD_STORE" in wheelyard("ci", "plan").stderr
+    assert "WHEELYARD_STORE" in wheelyard("ci", "plan", "--stages=2").stderr
 
 
 def test_a_preview_has_what_is_new_or_changed_and_one_cell_of_each(tmp_path, outputs):
@@ -178,7 +178,7 @@ def test_a_pull_request_probes_the_corners_that_it_does_not_build(tmp_path, outp
 
 def test_a_run_starts_no_more_jobs_than_its_outputs_hold(tmp_path, outputs):
     write_matrix(tmp_path, {"demo": {"versions": [f"1.{minor}" for minor in range(1024)]}}, max_jobs=1024)
-    wheelyard("ci", "plan").ok()
+    wheelyard("ci", "plan", "--stages=2").ok()
     assert len(outputs()["batches"].encode("utf-16")) < 1_000_000
     planned = read_plan(Path("plan.json"))
     assert 500 < len(planned.jobs) < 1024
@@ -187,7 +187,7 @@ def test_a_run_starts_no_more_jobs_than_its_outputs_hold(tmp_path, outputs):
 
 def test_the_summary_has_causes_and_commands_and_keeps_a_packages_text_as_text(tmp_path, outputs):
     write_matrix(tmp_path, DEMO, python=["3.11", "3.12"], url="https://wheels.example.com")
-    wheelyard("ci", "plan").ok()
+    wheelyard("ci", "plan", "--stages=2").ok()
     (job,) = read_plan(Path("plan.json")).jobs
     wheel = add_built_wheel("built", job)
     add_failure("built", job, job.cells[1], error="![x](y) | <img>\n# big")
@@ -255,7 +255,7 @@ def test_a_bare_nox_builds_and_publishes_nothing(tmp_path):
 
 def test_a_plan_that_a_build_has_replaced_publishes_nothing(tmp_path, outputs):
     write_matrix(tmp_path, DEMO)
-    wheelyard("ci", "plan").ok()
+    wheelyard("ci", "plan", "--stages=2").ok()
     (job,) = json.loads(json.loads(outputs()["batches"])[0]["jobs"])
     add_built_wheel("built", read_plan(Path("plan.json")).jobs[0])
     command = ["ci", "publish", "--job", job["id"], "--plan-sha256", job["plan_sha256"]]
@@ -269,7 +269,7 @@ def test_a_plan_that_a_build_has_replaced_publishes_nothing(tmp_path, outputs):
 
 def test_a_gpu_test_that_no_runner_could_pass_is_refused(tmp_path, outputs):
     write_matrix(tmp_path, {"causal-conv1d": {"versions": "1.7.0"}}, require_gpu_test=True)
-    assert "`gpu_runners` for x86_64" in wheelyard("ci", "plan").stderr
+    assert "`gpu_runners` for x86_64" in wheelyard("ci", "plan", "--stages=2").stderr
 
 
 def stages(outputs):
@@ -283,9 +283,6 @@ def test_shards_run_before_their_job_and_the_jobs_that_follow_it_after(tmp_path,
     write_matrix(
         tmp_path, {"demo": {"versions": "1", "cpu_hours": 10, "torch_free_kernels": True}}, torch=["2.11", "2.12"]
     )
-    wheelyard("ci", "plan").ok()  # as the first release's workflows call it. They pass no objects between jobs
-    assert [[job["shard_count"] for job in stage] for stage in stages(outputs)] == [[2, 2], [], []]
-
     wheelyard("ci", "plan", "--stages=3").ok()
     assert [[(job["name"], job["shard"], job["shard_count"]) for job in stage] for stage in stages(outputs)] == [
         [(f"demo-1-cu130torch2.12-x86_64.shard{number}", f"{number}/2", 1) for number in (1, 2)],
@@ -297,7 +294,7 @@ def test_shards_run_before_their_job_and_the_jobs_that_follow_it_after(tmp_path,
 @pytest.mark.parametrize("replaced", ["object", "wheel", "test", "everything"])
 def test_an_artifact_that_another_job_has_changed_publishes_nothing(tmp_path, outputs, replaced):
     write_matrix(tmp_path, DEMO)
-    wheelyard("ci", "plan").ok()
+    wheelyard("ci", "plan", "--stages=2").ok()
     (job,) = read_plan(Path("plan.json")).jobs
     Path("built").mkdir()
     if replaced != "everything":  # else its runner was lost, and gave no digest
@@ -319,7 +316,7 @@ def test_an_artifact_that_another_job_has_changed_publishes_nothing(tmp_path, ou
 
 def test_a_shard_publishes_only_objects(tmp_path, outputs):
     write_matrix(tmp_path, DEMO)
-    wheelyard("ci", "plan").ok()
+    wheelyard("ci", "plan", "--stages=2").ok()
     (job,) = read_plan(Path("plan.json")).jobs
     add_built_wheel("built", job, objects=[add_object("built", job)])
     ci_step("publish", job.id, "--shard").ok()
@@ -329,10 +326,12 @@ def test_a_shard_publishes_only_objects(tmp_path, outputs):
 @pytest.mark.parametrize("left_out", ["--plan-sha256", "--built-sha256"])
 def test_nothing_is_published_without_its_digest(tmp_path, outputs, left_out):
     write_matrix(tmp_path, DEMO)
-    wheelyard("ci", "plan").ok()
+    wheelyard("ci", "plan", "--stages=2").ok()
     (job,) = json.loads(json.loads(outputs()["batches"])[0]["jobs"])
     add_built_wheel("built", read_plan(Path("plan.json")).jobs[0])
     wheelyard("ci", "digest").ok()
     digests = {"--plan-sha256": job["plan_sha256"], "--built-sha256": outputs()["built"]}
     ran = wheelyard("ci", "publish", "--job", job["id"], *(f"{k}={v}" for k, v in digests.items() if k != left_out))
-    assert (ran.status, f"{left_out} is missing" in ran.stderr, Path("wheelhouse").exists()) == (2, True, False)
+    assert ran.status == 2
+    assert f"Missing option '{left_out}'" in ran.stderr
+    assert not Path("wheelhouse").exists()

@@ -99,6 +99,7 @@ def test_a_pyproject_counts_its_extras_groups_sources_and_itself():
             optional-dependencies = {{fast = ["kernels==1.0"], all = ["mine[fast]"]}}
             [dependency-groups]
             test = ["causal-conv1d==1.7.0", {{include-group = "lint"}}]
+            lint = []
             [tool.uv.sources]
             from_git = {{git = "{url}", rev = "{commit}", subdirectory = "sub"}}
         """,
@@ -146,11 +147,12 @@ LOCKS = {
     """,
     "pylock.toml": """
         lock-version = "1.0"
+        created-by = "tests"
         requires-python = "==3.12.*"
         packages = [
-            {name = "torch", version = "2.10.0+cu130"},
-            {name = "locked", version = "1", wheels = [{name = "locked-1-py3-none-any.whl"}]},
-            {name = "kernels", version = "1.0", sdist = {url = "x"}},
+            {name = "torch", version = "2.10.0+cu130", sdist = {path = "torch-2.10.0+cu130.zip", hashes = {md5 = "0"}}},
+            {name = "locked", version = "1", wheels = [{path = "locked-1-py3-none-any.whl", hashes = {md5 = "0"}}]},
+            {name = "kernels", version = "1.0", sdist = {path = "kernels-1.0.tar.gz", hashes = {md5 = "0"}}},
             {name = "from-git", version = "3.1", vcs = {type = "git", url = "URL", commit-id = "COMMIT"}},
         ]
     """,

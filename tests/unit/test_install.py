@@ -106,7 +106,7 @@ def test_a_torch_that_conda_installed_is_no_release():
     [({"system": "Windows"}, "WSL2"), ({"system": "Darwin"}, "macOS"), ({"glibc": "2.17"}, "glibc 2.28")],
 )
 def test_each_other_system_has_its_own_message(facts, message):
-    assert message in obstacle_in(replace(read_environment(str(make_environment("env"))), **facts))
+    assert message in str(obstacle_in(replace(read_environment(str(make_environment("env"))), **facts)))
 
 
 def test_with_no_torch_it_proposes_what_the_driver_can_run_and_flags_install_both(monkeypatch):
@@ -172,7 +172,8 @@ def test_which_code_runs_where(code, runs, does_not):
 def test_a_dry_run_for_another_machine_says_nothing_of_this_one():
     make_environment("env", torch_wheel("2.11.0", "13.0"))
     commands = install("--dry-run", "--torch=2.10", "--cuda=12.8", "--json").ok().json["commands"]
-    assert all(command.startswith("python -m pip install") and "torch==2.10.*" in command for command in commands)
+    assert [command.split()[:4] for command in commands] == [["python", "-m", "pip", "install"]] * 2
+    assert [command for command in commands if "torch==2.10.*" not in command] == []
 
 
 def test_extras_are_passed_on():

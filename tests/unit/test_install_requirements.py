@@ -186,7 +186,7 @@ class TestBeforeCompiling:
         assert message in install(line, "--build", "--gpu", gpu).stderr
 
     def test_a_folder_needs_build_and_a_package_needs_somewhere_to_come_from(self):
-        assert "add --build" in wheelyard("install", "./folder", "--index=store", "--python=env").stderr
+        assert "Add --build" in wheelyard("install", "./folder", "--index=store", "--python=env").stderr
         assert wheelyard("install", "demo", "--python=env").status == 2
         assert "has no -r, --build" in run("env/bin/python", "store/install.py", "demo", "--build").stderr
 
@@ -200,6 +200,7 @@ def test_of_a_url_for_another_torchs_wheel_only_the_version_is_taken():
 def test_pypis_own_wheel_of_a_package_with_a_recipe_serves_where_none_can_be_built(index):
     make_environment("env", torch_wheel("2.11.0", "13.0"))
     for name in ("gsplat-1.5.3", "xformers-0.0.36"):
-        index.add(f"{name}-py3-none-any.whl")
+        wheel = write_wheel("w", f"{name}-py3-none-any.whl")
+        index.add(wheel.name, wheel.read_bytes())
     assert install("gsplat", "--dry-run", "--json").ok().json["others"] == ["gsplat"]
     assert install("xformers", "--build", "--dry-run", "--json").ok().json["others"] == ["xformers"]

@@ -178,10 +178,10 @@ def test_a_replaced_torch_is_built_for_again_and_the_index_lists_only_that():
     wheelyard("audit", "--deep").ok()
 
 
-def test_the_catalog_keeps_its_wheels_from_installers_that_know_no_environments():
+def test_an_environments_wheels_are_in_the_catalog_and_install_from_a_plain_server():
     publish()
     catalog = json.loads(Path("wheelhouse/catalog/demo.json").read_bytes())
-    assert (catalog["wheels"], len(catalog["environment_wheels"])) == ([], 1)
+    assert [wheel["cell"]["environment"] for wheel in catalog["wheels"]] == ["lab"]
     with serving_plainly("wheelhouse") as url:
         wheelyard("audit", "--url", url).ok()
         wheelyard("install", "demo", f"--index={url}/env/lab/simple/", "--python=lab").ok()

@@ -10,7 +10,7 @@ from support.commands import ci_step, git_repository, wheelyard, write_files
 from support.servers import serving
 from support.wheels import add_built_wheel, add_failure, sdist_bytes, write_wheel
 
-from wheelyard.model.errors import BlockedError, MachineError
+from wheelyard.model.errors import BlockedError
 from wheelyard.model.urls import Mirrors
 from wheelyard.plan.package_jobs import PlanOptions
 from wheelyard.plan.plan_file import jobs_named, narrowed, read_plan
@@ -175,7 +175,7 @@ def test_a_builder_that_cannot_read_the_store_gets_a_published_wheel_by_its_url_
         for folder in ("out", "cache"):
             shutil.rmtree(folder)
         next(Path("wheelhouse/files").glob("*/*.whl")).write_bytes(b"swapped")
-        with pytest.raises(MachineError, match="does not have the sha256"):
+        with pytest.raises(BlockedError, match="does not have the sha256"):
             gather(job)
 
 
@@ -203,9 +203,9 @@ def test_a_blocked_job_of_a_workflow_is_neither_failed_nor_unfinished(outputs):
 
 
 def test_a_workflow_with_too_few_stages_leaves_the_rest_to_its_next_run(outputs):
-    write_matrix(Path(), app(requires="base") | BASE)
-    wheelyard("ci", "plan").ok()
-    assert [job.id for job in read_plan(Path("plan.json")).jobs] == [BASE_ID]
+    write_matrix(Path(), {"top": {"versions": "1.0", "needs": "app"}} | app(requires="base") | BASE)
+    wheelyard("ci", "plan", "--stages=2").ok()
+    assert [job.id for job in read_plan(Path("plan.json")).jobs] == [BASE_ID, APP_ID]
     assert "1 job(s) are left for later runs" in Path("summary").read_text()
 
 

@@ -79,7 +79,7 @@ def test_an_sdist_cannot_write_outside_its_folder(tmp_path, members):
             info = tarfile.TarInfo(name)
             info.type, info.linkname = (tarfile.SYMTYPE, target) if target else (tarfile.REGTYPE, "")
             archive.addfile(info, io.BytesIO())
-    with pytest.raises(CellError, match="outside its folder"):
+    with pytest.raises(CellError, match="outside the destination"):
         unpack(tmp_path / "evil.tar.gz", tmp_path / "tree")
     assert not (tmp_path / "escaped").exists()
 
@@ -208,7 +208,7 @@ def test_torch_comes_from_pypi_or_from_its_own_index(index, context):
 
     (own,) = releases(cell_with(cuda="12.8"))
     assert own.requirement.startswith(f"torch @ {index.root}/files/torch-2.11.0%2Bcu128-cp312")
-    assert own.indexes == (index.url, f"{index.root}/whl/cu128")
+    assert own.indexes == (f"{index.root}/whl/cu128",)
     assert index.requests[-1][0] == "/whl/cu128/torch/"
     with pytest.raises(MachineError, match=r"no torch 2\.11\.0 or .* for Python 3\.13"):
         releases(cell_with(python="3.13"))
@@ -229,7 +229,7 @@ def test_an_sdist_with_a_link_that_leads_outside_is_refused(tmp_path, target):
         link.type, link.linkname = tarfile.SYMTYPE, target.format(secret=secret)
         archive.addfile(link)
     (tmp_path / "a/b").mkdir(parents=True)
-    with pytest.raises(CellError, match="a link that leads outside"):
+    with pytest.raises(CellError, match=r"is refused: 'demo-1\.0/setup\.py' .*link"):
         unpack(Path("demo-1.0.tar.gz"), tmp_path / "a/b/source")
 
 

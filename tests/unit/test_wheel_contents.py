@@ -13,7 +13,7 @@ from wheelyard.model.errors import CellError
 from wheelyard.model.gpus import GpuCode, parse_gpu
 from wheelyard.wheels import archive
 from wheelyard.wheels.archive import Binary, open_wheel
-from wheelyard.wheels.checks import check_contents, require_gpu_code, require_project, require_true_abi3
+from wheelyard.wheels.checks import check_contents, gpu_code_of, require_gpu_code, require_project, require_true_abi3
 from wheelyard.wheels.repair import relabel
 
 TAGS = "cp312-cp312-manylinux_2_28_x86_64"
@@ -170,7 +170,8 @@ def test_one_librarys_gpu_code_does_not_stand_in_for_anothers(tmp_path):
         binary_with("b.so", gpu_code=GpuCode(("9.0a",))),
     )
     with open_wheel(write_wheel(tmp_path, **GOOD)) as wheel:
-        assert require_gpu_code(wheel, [whole, hopper], ["8.0", "9.0"], True).cubins == ("8.0", "9.0", "9.0a")
+        require_gpu_code(wheel, [whole, hopper], ["8.0", "9.0"], True)
+        assert gpu_code_of([whole, hopper]).cubins == ("8.0", "9.0", "9.0a")
         with pytest.raises(CellError, match=r"c\.so has no code for GPU target 9\.0"):
             require_gpu_code(wheel, [whole, binary_with("c.so", gpu_code=GpuCode(("8.0",)))], ["8.0", "9.0"], True)
         with pytest.raises(CellError, match="CPU-only"):

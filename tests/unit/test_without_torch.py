@@ -177,7 +177,7 @@ def test_a_cpu_has_a_level_only_with_all_its_instructions():
 def test_a_wheel_that_requires_torch_is_refused():
     job = job_for(PLAIN)
     raw = write_wheel("raw", "plain-1.0-py3-none-any.whl", requires=["torch==2.4.0"])
-    with open_wheel(raw) as wheel, pytest.raises(CellError, match="take `torch: none` out"):
+    with open_wheel(raw) as wheel, pytest.raises(CellError, match="but is to be built with `torch: none`"):
         relabel(wheel, Path(), job.identity, PLAIN, job.recipe)
 
 
@@ -192,7 +192,7 @@ def test_neither_a_projects_name_nor_a_stores_is_taken_for_a_channel():
     assert WheelName.parse("spconv_cu120-2.3+cu130torch2.11-py3-none-any.whl").built_for == Channel(
         "13.0", TorchRelease("2.11")
     )
-    assert Channel.of_wheel("spconv_cu120-2.3-py3-none-any.whl") is None
+    assert WheelName.parse("spconv_cu120-2.3-py3-none-any.whl").built_for is None
     published()
     Path("store").rename("cu130")
     assert Catalog("cu130").projects == Catalog("cu130/cu130/simple/").projects == {"plain": "plain"}

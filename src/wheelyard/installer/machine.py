@@ -90,12 +90,12 @@ def with_coming_torch(machine: Machine, version: str) -> Machine:
 
 
 def environment_for(machine: Machine, here: Environment) -> Environment:
-    """Returns `here`; or where a dry run describes another machine, a new environment that has nothing."""
+    """Returns `here`; or where a dry run describes another machine, a new environment that has only pip."""
     has_usable_torch = here.torch and not machine.unusable_torch
     torch = (here.torch.minor, here.torch.cuda) if here.torch and has_usable_torch else (machine.torch, machine.cuda)
     if (here.python, here.arch, *torch) == (machine.python, machine.arch, machine.torch, machine.cuda):
         return here
-    return replace(here, interpreter="python", torch=None, distributions={}, copies={})
+    return replace(here, interpreter="python", pip_version="unknown", torch=None, distributions={}, copies={})
 
 
 def extra_torches_in(environment: Environment) -> Finding | None:

@@ -109,7 +109,7 @@ def stated_values(key: str, texts: Mapping[str, str]) -> Iterator[str]:
 
 def computes_requirements(texts: Mapping[str, str]) -> bool:
     """Whether only its build backend can say what it requires."""
-    with suppress(ValueError, LookupError, TypeError):
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
         return "dependencies" in tomllib.loads(texts["pyproject.toml"])["project"].get("dynamic", ())
     with suppress(SyntaxError, ValueError, RecursionError):
         nodes = (node for value in setup_arguments(texts["setup.py"], ["install_requires"]) for node in ast.walk(value))
