@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from operator import itemgetter
 from pathlib import Path
 
 import pytest
@@ -38,7 +39,9 @@ def test_it_opens_whole_and_takes_more(folder, tmp_path):
     assert {page: links(store, page) for page in pages} == before
     assert store.keys("files/") == files
     assert wheelyard("audit", "--deep", "--json").ok().json["findings"] == []
-    for old, new in zip(catalog["wheels"], json.loads(store.read("catalog/demo.json").content)["wheels"], strict=True):
+    old_wheels = sorted([*catalog["wheels"], *catalog.get("environment_wheels", ())], key=itemgetter("url"))
+    new_wheels = sorted(json.loads(store.read("catalog/demo.json").content)["wheels"], key=itemgetter("url"))
+    for old, new in zip(old_wheels, new_wheels, strict=True):
         assert old.keys() <= new.keys()
         assert (old["url"], old["yanked"], old["cell"]) == (new["url"], new["yanked"], new["cell"])
 

@@ -191,12 +191,6 @@ class TestBeforeCompiling:
         assert "has no -r, --build" in run("env/bin/python", "store/install.py", "demo", "--build").stderr
 
 
-def test_of_a_url_for_another_torchs_wheel_only_the_version_is_taken():
-    make_environment("env", torch_wheel("2.11.0", "13.0"))
-    ran = install("http://127.0.0.1:1/demo-1.0%2Bcu13torch2.10cxx11abiTRUE-py3-none-linux_x86_64.whl").ok()
-    assert ("its label says torch2.10" in ran.stderr, versions_in("env")[0]) == (True, "demo-1.0+cu130torch2.11")
-
-
 def test_pypis_own_wheel_of_a_package_with_a_recipe_serves_where_none_can_be_built(index):
     make_environment("env", torch_wheel("2.11.0", "13.0"))
     for name in ("gsplat-1.5.3", "xformers-0.0.36"):

@@ -72,14 +72,17 @@ class Steps:
     def resolve(self, wheels: Sequence[Candidate]) -> dict[str, str]:
         """Returns the version of each project that would be installed. Raises ProgramError if there is no solution."""
         with tempfile.TemporaryDirectory() as scratch:
-            resolved, stand_ins = {}, [_stand_in_for(wheel, Path(scratch, "whole")) for wheel in wheels]
+            (folder := Path(scratch, "whole")).mkdir()
+            resolved, stand_ins = {}, [_stand_in_for(wheel, folder) for wheel in wheels]
             for step in self._torch_steps(wheels):
                 resolved = self._try(step)
                 # They may come from an index that the next step does not ask.
                 for name in resolved.keys() & {"torch", *self._packages(wheels).torch_packages}:
                     filename = f"{name}-{resolved[name]}-py3-none-any.whl"
-                    stand_ins.append(f"{name} @ {_write_stand_in(filename, (), Path(scratch, 'torch')).as_uri()}")
-            resolved.update(self._try(self._with_others(self._main_words(wheels), stand_ins, keeps_hashes=False)))
+                    stand_ins.append(f"{name} @ {_write_stand_in(filename, (), folder).as_uri()}")
+            # pip looks for each name on its command line before it reads the URL that a file gives for it.
+            words = self._main_words(wheels, [*_links_to(wheels), "--find-links", folder.as_uri()])
+            resolved.update(self._try(self._with_others(words, stand_ins, keeps_hashes=False)))
             if self._others.has_hashes:
                 bare = [_write_stand_in(wheel.filename, (), Path(scratch, "bare")) for wheel in wheels]
                 hashed = [
@@ -131,11 +134,9 @@ class Steps:
         on_pypi = known_platforms().build_for(cell.channel, cell.arch).on_pypi
         return [Step([*self._installer.torch_command(packages, cell.channel, on_pypi), *self._torch_pins])]
 
-    def _main_words(self, wheels: Sequence[Candidate], index: Sequence[str] | None = None) -> list[str]:
+    def _main_words(self, wheels: Sequence[Candidate], index: Sequence[str]) -> list[str]:
         only_binary = ["--only-binary", ",".join(self._others.never_built)]
-        return self._installer.command(
-            self._packages(wheels), _links_to(wheels) if index is None else index, only_binary
-        )
+        return self._installer.command(self._packages(wheels), index, only_binary)
 
     def _main_steps(self, wheels: Sequence[Candidate], index: Sequence[str]) -> list[Step]:
         words = self._main_words(wheels, index)

@@ -23,8 +23,9 @@ def adopt(wheels: Sequence[Path], adoption: Adoption, publisher: Publisher) -> P
     """A wheel that is refused does not stop the others."""
     publication, context, report = Publication(), adoption.context, adoption.report
     projects = [name.project for path in wheels if (name := WheelName.find(path.name))]
-    publisher.require_readable((project, adoption.channel) for project in projects)
-    inventories = publisher.log.inventory_of(*projects).by_project
+    listing = publisher.require_readable((project, adoption.channel) for project in projects)
+    theirs = {group: keys for group, keys in listing.items() if group.project in projects}
+    inventories = publisher.log.inventory_in(theirs).by_project
     if adoption.run_imports:
         require_sandbox(context, report)
     for path in _one_for_each_name(wheels, adoption.builds, publication):

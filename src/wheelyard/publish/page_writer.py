@@ -49,12 +49,13 @@ class PageWriter:
     def __init__(self, log: RecordLog, store: Store) -> None:
         self._log, self._store = log, store
 
-    def require_readable(self, groups: Iterable[ProjectChannel]) -> None:
-        """Raises now what `update` would raise once these have new records."""
+    def require_readable(self, groups: Iterable[ProjectChannel]) -> Listing:
+        """Raises now what `update` would raise once these have new records. Returns the store's listing."""
         view = StoreView(self._log, self._store)
         behind = self._progress(view.listing, self._read_progress())[1]
         self._require_no_foreign_pages(view)
         view.read_for([*groups, *behind])
+        return view.listing
 
     def update(self, everything: bool = False) -> int:
         """Update the pages that have new records, or all pages. Returns how many were written.

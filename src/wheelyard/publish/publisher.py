@@ -25,7 +25,7 @@ from wheelyard.publish.page_writer import PageWriter
 from wheelyard.publish.rebuilds import outranked_rebuilds, partial_rebuilds
 from wheelyard.store.interface import Store
 from wheelyard.store.inventory import PublishedWheel
-from wheelyard.store.layout import ProjectChannel, file_key, record_key, status_key
+from wheelyard.store.layout import Listing, ProjectChannel, file_key, record_key, status_key
 from wheelyard.store.record_log import RecordLog
 from wheelyard.wheels.archive import open_wheel
 
@@ -84,9 +84,9 @@ class Publisher:
         held = self.log.read([key])[0] if self.store.records.read(key) else None
         return held if isinstance(held, WheelRecord) and held.sha256 == record.sha256 else None
 
-    def require_readable(self, places: Iterable[tuple[str, Channel]]) -> None:
-        """Before the first write to these projects and channels, so that a store that we cannot read stays as it is."""
-        self.pages.require_readable({ProjectChannel(*place) for place in places})
+    def require_readable(self, places: Iterable[tuple[str, Channel]]) -> Listing:
+        """Call it before writing to these projects and channels, so that a store that we cannot read stays as it is."""
+        return self.pages.require_readable({ProjectChannel(*place) for place in places})
 
     def set_retired(self, selection: Selection, is_retired: bool) -> list[Channel]:
         """Returns the channels that this changed."""

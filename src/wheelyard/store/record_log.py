@@ -58,8 +58,12 @@ class RecordLog:
 
     def inventory(self) -> Inventory:
         """Reads every record."""
+        return self.inventory_in(self.record_keys())
+
+    def inventory_in(self, listing: Listing) -> Inventory:
+        """Reads the records of a listing, which must hold all or none of each project's."""
         keys: dict[str, list[str]] = defaultdict(list)
-        for group, group_keys in self.record_keys().items():
+        for group, group_keys in listing.items():
             keys[group.project] += group_keys
         return Inventory(record for project in keys for record in self.read(keys[project], f"projects/{project}"))
 

@@ -1,0 +1,121 @@
+"""`install --build` passes the user's settings on, and reuses a wheel only if it would build the same one."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.builds import python_prefix
+from support.commands import WHEELYARD, run, wheelyard, write_files
+from support.environments import make_environment
+from support.wheels import sdist_bytes
+
+OPTIONS = ("--build", "--gpu=9.0", "--cuda=13.0", "--recipes=recipes")
+MODULE = """
+    #include <Python.h>
+    #define TEXT_OF(value) #value
+    #define TEXT(value) TEXT_OF(value)
+    {value}
+    static PyModuleDef definition = {{PyModuleDef_HEAD_INIT, "value", TEXT(VALUE), -1}};
+    PyMODINIT_FUNC PyInit_value() {{ return PyModule_Create(&definition); }}
+"""
+SETUP = """
+    import os
+    from setuptools import Extension, setup
+    CUDA_HOME, include_dirs, macros = None, [], []
+    {before}
+    extension = Extension("{name}.value", ["module.c"], include_dirs=include_dirs, define_macros=macros)
+    setup(name="{name}", version="1.0", packages=["{name}"], package_data={{"": ["*.h"]}}, ext_modules=[extension])
+"""
+BUILD_SYSTEM = (
+    '[build-system]\nrequires = ["setuptools", {requires}]\nbuild-backend = "{backend}"\nbackend-path = ["."]'
+)
+
+pytestmark = pytest.mark.usefixtures("no_kept_wheels")
+
+
+@pytest.fixture(autouse=True)
+def _environments_and_recipes(context):
+    for name in ("env", "other"):
+        make_environment(name, python=python_prefix("3.12", context) / "bin/python")
+    write_files("recipes", {f"{name}/recipe.yaml": "torch: none" for name in ("liba", "libb")})
+
+
+def project(name="liba", value="", before=""):
+    files = {"setup.py": SETUP.format(name=name, before=before), "module.c": MODULE.format(value=value)}
+    return {name: text.replace("\n    ", "\n") for name, text in files.items()} | {f"{name}/__init__.py": ""}
+
+
+def install(*arguments):
+    return wheelyard("install", *arguments, *OPTIONS, "--python=env")
+
+
+def value_of(name, environment="env"):
+    code = f"from {name} import value; print(value.__doc__)"
+    return run(f"{environment}/bin/python", "-I", "-c", code).ok().stdout.strip()
+
+
+def test_two_sdists_of_one_name_and_version_give_two_wheels():
+    for folder, value in (("strangers", "1"), ("ours", "2")):
+        Path(folder).mkdir()
+        sdist = sdist_bytes("liba-1.0", project(value=f"#define VALUE {value}"))
+        Path(folder, "liba-1.0.tar.gz").write_bytes(sdist)
+        write_files(".", {"requirements.txt": f"--find-links {folder}\nliba==1.0"})
+        install("-r", "requirements.txt").ok()
+        assert value_of("liba") == value
+
+
+def test_a_wheel_is_built_again_when_the_package_that_it_builds_against_changes():
+    write_files("a", project(value='#include "liba/value.h"') | {"liba/value.h": "#define VALUE 1"})
+    write_files("b", project("libb", "#include <value.h>", before="import liba; include_dirs = liba.__path__"))
+    write_files("b", {"pyproject.toml": '[build-system]\nrequires = ["setuptools", "liba"]'})
+    install("./b", "./a").ok()
+    assert (value_of("liba"), value_of("libb")) == ("1", "1")
+    write_files("a", {"liba/value.h": "#define VALUE 2"})
+    install("./b", "./a").ok()
+    assert (value_of("liba"), value_of("libb")) == ("2", "2")
+    assert "will be built" not in install("./b", "./a", "--dry-run").ok().stdout
+
+
+def test_a_header_outside_the_folder_is_never_taken_from_an_earlier_build():
+    header = Path("outside.h").absolute()
+    write_files("a", project(value=f'#include "{header}"'))
+    for value in ("1", "2"):
+        header.write_text(f"#define VALUE {value}")
+        install("./a", "--no-sandbox").ok()
+        assert value_of("liba") == value
+
+
+def test_two_checkouts_that_are_installed_at_once_each_reach_their_own_environment():
+    values, processes = {"env": "1", "other": "2"}, []
+    for environment, value in values.items():
+        folder = write_files(f"{environment}-checkout/liba", project(value=f"#define VALUE {value}"))
+        processes.append(subprocess.Popen([*WHEELYARD, "install", folder, *OPTIONS, "--python", environment]))
+    assert [process.wait() for process in processes] == [0, 0]
+    assert {environment: value_of("liba", environment) for environment in values} == values
+
+
+def test_config_settings_reach_the_backend_and_tell_one_wheel_from_another():
+    backend = """
+        import os
+        from setuptools import build_meta
+        from setuptools.build_meta import *
+
+        def build_wheel(folder, config_settings=None, metadata_directory=None):
+            os.environ["FROM_BACKEND"] = (config_settings or {}).get("precision", "32")
+            return build_meta.build_wheel(folder)
+    """
+    write_files("a", project(before="macros = [('VALUE', os.environ.get('FROM_BACKEND'))]"))
+    write_files("a", {"backend.py": backend, "pyproject.toml": BUILD_SYSTEM.format(requires="", backend="backend")})
+    write_files(".", {"requirements.txt": "./a --config-settings precision=64"})
+    for arguments, value in [(["./a"], "32"), (["-r", "requirements.txt"], "64"), (["./a", "-Cprecision=16"], "16")]:
+        install(*arguments).ok()
+        assert value_of("liba") == value
+
+
+def test_a_variable_is_passed_only_by_name_and_a_notice_says_how(monkeypatch):
+    write_files("a", project(before="macros = [('VALUE', os.environ.get('PRECISION', '32'))]"))
+    monkeypatch.setenv("PRECISION", "64")
+    assert "--env PRECISION" in install("./a").ok().stderr
+    assert value_of("liba") == "32"
+    assert "--env PRECISION" not in install("./a", "--env=PRECISION").ok().stderr
+    assert value_of("liba") == "64"
