@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=matrix.schema.json
-# The wheels that this repository publishes. docs/matrix.md explains the keys.
+# The wheels that this repository publishes. docs/reference/keys.md explains the keys.
 # The workflows take their bucket from the variable WHEELYARD_STORE.
 store: wheelhouse
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import nox
 
 from wheelyard.ci import add_sessions
+from wheelyard.config.keys import matrix_schema
 from wheelyard.environments.conda import conda_environment, conda_programs, solve
 from wheelyard.environments.venvs import Venv
 from wheelyard.model.channels import Channel, TorchRelease
@@ -32,8 +33,15 @@ CONTEXT = Context(Cache.from_environment(), Mirrors())
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the main suite. `-- tests/unit` runs only those that need no compiler."""
-    session.run(sys.executable, "-m", "pytest", *session.posargs)
+    """Run the unit tests on every core, or else the tests whose paths follow `--`."""
+    session.run(sys.executable, "-m", "pytest", "--numprocesses=auto", *session.posargs)
+
+
+@nox.session
+def integration(session: nox.Session) -> None:
+    """Test with real servers, and with the real toolchain, torch, pip and uv."""
+    options = ["--numprocesses=2", "--dist=loadfile"]  # each worker's builds use every core
+    session.run(sys.executable, "-m", "pytest", *options, "tests/real", "tests/stores", *session.posargs)
 
 
 @nox.session
@@ -88,6 +96,13 @@ def lint(session: nox.Session) -> None:
             session.run(linters / "actionlint", "-shellcheck", linters / "shellcheck", *files, external=True)
             session.run("zizmor", "--offline", "--quiet", *files)
             session.run("check-jsonschema", "--builtin-schema=vendor.github-workflows", *files)
+
+
+@nox.session(default=False)
+def docs(session: nox.Session) -> None:
+    """Write the matrix's JSON Schema, and the references of commands and keys."""
+    Path("matrix.schema.json").write_text(matrix_schema() + "\n", encoding="utf-8")
+    session.run(sys.executable, "docs/generate_reference.py")
 
 
 @nox.session(default=False)

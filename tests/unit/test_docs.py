@@ -2,6 +2,8 @@
 
 import json
 import re
+import runpy
+import shlex
 from pathlib import Path
 from textwrap import dedent
 
@@ -11,38 +13,34 @@ from ruamel.yaml import YAML
 from support.commands import REPOSITORY, git_repository, wheelyard, write_files
 
 from wheelyard.cli import wheelyard as command_group
-from wheelyard.config.keys import MatrixFile, PackageKeys, RecipeFile
+from wheelyard.config import keys
+from wheelyard.config.fields import Keys
 from wheelyard.wheels.checks import CONTENT_CHECKS
 from wheelyard.wheels.imports import IMPORT_CHECKS
 
-PAGES = {path.name: path for path in [REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")]}
+PAGES = {
+    str(path.relative_to(REPOSITORY)): path.read_text()
+    for path in sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")])
+}
+COMMANDS = command_group.commands | {f"ci {name}": step for name, step in command_group.commands["ci"].commands.items()}
+OPTIONS = {name: {word for option in command.params for word in option.opts} for name, command in COMMANDS.items()}
 
 
 def first_column(page):
-    rows = re.findall(r"^\| (.*?) \|", PAGES[page].read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| (.*?) \|", PAGES[page], re.MULTILINE)
     return {name for row in rows for name in re.findall(r"`([\w-]+)", row)}
-
-
-@pytest.mark.parametrize(
-    ("page", "names"),
-    [
-        ("recipes.md", RecipeFile.names()),
-        ("matrix.md", {*MatrixFile.names(), *PackageKeys.names()} - set(RecipeFile.names())),
-        ("commands.md", command_group.commands),
-        ("building.md", [*CONTENT_CHECKS, *IMPORT_CHECKS]),
-    ],
-)
-def test_a_reference_has_a_row_for_everything(page, names):
-    assert set(names) - first_column(page) == set()
 
 
 def blocks(language):
     pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
-    return [
-        pytest.param(dedent(text), id=name)
-        for name, path in PAGES.items()
-        for text in pattern.findall(path.read_text())
-    ]
+    return [(page, dedent(block)) for page, text in PAGES.items() for block in pattern.findall(text)]
+
+
+def command_lines():
+    """From the shell examples, and from code spans in the text."""
+    lines = [line for _, block in blocks("sh") for line in block.splitlines()]
+    lines += [span for text in PAGES.values() for span in re.findall(r"`([^`\n]+)`", text)]
+    return sorted({line for line in lines if re.match(r"wheelyard [a-z]", line)})
 
 
 def schema_errors(matrix):
@@ -51,8 +49,28 @@ def schema_errors(matrix):
     return [error.message for error in Draft202012Validator(schema).iter_errors(YAML(typ="safe").load(matrix))]
 
 
-@pytest.mark.parametrize("example", blocks("yaml"))
-def test_each_example_is_a_matrix_or_recipe_that_plans(example):
+def test_the_generated_files_are_the_codes_own():
+    generated = runpy.run_path(str(REPOSITORY / "docs/generate_reference.py"))["pages"]()
+    generated[REPOSITORY / "matrix.schema.json"] = wheelyard("schema").ok().stdout
+    outdated = [path.name for path, text in generated.items() if path.read_text() != text]
+    assert outdated == [], "run `scripts/nox -s docs`"
+
+
+def test_the_reference_has_a_row_for_every_key_and_check():
+    mappings = [value for value in vars(keys).values() if isinstance(value, type) and issubclass(value, Keys)]
+    names = {name for mapping in mappings if mapping is not keys.RunnerKeys for name in mapping.names()}
+    assert "versions" in names
+    assert names - first_column("docs/reference/keys.md") == set()
+    assert {*CONTENT_CHECKS, *IMPORT_CHECKS} - first_column("docs/reference/building.md") == set()
+
+
+def test_every_option_has_help():
+    options = [(name, option) for name, command in COMMANDS.items() for option in command.params]
+    assert [(name, option.name) for name, option in options if not getattr(option, "help", "an argument")] == []
+
+
+@pytest.mark.parametrize(("page", "example"), blocks("yaml"), ids=lambda text: text[:40])
+def test_each_example_is_a_matrix_or_recipe_that_plans(page, example):
     git_repository("scale", {"setup.py": ""})
     write_files(".", {"recipes/demo/stop-after-forced-build.patch": ""})
     if "packages:" not in example:
@@ -63,23 +81,10 @@ def test_each_example_is_a_matrix_or_recipe_that_plans(example):
     assert schema_errors(example) == []
 
 
-@pytest.mark.parametrize("example", blocks("sh"))
-def test_each_example_uses_only_commands_and_options_that_exist(example):
-    for name, rest in re.findall(r"^wheelyard ([\w-]+)(.*)", example.replace("\\\n", ""), re.MULTILINE):
-        known = {option for parameter in command_group.commands[name].params for option in parameter.opts}
-        assert set(re.findall(r" (--[\w-]+)", rest.partition("#")[0])) <= known
-
-
-def test_the_reference_names_every_option():
-    text = "".join(path.read_text() for path in PAGES.values())
-    options = {
-        one for command in command_group.commands.values() for parameter in command.params for one in parameter.opts
-    }
-    assert [option for option in sorted(options) if option.startswith("--") and option not in text] == []
-
-
-def test_the_schema_is_the_codes_own():
-    assert (REPOSITORY / "matrix.schema.json").read_text() == wheelyard("schema").ok().stdout, "run `wheelyard schema`"
+@pytest.mark.parametrize("line", command_lines())
+def test_each_command_line_has_a_command_and_options_that_exist(line):
+    _, command, *words = shlex.split(line, comments=True)
+    assert {word.partition("=")[0] for word in words if word.startswith("-")} <= OPTIONS[command]
 
 
 def test_the_schema_takes_our_matrices_and_finds_mistakes():
@@ -90,17 +95,35 @@ def test_the_schema_takes_our_matrices_and_finds_mistakes():
         assert schema_errors(starter.replace(old, new))
 
 
-def test_every_link_leads_to_a_page_and_heading():
-    for page in PAGES.values():
-        for target, anchor in re.findall(r"\]\((?!http)([^#)]*)#?([^)]*)\)", page.read_text()):
-            path = page.parent / target if target else page
-            assert path.exists(), (page.name, target)
-            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else [""]
-            assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], (
-                page.name,
-                anchor,
-            )
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_to_a_page_and_heading(page):
+    broken = []
+    for target, anchor in re.findall(r"\]\((?!http)([^#)]*)#?([^)]*)\)", PAGES[page]):
+        path = (REPOSITORY / page).parent / target if target else REPOSITORY / page
+        if not path.exists() or (anchor and anchor not in anchors_in(path)):
+            broken.append(f"{target}#{anchor}")
+    assert broken == []
+
+
+def anchors_in(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_page_that_the_code_names_exists():
+    files = [REPOSITORY / "noxfile.py", REPOSITORY / "matrix.yaml", *REPOSITORY.glob("recipes/*/recipe.yaml")]
+    files += [*REPOSITORY.glob("src/**/*.py"), *REPOSITORY.glob("src/**/*.toml")]
+    named = {page for file in files for page in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
+    assert "docs/security.md" in named
+    assert named - PAGES.keys() == set()
+
+
+def test_every_file_that_the_architecture_page_names_exists():
+    paths = re.findall(r"`(\w+/[\w/.-]+\.(?:py|toml|json))`", PAGES["docs/architecture.md"])
+    assert "model/channels.py" in paths
+    roots = [REPOSITORY, REPOSITORY / "src/wheelyard"]
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
 
 
 def test_the_table_of_recipes_is_the_recipes_own():
-    assert wheelyard("recipes", "--markdown").ok().stdout in PAGES["verified.md"].read_text()
+    assert wheelyard("recipes", "--markdown").ok().stdout in PAGES["docs/verified.md"]
