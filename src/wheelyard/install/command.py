@@ -1,4 +1,4 @@
-"""`wheelyard install`: sets the pipeline up. The builder's libraries are slow, so they load only if needed."""
+"""Sets up the pipeline for `wheelyard install`. The builder's libraries are slow, so they load only if needed."""
 
 import os
 import shlex
@@ -12,7 +12,7 @@ from wheelyard.installer.catalog import Catalog
 from wheelyard.installer.inspection import Environment
 from wheelyard.installer.machine import Machine
 from wheelyard.installer.pipeline import Sources
-from wheelyard.installer.requests import command_line
+from wheelyard.installer.requests import parse_argument
 from wheelyard.installer.requirement_files import Line, RequirementSet, read_requirements
 from wheelyard.installer.supplier import Request
 from wheelyard.model.errors import InputError
@@ -40,32 +40,34 @@ def requirements_of(packages: Sequence[str], files: Sequence[Path], build: Build
     options = shlex.join(f"--config-settings={setting}" for setting in build.config_settings)
     if (variables or options) and not (packages and build.is_allowed):
         raise InputError("--env and --config-settings are for the packages on the command line, with --build")
-    found = read_requirements(files)
-    named = map(command_line, packages)
-    found.lines[:0] = [
-        replace(line, options=f"{line.options} {options}".strip(), variables=variables) for line in named
+    from_files = read_requirements(files)
+    named = [
+        replace(line, options=f"{line.options} {options}".strip(), variables=variables)
+        for line in map(parse_argument, packages)
     ]
-    return found
+    return replace(from_files, lines=[*named, *from_files.lines])
 
 
 def sources_for(
     found: RequirementSet, index: str | None, build: BuildOptions, report: Reporter, environment: Environment
 ) -> Sources:
-    catalog, sorter = Catalog(index) if index else None, _LazySorter(found, environment, build, report)
+    catalog = Catalog(index) if index else None
+    sorter = _LazySorter(found, environment, build, report)
     if not build.is_allowed:
         return Sources(catalog, sorter, advice=". Add --build to build it here")
     from wheelyard.install.local_builds import LocalBuilds
     from wheelyard.system.resources import limits_of
 
     limits = limits_of(build.cores, build.memory)
-    return Sources(
-        catalog, sorter, [LocalBuilds(environment, sorter.loaded.book, limits, sorter.loaded.context, report)]
-    )
+    local_builds = LocalBuilds(environment, sorter.loaded.book, limits, sorter.loaded.context, report)
+    return Sources(catalog, sorter, [local_builds])
 
 
 @dataclass(frozen=True)
 class _LazySorter:
-    found: RequirementSet
+    """Loads the SourceSorter on first use, which an install of only the store's wheels never needs."""
+
+    requirements: RequirementSet
     environment: Environment
     build: BuildOptions
     report: Reporter
@@ -78,11 +80,12 @@ class _LazySorter:
         from wheelyard.system.cache import Cache
         from wheelyard.system.processes import Context
 
-        environment, build = self.environment, self.build
-        indexes = indexes_of(self.found, environment.interpreter if environment.pip_version else None)
+        python_with_pip = self.environment.interpreter if self.environment.pip_version else None
+        indexes = indexes_of(self.requirements, python_with_pip)
         mirrors = Mirrors(pypi=main_index_of(indexes))
-        context = Context(Cache.from_environment(), mirrors, sandbox=build.sandbox, indexes=indexes)
-        return SourceSorter(environment, RecipeBook(build.recipes), build.is_allowed, context, self.report)
+        context = Context(Cache.from_environment(), mirrors, sandbox=self.build.sandbox, indexes=indexes)
+        book = RecipeBook(self.build.recipes)
+        return SourceSorter(self.environment, book, self.build.is_allowed, context, self.report)
 
     def request_for(self, lines: Sequence[Line], machine: Machine) -> list[Request | None]:
         return self.loaded.request_for(lines, machine)

@@ -1,4 +1,4 @@
-"""What a store offers, read from its catalog over HTTP or from a folder."""
+"""Reads what a store offers from its catalog, over HTTP or from a folder."""
 
 from __future__ import annotations
 
@@ -31,12 +31,12 @@ from wheelyard.model.urls import ca_bundle, without_credentials
 from wheelyard.model.usage import Usage
 
 CATALOG_SCHEMA = 2
-_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 class Catalog:
     def __init__(self, location: str) -> None:
-        """A channel's URL is taken for its store's."""
+        """`location` is a store's URL or folder. The URL of one of its channels is accepted too."""
         url = location if "://" in location else Path(location).resolve().as_uri()
         if not url.startswith(("http://", "https://", "file://")):
             raise InputError(
@@ -46,7 +46,7 @@ class Catalog:
         top = re.sub(rf"/(?:{CHANNEL_PATH.pattern})(/simple)?$", "", self.url)
         if top != self.url and not _is_store(self.url):  # a store's own folder may be called cu130
             self.url = top
-        # By each name that a project answers to.
+        # Maps every name that the store answers to onto the project that it stands for.
         self.projects: dict[str, str] = dict(self._read("catalog.json", "projects")["projects"])
         self.candidates = lru_cache(maxsize=None)(self._read_candidates)
 
@@ -59,7 +59,8 @@ class Catalog:
 
     def _candidate(self, wheel: dict[str, Any]) -> Candidate:
         usage = {name: wheel["usage"][name] for name in Usage.__dataclass_fields__ if name in wheel["usage"]}
-        cell, url = Cell.from_axes(wheel["cell"]), urljoin(f"{self.url}/catalog/", wheel["url"])
+        cell = Cell.from_axes(wheel["cell"])
+        url = urljoin(f"{self.url}/catalog/", wheel["url"])
         return Candidate(
             cell=cell,
             filename=wheel["filename"],
@@ -76,26 +77,32 @@ class Catalog:
             source_sha256=wheel["source"].get("sha256", ""),
         )
 
-    def _read(self, key: str, needed_part: str) -> Any:
+    def _read(self, key: str, required_field: str) -> Any:
         url = f"{self.url}/{key}"
+        not_a_catalog = f"{without_credentials(url)} is not a wheelyard catalog; --index is the store's top"
         try:
             document = json.loads(_fetch(url) or b"")
-            if 1 <= document["schema"] <= CATALOG_SCHEMA:
-                return {**document, needed_part: document[needed_part]}
+            is_known_schema = 1 <= document["schema"] <= CATALOG_SCHEMA
         except (LookupError, TypeError, ValueError):
-            raise InputError(
-                f"{without_credentials(url)} is not a wheelyard catalog; --index is the store's top"
-            ) from None
-        raise StoreError(f"{without_credentials(url)} was written by a newer wheelyard; upgrade this one")
+            raise InputError(not_a_catalog) from None
+        if not is_known_schema:
+            raise StoreError(f"{without_credentials(url)} was written by a newer wheelyard; upgrade this one")
+        if required_field not in document:
+            raise InputError(not_a_catalog)
+        return document
 
 
 def wheels_in_catalog(document: dict[str, Any]) -> list[dict[str, Any]]:
-    """A store keeps its catalogs of schema 1, which have two lists, until something is published to it."""
+    """Returns all the wheels in a project's catalog.
+
+    A catalog of schema 1 has two lists, and a store keeps those catalogs until something is published to it.
+    """
     return [*document["wheels"], *document.get("environment_wheels", ())]
 
 
 @lru_cache(maxsize=None)
 def _requirements_beside(url: str, metadata_sha256: str | None) -> list[str] | None:
+    """Returns the requirements in the .metadata file beside a wheel, or None if the store has no such file."""
     if not metadata_sha256:
         return None
     metadata = _fetch(f"{url}.metadata") or b""
@@ -114,27 +121,30 @@ def _is_store(url: str) -> bool:
 
 
 def _fetch(url: str) -> bytes | None:
-    """Uses only the standard library, which is all that install.py has. Returns None for what is not there."""
+    """Returns a URL's content, or None if it is not there. It uses only the standard library, as install.py must."""
     if url.startswith("file://"):
         path = Path(url2pathname(url[len("file://") :]))
         return path.read_bytes() if path.is_file() else None
-    public = without_credentials(url)
+    public_url = without_credentials(url)
     try:
-        request = Request(public, headers={"User-Agent": f"wheelyard/{__version__}"})
+        request = Request(public_url, headers={"User-Agent": f"wheelyard/{__version__}"})
         if login := _login_for(url):
             request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(login.encode()).decode()}")
-        with urlopen(request, timeout=_SECONDS, context=ssl.create_default_context(cafile=ca_bundle())) as answer:
-            return bytes(answer.read())
+        tls = ssl.create_default_context(cafile=ca_bundle())
+        with urlopen(request, timeout=_TIMEOUT_SECONDS, context=tls) as response:
+            return bytes(response.read())
     except (OSError, HTTPException, ValueError) as error:
         if isinstance(error, HTTPError):
             error.close()
             if error.code == HTTPStatus.NOT_FOUND:
                 return None
-        raise MachineError(f"cannot read {public}: {error}. Check the address, the network and your password") from None
+        raise MachineError(
+            f"cannot read {public_url}: {error}. Check the address, the network and your password"
+        ) from None
 
 
 def _login_for(url: str) -> str | None:
-    """USER:PASSWORD, from the URL or from .netrc, as pip finds them."""
+    """Returns USER:PASSWORD from the URL or from .netrc, as pip finds them."""
     address = urlsplit(url)
     if address.username is not None:
         return f"{unquote(address.username)}:{unquote(address.password or '')}"

@@ -1,6 +1,6 @@
-"""pip's and uv's commands, and what a user must do before an import.
+"""Composes pip's and uv's commands, and the steps that a user must take before an import.
 
-A shell line has no comment, because zsh would run it.
+No shell line has a comment, because zsh would run it.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _FIND_SITE_PACKAGES = """$(python -c 'import sysconfig; print(sysconfig.get_path
 
 @dataclass(frozen=True)
 class Packages:
-    """The words that some packages add to a command."""
+    """The requirements and options that a set of packages adds to a command."""
 
     requirements: Sequence[str]  # as users ask for them
     built: Sequence[str]  # the distributions that the channel holds
@@ -37,7 +37,7 @@ class Packages:
 
 @dataclass(frozen=True)
 class Installer:
-    """pip or uv. Every install command is composed here."""
+    """Composes every install command, for pip or for uv."""
 
     words: tuple[str, ...]  # up to and with `install`
     is_uv: bool = False
@@ -50,46 +50,52 @@ class Installer:
     def uv_for(cls, interpreter: str, uv: str) -> Installer:
         return cls((uv, "pip", "install", "--python", interpreter), is_uv=True)
 
-    def torch_command(self, packages: Packages, channel: Channel, on_pypi: bool) -> list[str]:
+    @property
+    def _main_index_option(self) -> str:
         # uv lets a UV_DEFAULT_INDEX in the environment outrank --index-url.
-        index = [] if on_pypi else ["--default-index" if self.is_uv else "--index-url", torch_index(channel)]
+        return "--default-index" if self.is_uv else "--index-url"
+
+    def torch_command(self, packages: Packages, channel: Channel, on_pypi: bool) -> list[str]:
+        index = [] if on_pypi else [self._main_index_option, torch_index(channel)]
         return [*self.words, *channel.runtime.pins, *packages.torch_packages, *ONLY_BINARY, *index]
 
     def replacing_command(self, built: Sequence[str], index: Sequence[str]) -> list[str]:
-        """Otherwise an installer would keep another build of the same version, and obey its torch pin.
+        """Returns the command that replaces another build of the same version.
 
-        It asks our index alone, so that a wheel which is yanked there is not replaced by a stranger's from PyPI.
+        Without it, an installer would keep that build and obey its torch pin. The command asks our index alone, so
+        that a wheel which is yanked there is not replaced by a stranger's from PyPI.
         """
-        main = "--default-index" if self.is_uv else "--index-url"
-        alone = [main if word == "--extra-index-url" else word for word in index]
-        alone = alone if main in alone else ["--no-index", *alone]
-        return [*self.words, "--force-reinstall", "--no-deps", *built, *ONLY_BINARY, *alone]
+        options = [self._main_index_option if word == "--extra-index-url" else word for word in index]
+        if self._main_index_option not in options:
+            options.insert(0, "--no-index")
+        return [*self.words, "--force-reinstall", "--no-deps", *built, *ONLY_BINARY, *options]
 
     def command(self, packages: Packages, index: Sequence[str], only_binary: Sequence[str] = ONLY_BINARY) -> list[str]:
         return [*self.words, *packages.requirements, *only_binary, *index, *packages.options]
 
 
 def pinned(name: str, version: str, skip_yanked: bool) -> str:
-    """For `==`, installers take a yanked wheel."""
+    """Returns a requirement for exactly this version. `skip_yanked` avoids `==`, which accepts a yanked wheel."""
     return f"{name}>={version},<={version}" if skip_yanked else f"{name}=={version}"
 
 
 def index_options(store_url: str, channel: Channel) -> list[str]:
-    words = ["--extra-index-url", channel_url(store_url, channel)]
-    if channel.folder != channel.path:  # an environment's index may have moved on to another torch
+    if channel.folder == channel.path:
+        words = ["--extra-index-url", channel_url(store_url, channel)]
+    else:  # an environment's index may have moved on to another torch
         words = ["--find-links", f"{store_url}/{channel.folder}/index.html"]
     return [*words, *trust_options(store_url)]
 
 
 def trust_options(url: str) -> list[str]:
-    """pip ignores a host that it reaches by plain HTTP, unless it is told to trust it."""
+    """Returns the options without which pip would ignore a host that it reaches by plain HTTP."""
     address = urlsplit(url)
     is_plain = address.scheme == "http" and address.hostname not in {"localhost", "127.0.0.1", "::1"}
     return ["--trusted-host", str(address.hostname)] if is_plain else []
 
 
 def before_import(usage: Usage) -> list[str]:
-    """Shell lines and comments, for after the install."""
+    """Returns the shell lines and comments that a user needs between the install and the import."""
     return [*export_lines(usage), *(f"# {note}" for note in usage_notes(usage))]
 
 

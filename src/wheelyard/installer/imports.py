@@ -30,7 +30,8 @@ def require_import(wheel: Candidate, environment: Environment, run: RunImport, r
         raise WheelyardError(
             f"the environment did not get {wheel.filename}; look for another target folder in the installer's settings"
         )
-    usage, task = wheel.usage, f"importing {wheel.filename}"
+    usage = wheel.usage
+    task = f"importing {wheel.filename}"
     if usage.system_packages:
         task += f", which needs the system's {' and '.join(usage.system_packages)},"
     modules = [*usage.first_imports, *(usage.imports or _modules_of(wheel, environment))]
@@ -44,9 +45,9 @@ def require_import(wheel: Candidate, environment: Environment, run: RunImport, r
         report(Notice("with this torch's Triton, it imports only where there is a GPU"))
 
 
-def _modules_of(candidate: Candidate, environment: Environment) -> list[str]:
-    """The packages that hold its compiled code."""
-    installed = environment.distributions[candidate.project]
+def _modules_of(wheel: Candidate, environment: Environment) -> list[str]:
+    """Returns the top-level packages and modules that hold the wheel's compiled code."""
+    installed = environment.distributions[wheel.project]
     tops = {Path(os.path.relpath(path, installed.folder)).parts[0] for path in installed.libraries}
     folders = {top for top in tops if Path(installed.folder, top).is_dir()}
     modules = {top.partition(".")[0] for top in tops - folders if not top.startswith("lib")}

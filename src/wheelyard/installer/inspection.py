@@ -1,4 +1,4 @@
-"""A user's environment: its Python, torch, system and GPUs."""
+"""Describes a user's environment: its Python, torch, system and GPUs."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelyard.model.cpus import cpu_level_of
 from wheelyard.model.errors import InputError
 
-_SECONDS = 300
-NO_METADATA = "none"  # the installer of a torch that is only on the path
+_TIMEOUT_SECONDS = 300
+_NO_METADATA = "none"  # the installer of a torch that is only on the path
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,15 @@ class Environment:
     is_ngc: bool
     torch: InstalledTorch | None
     distributions: dict[str, Distribution]  # by normalised name
-    copies: dict[str, list[Distribution]]  # of those that are there more than once
+    copies: dict[str, list[Distribution]]  # of the distributions that are installed more than once
     gpus: tuple[Gpu, ...]
     driver: str | None
     cpu_level: str | None = None
+
+    def satisfies(self, requirement: Requirement) -> bool:
+        """Returns whether a version that the requirement allows is installed."""
+        installed = self.distributions.get(canonicalize_name(requirement.name))
+        return bool(installed and requirement.specifier.contains(installed.version, prereleases=True))
 
 
 class Obstacle(NamedTuple):
@@ -86,30 +92,41 @@ class Obstacle(NamedTuple):
 
 
 def read_environment(python: str | None, imports_torch: bool = True) -> Environment:
-    """By default, that of the `python` which the user's shell would run. It writes nothing there, not even bytecode."""
+    """Inspects the environment of this Python, or else of the `python` that the user's shell would run.
+
+    Nothing is written there, not even bytecode.
+    """
     interpreter = find_interpreter(python)
     with tempfile.TemporaryDirectory() as scratch:
         answer = Path(scratch, "answer.json")
-        script, options = Path(__file__).with_name("inspection_script.py"), [] if imports_torch else ["--no-torch"]
-        output = _output_of([interpreter, "-B", str(script), str(answer), *options])
+        command = [interpreter, "-B", str(Path(__file__).with_name("inspection_script.py")), str(answer)]
+        if not imports_torch:
+            command.append("--no-torch")
+        output = _output_of(command)
         if not answer.exists():
-            last = next(reversed(output.splitlines()), "it gave no answer")
-            raise InputError(f"{interpreter} is not a working Python 3.8 or later ({last}); name one with --python")
+            reason = output.splitlines()[-1] if output else "it gave no answer"
+            raise InputError(f"{interpreter} is not a working Python 3.8 or later ({reason}); name one with --python")
         facts = json.loads(answer.read_bytes())
-    torch = facts["torch"] and InstalledTorch(**facts["torch"])
-    copies = _by_name([Distribution(**one) for one in facts["distributions"]])
-    if torch:
-        copies["torch"] = _imported_first(copies.get("torch", []), torch)
+    by_name = _by_name([Distribution(**fields) for fields in facts.pop("distributions")])
+    torch = None
+    if torch_fields := facts.pop("torch"):
+        torch = InstalledTorch(**torch_fields)
+        by_name["torch"] = _imported_first(by_name.get("torch", []), torch)
     gpus, driver = _read_gpus()
-    facts.update(torch=torch, distributions={name: found[0] for name, found in copies.items()})
-    repeated = {name: found for name, found in copies.items() if len(found) > 1}
     return Environment(
-        interpreter=interpreter, gpus=gpus, driver=driver, cpu_level=read_cpu_level(), copies=repeated, **facts
+        interpreter=interpreter,
+        torch=torch,
+        distributions={name: copies[0] for name, copies in by_name.items()},
+        copies={name: copies for name, copies in by_name.items() if len(copies) > 1},
+        gpus=gpus,
+        driver=driver,
+        cpu_level=read_cpu_level(),
+        **facts,
     )
 
 
 def obstacle_in_torch(environment: Environment) -> Obstacle | None:
-    """Why no CUDA extension can be built for its torch, or installed beside it."""
+    """Returns why no CUDA extension can be built for the environment's torch or installed beside it, or None."""
     torch = environment.torch
     if not torch:
         return Obstacle(f"{environment.interpreter} has no torch", "Install the one that you want first")
@@ -121,73 +138,80 @@ def obstacle_in_torch(environment: Environment) -> Obstacle | None:
         )
     if not torch.cuda:
         return Obstacle(f"torch {torch.version} is a CPU-only build", "Install a CUDA build")
-    if environment.distributions["torch"].installer == NO_METADATA:
+    if environment.distributions["torch"].installer == _NO_METADATA:
         return Obstacle(
             f"torch {torch.version} in {torch.folder} is on Python's path, but is not installed", "Install it with pip"
         )
     return None
 
 
-def _imported_first(found: list[Distribution], torch: InstalledTorch) -> list[Distribution]:
-    """A leftover dist-info may be listed before the true one, and a source tree on the path has none."""
+def _imported_first(copies: list[Distribution], torch: InstalledTorch) -> list[Distribution]:
+    """Sorts torch's distributions so that the one which Python imports comes first.
 
-    def rank(one: Distribution) -> tuple[bool, bool]:
-        return one.folder != torch.folder, not torch.version.startswith(one.version)
+    A leftover dist-info may be listed before the true one, and a source tree on the path has none.
+    """
 
-    if not found or (not torch.error and all(all(rank(one)) for one in found)):
-        found = [*found, Distribution("torch", torch.version, [], None, NO_METADATA, torch.folder, [])]
-    return sorted(found, key=rank)
+    def mismatches(copy: Distribution) -> tuple[bool, bool]:
+        return copy.folder != torch.folder, not torch.version.startswith(copy.version)
+
+    if not copies or (not torch.error and all(mismatches(copy) == (True, True) for copy in copies)):
+        copies = [*copies, Distribution("torch", torch.version, [], None, _NO_METADATA, torch.folder, [])]
+    return sorted(copies, key=mismatches)
 
 
 def _by_name(distributions: list[Distribution]) -> dict[str, list[Distribution]]:
-    """Of several with one name, the first on the path is the one that is imported."""
-    found: dict[str, list[Distribution]] = {}
-    for one in {(one.name, one.version, one.folder): one for one in distributions}.values():
-        found.setdefault(canonicalize_name(one.name), []).append(one)
-    return found
+    """Groups distributions by name in the order of the path, so that the first of each group is the one imported."""
+    unique = {(copy.name, copy.version, copy.folder): copy for copy in distributions}
+    by_name: dict[str, list[Distribution]] = {}
+    for copy in unique.values():
+        by_name.setdefault(canonicalize_name(copy.name), []).append(copy)
+    return by_name
 
 
 def find_interpreter(python: str | None) -> str:
     if python is None:
         return shutil.which("python") or shutil.which("python3") or sys.executable
-    found = shutil.which(os.fspath(Path(python, "bin", "python")) if Path(python).is_dir() else python)
-    if not found:
+    interpreter = shutil.which(os.fspath(Path(python, "bin", "python")) if Path(python).is_dir() else python)
+    if not interpreter:
         raise InputError(f"--python {python} is neither a program nor an environment's folder")
-    return str(Path(found).absolute())
+    return str(Path(interpreter).absolute())
 
 
 def read_cpu_level() -> str | None:
-    """None on any CPU but x86-64, and where Linux does not say."""
+    """Returns this CPU's x86-64 level, or None on any other CPU and where Linux does not say."""
     with suppress(OSError), Path("/proc/cpuinfo").open(encoding="utf-8") as lines:
         return next((cpu_level_of(line.split()) for line in lines if line.startswith("flags")), None)
     return None
 
 
 def _read_gpus() -> tuple[tuple[Gpu, ...], str | None]:
-    """From nvidia-smi, which answers even when torch and the driver do not fit each other."""
+    """Returns the GPUs and the driver's version. nvidia-smi answers even when torch and the driver do not fit."""
     program = shutil.which("nvidia-smi") or shutil.which("/usr/lib/wsl/lib/nvidia-smi")
-    query = ["--query-gpu=driver_version,compute_cap,name", "--format=csv,noheader"]
-    rows = (
-        [[part.strip() for part in line.split(",", 2)] for line in _output_of([program, *query]).splitlines()]
-        if program
-        else []
-    )
+    if not program:
+        return (), None
+    output = _output_of([program, "--query-gpu=driver_version,compute_cap,name", "--format=csv,noheader"])
+    rows = [[part.strip() for part in line.split(",", 2)] for line in output.splitlines()]
     rows = [row for row in rows if len(row) == 3 and all(part.replace(".", "").isdigit() for part in row[:2])]
-    return tuple(dict.fromkeys(Gpu(name, capability) for _, capability, name in rows)), rows[0][0] if rows else None
+    gpus = dict.fromkeys(Gpu(name, capability) for _, capability, name in rows)
+    driver = rows[0][0] if rows else None
+    return tuple(gpus), driver
 
 
 def _output_of(command: list[str]) -> str:
-    """Not through system.processes, which needs Linux: other systems must get as far as their message."""
+    """Returns a command's output, or why it could not run.
+
+    It avoids system.processes, which needs Linux, so that other systems get as far as their error message.
+    """
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             command,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
             check=False,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
-    return done.stdout + done.stderr
+    return process.stdout + process.stderr

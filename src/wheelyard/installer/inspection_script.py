@@ -1,4 +1,4 @@
-"""Describes the Python that runs it. Runs there, on 3.8 or later: `python inspection_script.py ANSWER [--no-torch]`."""
+"""Describes the Python that runs it, which may be 3.8 or later: `python inspection_script.py ANSWER [--no-torch]`."""
 
 from __future__ import annotations
 
@@ -18,22 +18,27 @@ from typing import Any
 
 
 def distributions() -> list[dict[str, Any]]:
-    found = []
-    for one in metadata.distributions():
-        files = [file for file in one.files or [] if ".so" in file.suffixes]
-        wheel = email.message_from_string(one.read_text("WHEEL") or "")
+    described = []
+    for distribution in metadata.distributions():
+        libraries = [file for file in distribution.files or [] if ".so" in file.suffixes]
+        wheel = email.message_from_string(distribution.read_text("WHEEL") or "")
         # pip renames what it is replacing, and leaves it so if it is killed.
-        is_leftover = Path(getattr(one, "_path", "")).name.startswith("~")
-        if one.metadata and one.metadata["Name"] and not is_leftover:
-            folder = os.path.realpath(str(one.locate_file("")))
-            libraries = [str(Path(folder, file)) for file in files]
-            described = {"name": one.metadata["Name"], "version": one.version, "requires": one.requires or []}
-            described["folder"] = folder
-            described["installer"] = (one.read_text("INSTALLER") or "").strip()
-            found.append(
-                {**described, "build_tag": wheel["Build"], "cpu_level": wheel["CPU-Level"], "libraries": libraries}
+        is_leftover = Path(getattr(distribution, "_path", "")).name.startswith("~")
+        if distribution.metadata and distribution.metadata["Name"] and not is_leftover:
+            folder = os.path.realpath(str(distribution.locate_file("")))
+            described.append(
+                {
+                    "name": distribution.metadata["Name"],
+                    "version": distribution.version,
+                    "requires": distribution.requires or [],
+                    "folder": folder,
+                    "installer": (distribution.read_text("INSTALLER") or "").strip(),
+                    "build_tag": wheel["Build"],
+                    "cpu_level": wheel["CPU-Level"],
+                    "libraries": [str(Path(folder, file)) for file in libraries],
+                }
             )
-    return found
+    return described
 
 
 class _LoadedObject(ctypes.Structure):
@@ -41,7 +46,7 @@ class _LoadedObject(ctypes.Structure):
 
 
 def loaded_libraries() -> list[str]:
-    """By the names that the loader found them under, which /proc/self/maps does not keep."""
+    """Returns the loaded libraries by the names that the loader found them under, which /proc/self/maps loses."""
     names: list[str] = []
 
     def visit(loaded: Any, size: int, data: Any) -> int:
@@ -81,11 +86,12 @@ def main(answer: Path, imports_torch: bool) -> None:
     del sys.path[0]  # this file's folder
     installed = distributions()
     is_free_threaded = sysconfig.get_config_var("Py_GIL_DISABLED")
+    libc, libc_version = platform.libc_ver()
     facts = {
         "python": f"{sys.version_info[0]}.{sys.version_info[1]}{'t' if is_free_threaded else ''}",
         "system": platform.system(),
         "arch": platform.machine(),
-        "glibc": platform.libc_ver()[1] if platform.libc_ver()[0] == "glibc" else None,
+        "glibc": libc_version if libc == "glibc" else None,
         "site_packages": os.path.realpath(sysconfig.get_path("platlib")),
         "user_site": os.path.realpath(site.getusersitepackages()) if site.ENABLE_USER_SITE else None,
         "pip_version": pip_version(),
@@ -93,7 +99,8 @@ def main(answer: Path, imports_torch: bool) -> None:
         "distributions": installed,
     }
     spec = importlib.util.find_spec("torch")
-    if not (imports_torch and ((spec and spec.origin) or any(one["name"] == "torch" for one in installed))):
+    has_torch = (spec and spec.origin) or any(distribution["name"] == "torch" for distribution in installed)
+    if not (imports_torch and has_torch):
         answer.write_text(json.dumps({**facts, "torch": None}))
         return
     # Written first, since a broken torch can take the process with it.

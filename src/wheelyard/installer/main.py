@@ -11,15 +11,15 @@ import sys
 from collections.abc import Callable
 
 from wheelyard.installer.catalog import Catalog
-from wheelyard.installer.pipeline import InstallOptions, Sources, install
-from wheelyard.installer.requests import command_line
+from wheelyard.installer.pipeline import InstallOptions, InstallResult, Sources, install
+from wheelyard.installer.requests import parse_argument
 from wheelyard.installer.requirement_files import RequirementSet
 from wheelyard.model.axes import parse_arch, parse_cuda, parse_python, parse_torch
 from wheelyard.model.errors import InputError, WheelyardError
 from wheelyard.model.platforms import known_platforms
 from wheelyard.model.reports import OUTPUT_SCHEMA, Event, Notice, Phase
 
-_NOT_HERE = (
+_UNSUPPORTED = (
     "install.py has no -r, --build or s3://. It installs the packages that you name, from a store's URL or folder"
 )
 
@@ -28,30 +28,33 @@ def main() -> int:
     for name in ("SIGTERM", "SIGHUP"):  # so that the environment is put back, as after Ctrl-C
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.default_int_handler)
-    given = _parser().parse_args()
-    stated = {name: vars(given)[name] for name in ("torch", "cuda", "gpu", "arch")}
-    stated["python"] = given.python_version
+    arguments = _parser().parse_args()
     try:
-        found = RequirementSet(list(map(command_line, given.packages)))
-        has_source = any(line.location for line in found.lines)
-        if given.requirement or given.build or has_source or (given.index or "").startswith("s3://"):
-            raise InputError(_NOT_HERE)
-        if not (given.packages and given.index):
-            raise InputError("name the packages and the store, as in: install.py flash-attn --index https://HOST")
-        facts = {name: value for name, value in stated.items() if value}
-        options = InstallOptions(given.python, facts, given.dry_run, _find_uv)
-        result = install(found, lambda environment: Sources(Catalog(given.index)), options, _show)
+        result = _install(arguments)
     except (WheelyardError, OSError) as error:
         print(f"error: {_printable(str(error))}", file=sys.stderr)
         return getattr(error, "exit_status", 1)
     except KeyboardInterrupt:
         return 130
-    print(
-        json.dumps({"schema": OUTPUT_SCHEMA, **result.data()})
-        if given.json
-        else "\n".join(map(_printable, result.lines()))
-    )
+    if arguments.json:
+        print(json.dumps({"schema": OUTPUT_SCHEMA, **result.data()}))
+    else:
+        print(_printable("\n".join(result.lines())))
     return 0
+
+
+def _install(arguments: argparse.Namespace) -> InstallResult:
+    lines = [parse_argument(package) for package in arguments.packages]
+    has_location = any(line.location for line in lines)
+    if arguments.requirement or arguments.build or has_location or (arguments.index or "").startswith("s3://"):
+        raise InputError(_UNSUPPORTED)
+    if not (lines and arguments.index):
+        raise InputError("name the packages and the store, as in: install.py flash-attn --index https://HOST")
+    flags = {name: getattr(arguments, name) for name in ("torch", "cuda", "gpu", "arch")}
+    flags["python"] = arguments.python_version
+    stated = {name: value for name, value in flags.items() if value}
+    options = InstallOptions(arguments.python, stated, arguments.dry_run, _find_uv)
+    return install(RequirementSet(lines), lambda environment: Sources(Catalog(arguments.index)), options, _show)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -79,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _parsed(parse: Callable[[str], str]) -> Callable[[str], str]:
-    """argparse hides a ValueError's own message."""
+    """Wraps a parser so that argparse shows the message of its ValueError, which it would otherwise hide."""
 
     def convert(text: str) -> str:
         try:
@@ -103,5 +106,5 @@ def _show(event: Event) -> None:
 
 
 def _printable(text: str) -> str:
-    """A yank's reason or a program's output must not steer the terminal."""
+    """Replaces control characters, so that a yank's reason or a program's output cannot steer the terminal."""
     return "".join(char if char.isprintable() or char == "\n" else " " for char in text)

@@ -20,7 +20,9 @@ def version_of(requirement: Any) -> str:
 
 
 def report_and_stop(requirements: list[Any], *arguments: Any, **options: Any) -> None:
-    items = [{"metadata": {"name": item.name, "version": version_of(item)}} for item in requirements]
+    items = [
+        {"metadata": {"name": requirement.name, "version": version_of(requirement)}} for requirement in requirements
+    ]
     Path(sys.argv[1]).write_text(json.dumps({"install": items}), encoding="utf-8")
     sys.exit(0)
 

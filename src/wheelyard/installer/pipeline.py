@@ -14,17 +14,17 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from wheelyard.installer.catalog import Catalog
-from wheelyard.installer.choosing import StoreSupplier, misfits
+from wheelyard.installer.choosing import StoreSupplier, channel_order, misfits
 from wheelyard.installer.commands import before_import
 from wheelyard.installer.imports import RunImport, import_directly, require_import
 from wheelyard.installer.inspection import Environment, read_environment
-from wheelyard.installer.machine import Machine, environment_for, extra_torches_in, machine_of, with_coming_torch
+from wheelyard.installer.machine import environment_for, extra_torches_in, machine_of, with_coming_torch
 from wheelyard.installer.requests import COMMAND_LINE, Requests, Sorter
 from wheelyard.installer.requirement_files import RequirementSet
 from wheelyard.installer.rollback import Rollback
 from wheelyard.installer.steps import OTHERS, Steps
 from wheelyard.installer.supplier import Candidate, Supplier
-from wheelyard.model.axes import as_version, torch_order
+from wheelyard.model.channels import Channel
 from wheelyard.model.errors import InputError, NoFitError, ProgramError, WheelyardError
 from wheelyard.model.reports import Event, Notice, Phase, Reporter
 from wheelyard.model.text import counted
@@ -43,11 +43,11 @@ class InstallOptions:
 
 @dataclass(frozen=True)
 class Sources:
-    """Where one environment's wheels may come from."""
+    """The places that one environment's wheels may come from."""
 
     catalog: Catalog | None
     sorter: Sorter | None = None
-    further: Sequence[Supplier] = ()  # tried in order, after the store
+    fallbacks: Sequence[Supplier] = ()  # tried in order, after the store
     advice: str = ""  # for a package that none of them has
 
 
@@ -91,17 +91,23 @@ class InstallResult:
 def install(
     found: RequirementSet, sources_for: Callable[[Environment], Sources], options: InstallOptions, report: Reporter
 ) -> InstallResult:
-    """Raises WheelyardError, with the environment as it was. No message shows a secret of the requirements files."""
+    """Installs the requirements, or raises WheelyardError with the environment as it was.
+
+    No message shows a secret from the requirements files.
+    """
 
     def report_safely(event: Event) -> None:
-        report(Notice(found.without_secrets(event.text)) if isinstance(event, Notice) else event)
+        if isinstance(event, Notice):
+            event = Notice(found.without_secrets(event.text))
+        report(event)
 
     try:
         return _Install(found, sources_for, options, report_safely).run()
     except ProgramError as error:
         output = found.without_secrets(error.output)
-        for line in filter(str.strip, output.splitlines()[-_LINES_SHOWN:]):
-            report(Notice(line))
+        for line in output.splitlines()[-_LINES_SHOWN:]:
+            if line.strip():
+                report(Notice(line))
         raise ProgramError(error.task, output, error.blameless) from None
     except InputError as error:
         raise InputError(*map(found.without_secrets, error.problems)) from None
@@ -112,20 +118,26 @@ def install(
 class _Install:
     def __init__(
         self,
-        found: RequirementSet,
+        requirements: RequirementSet,
         sources_for: Callable[[Environment], Sources],
         options: InstallOptions,
         report: Reporter,
     ) -> None:
-        self._options, self._report = options, report
+        self._options = options
+        self._report = report
         here = self._examine_environment()
         self._machine = machine_of(here, options.stated, options.dry_run)
         self._environment = environment_for(self._machine, here)
         self._is_here = self._environment is here
-        self._sources = sources = sources_for(here)
-        self._suppliers = [*([StoreSupplier(sources.catalog)] if sources.catalog else []), *sources.further]
-        projects = sources.catalog.projects if sources.catalog else {}
-        self._requests = Requests(found, projects, sources.sorter, self._environment, self._machine, report)
+        self._sources = sources_for(here)
+        self._suppliers = list(self._sources.fallbacks)
+        self._store_projects: Mapping[str, str] = {}
+        if catalog := self._sources.catalog:
+            self._suppliers.insert(0, StoreSupplier(catalog))
+            self._store_projects = catalog.projects
+        self._requests = Requests(
+            requirements, self._store_projects, self._sources.sorter, self._environment, self._machine, report
+        )
 
     def run(self) -> InstallResult:
         self._settle_torch()
@@ -139,12 +151,12 @@ class _Install:
             if any(wheel.is_local for wheel in wheels):  # it may require more than its source showed
                 changes = self._steps().resolve(wheels)
             self._change_environment(wheels, changes)
-        found = self._requests.others.found
+        others = self._requests.others.requirements
         return InstallResult(
             wheels=wheels,
-            others=[found.without_secrets(str(replace(line, options=""))) for line in found.lines],
+            others=[others.without_secrets(str(replace(line, options=""))) for line in others.lines],
             installer="pip" if self._environment.pip_version else "uv",
-            commands=[found.without_secrets(shlex.join(command)) for command in self._steps().commands(wheels)],
+            commands=[others.without_secrets(shlex.join(command)) for command in self._steps().commands(wheels)],
             costs=costs,
             is_installed=not self._options.dry_run,
         )
@@ -156,7 +168,7 @@ class _Install:
         if projects := ", ".join(rollback.unfinished_projects()):
             self._report(Notice(f"an install of {projects} has not ended. A real run first puts back what it replaced"))
             if not options.dry_run:
-                with rollback.alone():
+                with rollback.locked():
                     rollback.restore()
                 environment = read_environment(options.python)
         if torches := extra_torches_in(environment):
@@ -169,16 +181,18 @@ class _Install:
         return Steps(self._environment, self._requests.others, self._options.find_uv)
 
     def _settle_torch(self) -> None:
-        """Where there is no torch yet but the requirements have one, the wheels are chosen for that one."""
-        is_required = any(line.name == "torch" for line in self._requests.others.found.lines)
-        if is_required and self._is_here and not self._machine.channel and (version := self._steps().resolve_torch()):
+        """Adopts the torch that the requirements would bring, if there is none yet, so that the wheels fit it."""
+        if not self._requests.others.has_torch or not self._is_here or self._machine.channel:
+            return
+        if version := self._steps().resolve_torch():
             self._machine = with_coming_torch(self._machine, version)
 
     def _choose_and_resolve(self) -> tuple[list[Candidate], dict[str, str]]:
         """Returns the wheels, and the version of each project that installing them would change."""
         while True:
             wheels = self._choose()
-            if any([self._requests.add_requirements_of(wheel) for wheel in wheels]):  # noqa: C419 (each adds its own)
+            added = [self._requests.add_requirements_of(wheel) for wheel in wheels]
+            if any(added):
                 continue
             if not self._is_here:
                 return wheels, {}
@@ -188,49 +202,55 @@ class _Install:
                 return wheels, changes
 
     def _claim_store_projects(self, changes: Mapping[str, str]) -> bool:
-        """Another package may require one of the store's. That must be the store's wheel, and no index's namesake."""
-        if not (catalog := self._sources.catalog):
+        """Requests the store's projects that other packages require, so that no index's namesake is installed.
+
+        Returns whether any request was added.
+        """
+        catalog = self._sources.catalog
+        if not catalog:
             return False
-        decided = {*self._requests.by_project, *(line.name for line in self._requests.others.found.lines)}
+        decided = {*self._requests.by_project, *(line.name for line in self._requests.others.requirements.lines)}
         unclaimed = sorted((changes.keys() & set(catalog.projects.values())) - decided)
         for project in unclaimed:
             # The resolver's choice shows how new a version the others allow.
-            limit = Requirement(f"{project}<={changes[project].partition('+')[0] or 0}")
+            version = changes[project].partition("+")[0] or "0"
+            limit = Requirement(f"{project}<={version}")
             is_possible = any(not misfits(wheel, limit, self._machine) for wheel in catalog.candidates(project))
             self._requests.add_project(limit if is_possible else Requirement(project))
         return any(project in self._requests.by_project for project in unclaimed)
 
     def _choose(self) -> list[Candidate]:
-        """Asks each supplier for what those before it lack. Wheels for a torch come first."""
-        machine, wheels, reasons = self._machine, [], {}
-        left = dict(self._requests.by_project)
-        supplied = {*left, *(self._sources.catalog.projects if self._sources.catalog else ())}
+        """Asks each supplier for what those before it lack. Returns the wheels, with those for a torch first."""
+        machine = self._machine
+        unserved = dict(self._requests.by_project)
+        supplied = {*unserved, *self._store_projects}
+        wheels = []
+        reasons = {}
         for supplier in self._suppliers:
-            for project, offer in supplier.offer(list(left.values()), machine, supplied).items():
+            for project, offer in supplier.offer(list(unserved.values()), machine, supplied).items():
                 if isinstance(offer, str):
                     reasons[project] = offer
                 else:
                     wheels.append(offer)
-                    del left[project]
-            wheels.sort(
-                key=lambda wheel: (torch_order(wheel.cell.channel.torch), as_version(wheel.cell.channel.cuda)),
-                reverse=True,
-            )
-            if wheels and not machine.cuda:  # the next supplier's must work beside these
+                    del unserved[project]
+            wheels.sort(key=lambda wheel: channel_order(wheel.cell.channel), reverse=True)
+            if wheels and not machine.cuda:  # the next supplier's wheels must work beside these
                 machine = replace(machine, cuda=wheels[0].cell.channel.cuda)
-        for project, request in left.items():
+        if unserved:
+            project, request = next(iter(unserved.items()))
             reason = reasons.get(project, f"{project} needs compiling, and no index was given, so nothing was changed")
-            place = "" if request.origin == COMMAND_LINE else f"{request.origin}: "
-            raise NoFitError(f"{place}{reason}{self._sources.advice}")
+            prefix = "" if request.origin == COMMAND_LINE else f"{request.origin}: "
+            raise NoFitError(f"{prefix}{reason}{self._sources.advice}")
         if wheels and wheels[0].cell.channel.runtime.pins and not machine.torch:
-            raise NoFitError(_advice_without_torch(wheels[0], self._environment, machine))
+            raise NoFitError(_advice_without_torch(wheels[0].cell.channel, self._environment, machine.driver))
         return wheels
 
     def _change_environment(self, wheels: Sequence[Candidate], changes: Mapping[str, str]) -> None:
-        before, rollback = self._environment, Rollback(self._environment)
+        before = self._environment
+        rollback = Rollback(before)
         names = ", ".join(wheel.cell.package for wheel in wheels) or "the requirements"
-        with rollback.alone() as lock:
-            rollback.restore()  # of another run, which was killed while this one worked
+        with rollback.locked() as lock:
+            rollback.restore()  # another run may have been killed while this one worked
             with rollback.guarding({*changes, *(wheel.project for wheel in wheels)}):
                 self._report(Phase(names, "installing"))
                 self._steps().install(wheels, lock)
@@ -239,18 +259,16 @@ class _Install:
                     raise NoFitError(
                         f"the torch that came is not for CUDA {self._machine.cuda}, so it was taken out again"
                     )
+                after = replace(after, torch=after.torch or before.torch)
                 for wheel in wheels:
                     self._report(Phase(names, f"importing {wheel.cell.package}"))
-                    require_import(
-                        wheel, replace(after, torch=after.torch or before.torch), self._options.run_import, self._report
-                    )
+                    require_import(wheel, after, self._options.run_import, self._report)
 
 
-def _advice_without_torch(candidate: Candidate, environment: Environment, machine: Machine) -> str:
-    cell, driver = candidate.cell, machine.driver
-    why = f"driver {driver} can run it" if driver else "no driver was found, so check that yours can run it"
+def _advice_without_torch(channel: Channel, environment: Environment, driver: str | None) -> str:
+    on_driver = f"driver {driver} can run it" if driver else "no driver was found, so check that yours can run it"
     return (
-        f"{environment.interpreter} has no torch, so nothing was changed. Torch {cell.channel.torch} with CUDA "
-        f"{cell.channel.cuda} has these wheels, and {why}. To install both, add: "
-        f"--torch {cell.channel.torch} --cuda {cell.channel.cuda}"
+        f"{environment.interpreter} has no torch, so nothing was changed. Torch {channel.torch} with CUDA "
+        f"{channel.cuda} has these wheels, and {on_driver}. To install both, add: "
+        f"--torch {channel.torch} --cuda {channel.cuda}"
     )

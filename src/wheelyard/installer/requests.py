@@ -39,18 +39,19 @@ COMMAND_LINE = "the command line"
 
 
 class Sorter(Protocol):
-    """Decides about the lines that do not simply name a project of the store. install.py has none."""
+    """Decides which lines need compiling, among those that name no project of the store. install.py has no sorter."""
 
     def request_for(self, lines: Sequence[Line], machine: Machine) -> list[Request | None]:
-        """For each line, a request if it needs compiling, or else None."""
+        """Returns a request for each line that needs compiling, and None for each other line."""
 
     def compiled_names(self) -> Set[str]:
-        """The projects that are known to need compiling."""
+        """Returns the names of the projects that are known to need compiling."""
 
 
-def command_line(text: str) -> Line:
+def parse_argument(text: str) -> Line:
+    """Parses a requirement, or a project's folder, that was given on the command line."""
     if any(Path(text, name).is_file() for name in ("setup.py", "pyproject.toml")):
-        return Line(COMMAND_LINE, None, os.path.abspath(text))  # noqa: PTH100 (links stay)
+        return Line(COMMAND_LINE, None, os.path.abspath(text))  # noqa: PTH100 (keeps symlinks)
     try:
         return parse_line(text, COMMAND_LINE)
     except ValueError as error:
@@ -58,46 +59,59 @@ def command_line(text: str) -> Line:
 
 
 class Requests:
+    """The requests of one install. They grow as the requirements of the chosen wheels become known."""
+
     def __init__(
         self,
-        found: RequirementSet,
+        requirements: RequirementSet,
         store_projects: Mapping[str, str],
         sorter: Sorter | None,
         environment: Environment,
         machine: Machine,
         report: Reporter,
     ) -> None:
-        """`store_projects` has each of the store's projects, under every name that it answers to."""
+        """`store_projects` maps every name that the store answers to onto the project that it stands for."""
         self.by_project: dict[str, Request] = {}
-        self._found, self._store_projects, self._sorter = found, store_projects, sorter
-        self._environment, self._machine, self._report = environment, machine, report
+        self._requirements = requirements
+        self._store_projects = store_projects
+        self._sorter = sorter
+        self._environment = environment
+        self._machine = machine
+        self._report = report
         self._pip_constraints = pip_constraints(machine.python, machine.arch)
-        self._constraints = self._for_this_machine(found.constraints)
-        lines = [self._without_misfit_url(line) for line in self._for_this_machine(found.lines)]
+        self._constraints = self._for_this_machine(requirements.constraints)
+        lines = [self._without_misfit_url(line) for line in self._for_this_machine(requirements.lines)]
         self._other_lines = self._add(lines)
         for line in self._other_lines:
-            self._require_no_slip(line)
+            self._reject_typo(line)
 
     @property
     def others(self) -> Others:
-        ours = {canonicalize_name(request.requirement.name) for request in self.by_project.values()} | set(
-            self.by_project
-        )
+        ours = {
+            *self.by_project,
+            *(canonicalize_name(request.requirement.name) for request in self.by_project.values()),
+        }
         constraints = [replace(line, options="") if line.name in ours else line for line in self._constraints]
-        left = replace(self._found, lines=self._other_lines, constraints=constraints)
+        requirements = replace(self._requirements, lines=self._other_lines, constraints=constraints)
         if not (self._sorter and self._other_lines):
-            return Others(left)
+            return Others(requirements)
+        compiled = {"torch", *self._store_projects, *self._sorter.compiled_names()}
         from_source = {line.name for line in self._other_lines if line.location}
-        return Others(left, sorted({"torch", *self._store_projects, *self._sorter.compiled_names()} - from_source))
+        return Others(requirements, only_binary=sorted(compiled - from_source))
 
     def add_requirements_of(self, wheel: Candidate) -> bool:
-        """Adds those that are the store's own or need compiling, and are not met. Returns whether that is news."""
-        before, lines = dict(self.by_project), []
+        """Adds the wheel's unmet requirements that the store has or that need compiling.
+
+        Returns whether any request was added or changed.
+        """
+        before = dict(self.by_project)
         compiled = self._sorter.compiled_names() if self._sorter and wheel.is_local else ()
+        cell = wheel.cell
+        lines = []
         for text in [*(wheel.read_requirements() or ()), *wheel.build_requires]:
             with suppress(InvalidRequirement):  # the installer will say what is wrong with it
                 requirement = Requirement(text)
-                name, cell = canonicalize_name(requirement.name), wheel.cell
+                name = canonicalize_name(requirement.name)
                 project = self._store_projects.get(name, name)
                 is_needed = any(applies(requirement, cell.python, cell.arch, extra) for extra in ("", *wheel.extras))
                 if is_needed and project != wheel.project and (name in self._store_projects or name in compiled):
@@ -108,12 +122,13 @@ class Requests:
         return self.by_project != before
 
     def add_project(self, requirement: Requirement) -> None:
-        """For a project of the store that some other package turns out to require."""
+        """Adds a request for a project of the store that some other package turns out to require."""
         self._add([Line("another package's requirements", requirement)])
 
     def _add(self, lines: Sequence[Line]) -> list[Line]:
-        """Returns those that are left to pip or uv."""
-        left, undecided = [], []
+        """Adds a request for each line that is for our suppliers, and returns the lines left to pip or uv."""
+        left = []
+        undecided = []
         for line in lines:
             project = None if line.location else self._store_projects.get(str(line.name))
             if self._is_kept_by_constraint(line):
@@ -136,36 +151,47 @@ class Requests:
         names = {request.project, canonicalize_name(request.requirement.name)}
         names |= {name for name, project in self._store_projects.items() if project == request.project}
         requirement = constrained(request.requirement, names, [*self._constraints, *self._pip_constraints])
-        request, earlier = replace(request, requirement=requirement), self.by_project.get(request.project)
+        request = replace(request, requirement=requirement)
+        earlier = self.by_project.get(request.project)
         self.by_project[request.project] = _merged(earlier, request) if earlier else request
 
     def _is_met(self, line: Line) -> bool:
-        installed = self._environment.distributions.get(str(line.name))
-        return bool(installed and line.requirement and line.requirement.specifier.contains(installed.version, True))
+        return bool(line.requirement and self._environment.satisfies(line.requirement))
 
     def _is_kept_by_constraint(self, line: Line) -> bool:
-        """As NGC's own flash-attn is. Only a file's line counts: a package that the user names is wanted anew."""
+        """Returns whether PIP_CONSTRAINT holds the line's installed package, as NGC's does its own flash-attn.
+
+        Only a line of a file counts: a package that the user names is to be installed again.
+        """
         is_constrained = any(constraint.name == line.name for constraint in self._pip_constraints)
         return is_constrained and line.origin != COMMAND_LINE and not line.location and self._is_met(line)
 
-    def _require_no_slip(self, line: Line) -> None:
-        """A slip in the name of one of the store's packages must not install a stranger's."""
-        if line.origin == COMMAND_LINE and line.name and not line.location and not self._is_met(line):
-            for name in difflib.get_close_matches(line.name, self._store_projects, n=1, cutoff=0.7):
-                raise InputError(f"the index has no {line.name}; did you mean {name!r}? If not, install it with pip")
+    def _reject_typo(self, line: Line) -> None:
+        """Refuses a misspelt name of one of the store's packages, which could install a stranger's package."""
+        if line.origin != COMMAND_LINE or not line.name or line.location or self._is_met(line):
+            return
+        if similar := difflib.get_close_matches(line.name, self._store_projects, n=1, cutoff=0.7):
+            raise InputError(f"the index has no {line.name}; did you mean {similar[0]!r}? If not, install it with pip")
 
     def _for_this_machine(self, lines: Sequence[Line]) -> list[Line]:
-        """Leaves out torch if it is there. If the lines ask for another, their NVIDIA wheels are that one's too."""
+        """Returns the lines whose markers hold, without torch if it is installed.
+
+        If the lines ask for another torch, NVIDIA's wheels are left out too, since they belong to that torch.
+        """
         lines = [line for line in lines if line.applies_to(self._machine.python, self._machine.arch)]
-        if not (torch := self._environment.distributions.get("torch")):
+        torch = self._environment.distributions.get("torch")
+        if not torch:
             return lines
-        versions = [torch.version, *([self._environment.torch.version] if self._environment.torch else [])]
+        versions = [torch.version]
+        if self._environment.torch:
+            versions.append(self._environment.torch.version)
         asks_for_another = False
         for line in lines:
             if line.requirement and line.name == "torch":
-                allowed = any(line.requirement.specifier.contains(version, True) for version in versions)
-                if line.location or not allowed:
-                    asks_for_another, asked = True, without_credentials(str(replace(line, options="")))
+                specifier = line.requirement.specifier
+                if line.location or not any(specifier.contains(version, prereleases=True) for version in versions):
+                    asks_for_another = True
+                    asked = without_credentials(str(replace(line, options="")))
                     self._report(
                         Notice(f"{line.origin} asks for {asked}, but torch {torch.version} stays, with its libraries")
                     )
@@ -174,14 +200,19 @@ class Requests:
         return [line for line in lines if line.name != "torch"]
 
     def _without_misfit_url(self, line: Line) -> Line:
-        """Files often name a prebuilt wheel for their author's torch, which pip would install beside any."""
-        filename, machine = unquote(urlsplit(line.url or "").path).rpartition("/")[2], self._machine
-        name, channel, table = WheelName.find(filename), machine.channel, known_platforms()
+        """Replaces the URL of a wheel that was built for another torch with a pin on its version.
+
+        Files often name a prebuilt wheel for their author's torch, which pip would install beside any torch.
+        """
+        filename = unquote(urlsplit(line.url or "").path).rpartition("/")[2]
+        name = WheelName.find(filename)
+        channel = self._machine.channel
         if not (name and line.requirement and channel):
             return line
         label = f"{name.label} {name.build_tag or ''}".lower()
-        cudas = table.cudas_of(channel.torch, machine.arch)
-        misfit = next(label_contradictions(label, table.build_for(channel, machine.arch), cudas), machine.foreign_torch)
+        cudas = known_platforms().cudas_of(channel.torch, self._machine.arch)
+        build = known_platforms().build_for(channel, self._machine.arch)
+        misfit = next(label_contradictions(label, build, cudas), self._machine.foreign_torch)
         if not (misfit and RELEASE_IN_LABEL.search(label)):
             return line
         self._report(Notice(f"{line.origin}: {filename} does not fit ({misfit}), so only its version is taken"))
@@ -190,20 +221,22 @@ class Requests:
 
 
 def request_of(line: Line, project: str, requirement: Requirement) -> Request:
-    """The hashes of a package that only requires ours say nothing of ours."""
+    # The hashes of a package that only requires the project say nothing of the project's own files.
     hashes = line.hashes if line.name == project and not line.location else ()
-    return Request(line.origin, project, requirement, hashes, None, line.config_settings, line.variables)
+    return Request(
+        line.origin, project, requirement, hashes, config_settings=line.config_settings, variables=line.variables
+    )
 
 
 def _merged(first: Request, second: Request) -> Request:
-    """Joins two requests for one project. One with a source wins."""
+    """Joins two requests for one project. A request that names a repository or folder wins."""
     if first.source_identity and second.source_identity and first.source_identity != second.source_identity:
         raise InputError(f"{second.origin}: {first.origin} gives another source for {second.project}; keep one")
     if first.source_identity or second.source_identity:
         return first if first.source_identity else second
-    both = Requirement(str(first.requirement))
-    both.specifier &= second.requirement.specifier
-    if canonicalize_name(both.name) == canonicalize_name(second.requirement.name):
-        both.extras |= second.requirement.extras
+    requirement = Requirement(str(first.requirement))
+    requirement.specifier &= second.requirement.specifier
+    if canonicalize_name(requirement.name) == canonicalize_name(second.requirement.name):
+        requirement.extras |= second.requirement.extras
     settings = {**second.config_settings, **first.config_settings}
-    return replace(first, requirement=both, hashes=first.hashes or second.hashes, config_settings=settings)
+    return replace(first, requirement=requirement, hashes=first.hashes or second.hashes, config_settings=settings)

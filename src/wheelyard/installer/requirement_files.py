@@ -1,4 +1,4 @@
-"""Requirements files, read as pip reads them."""
+"""Reads requirements files as pip reads them."""
 
 from __future__ import annotations
 
@@ -20,9 +20,11 @@ from wheelyard.model.errors import InputError, NoFitError
 from wheelyard.model.text import MB, format_size, nearest
 from wheelyard.model.urls import Mirrors, redact, without_credentials
 
-MAX_SIZE, MAX_FILES = 16 * MB, 100
+MAX_SIZE = 16 * MB
+MAX_FILES = 100
 
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
+_LONG_NAMES = {**_SHORT, "-C": "--config-settings"}
 _LINE_OPTIONS = ("--hash", "--config-settings", "--global-option", "--install-option")
 _SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes")
 _WITH_VALUE = (*_SHORT.values(), "--extra-index-url", "--no-binary", "--only-binary", "--trusted-host", "--use-feature")
@@ -42,7 +44,7 @@ class Line:
     extras: str = ""  # as in `[a,b]`, of a location with no name
     options: str = ""  # such as its hashes
     is_editable: bool = False
-    has_wheel: bool = False  # by a lock file's word
+    has_wheel: bool = False  # according to a lock file
     variables: Mapping[str, str] = field(default_factory=dict)  # for its build, from the command line
 
     @property
@@ -51,7 +53,9 @@ class Line:
 
     @property
     def url(self) -> str | None:
-        return self.location if not self.location or "://" in self.location else Path(self.location).as_uri()
+        if self.location and "://" not in self.location:
+            return Path(self.location).as_uri()
+        return self.location
 
     @property
     def hashes(self) -> list[str]:
@@ -59,7 +63,7 @@ class Line:
 
     @property
     def config_settings(self) -> dict[str, str]:
-        """Its settings for the build backend. Raises InputError for an option that pip no longer passes on."""
+        """Returns the settings for its build backend. Raises InputError for an option that pip no longer passes on."""
         settings = {}
         for name, value in _options_in(self.options, _LINE_OPTIONS):
             if name == "--config-settings":
@@ -76,15 +80,24 @@ class Line:
     def applies_to(self, python: str, arch: str) -> bool:
         return not self.marker or applies(Requirement(f"x; {self.marker}"), python, arch)
 
+    def without_hashes(self) -> Line:
+        return replace(self, options=re.sub(r"(^|\s+)--hash[= ]+\S+", "", self.options).lstrip())
+
     def __str__(self) -> str:
-        """For a requirements file in any folder."""
+        """Returns the line for a requirements file, in a form that works from any folder."""
         if not self.location:
             text = str(self.requirement)
         elif self.is_editable:
             text = f"-e {self.url}{self.extras}"
+        elif self.requirement:
+            text = f"{self.requirement}{self.extras} @ {self.url}"
         else:
-            text = f"{self.requirement}{self.extras} @ {self.url}" if self.requirement else f"{self.url}{self.extras}"
-        return " ".join(filter(None, [text, self.marker and f"; {self.marker}", self.options]))
+            text = f"{self.url}{self.extras}"
+        if self.marker:
+            text += f" ; {self.marker}"
+        if self.options:
+            text += f" {self.options}"
+        return text
 
 
 @dataclass
@@ -93,13 +106,13 @@ class RequirementSet:
     constraints: list[Line] = field(default_factory=list)
     options: list[tuple[str, str]] = field(default_factory=list)  # for the installer, each with its value
     python: str = ""  # the range of Pythons that it is for
-    notes: list[str] = field(default_factory=list)  # on what could not be seen
+    notes: list[str] = field(default_factory=list)  # on requirements that could not be read
     secrets: dict[str, str] = field(default_factory=dict)  # the variables that its URLs hold
 
     def without_secrets(self, text: str) -> str:
-        """For people to read: with ${VARIABLE} where the file has that in a URL, and no password or query."""
-        for name, value in sorted(self.secrets.items(), key=lambda pair: -len(pair[1])):
-            text = text.replace(value, f"${{{name}}}")
+        """Makes a text safe to show: puts ${VARIABLE} back into its URLs, and hides passwords and queries."""
+        for name in sorted(self.secrets, key=lambda name: len(self.secrets[name]), reverse=True):
+            text = text.replace(self.secrets[name], f"${{{name}}}")
         return redact(text, Mirrors())
 
     def values_of(self, option: str) -> list[str]:
@@ -107,49 +120,54 @@ class RequirementSet:
 
 
 def read_requirements(paths: Sequence[Path]) -> RequirementSet:
-    """Raises InputError, with every line that cannot be read."""
+    """Reads these files and the files that they include. Raises InputError, listing every line that is wrong."""
     reader = _Reader()
     for path in paths:
-        reader.read(path, "", ())
+        reader.read(path)
     if reader.problems:
         raise InputError(*reader.problems)
-    return reader.found
+    return reader.requirements
 
 
 def without_label(requirement: Requirement) -> Requirement:
-    """A label such as +pt21cu121 names somebody else's build, for a torch that may not be this one."""
+    """Drops a label such as +pt21cu121, which names somebody else's build, possibly for another torch."""
     bare = Requirement(str(requirement))
-    bare.specifier = SpecifierSet(",".join(str(one).partition("+")[0] for one in requirement.specifier))
+    bare.specifier = SpecifierSet(",".join(str(clause).partition("+")[0] for clause in requirement.specifier))
     return bare
 
 
 def pinned_version(requirement: Requirement) -> str | None:
-    pins = (one.version for one in without_label(requirement).specifier if one.operator in {"==", "==="})
+    pins = (clause.version for clause in without_label(requirement).specifier if clause.operator in {"==", "==="})
     return next((pin for pin in pins if "*" not in pin), None)
 
 
 def pip_constraint_files() -> list[str]:
-    """As URLs, which hold in any folder. NGC's images name one, to keep their own builds."""
+    """Returns the files in PIP_CONSTRAINT as URLs, which work from any folder.
+
+    NGC's images set that variable to keep their own builds.
+    """
     names = os.environ.get("PIP_CONSTRAINT", "").split()
     return [name if "://" in name else Path(name).absolute().as_uri() for name in names]
 
 
 def pip_constraints(python: str, arch: str) -> list[Line]:
-    """Those that apply, of the files that are on this machine."""
-    found = read_requirements([Path(_location(url)) for url in pip_constraint_files() if url.startswith("file:")])
-    lines = [*found.lines, *found.constraints]
+    """Returns the lines of PIP_CONSTRAINT's local files that apply to this Python and CPU."""
+    paths = [Path(_location(url)) for url in pip_constraint_files() if url.startswith("file:")]
+    requirements = read_requirements(paths)
+    lines = [*requirements.lines, *requirements.constraints]
     return [replace(line, options="") for line in lines if line.requirement and line.applies_to(python, arch)]
 
 
 def parse_line(text: str, origin: str, is_editable: bool = False) -> Line:
-    """A relative path starts at the current folder, as it does for pip. Raises ValueError."""
+    """Parses a requirement, or raises ValueError. A relative path starts at the current folder, as it does for pip."""
     text, options = re.split(r"(?=\s--?[A-Za-z])|$", text.strip(), maxsplit=1)
-    list(_options_in(options, _LINE_OPTIONS))  # raises for one that pip does not know
+    list(_options_in(options, _LINE_OPTIONS))  # raises for an option that pip does not know
     is_url = re.match(r"[A-Za-z][\w+.-]*://", text)
     is_named = re.match(r"[\w.-]+\s*(\[[^\]]*\])?\s*@", text)
-    target, *markers = map(str.strip, re.split(r"\s;|;\s" if is_url or is_named else ";", text, maxsplit=1))
+    separator = r"\s;|;\s" if is_url or is_named else ";"  # a URL may hold a semicolon
+    target, *markers = map(str.strip, re.split(separator, text, maxsplit=1))
     marker = str(_requirement(f"x; {markers[0]}", text).marker) if markers else ""
-    line = Line(origin, None, None, marker, "", options.strip(), is_editable)
+    line = Line(origin, None, marker=marker, options=options.strip(), is_editable=is_editable)
     if is_named:
         name, _, location = target.partition("@")
         return replace(line, requirement=_requirement(name, text), location=_location(location.strip()))
@@ -172,73 +190,85 @@ def _requirement(text: str, line: str) -> Requirement:
 def _location(text: str) -> str:
     if text.startswith("file:"):
         address = urlsplit(text)
-        path, subdirectory = unquote(address.path), dict(parse_qsl(address.fragment)).get("subdirectory")
+        path = unquote(address.path)
+        subdirectory = dict(parse_qsl(address.fragment)).get("subdirectory", "")
         if subdirectory and Path(path).is_file():  # an archive, which has to be unpacked first
             return text
-        return os.path.abspath(f"{path}/{subdirectory or ''}")  # noqa: PTH100 (links stay)
+        return os.path.abspath(f"{path}/{subdirectory}")  # noqa: PTH100 (keeps symlinks)
     return text if "://" in text else os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111
 
 
 def _named_by_url(url: str) -> Requirement | None:
     address, _, fragment = url.partition("#")
     filename = address.rpartition("/")[2]
-    name = dict(parse_qsl(fragment)).get("egg") or (filename.partition("-")[0] if filename.endswith(".whl") else None)
+    name = dict(parse_qsl(fragment)).get("egg")
+    if not name and filename.endswith(".whl"):
+        name = filename.partition("-")[0]
     return _requirement(name, url) if name else None
 
 
 class _Reader:
     def __init__(self) -> None:
-        self.found = RequirementSet()
+        self.requirements = RequirementSet()
         self.problems: list[str] = []
         self._seen: set[tuple[Path, bool]] = set()
 
-    def read(self, path: Path, origin: str, chain: tuple[Path, ...], is_constraint: bool = False) -> None:
-        if path.resolve() in chain:
-            raise InputError(f"{origin}{path} includes itself; take that line out")
+    def read(self, path: Path, prefix: str = "", chain: tuple[Path, ...] = (), is_constraint: bool = False) -> None:
+        """`chain` holds the files that include this one, and `prefix` starts each error with the line that did."""
+        resolved = path.resolve()
+        if resolved in chain:
+            raise InputError(f"{prefix}{path} includes itself; take that line out")
         if len(self._seen) >= MAX_FILES:
-            raise InputError(f"{origin}over {MAX_FILES} files include each other; join some")
-        if (path.resolve(), is_constraint) in self._seen:
+            raise InputError(f"{prefix}over {MAX_FILES} files include each other; join some")
+        if (resolved, is_constraint) in self._seen:
             return
-        self._seen.add((path.resolve(), is_constraint))
-        for number, text in _logical_lines(text_of(path, origin)):
-            where, text = f"{path}:{number}", self._filled_in(text)
+        self._seen.add((resolved, is_constraint))
+        for number, text in _logical_lines(text_of(path, prefix)):
+            origin = f"{path}:{number}"
+            text = self._expand_variables(text)
             try:
                 if text.startswith("-"):
-                    self._take_options(text, where, path, (*chain, path.resolve()), is_constraint)
+                    self._read_options(text, origin, path, (*chain, resolved), is_constraint)
+                elif is_constraint:
+                    self.requirements.constraints.append(parse_line(text, origin))
                 else:
-                    (self.found.constraints if is_constraint else self.found.lines).append(parse_line(text, where))
+                    self.requirements.lines.append(parse_line(text, origin))
             except ValueError as error:
-                self.problems.append(f"{where}: {self.found.without_secrets(str(error))}")
+                self.problems.append(f"{origin}: {self.requirements.without_secrets(str(error))}")
 
-    def _filled_in(self, text: str) -> str:
+    def _expand_variables(self, text: str) -> str:
+        """Fills in each ${VARIABLE} that is set, and records those in URLs as secrets."""
         for name in _VARIABLE.findall(" ".join(re.findall(r"://\S*", text))):
-            if len(value := os.environ.get(name, "")) >= _SHORTEST_SECRET:
-                self.found.secrets[name] = value
+            value = os.environ.get(name, "")
+            if len(value) >= _SHORTEST_SECRET:
+                self.requirements.secrets[name] = value
         return _VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], text)
 
-    def _take_options(self, text: str, where: str, path: Path, chain: tuple[Path, ...], is_constraint: bool) -> None:
+    def _read_options(self, text: str, origin: str, path: Path, chain: tuple[Path, ...], is_constraint: bool) -> None:
         if editable := re.match(r"(?:-e|--editable=?)\s*(\S.*)", text):
-            self.found.lines.append(
-                parse_line(editable[1].strip("\"'") if ";" not in text else editable[1], where, True)
-            )
+            target = editable[1] if ";" in text else editable[1].strip("\"'")  # a marker ends in a quote of its own
+            self.requirements.lines.append(parse_line(target, origin, is_editable=True))
             return
         for name, value in _options_in(text, _WITH_VALUE, _SWITCHES):
             if name in {"--requirement", "--constraint"}:
                 if "://" in value:
                     raise ValueError("only a file on this machine can be included; download it, and name that")
-                self.read(path.parent / value, f"{where}: ", chain, is_constraint or name == "--constraint")
+                self.read(path.parent / value, f"{origin}: ", chain, is_constraint or name == "--constraint")
             elif name == "--find-links" and (path.parent / value).exists():
-                self.found.options.append((name, (path.parent / value).absolute().as_uri()))
+                self.requirements.options.append((name, (path.parent / value).absolute().as_uri()))
             else:
-                self.found.options.append((name, value))
+                self.requirements.options.append((name, value))
 
 
 def _options_in(text: str, with_value: Sequence[str], switches: Sequence[str] = ()) -> Iterator[tuple[str, str]]:
-    """Each option with its value. Raises ValueError."""
-    words, short = shlex.split(text), {**_SHORT, "-C": "--config-settings"}
+    """Yields each option's long name and its value. Raises ValueError for an unknown option or a missing value."""
+    words = shlex.split(text)
     while words:
         word = words.pop(0)
-        name, value = (short[word[:2]], word[2:]) if word[:2] in short else word.partition("=")[::2]
+        if word[:2] in _LONG_NAMES:
+            name, value = _LONG_NAMES[word[:2]], word[2:]
+        else:
+            name, _, value = word.partition("=")
         if name not in (*switches, *with_value):
             unknown = without_credentials(name)[:200]
             raise ValueError(f"{unknown!r} is not an option of this file{nearest(unknown, [*switches, *with_value])}")
@@ -249,41 +279,42 @@ def _options_in(text: str, with_value: Sequence[str], switches: Sequence[str] = 
         yield name, value
 
 
-def text_of(path: Path, origin: str = "") -> str:
+def text_of(path: Path, prefix: str = "") -> str:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_SIZE + 1)
         if len(content) > MAX_SIZE:
-            raise InputError(f"{origin}{path} is over {format_size(MAX_SIZE)}, the limit for requirements")
-        return content.decode(
-            "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )  # PowerShell's `pip freeze >` writes UTF-16
+            raise InputError(f"{prefix}{path} is over {format_size(MAX_SIZE)}, the limit for requirements")
+        # PowerShell's `pip freeze >` writes UTF-16.
+        is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return content.decode("utf-16" if is_utf16 else "utf-8-sig")
     except OSError as error:
-        raise InputError(f"{origin}{path} cannot be read: {error.strerror}") from None
+        raise InputError(f"{prefix}{path} cannot be read: {error.strerror}") from None
     except UnicodeError:
-        raise InputError(f"{origin}{path} is not UTF-8 text; save it as UTF-8") from None
+        raise InputError(f"{prefix}{path} is not UTF-8 text; save it as UTF-8") from None
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Joined, and without comments."""
+    """Yields each line with its number, after joining continued lines and dropping comments."""
     parts: list[str] = []
     for number, line in enumerate([*text.splitlines(), ""], start=1):
         is_comment = line.lstrip().startswith("#")
         parts.append("" if is_comment else line.rstrip().rstrip("\\"))
         if is_comment or not line.rstrip().endswith("\\"):
-            whole = re.split(r"\s#", "".join(parts), maxsplit=1)[0].strip()
-            if whole:
-                yield number - len(parts) + 1, whole
+            joined = re.split(r"\s#", "".join(parts), maxsplit=1)[0].strip()
+            if joined:
+                yield number - len(parts) + 1, joined
             parts = []
 
 
 def constrained(requirement: Requirement, names: Container[str], constraints: Iterable[Line]) -> Requirement:
-    """With the versions that the constraints allow a package of any of these names."""
+    """Narrows a requirement by the constraints on any of these names. Raises NoFitError if they rule it out."""
     narrowed = Requirement(str(requirement))
     for line in constraints:
         if line.requirement and line.name in names:
-            pin, is_own_build = pinned_version(narrowed), line.location or "+" in str(line.requirement.specifier)
-            if is_own_build or (pin and not line.requirement.specifier.contains(pin, True)):
+            pin = pinned_version(narrowed)
+            is_own_build = line.location or "+" in str(line.requirement.specifier)
+            if is_own_build or (pin and not line.requirement.specifier.contains(pin, prereleases=True)):
                 raise NoFitError(
                     f"{line.origin} allows only {without_credentials(str(line))}, so {requirement} was not installed. "
                     "To replace it, take that line out; NGC's images name such a file in PIP_CONSTRAINT"

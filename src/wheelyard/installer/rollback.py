@@ -1,4 +1,4 @@
-"""Keeps a way back while pip or uv changes an environment.
+"""Puts an environment back as it was if pip or uv does not finish changing it.
 
 The files of the distributions that are about to be replaced get hard links in a hidden folder of site-packages, beside
 a journal. If the install fails or is stopped, they are put back. If we are killed, the next run finds the journal.
@@ -30,16 +30,16 @@ class Rollback:
         self._journal = self._folder / "journal.json"
 
     def unfinished_projects(self) -> list[str]:
-        """Those that an install was changing, if it has not ended."""
+        """Returns the projects that an install was changing, if that install has not ended."""
         try:
             return list(json.loads(self._journal.read_bytes())["projects"])
         except FileNotFoundError:
             return []
 
     @contextmanager
-    def alone(self) -> Iterator[int]:
+    def locked(self) -> Iterator[int]:
         """Waits for any other install into this environment to end. Yields the descriptor of the lock."""
-        import fcntl  # Windows lacks it, and must get as far as its message
+        import fcntl  # Windows lacks it, and must get as far as its error message
 
         self._folder.parent.mkdir(parents=True, exist_ok=True)
         lock = os.open(self._folder.parent, os.O_RDONLY)
@@ -52,7 +52,7 @@ class Rollback:
 
     @contextmanager
     def guarding(self, projects: Collection[str]) -> Iterator[None]:
-        """Unless the block ends well, these projects are put back as they are now, or taken out if they are new."""
+        """If the block raises, puts these projects back as they are now, or removes them if they are new."""
         self._discard()
         try:
             self._save(projects)
@@ -63,13 +63,14 @@ class Rollback:
         self._discard()
 
     def restore(self) -> None:
-        """It can be stopped at any point, and run again."""
+        """Undoes the install that the journal records, if any. It can be stopped at any point, and run again."""
         if self._journal.exists():
             journal = json.loads(self._journal.read_bytes())
+            files = [Path(file) for file in journal["files"]]
             for leftover in set(self._leftovers()) - set(journal["leftovers"]):
                 _remove(Path(leftover))
-            self._remove_new_files(journal["projects"], set(map(Path, journal["files"])))
-            for number, path in enumerate(map(Path, journal["files"])):
+            self._remove_new_files(journal["projects"], set(files))
+            for number, path in enumerate(files):
                 saved = self._folder / str(number)
                 if not (path.exists() and saved.exists() and path.samefile(saved)):
                     _remove(path)
@@ -84,18 +85,21 @@ class Rollback:
         for number, path in enumerate(files):
             _link(path, self._folder / str(number))
         journal = {"projects": sorted(projects), "files": list(map(str, files)), "leftovers": self._leftovers()}
-        (partial := self._folder / "journal.partial").write_text(json.dumps(journal), encoding="utf-8")
+        partial = self._folder / "journal.partial"
+        partial.write_text(json.dumps(journal), encoding="utf-8")
         partial.rename(self._journal)
 
     def _remove_new_files(self, projects: Collection[str], saved: Set[Path]) -> None:
         changed = [folder for folder in self._metadata_folders() if _project_of(folder) in projects]
         # Some distributions share files, such as a namespace's __init__.py.
-        others = {path for folder in set(self._metadata_folders()) - set(changed) for path in _files_of(folder)}
+        files_of_others = {
+            path for folder in set(self._metadata_folders()) - set(changed) for path in _files_of(folder)
+        }
         for folder in changed:
-            new = _files_of(folder) - saved - others
-            for path in sorted(new, key=lambda path: folder in path.parents):  # its RECORD goes last
+            new_files = _files_of(folder) - saved - files_of_others
+            for path in sorted(new_files, key=lambda path: folder in path.parents):  # its RECORD goes last
                 path.unlink()
-            for parent in sorted({folder, *(parent for path in new for parent in path.parents)}, reverse=True):
+            for parent in sorted({folder, *(parent for path in new_files for parent in path.parents)}, reverse=True):
                 if folder.parent in parent.parents and parent.is_dir() and _holds_only_bytecode(parent):
                     _remove(parent)
 
@@ -105,7 +109,7 @@ class Rollback:
         ]
 
     def _leftovers(self) -> list[str]:
-        """pip renames what it is replacing to a name that starts with ~."""
+        """Returns the paths that start with ~, which is how pip renames what it is replacing."""
         return [str(path) for site in self._sites for pattern in ("~*", "*/~*") for path in site.glob(pattern)]
 
     def _discard(self) -> None:
@@ -118,7 +122,7 @@ def _project_of(metadata_folder: Path) -> str:
 
 
 def _files_of(metadata_folder: Path) -> set[Path]:
-    """The files of one distribution that exist, by its own list."""
+    """Returns the files that a distribution lists as its own, and that exist."""
     paths = [metadata_folder, *metadata_folder.rglob("*")]
     for listing, start in (("RECORD", metadata_folder.parent), ("installed-files.txt", metadata_folder)):
         if (metadata_folder / listing).is_file():

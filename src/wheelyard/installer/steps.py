@@ -31,7 +31,9 @@ from wheelyard.model.platforms import known_platforms
 from wheelyard.model.urls import Mirrors, redact
 from wheelyard.model.wheel_names import WheelName
 
-OTHERS, CONSTRAINTS, INDEXES = "other-requirements.txt", "other-constraints.txt", "indexes.txt"
+OTHERS = "other-requirements.txt"
+_CONSTRAINTS = "other-constraints.txt"
+_INDEXES = "indexes.txt"
 _OURS = "wheels.txt"
 _PLAIN_IN_A_FILE = "%/:@?=&#+,;!*()[]"  # pip splits an option's line as a shell would
 _NOT_FOR_UV = ("--prefer-binary", "--use-feature")
@@ -49,19 +51,25 @@ class Step:
 class Others:
     """The requirements that are left to pip or uv."""
 
-    found: RequirementSet
-    never_built: Sequence[str] = (":all:",)  # the projects of which only a wheel will do
+    requirements: RequirementSet
+    only_binary: Sequence[str] = (":all:",)  # the projects of which only a wheel will do
 
     @property
     def has_hashes(self) -> bool:
-        return any(line.hashes for line in self.found.lines)
+        return any(line.hashes for line in self.requirements.lines)
+
+    @property
+    def has_torch(self) -> bool:
+        return any(line.name == "torch" for line in self.requirements.lines)
 
 
 class Steps:
-    """None of them can compile CUDA code, or change a torch that is there."""
+    """Composes and runs the steps of an install. None can compile CUDA code, or change an installed torch."""
 
     def __init__(self, environment: Environment, others: Others, find_uv: Callable[[], str]) -> None:
-        self._environment, self._others = environment, others
+        self._environment = environment
+        self._others = others
+        self._only_binary = ["--only-binary", ",".join(others.only_binary)]
         if environment.pip_version:
             self._installer = Installer.pip_of(environment.interpreter)
         else:
@@ -72,8 +80,10 @@ class Steps:
     def resolve(self, wheels: Sequence[Candidate]) -> dict[str, str]:
         """Returns the version of each project that would be installed. Raises ProgramError if there is no solution."""
         with tempfile.TemporaryDirectory() as scratch:
-            (folder := Path(scratch, "whole")).mkdir()
-            resolved, stand_ins = {}, [_stand_in_for(wheel, folder) for wheel in wheels]
+            folder = Path(scratch, "whole")
+            folder.mkdir()
+            stand_ins = [_stand_in_for(wheel, folder) for wheel in wheels]
+            resolved = {}
             for step in self._torch_steps(wheels):
                 resolved = self._try(step)
                 # They may come from an index that the next step does not ask.
@@ -81,26 +91,28 @@ class Steps:
                     filename = f"{name}-{resolved[name]}-py3-none-any.whl"
                     stand_ins.append(f"{name} @ {_write_stand_in(filename, (), folder).as_uri()}")
             # pip looks for each name on its command line before it reads the URL that a file gives for it.
-            words = self._main_words(wheels, [*_links_to(wheels), "--find-links", folder.as_uri()])
+            index = [*_links_to(wheels), "--find-links", folder.as_uri()]
+            words = self._installer.command(self._packages(wheels), index, self._only_binary)
             resolved.update(self._try(self._with_others(words, stand_ins, keeps_hashes=False)))
             if self._others.has_hashes:
-                bare = [_write_stand_in(wheel.filename, (), Path(scratch, "bare")) for wheel in wheels]
-                hashed = [
-                    f"{path.as_uri()} --hash=sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}" for path in bare
-                ]
+                hashed = []
+                for wheel in wheels:
+                    path = _write_stand_in(wheel.filename, (), Path(scratch, "bare"))
+                    hashed.append(f"{path.as_uri()} --hash=sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}")
                 self._try(self._with_others(self._installer.words, hashed, keeps_hashes=True))
         return resolved
 
     def resolve_torch(self) -> str | None:
-        """The version of the torch that the other requirements would bring."""
-        lines = [line for line in self._others.found.lines if line.name in {"torch", "torchvision", "torchaudio"}]
+        """Returns the version of the torch that the other requirements would bring."""
+        names = {"torch", "torchvision", "torchaudio"}
+        lines = [str(line.without_hashes()) for line in self._others.requirements.lines if line.name in names]
         step = self._with_others(self._installer.words, (), keeps_hashes=False)
-        return self._try(replace(step, files={**step.files, OTHERS: _texts_of(lines, keeps_hashes=False)})).get("torch")
+        return self._try(replace(step, files={**step.files, OTHERS: lines})).get("torch")
 
     def install(self, wheels: Sequence[Candidate], lock: int) -> None:
-        """`lock` is a file descriptor. The installer holds it too, in case it outlives us."""
-        steps = [*self._torch_steps(wheels)]
-        if wanted := [wheel for wheel in wheels if wheel.is_local or not wheel.is_installed_in(self._environment)]:
+        """Runs the steps. The installer inherits the file descriptor `lock`, in case it outlives us."""
+        steps = self._torch_steps(wheels)
+        if wanted := [wheel for wheel in wheels if self._needs_installing(wheel)]:
             options = ["--force-reinstall", "--no-deps", "--no-index", *ONLY_BINARY, *_links_to(wanted)]
             lines = [f"{wheel.project}=={wheel.wheel_name.version} --hash=sha256:{wheel.sha256}" for wheel in wanted]
             steps.append(Step([*self._installer.words, *options, "--requirement", _OURS], {_OURS: lines}))
@@ -108,14 +120,17 @@ class Steps:
             _run("the install", step, [lock])
 
     def commands(self, wheels: Sequence[Candidate]) -> list[list[str]]:
-        """What a person could type to the same effect. These go by name, and so lack the guard of a hash."""
+        """Returns commands that a person could type to the same effect. They go by name, unguarded by a hash."""
         commands = [list(step.command) for step in self._torch_steps(wheels)]
         for wheel in wheels:
-            is_another_build = wheel.is_local or not wheel.is_installed_in(self._environment)
-            if self._others.has_hashes or (wheel.project in self._environment.distributions and is_another_build):
+            replaces_another_build = wheel.project in self._environment.distributions and self._needs_installing(wheel)
+            if self._others.has_hashes or replaces_another_build:
                 commands.append(self._installer.replacing_command([wheel.pin], wheel.index))
         indexes = [word for words in dict.fromkeys(tuple(wheel.index) for wheel in wheels) for word in words]
         return [*commands, *(list(step.command) for step in self._main_steps(wheels, indexes))]
+
+    def _needs_installing(self, wheel: Candidate) -> bool:
+        return wheel.is_local or not wheel.is_installed_in(self._environment)
 
     def _packages(self, wheels: Sequence[Candidate]) -> Packages:
         built = [wheel.pin for wheel in wheels]
@@ -124,67 +139,65 @@ class Steps:
         return Packages.of(list(wanted), built, [wheel.usage for wheel in wheels])
 
     def _torch_steps(self, wheels: Sequence[Candidate]) -> list[Step]:
-        """Installs a release of torch, or the packages that must come from the same index as the one that is there."""
+        """Returns the step, if one is needed, that installs torch or the packages that must come from its index."""
         releases = [wheel.cell for wheel in wheels if isinstance(wheel.cell.channel.runtime, TorchRelease)]
         packages = self._packages(wheels)
-        is_in_file = any(line.name == "torch" for line in self._others.found.lines)
-        if not releases or ((self._torch_pins or is_in_file) and not packages.torch_packages):
+        is_torch_settled = self._torch_pins or self._others.has_torch
+        if not releases or (is_torch_settled and not packages.torch_packages):
             return []
         cell = releases[0]
         on_pypi = known_platforms().build_for(cell.channel, cell.arch).on_pypi
         return [Step([*self._installer.torch_command(packages, cell.channel, on_pypi), *self._torch_pins])]
 
-    def _main_words(self, wheels: Sequence[Candidate], index: Sequence[str]) -> list[str]:
-        only_binary = ["--only-binary", ",".join(self._others.never_built)]
-        return self._installer.command(self._packages(wheels), index, only_binary)
-
     def _main_steps(self, wheels: Sequence[Candidate], index: Sequence[str]) -> list[Step]:
-        words = self._main_words(wheels, index)
+        words = self._installer.command(self._packages(wheels), index, self._only_binary)
         if not self._others.has_hashes:
             return [self._with_others(words, (), keeps_hashes=False)]
         # Once one requirement has a hash, pip wants one for all.
         hashed = self._with_others(self._installer.words, (), keeps_hashes=True)
         return [hashed, self._with_others(words, (), keeps_hashes=False)] if wheels else [hashed]
 
-    def _with_others(self, words: Sequence[str], more: Sequence[str], keeps_hashes: bool) -> Step:
-        """Adds the other requirements and `more`, with the options and constraints of their files."""
-        found, command = self._others.found, list(words)
-        for name, value in found.options:
+    def _with_others(self, words: Sequence[str], more_lines: Sequence[str], keeps_hashes: bool) -> Step:
+        """Adds the other requirements and `more_lines` to a command, with their files' options and constraints."""
+
+        def texts_of(lines: Sequence[Line]) -> list[str]:
+            return [str(line if keeps_hashes else line.without_hashes()) for line in lines]
+
+        requirements = self._others.requirements
+        command = list(words)
+        for name, value in requirements.options:
             if name != "--require-hashes" and not (self._installer.is_uv and name in _NOT_FOR_UV):
-                command += filter(None, [name, value])
-        if found.options or keeps_hashes:  # the last word, after any --no-binary of theirs
-            command += ["--only-binary", ",".join(self._others.never_built)]
-        files = {OTHERS: [*_texts_of(found.lines, keeps_hashes), *more]}
-        files[CONSTRAINTS] = _texts_of(found.constraints, keeps_hashes) + (self._torch_pins if files[OTHERS] else [])
-        for option, name in (("--requirement", OTHERS), ("--constraint", CONSTRAINTS)):
-            command += [option, name] if files[name] else []
+                command += [name, value] if value else [name]
+        if requirements.options or keeps_hashes:  # it must come after any --no-binary of theirs
+            command += self._only_binary
+        files = {OTHERS: [*texts_of(requirements.lines), *more_lines], _CONSTRAINTS: texts_of(requirements.constraints)}
+        if files[OTHERS]:
+            command += ["--requirement", OTHERS]
+            files[_CONSTRAINTS] += self._torch_pins
+        if files[_CONSTRAINTS]:
+            command += ["--constraint", _CONSTRAINTS]
         if self._installer.is_uv:  # it does not read PIP_CONSTRAINT
             command += [f"--constraint={file}" for file in pip_constraint_files()]
         return Step(command, files)
 
     def _try(self, step: Step) -> dict[str, str]:
-        task, pip_version = "resolving the requirements", self._environment.pip_version
+        """Runs a step as a dry run, and returns the version of each project that it would install."""
+        task = "resolving the requirements"
+        pip_version = self._environment.pip_version
         if not pip_version:
             output = _run(task, replace(step, command=[*step.command, "--dry-run", "--color=never"]))
             return {canonicalize_name(name): version for name, version in _CHANGE_BY_UV.findall(output)}
         with tempfile.TemporaryDirectory() as scratch:
             report = Path(scratch, "report.json")
-            command = [*step.command, "--dry-run", "--report", str(report)]
-            if Version(pip_version) < _FIRST_PIP_WITH_REPORT:
-                script = str(Path(__file__).with_name("old_pip_script.py"))
-                command = [
-                    self._environment.interpreter,
-                    script,
-                    str(report),
-                    *step.command[step.command.index("install") :],
-                ]
+            if Version(pip_version) >= _FIRST_PIP_WITH_REPORT:
+                command = [*step.command, "--dry-run", "--report", str(report)]
+            else:
+                script = Path(__file__).with_name("old_pip_script.py")
+                arguments = step.command[len(self._installer.words) :]
+                command = [self._environment.interpreter, str(script), str(report), "install", *arguments]
             _run(task, replace(step, command=command))
             items = json.loads(report.read_bytes())["install"]
         return {canonicalize_name(item["metadata"]["name"]): item["metadata"]["version"] for item in items}
-
-
-def _texts_of(lines: Sequence[Line], keeps_hashes: bool) -> list[str]:
-    return [str(line) if keeps_hashes else re.sub(r"\s+--hash[= ]+\S+", "", str(line)) for line in lines]
 
 
 def _links_to(wheels: Sequence[Candidate]) -> list[str]:
@@ -212,14 +225,15 @@ def _write_stand_in(filename: str, requirements: Sequence[str], folder: Path) ->
 
 
 def _run(task: str, step: Step, inherited: Sequence[int] = ()) -> str:
-    """Runs in the user's folder, where uv finds its project's settings."""
+    """Writes a step's files and runs it. It runs in the user's folder, where uv finds its project's settings."""
     words, indexes, variables = _moved_to_files(step.command)
     variables["PIP_CONSTRAINT"] = " ".join(pip_constraint_files())
     with tempfile.TemporaryDirectory() as scratch:
         paths = {}
-        for name, lines in {**step.files, INDEXES: indexes}.items():
-            (path := Path(scratch, name)).write_text("\n".join(lines), encoding="utf-8")
-            paths[name] = path.as_uri() if name == CONSTRAINTS else str(path)  # uv would split that one at its spaces
+        for name, lines in {**step.files, _INDEXES: indexes}.items():
+            path = Path(scratch, name)
+            path.write_text("\n".join(lines), encoding="utf-8")
+            paths[name] = path.as_uri() if name == _CONSTRAINTS else str(path)  # uv would split that path at its spaces
         return run_as_user(task, [paths.get(word, word) for word in words], variables, inherited=inherited)
 
 
@@ -254,16 +268,28 @@ def run_as_user(
 
 
 def _moved_to_files(command: Sequence[str]) -> tuple[list[str], list[str], dict[str, str]]:
-    """Every user of the machine can read a command line. So the URLs move to a file's lines, and to variables."""
-    words, lines, variables, rest = [], [], {}, iter(command)
-    for word in rest:
+    """Takes the index URLs out of a command line, which every user of the machine can read.
+
+    Returns the rest of the command, and the requirements file's lines and the variables that now hold the URLs.
+    """
+    words = []
+    lines = []
+    variables = {}
+    main_line = None
+    remaining = iter(command)
+    for word in remaining:
         if word == "--default-index":
-            variables["UV_DEFAULT_INDEX"] = next(rest)
+            variables["UV_DEFAULT_INDEX"] = next(remaining)
         elif word in {"--index-url", "--extra-index-url", "--find-links"}:
-            lines.append(f"{word} {quote(next(rest), safe=_PLAIN_IN_A_FILE)}")
+            line = f"{word} {quote(next(remaining), safe=_PLAIN_IN_A_FILE)}"
+            if word == "--index-url":
+                main_line = line
+            else:
+                lines.append(line)
         else:
             words.append(word)
-    # In a file, pip's --index-url drops the indexes before it, and uv takes only one.
-    main = [line for line in lines if line.startswith("--index-url")]
-    lines = [*main[-1:], *(line for line in lines if line not in main)]
-    return [*words, *(["--requirement", INDEXES] if lines else [])], lines, variables
+    if main_line:  # in a file, pip's --index-url drops the indexes before it, and uv takes only one
+        lines.insert(0, main_line)
+    if lines:
+        words += ["--requirement", _INDEXES]
+    return words, lines, variables

@@ -24,7 +24,7 @@ class Request:
     origin: str  # what asked for it
     project: str  # the distribution that holds its compiled code
     requirement: Requirement  # under the name that was asked for
-    hashes: Sequence[str] = ()  # that its wheel, or the sdist which that is built from, may have
+    hashes: Sequence[str] = ()  # its wheel, or the sdist that the wheel is built from, must have one of these
     source_identity: str | None = None  # of a repository or folder: only a wheel that was built from it will do
     config_settings: Mapping[str, str] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)  # for its build
@@ -39,18 +39,18 @@ class Candidate:
     sha256: str  # empty until it is made
     url: str
     page: str  # a folder or page of links on which installers find it
-    index: Sequence[str]  # the options that lead a printed command to it
+    index: Sequence[str]  # the options by which a printed command finds it
     usage: Usage
     gpu_code: GpuCode
-    read_requirements: Callable[[], Sequence[str] | None]  # None: only the wheel itself says
-    build_requires: Sequence[str] = ()  # of one that is still to be built; those that need compiling are installed too
+    read_requirements: Callable[[], Sequence[str] | None]  # gives None if only the wheel itself lists them
+    build_requires: Sequence[str] = ()  # of a wheel still to be built; those that need compiling are installed too
     build_number: int = 1
     yanked: str | None = None
     source_identity: str = ""
     source_sha256: str = ""  # of the sdist that it was built from
     is_local: bool = False  # built on this machine, where one name can stand for several builds
     extras: frozenset[str] = frozenset()  # that the user asked for
-    has_yanked_build: bool = False  # of the same version, with its label
+    has_yanked_build: bool = False  # another build with the same version and label is yanked
 
     @property
     def wheel_name(self) -> WheelName:
@@ -62,7 +62,7 @@ class Candidate:
 
     @property
     def requirement(self) -> str:
-        """As a user would ask for it, which may be by the name of a package that requires it."""
+        """Returns the requirement that a user would type, which may name a package that requires this one."""
         wanted = Requirement(self.usage.install)
         wanted.extras |= self.extras
         return pinned(str(wanted), self.cell.version, self.has_yanked_build)
@@ -72,19 +72,20 @@ class Candidate:
         return pinned(self.project, self.wheel_name.version, self.has_yanked_build)
 
     def is_installed_in(self, environment: Environment) -> bool:
-        installed, name = environment.distributions.get(self.project), self.wheel_name
+        installed = environment.distributions.get(self.project)
+        name = self.wheel_name
         return bool(installed and (installed.version, installed.build_tag) == (name.version, name.build_tag))
 
 
 class Supplier(Protocol):
     def offer(self, requests: Sequence[Request], machine: Machine, supplied: Set[str]) -> Mapping[str, Candidate | str]:
-        """By project: the wheel that it would supply, or why it has none. The wheels must work together.
+        """Returns, by project, the wheel that it would supply or why it has none. The wheels must work together.
 
-        `supplied` are all the projects that come from our suppliers, and so from no index.
+        `supplied` names all the projects that come from our suppliers, and so from no index.
         """
 
     def costs(self, chosen: Sequence[Candidate]) -> list[str]:
-        """Says what getting its share of these wheels will take, if that is more than a download."""
+        """Describes what getting its share of these wheels will take, if that is more than a download."""
 
     def obtain(self, chosen: Sequence[Candidate]) -> list[Candidate]:
         """Makes its share of these wheels, without touching the environment, and returns them all."""

@@ -1,4 +1,4 @@
-"""Which torch an environment has: whether it is one of PyTorch's own releases, and an id from its binaries.
+"""Identifies an environment's torch: whether it is one of PyTorch's own releases, and an id from its binaries.
 
 NGC's, conda's, nightly and source builds all satisfy a release's version pin, and none has the release's ABI.
 """
@@ -22,13 +22,18 @@ _LIBRARIES = (_ESSENTIAL_LIBRARY, "libc10.so", "libc10_cuda.so", "libtorch_cuda.
 
 _ELF_HEADER = struct.Struct("<6s26xQ14xHH")  # magic, and the offset, entry size and count of the program headers
 _PROGRAM_HEADER = struct.Struct("<I4xQ16xQ")  # type, offset, size
-_ELF_64_LITTLE_ENDIAN, _PT_NOTE = b"\x7fELF\x02\x01", 4
+_ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
+_PT_NOTE = 4
 _BUILD_ID_NOTE = re.compile(rb"\x04\0\0\0(.)\0\0\0\x03\0\0\0GNU\0", re.DOTALL)
 
 
 def origin_of_torch(environment: Environment) -> str | None:
-    """Completes "torch VERSION is ...". None for a release, going by its version, label and INSTALLER."""
-    torch, installed = environment.torch, environment.distributions["torch"]
+    """Returns the words that complete "torch VERSION is ...", or None for one of PyTorch's own releases.
+
+    It goes by the version, its label and the INSTALLER file.
+    """
+    torch = environment.torch
+    installed = environment.distributions["torch"]
     assert torch
     if ".nv" in torch.version or (environment.is_ngc and "a0" in torch.version):
         return "NVIDIA's own build, from an NGC container"
@@ -39,7 +44,7 @@ def origin_of_torch(environment: Environment) -> str | None:
 
 
 def torch_id_of(environment: Environment) -> str | None:
-    """None if its binaries cannot be read. Such a torch matches nothing."""
+    """Returns a digest of torch's binaries, or None if they cannot be read. Such a torch matches no wheel."""
     if not environment.torch or environment.torch.error:
         return None
     folder = Path(environment.torch.folder, "torch", "lib")
@@ -53,8 +58,11 @@ def torch_id_of(environment: Environment) -> str | None:
 
 
 @lru_cache(maxsize=None)
-def _library_id(path: Path, changed: int) -> str:
-    """Its GNU build id, or its hash where it has none, as conda-forge's do not. `changed` is for the cache."""
+def _library_id(path: Path, ctime: int) -> str:
+    """Returns a library's GNU build id, or its hash if it has none, as with conda-forge's.
+
+    `ctime` only keys the cache, so that a file which has changed is read again.
+    """
     with path.open("rb") as file:
         if build_id := _build_id(file):
             return build_id.hex()
@@ -66,11 +74,13 @@ def _library_id(path: Path, changed: int) -> str:
 
 
 def _build_id(file: BinaryIO) -> bytes | None:
-    """By hand, as install.py has only the standard library."""
+    """Reads an ELF file's build id by hand, since install.py has only the standard library."""
     try:
-        magic, table, entry_size, count = _ELF_HEADER.unpack(file.read(_ELF_HEADER.size))
-        for number in range(count if magic == _ELF_64_LITTLE_ENDIAN else 0):
-            file.seek(table + number * entry_size)
+        magic, table_offset, entry_size, count = _ELF_HEADER.unpack(file.read(_ELF_HEADER.size))
+        if magic != _ELF_64_LITTLE_ENDIAN:
+            return None
+        for number in range(count):
+            file.seek(table_offset + number * entry_size)
             kind, offset, size = _PROGRAM_HEADER.unpack(file.read(_PROGRAM_HEADER.size))
             if kind == _PT_NOTE:
                 file.seek(offset)

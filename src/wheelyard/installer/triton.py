@@ -1,4 +1,4 @@
-"""Importing a package that uses Triton, with no GPU.
+"""Lets a package that uses Triton be imported on a machine with no GPU.
 
 Triton 3.2 and 3.3 ask for a GPU's driver as soon as `@triton.autotune` is applied, only to learn how to time kernels.
 An import that fails for that is tried again after STAND_IN_DRIVER, which answers that and nothing else.
