@@ -52,9 +52,12 @@ class LocalBuilds:
     def __init__(
         self, environment: Environment, book: RecipeBook, limits: Limits, context: Context, report: Reporter
     ) -> None:
-        self._environment, self._limits, self._context, self._report = environment, limits, context, report
+        self._environment = environment
+        self._limits = limits
+        self._context = context
+        self._report = report
         self._planner = LocalJobs(environment, book, limits, context, report)
-        self._planned: dict[str, LocalJob] = {}  # by all that the request says
+        self._planned: dict[str, LocalJob] = {}  # by the whole request and the CUDA
         self._jobs: dict[str, LocalJob] = {}  # by project
 
     def offer(self, requests: Sequence[Request], machine: Machine, supplied: Set[str]) -> dict[str, Candidate | str]:
@@ -64,50 +67,46 @@ class LocalBuilds:
             key = repr([request, machine.cuda])
             if key not in self._planned:
                 self._planned[key] = self._planner.job_for(request, machine, supplied)
-            local = self._jobs[self._planned[key].job.recipe.distribution] = self._planned[key]
+            local = self._planned[key]
+            self._jobs[local.job.recipe.distribution] = local
             offers[request.project] = _candidate_for(local, request)
         return offers
 
     def costs(self, chosen: Sequence[Candidate]) -> list[str]:
-        wheels, to_build, limits = {wheel.project: wheel for wheel in chosen}, [], self._limits
-        for local in self._in_order(chosen):
-            if kept := self._kept(local, wheels):
-                wheels[kept.project] = kept
+        wheels = {wheel.project: wheel for wheel in chosen}
+        jobs = []
+        for local in self._in_build_order(wheels):
+            if cached := self._cached(local, wheels):
+                wheels[cached.project] = cached
             else:
-                to_build.append(local)
-        jobs = [local.job for local in to_build]
-        lines = [
-            f"{job.package} {job.version} will be built for "
-            f"{''.join(f'torch {release}, ' for release in job.target.torch.releases[:1])}CUDA {job.channel.cuda}, "
-            f"Python {job.pythons[0]} and GPU {', '.join(job.gpus)}. "
-            f"{'It is estimated' if job.recipe.cpu_hours else 'With no recipe, it is guessed'} to take "
-            f"{_time(job.cpu_hours / self._cores_for(job))} with {counted(limits.cores, 'core')} and "
-            f"at most {format_size(limits.memory)}, less what an earlier try compiled"
-            for job in jobs
-        ]
+                jobs.append(local.job)
+        lines = [_describe_cost(job, self._limits) for job in jobs]
         if not all(has_toolchain(job.target, self._context.cache) for job in jobs):
             lines.append(f"the compilers will be downloaded first, and take about 2 GB in {self._context.cache.root}")
         if any(job.target.build_requires for job in jobs):
             lines.append("NVIDIA's wheels are needed for their headers, and take up to 4 GB in the cache")
-        return [*lines, *(line for local in self._jobs.values() for line in _variables_left_out(local))]
+        for local in self._jobs.values():
+            lines += _variables_left_out(local)
+        return lines
 
     def obtain(self, chosen: Sequence[Candidate]) -> list[Candidate]:
         wheels = {wheel.project: wheel for wheel in chosen}
-        for local in self._in_order(chosen):
+        for local in self._in_build_order(wheels):
             with self._context.cache.lock(f"wheel-{self._folder_of(local, wheels).path.name}"):
-                wheels[local.job.recipe.distribution] = self._kept(local, wheels) or self._build(local, wheels)
+                wheels[local.job.recipe.distribution] = self._cached(local, wheels) or self._build(local, wheels)
         return list(wheels.values())
 
     def _build(self, local: LocalJob, wheels: Mapping[str, Candidate]) -> Candidate:
-        out, context = self._folder_of(local, wheels), self._context
-        (job,) = build_jobs_in(with_solved_targets(runnable_jobs([local.job], context, self._report), context)[0])
+        out = self._folder_of(local, wheels)
+        runnable = runnable_jobs([local.job], self._context, self._report)
+        (job,) = build_jobs_in(with_solved_targets(runnable, self._context)[0])
         needed = [self._file_of(wheels[project]) for project in self._needs_of(local, wheels)]
         pages = dict.fromkeys(wheel.page for wheel in wheels.values() if wheel.sha256 and not wheel.is_local)
         inputs = JobInputs(needed={job.cells[0]: needed}, find_links=list(pages))
-        for older in out.path.parent.glob(f"{out.path.name.rpartition('-')[0]}-*"):
+        for older in out.path.parent.glob(f"{self._folder_prefix(local.job)}-*"):
             if time.time() - older.stat().st_mtime > _UNUSED_SECONDS:
                 shutil.rmtree(older, ignore_errors=True)
-        (outcome,) = supply_job(JobWork(job, inputs, out, self._limits, context, self._report))
+        (outcome,) = supply_job(JobWork(job, inputs, out, self._limits, self._context, self._report))
         shutil.rmtree(out.objects, ignore_errors=True)
         if not outcome.wheel:
             raise WheelyardError(
@@ -116,7 +115,8 @@ class LocalBuilds:
             )
         return _as_built(wheels[job.recipe.distribution], out, outcome.wheel)
 
-    def _kept(self, local: LocalJob, wheels: Mapping[str, Candidate]) -> Candidate | None:
+    def _cached(self, local: LocalJob, wheels: Mapping[str, Candidate]) -> Candidate | None:
+        """Returns the wheel that an earlier build left in the cache, if it can be used."""
         job = local.job
         if not all(wheels[project].sha256 for project in self._needs_of(local, wheels)):
             return None  # it needs a wheel that is still to be built
@@ -131,33 +131,37 @@ class LocalBuilds:
         return None
 
     def _folder_of(self, local: LocalJob, wheels: Mapping[str, Candidate]) -> BuiltFolder:
-        """It is named for all that goes into the wheel, so that no other build can ever take its place."""
+        """Returns the wheel's folder in the cache. It is named for all the inputs, so no other build can replace it."""
         job = local.job
-        place = digest_of([job.cells[0].id, job.gpus, cache_folder(job, self._context).name])
         built_against = {
-            project: _contents_of(self._file_of(wheels[project])) for project in self._needs_of(local, wheels)
+            project: _digest_of_wheel(self._file_of(wheels[project])) for project in self._needs_of(local, wheels)
         }
         for project in _projects_named_by(local) - wheels.keys():
             installed = self._environment.distributions.get(project)
             if installed and is_own_build(installed) and not PART_OF_TORCH.match(project):
-                built_against[project] = _contents_of_installed(installed)
+                built_against[project] = _digest_of_installed(installed)
         inputs = digest_of([job.inputs, job.recipe.usage, built_against, __version__])
-        return BuiltFolder(self._context.cache.root / "wheels" / f"{job.package}-{place}-{inputs}")
+        return BuiltFolder(self._context.cache.root / "wheels" / f"{self._folder_prefix(job)}-{inputs}")
+
+    def _folder_prefix(self, job: BuildJob) -> str:
+        """Returns the start of the name that all builds of this cell, for these GPUs and from this place, share."""
+        place = digest_of([job.cells[0].id, job.gpus, cache_folder(job, self._context).name])
+        return f"{job.package}-{place}"
 
     def _needs_of(self, local: LocalJob, wheels: Mapping[str, Candidate]) -> list[str]:
-        """The other wheels of this install that it builds against or requires, directly or through each other."""
-        found, to_follow = [], [_projects_named_by(local)]
+        """Returns the other projects of this install that the job builds against or requires, directly or not."""
+        needed = []
+        to_follow = [_projects_named_by(local)]
         while to_follow:
             names = to_follow.pop()
             for project, wheel in wheels.items():
-                is_new = project not in found and project != local.job.recipe.distribution
+                is_new = project not in needed and project != local.job.recipe.distribution
                 if is_new and names & {project, wheel.cell.package}:
-                    found.append(project)
+                    needed.append(project)
                     to_follow.append(_projects_in(wheel.read_requirements() or ()))
-        return sorted(found)
+        return sorted(needed)
 
-    def _in_order(self, chosen: Sequence[Candidate]) -> list[LocalJob]:
-        wheels = {wheel.project: wheel for wheel in chosen}
+    def _in_build_order(self, wheels: Mapping[str, Candidate]) -> list[LocalJob]:
         needs = {project: self._needs_of(local, wheels) for project, local in self._jobs.items()}
         try:
             return [self._jobs[project] for project in TopologicalSorter(needs).static_order() if project in needs]
@@ -169,13 +173,11 @@ class LocalBuilds:
     def _file_of(self, wheel: Candidate) -> Path:
         return download(RemoteFile(filename=wheel.filename, url=wheel.url, sha256=wheel.sha256), self._context)
 
-    def _cores_for(self, job: BuildJob) -> int:
-        return max(1, min(self._limits.cores, self._limits.memory // (job.recipe.memory or 1)))
-
 
 def _candidate_for(local: LocalJob, request: Request) -> Candidate:
-    """The wheel that is still to be built. What its recipe needs for the build is installed too."""
-    job, cell = local.job, local.job.cells[0]
+    """Describes the wheel that a job will build. What its recipe needs for the build is installed too."""
+    job = local.job
+    cell = job.cells[0]
     tag = python_tag(cell.python)
     return Candidate(
         cell=cell,
@@ -209,29 +211,30 @@ def _as_built(planned: Candidate, out: BuiltFolder, record: WheelRecord) -> Cand
 
 
 def _projects_named_by(local: LocalJob) -> set[str]:
-    recipe, facts = local.job.recipe, local.facts
+    recipe = local.job.recipe
+    facts = local.facts
     named = _projects_in([*local.requires, *facts.mentions, *recipe.build_requires, *(recipe.needs or ())])
     return (named | set(map(canonicalize_name, facts.imports))) - {recipe.distribution}
 
 
 def _projects_in(requirements: Iterable[str]) -> set[str]:
-    """Leaves out those of extras."""
+    """Returns the projects that these requirements name, leaving out those that only an extra needs."""
     parsed = (Requirement(text) for text in requirements if not re.search(r";.*\bextra\b", text))
     return {canonicalize_name(requirement.name) for requirement in parsed}
 
 
-def _contents_of(path: Path) -> str:
+def _digest_of_wheel(path: Path) -> str:
     with open_wheel(path) as wheel:
         return _digest_of_record(wheel.dist_info_file("RECORD").decode())
 
 
-def _contents_of_installed(installed: Distribution) -> str:
-    found = metadata.distributions(name=installed.name, path=[installed.folder])
-    return _digest_of_record(next(iter(found)).read_text("RECORD") or installed.version)
+def _digest_of_installed(installed: Distribution) -> str:
+    distributions = metadata.distributions(name=installed.name, path=[installed.folder])
+    return _digest_of_record(next(iter(distributions)).read_text("RECORD") or installed.version)
 
 
 def _digest_of_record(record: str) -> str:
-    """It is the same for a wheel and for its installed copy, as it leaves out what installers add or rewrite."""
+    """Digests a RECORD without what installers add or rewrite, so that a wheel and its installed copy agree."""
     rows = (row for row in csv.reader(record.splitlines()) if len(row) == 3 and row[1])
     return digest_of(sorted(row[1] for row in rows if not re.search(r"\.dist-info/|\.data/scripts/|\.\./bin/", row[0])))
 
@@ -245,5 +248,16 @@ def _variables_left_out(local: LocalJob) -> Iterator[str]:
             )
 
 
-def _time(hours: float) -> str:
-    return f"{hours:.1f} hours" if hours >= 1.5 else counted(max(1, round(hours * 60)), "minute")
+def _describe_cost(job: BuildJob, limits: Limits) -> str:
+    releases = job.target.torch.releases
+    torch = f"torch {releases[0]}, " if releases else ""
+    certainty = "It is estimated" if job.recipe.cpu_hours else "With no recipe, it is guessed"
+    usable_cores = max(1, min(limits.cores, limits.memory // (job.recipe.memory or 1)))
+    hours = job.cpu_hours / usable_cores
+    duration = f"{hours:.1f} hours" if hours >= 1.5 else counted(max(1, round(hours * 60)), "minute")
+    return (
+        f"{job.package} {job.version} will be built for {torch}CUDA {job.channel.cuda}, "
+        f"Python {job.pythons[0]} and GPU {', '.join(job.gpus)}. "
+        f"{certainty} to take {duration} with {counted(limits.cores, 'core')} and "
+        f"at most {format_size(limits.memory)}, less what an earlier try compiled"
+    )

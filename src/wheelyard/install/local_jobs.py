@@ -68,19 +68,24 @@ class LocalJobs:
     def __init__(
         self, environment: Environment, book: RecipeBook, limits: Limits, context: Context, report: Reporter
     ) -> None:
-        self._environment, self._book = environment, book
-        self._limits, self._context, self._report = limits, context, report
+        self._environment = environment
+        self._book = book
+        self._limits = limits
+        self._context = context
+        self._report = report
         named = {_ENVIRONMENT: NamedEnvironment(environment.interpreter, "--python")}
         self._environments = NamedEnvironments(named, context)
         self._targets = Targets(known_platforms(), self._environments)
 
     def job_for(self, request: Request, machine: Machine, supplied: Set[str]) -> LocalJob:
-        """`supplied` are the projects that come from no index. Raises NoFitError or InputError if there is no job."""
+        """Returns the job for a request, or raises NoFitError or InputError if there can be none.
+
+        `supplied` names the projects that come from no index.
+        """
         here = self._environment
         has_torch = here.torch and here.torch.cuda
-        if (machine.python, machine.arch) != (here.python, here.arch) or (
-            has_torch and environment_for(machine, here) is not here
-        ):
+        is_other_platform = (machine.python, machine.arch) != (here.python, here.arch)
+        if is_other_platform or (has_torch and environment_for(machine, here) is not here):
             raise InputError(
                 "--build builds for this environment, so it takes no other --torch, --cuda, --python-version or --arch"
             )
@@ -93,19 +98,17 @@ class LocalJobs:
         rules = self._book.rules_for(request.project)
         if not rules.source:
             return self._from_index(request, machine, supplied)
+        by_recipe = f"{request.origin}: by its recipe, {rules.package}"
+        if rules.source.wheels:
+            raise NoFitError(f"{by_recipe} has only its vendor's wheels; give --index")
         version = pinned_version(request.requirement)
-        if rules.source.wheels or not version:
-            fix = (
-                "has only its vendor's wheels; give --index"
-                if rules.source.wheels
-                else "needs a version; add ==VERSION"
-            )
-            raise NoFitError(f"{request.origin}: by its recipe, {rules.package} {fix}")
+        if not version:
+            raise NoFitError(f"{by_recipe} needs a version; add ==VERSION")
         source = pinned_source(rules.source.for_version(version, Path()), request.origin, self._context)
         return self._checked(self._job(request, version, source, machine), supplied)
 
     def _from_index(self, request: Request, machine: Machine, supplied: Set[str]) -> LocalJob:
-        """Takes the newest sdist that can work here. It raises the newest one's reason if none can."""
+        """Returns the job for the newest sdist that can work here. If none can, raises the newest one's reason."""
         reasons: list[NoFitError] = []
         tried = 0
         for file in self._sdists(request, machine):
@@ -116,7 +119,7 @@ class LocalJobs:
                 if request.hashes and sha256 not in request.hashes:
                     raise NoFitError(f"{request.origin}: {file.filename} has none of the hashes that are listed")
                 source = SdistSource(RemoteFile(filename=file.filename, url=file.url, sha256=sha256))
-                found = self._checked(replace(job, source=source), supplied)
+                local = self._checked(replace(job, source=source), supplied)
             except NoFitError as error:
                 reasons.append(error)
                 if tried < _MOST_RELEASES_TRIED:
@@ -124,21 +127,23 @@ class LocalJobs:
                 break
             if reasons:
                 self._report(Notice(f"{job.package} {job.version} is the newest that can work, as {reasons[0]}"))
-            return found
+            return local
         raise reasons[0]
 
     def _sdists(self, request: Request, machine: Machine) -> list[IndexFile]:
-        """Those that the request allows, the newest first. There is at least one."""
+        """Returns the sdists that the request allows, the newest first. Raises InputError if there is none."""
         files = files_in(indexes_in(self._context), request.project, self._context.mirrors)
         pin = pinned_version(request.requirement)
         sdists = [file for file in files if not file.is_wheel and (pin or not file.yanked)]
         sdists = [file for file in sdists if python_allowed(file.requires_python, machine.python)]
-        allowed = set(request.requirement.specifier.filter(file.version for file in sdists))
+        no_sdist = f"{request.origin}: {request.project} has no sdist"
+        if not sdists:
+            raise InputError(f"{no_sdist} on your indexes; give its repository or folder")
+        specifier = request.requirement.specifier
+        allowed = set(specifier.filter(file.version for file in sdists))
         if not allowed:
-            versions = ", ".join(map(str, sorted({file.version for file in sdists})[-4:]))
-            which = f" of version {pin or request.requirement.specifier}" if sdists else ""
-            newest = f"; the newest are {versions}" if sdists else "; give its repository or folder"
-            raise InputError(f"{request.origin}: {request.project} has no sdist{which} on your indexes{newest}")
+            newest = ", ".join(map(str, sorted({file.version for file in sdists})[-4:]))
+            raise InputError(f"{no_sdist} of version {pin or specifier} on your indexes; the newest are {newest}")
         return sorted((file for file in sdists if file.version in allowed), key=lambda file: file.version, reverse=True)
 
     def _from_source(
@@ -170,7 +175,10 @@ class LocalJobs:
         wanted = sorted({_target_for(capability, channel.cuda) for capability in machine.capabilities}, key=parse_gpu)
         gpus, dropped = buildable_gpus(tuple(wanted), toolkit, recipe.supported_gpus)
         skip = rules.skip_reason(cell.axes) if applies_skips else None
-        if reason := toolkit.unavailable or skip or (None if gpus else "; ".join(dropped)):
+        reason = toolkit.unavailable or skip
+        if not reason and not gpus:
+            reason = "; ".join(dropped)
+        if reason:
             raise NoFitError(f"{cell.package} {version} cannot be built here: {reason}")
         return BuildJob(
             package=cell.package,
@@ -198,17 +206,20 @@ class LocalJobs:
         return Channel(str(here.torch.cuda), OwnTorch(_ENVIRONMENT, here.torch.minor, str(torch_id_of(here))))
 
     def _checked(self, job: BuildJob, supplied: Set[str], requires: Sequence[str] | None = None) -> LocalJob:
-        """Raises NoFitError if its source or its requirements rule it out."""
-        cell, recipe = job.cells[0], job.recipe
+        """Adds the job's estimated cost and its requirements. Raises NoFitError if those or its source rule it out."""
+        cell = job.cells[0]
+        recipe = job.recipe
         facts = facts_of(job.source, recipe.distribution, job.version, self._context)
         if not facts:
             raise NoFitError(f"the sdist of {job.package} {job.version} cannot be unpacked")
-        facts = facts if requires is None else replace(facts, requires=requires)
-        held, build = self._environments.projects_in(job.channel), known_platforms().build_for(job.channel, job.arch)
+        if requires is not None:
+            facts = replace(facts, requires=requires)
+        installed = self._environments.projects_in(job.channel)
+        build = known_platforms().build_for(job.channel, job.arch)
         reason = reason_not_to_build(facts, cell, recipe, index=None)
         if not reason:
             resolver = RequirementResolver({*supplied, *self._book.names}, self._context)
-            (reason,) = resolver.reasons_against([cell], recipe, facts, build, held)
+            (reason,) = resolver.reasons_against([cell], recipe, facts, build, installed)
         if reason:
             raise NoFitError(f"{job.package} {job.version} cannot be built here: {reason}")
         job = ProjectCosts(recipe.distribution, Inventory(()), None, shares_objects=False).estimated(job, math.inf, 0)
@@ -216,7 +227,7 @@ class LocalJobs:
         return LocalJob(job, facts, [*declared, *job.identity.pins])
 
     def _metadata_of(self, job: BuildJob) -> RawMetadata:
-        """Asks the source's build backend, in the sandbox, once for each state of the source."""
+        """Asks the source's build backend for its metadata, in the sandbox, once for each state of the source."""
         key = digest_of([job.inputs, job.channel.label, job.pythons])
         out = BuiltFolder(self._context.cache.root / "requirements" / f"metadata-{key}")
         with suppress(OSError, ValueError):
@@ -232,23 +243,24 @@ class LocalJobs:
 
 
 def _target_for(capability: str, cuda: str) -> str:
-    """The card's own GPU target; or if this CUDA is older than the card, the nearest older one that runs on it."""
-    usable = [one for one in known_platforms().toolkit(cuda).gpus if GpuCode((one,)).runs_on(capability)]
+    """Returns the card's own GPU target or, if this CUDA is older than the card, the nearest one that runs on it."""
+    usable = [target for target in known_platforms().toolkit(cuda).gpus if GpuCode((target,)).runs_on(capability)]
     if not usable:
         raise NoFitError(f"torch's CUDA {cuda} has no code for GPU {capability}. Install a torch for a CUDA that has")
     return max(usable, key=parse_gpu)
 
 
 def _newest_cuda(machine: Machine) -> str:
-    """For an environment with no torch to decide it. Any release of a major version runs with the same driver."""
-    toolkits = [one for one in known_platforms().toolkits.values() if not one.unavailable]
+    """Picks the CUDA to build for where no torch decides it. All releases of a major version need the same driver."""
     usable = [
-        one.version
-        for one in toolkits
-        if machine.driver and one.runs_with(machine.driver)
-        if all(map(one.runs_on, machine.capabilities))
+        toolkit.version
+        for toolkit in known_platforms().toolkits.values()
+        if not toolkit.unavailable
+        if machine.driver and toolkit.runs_with(machine.driver)
+        if all(map(toolkit.runs_on, machine.capabilities))
     ]
     if not usable:
         raise InputError("with no torch and no driver in sight, name the CUDA to build for, such as --cuda 13.0")
     # The oldest of the newest major version: PTX from a later toolkit needs a later driver.
-    return max(usable, key=lambda cuda: (as_version(cuda).major, -as_version(cuda).minor))
+    newest_major = max(as_version(cuda).major for cuda in usable)
+    return min((cuda for cuda in usable if as_version(cuda).major == newest_major), key=as_version)

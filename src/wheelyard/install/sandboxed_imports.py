@@ -14,11 +14,10 @@ from wheelyard.system.cache import Cache
 from wheelyard.system.network import inherited
 from wheelyard.system.processes import Context, SandboxOptions
 
-# All that decides what the user's own `import` finds.
-_VARIABLES = (
-    *("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONHOME", "PYTHONNOUSERSITE"),
-    *("CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CONDA_PREFIX"),
-)
+# These decide what the user's own `import` finds.
+_SYSTEM_VARIABLES = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "LD_PRELOAD")
+_PYTHON_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONNOUSERSITE", "CONDA_PREFIX")
+_CUDA_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES")
 
 
 def import_in_sandbox(
@@ -29,20 +28,21 @@ def import_in_sandbox(
     variables: Mapping[str, str],
     environment: Environment,
 ) -> None:
-    """Raises ProgramError."""
+    """Runs an import command with read-only access to the environment. Raises ProgramError if it fails."""
     context = Context(Cache.from_environment(), Mirrors(), sandbox=sandbox)
     if not is_sandboxed(context):
         require_sandbox(context, report)
     with tempfile.TemporaryDirectory() as home:
         env = {
-            **inherited(*_VARIABLES),
+            **inherited(*_SYSTEM_VARIABLES, *_PYTHON_VARIABLES, *_CUDA_VARIABLES),
             "PYTHONUSERBASE": site.getuserbase(),
             **variables,
             "HOME": home,
             "TMPDIR": home,
         }
-        folders = {Path(one.folder) for one in environment.distributions.values()}
+        folders = {Path(distribution.folder) for distribution in environment.distributions.values()}
         readable = users_python_paths(Path(environment.interpreter), env, context, folders)
-        loaded = environment.torch.loaded_libraries if environment.torch else ()
-        readable += {library.parent for path in map(Path, loaded) for library in (path, path.resolve())}
+        if environment.torch:
+            loaded = map(Path, environment.torch.loaded_libraries)
+            readable += {library.parent for path in loaded for library in (path, path.resolve())}
         Sandbox([Path(home)], readable, has_gpu=True).run(task, command, context, env=env, cwd=Path(home))

@@ -61,27 +61,30 @@ class SourceSorter:
         if line.is_editable:
             self.report(Notice(f"{line.origin}: a wheel is not editable; after a change, run this again"))
         # Until its build backend says what it is called, a source goes by its folder's or repository's name.
-        name = project.name or _name_of_place(str(line.location))
+        name = project.name or _name_from_location(str(line.location))
         requirement = without_label(line.requirement) if line.requirement else Requirement(name + line.extras)
         request = request_of(line, self.book.rules_for(name).distribution, requirement)
         if not project.source:
             return request
-        return SourceRequest(**vars(replace(request, source_identity=project.source.identity)), source=project.source)
+        request = replace(request, source_identity=project.source.identity)
+        return SourceRequest(**vars(request), source=project.source)
 
     def _needs_no_build(self, classifier: Classifier, line: Line) -> bool:
         assert line.name
         assert line.requirement
         if line.name not in self.book.names:
-            installed = self.environment.distributions.get(line.name)
-            is_met = installed and line.requirement.specifier.contains(installed.version, True)
-            return bool(is_met) and line.origin != COMMAND_LINE  # a package that the user names is wanted anew
-        # Some packages with a recipe have a wheel on PyPI too. It serves where we may build none.
+            # A package that the user names is to be installed again.
+            return line.origin != COMMAND_LINE and self.environment.satisfies(line.requirement)
         rules = self.book.rules_for(line.name)
-        if rules.source or rules.distribution != line.name or not (version := classifier.version_with_wheel(line)):
+        if rules.source or rules.distribution != line.name:
+            return False
+        # Some packages with a recipe have a wheel on PyPI too. It serves where we may build none.
+        version = classifier.version_with_wheel(line)
+        if not version:
             return False
         return not self.may_build or bool(rules.skip_reason({"version": version}))
 
 
-def _name_of_place(location: str) -> str:
-    last = PurePosixPath(urlsplit(location).path.partition("@")[0]).stem
-    return re.sub(r"[^a-z0-9]+", "-", last.lower()).strip("-") or "source"
+def _name_from_location(location: str) -> str:
+    stem = PurePosixPath(urlsplit(location).path.partition("@")[0]).stem
+    return re.sub(r"[^a-z0-9]+", "-", stem.lower()).strip("-") or "source"
