@@ -1,1 +1,1 @@
-"""What a project's requirements stand for, and where its installer would look for them."""
+"""Finds what a project's requirements stand for, and where its installer would look for them."""

@@ -1,4 +1,4 @@
-"""Whether installing a requirement would compile against torch or CUDA. None of its code is run."""
+"""Tells whether installing a requirement would compile against torch or CUDA, without running any of its code."""
 
 import re
 import shutil
@@ -26,7 +26,7 @@ from wheelyard.system.processes import Context
 
 @dataclass(frozen=True)
 class Project:
-    """What a requirement stands for."""
+    """The project that a requirement stands for, and what installing it would compile."""
 
     compiles: Compiles
     name: str | None = None
@@ -42,7 +42,10 @@ class Classifier:
     context: Context
 
     def project_of(self, line: Line) -> Project:
-        """Raises InputError for what is not there, and MachineError or ProgramError for what cannot be reached."""
+        """Returns the project that a line stands for.
+
+        Raises InputError if it does not exist, and MachineError or ProgramError if it cannot be reached.
+        """
         if not line.location and line.name in self.book.names:
             return Project(Compiles.CUDA, line.name)
         if line.has_wheel or urlsplit(line.location or "").path.endswith(".whl"):
@@ -58,20 +61,21 @@ class Classifier:
         return Project(facts.compiles, facts.name or line.name, facts.version, source)
 
     def version_with_wheel(self, line: Line) -> str | None:
-        """The release that the installer would take, if that has a wheel. No sdist is downloaded."""
+        """Returns the version that the installer would take, if that has a wheel. No sdist is downloaded."""
         with suppress(MachineError):
             return next((file.version.public for file in self._newest_files(line) if file.is_wheel), None)
         return None
 
     def _on_index(self, line: Line) -> Project:
-        if not (newest := self._newest_files(line)):
+        newest = self._newest_files(line)
+        if not newest:
             return Project(Compiles.UNKNOWN, line.name)
         has_wheel = any(file.is_wheel for file in newest)
         compiles = Compiles.WHEEL if has_wheel else facts_of_sdist(newest[0], self.context).compiles
         return Project(compiles, line.name, newest[0].version.public)
 
     def _newest_files(self, line: Line) -> list[IndexFile]:
-        """The files of the release that the installer would take."""
+        """Returns the files of the release that the installer would take."""
         assert line.requirement
         specifier = line.requirement.specifier
         files = [
@@ -89,13 +93,13 @@ class Classifier:
 
 
 def source_of(line: Line, context: Context) -> FolderSource | GitSource:
-    """The repository or folder that a line names. An archive is unpacked into the cache."""
+    """Returns the repository or folder that a line names. An archive is unpacked into the cache."""
     location = str(line.location)
     address = urlsplit(location.removeprefix("git+"))
     options = dict(parse_qsl(address.fragment)) if "://" in location else {}
     subdirectory = options.get("subdirectory", "").strip("/")
     if re.match(r"git(\+\w+)?://", location):
-        path, _, ref = address.path.rpartition("@") if "@" in address.path else (address.path, "", "HEAD")
+        path, ref = address.path.rsplit("@", 1) if "@" in address.path else (address.path, "HEAD")
         return GitSource(address._replace(path=path, fragment="").geturl(), unquote(ref), subdirectory)
     if address.scheme == "file":
         archive = Path(unquote(address.path))
@@ -103,14 +107,20 @@ def source_of(line: Line, context: Context) -> FolderSource | GitSource:
         name = unquote(address.path).rpartition("/")[2] or "source"
         sha256 = options.get("sha256") or next(iter(line.hashes), None)
         archive = download(RemoteFile(filename=name, url=location.partition("#")[0], sha256=sha256), context)
-    elif not (archive := Path(location)).is_file():
-        if not archive.is_dir():
-            raise InputError(f"{line.origin}: there is no {location}")
+    elif Path(location).is_file():
+        archive = Path(location)
+    elif Path(location).is_dir():
         return FolderSource(location)
+    else:
+        raise InputError(f"{line.origin}: there is no {location}")
+    return FolderSource(str(_unpacked(archive, context)), subdirectory)
+
+
+def _unpacked(archive: Path, context: Context) -> Path:
     tree = context.cache.root / "downloads" / digest_of(sha256_of(archive)) / "unpacked"
     with context.cache.lock(tree.parent.name), context.cache.scratch() as scratch:
         if not tree.exists():
             unpack(archive, scratch / "tree")
             tree.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(scratch / "tree", tree)
-    return FolderSource(str(tree), subdirectory)
+    return tree

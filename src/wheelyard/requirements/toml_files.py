@@ -1,4 +1,4 @@
-"""The requirements in a pyproject.toml, or in a lock file: uv's, Poetry's or pylock.toml."""
+"""Reads the requirements in a pyproject.toml, or in a lock file: uv's, Poetry's or pylock.toml."""
 
 import re
 import tomllib
@@ -22,7 +22,7 @@ _WHEEL_FOR_LINUX = re.compile(r"(linux.*|-any)\.whl$")
 
 
 def read_toml_requirements(path: Path) -> RequirementSet:
-    """Its kind is told by its content, since people rename these files."""
+    """Reads any of these files. It tells their kind by their content, since people rename them."""
     try:
         document = tomllib.loads(text_of(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -31,11 +31,12 @@ def read_toml_requirements(path: Path) -> RequirementSet:
         if "lock-version" in document:
             return _from_pylock(path, Pylock.from_dict(document))
         if "package" in document and "metadata" in document:
-            return _locked(path, document["package"], _poetry_range(document["metadata"].get("python-versions", "")))
+            python = _poetry_range(document["metadata"].get("python-versions", ""))
+            return _from_uv_or_poetry_lock(path, document["package"], python)
         if "package" in document:
-            return _locked(path, document["package"], document.get("requires-python", ""))
+            return _from_uv_or_poetry_lock(path, document["package"], document.get("requires-python", ""))
         if document.keys() & {"project", "tool", "dependency-groups", "build-system"}:
-            return _declared(path, document)
+            return _from_pyproject(path, document)
     except ExceptionGroup as errors:
         raise InputError(*(f"{path}: {error}" for error in errors.exceptions)) from None
     except (ValueError, PylockValidationError) as error:
@@ -48,7 +49,7 @@ def read_toml_requirements(path: Path) -> RequirementSet:
 
 
 def _from_pylock(path: Path, lock: Pylock) -> RequirementSet:
-    found = RequirementSet(python=str(lock.requires_python or ""))
+    requirements = RequirementSet(python=str(lock.requires_python or ""))
     for package in lock.packages:
         source: TomlTable = {}
         if vcs := package.vcs:
@@ -57,71 +58,84 @@ def _from_pylock(path: Path, lock: Pylock) -> RequirementSet:
                 "rev": vcs.commit_id,
                 "subdirectory": vcs.subdirectory,
             }
-        elif place := package.directory or package.archive:
-            source = vars(place)
+        elif location := package.directory or package.archive:
+            source = vars(location)
         requirement = Requirement(f"{package.name}=={package.version}" if package.version else package.name)
         has_wheel = any(_WHEEL_FOR_LINUX.search(wheel.filename) for wheel in package.wheels or ())
-        found.lines.append(Line(str(path), requirement, _location(source, path.parent), has_wheel=has_wheel))
+        requirements.lines.append(Line(str(path), requirement, _location(source, path.parent), has_wheel=has_wheel))
     indexes = dict.fromkeys(package.index for package in lock.packages)
-    found.options = [("--extra-index-url", index) for index in indexes if index]
-    return found
+    requirements.options = [("--extra-index-url", index) for index in indexes if index]
+    return requirements
 
 
-def _locked(path: Path, packages: list[TomlTable], python: str) -> RequirementSet:
-    """Reads uv's or Poetry's."""
-    found = RequirementSet(python=python)
+def _from_uv_or_poetry_lock(path: Path, packages: list[TomlTable], python: str) -> RequirementSet:
+    requirements = RequirementSet(python=python)
     for package in packages:
         source = package.get("source", {})
         if "virtual" in source:
             continue
-        version = f"=={package['version']}" if "version" in package else ""
+        pin = f"=={package['version']}" if "version" in package else ""
         files = [*package.get("wheels", ()), *package.get("files", ())]
-        names = [one.get("name") or one.get("file") or one.get("url") or one.get("path", "") for one in files]
+        names = [file.get("name") or file.get("file") or file.get("url") or file.get("path", "") for file in files]
         line = Line(
             str(path),
-            parse_line(package["name"] + version, str(path)).requirement,
+            parse_line(package["name"] + pin, str(path)).requirement,
             _location(source, path.parent),
             has_wheel=any(_WHEEL_FOR_LINUX.search(name) for name in names),
         )
-        found.lines.append(line)
-        index = source.get("registry") or (source.get("type") == "legacy" and source["url"])
-        if index and ("--extra-index-url", index) not in found.options:
-            found.options.append(("--extra-index-url", index))
-    return found
+        requirements.lines.append(line)
+        index = source["url"] if source.get("type") == "legacy" else source.get("registry")
+        if index and ("--extra-index-url", index) not in requirements.options:
+            requirements.options.append(("--extra-index-url", index))
+    return requirements
 
 
 def _location(source: TomlTable, folder: Path) -> str | None:
-    """As a requirements file would have it, from any of these tools' keys."""
+    """Returns the URL or path that any of these tools' source tables gives, as a requirements file would write it."""
     kind = source.get("type")
-    if repository := source.get("git") or (kind == "git" and source.get("url")):
-        address = urlsplit(re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", repository.removeprefix("git+")))
-        keys = {**dict(parse_qsl(address.query)), **source}
-        refs = (keys.get(key) for key in ("resolved_reference", "rev", "tag", "branch", "reference"))
-        ref = next(filter(None, [address.fragment, *refs]), None)
-        subdirectory = f"#subdirectory={keys['subdirectory']}" if keys.get("subdirectory") else ""
-        return f"git+{address._replace(query='', fragment='').geturl()}{f'@{ref}' if ref else ''}{subdirectory}"
+    if source.get("git"):
+        return _git_location(source["git"], source)
+    if kind == "git" and source.get("url"):
+        return _git_location(source["url"], source)
     paths = [source.get(key) for key in ("path", "directory", "editable")]
-    paths += [source.get("url")] if kind in {"directory", "file"} else []
-    if path := next((one for one in paths if isinstance(one, str)), None):
+    if kind in {"directory", "file"}:
+        paths.append(source.get("url"))
+    if path := next((path for path in paths if isinstance(path, str)), None):
         return str((folder / path).absolute())
     return None if kind == "legacy" else source.get("url")
 
 
-def _declared(path: Path, document: TomlTable) -> RequirementSet:
-    """With every extra and group, and the project itself."""
-    project, tools = document.get("project", {}), document.get("tool", {})
-    poetry, uv = tools.get("poetry", {}), tools.get("uv", {})
+def _git_location(repository: str, source: TomlTable) -> str:
+    url = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", repository.removeprefix("git+"))  # from git@host:path
+    address = urlsplit(url)
+    keys = {**dict(parse_qsl(address.query)), **source}
+    location = f"git+{address._replace(query='', fragment='').geturl()}"
+    refs = [keys[key] for key in ("resolved_reference", "rev", "tag", "branch", "reference") if keys.get(key)]
+    if address.fragment or refs:
+        location += f"@{address.fragment or refs[0]}"
+    if subdirectory := keys.get("subdirectory"):
+        location += f"#subdirectory={subdirectory}"
+    return location
+
+
+def _from_pyproject(path: Path, document: TomlTable) -> RequirementSet:
+    """Returns a project's dependencies, with those of every extra and group, and the project itself."""
+    project = document.get("project", {})
+    tools = document.get("tool", {})
+    poetry = tools.get("poetry", {})
+    uv = tools.get("uv", {})
     files = tools.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
-    found = read_requirements([path.parent / name for name in ([files] if isinstance(files, str) else files)])
-    groups = [project.get("dependencies", []), uv.get("dev-dependencies", [])]
+    requirements = read_requirements([path.parent / name for name in ([files] if isinstance(files, str) else files)])
     named_groups = document.get("dependency-groups", {})
-    groups += [
+    groups = [
+        project.get("dependencies", []),
+        uv.get("dev-dependencies", []),
         *project.get("optional-dependencies", {}).values(),
         resolve_dependency_groups(named_groups, *named_groups),
     ]
     if "dependencies" in project.get("dynamic", ()) and not files:
         groups.append(facts_of_folder(path.parent).mentions)
-        found.notes.append(
+        requirements.notes.append(
             f"{path} leaves its dependencies to the build, so only those that setup.py spells out were seen. "
             "A requirements file or an environment may show more"
         )
@@ -132,41 +146,43 @@ def _declared(path: Path, document: TomlTable) -> RequirementSet:
     own_name = canonicalize_name(project.get("name") or poetry.get("name") or "")
     for line in lines:
         source = sources.get(canonicalize_name(line.name or ""), {})
-        source = next(iter(source), {}) if isinstance(source, list) else source
+        if isinstance(source, list):
+            source = source[0] if source else {}
         if line.name != own_name:
-            found.lines.append(replace(line, location=_location(source, path.parent) or line.location))
+            requirements.lines.append(replace(line, location=_location(source, path.parent) or line.location))
     if path.name.lower() == "pyproject.toml":
-        found.lines.append(
-            Line(
-                str(path),
-                parse_line(own_name, str(path)).requirement if own_name else None,
-                str(path.parent.absolute()),
-            )
-        )
+        own_requirement = parse_line(own_name, str(path)).requirement if own_name else None
+        requirements.lines.append(Line(str(path), own_requirement, str(path.parent.absolute())))
     indexes = [*uv.get("index", ()), *poetry.get("source", ())]
-    found.options += [("--extra-index-url", index["url"]) for index in indexes if "url" in index]
-    found.python = project.get("requires-python") or _poetry_range(poetry.get("dependencies", {}).get("python", ""))
-    return found
+    requirements.options += [("--extra-index-url", index["url"]) for index in indexes if "url" in index]
+    poetry_python = poetry.get("dependencies", {}).get("python", "")
+    requirements.python = project.get("requires-python") or _poetry_range(poetry_python)
+    return requirements
 
 
 def _poetry_lines(dependencies: TomlTable, path: Path) -> Iterator[Line]:
     for name, value in dependencies.items():
-        for entry in value if isinstance(value, list) else [value]:
+        if name == "python":
+            continue
+        entries = value if isinstance(value, list) else [value]
+        for entry in entries:
             keys = {"version": entry} if isinstance(entry, str) else entry
-            if name != "python":
-                requirement = Requirement(name + _poetry_range(keys.get("version", "")))
-                yield Line(str(path), requirement, _location(keys, path.parent))
+            requirement = Requirement(name + _poetry_range(keys.get("version", "")))
+            yield Line(str(path), requirement, _location(keys, path.parent))
 
 
 def _poetry_range(text: str) -> str:
-    """In PEP 440's form. Of alternatives, the last counts."""
+    """Converts one of Poetry's version ranges to PEP 440's form. Of alternatives, only the last counts."""
     clauses = []
     for operator, version in re.findall(r"([<>=!~^]*)\s*(\d[\w.*+!]*)", text.split("|")[-1]):
         numbers = [int(part) for part in re.findall(r"\d+", version)[:3]]
         if operator in {"^", "~"}:
             first_nonzero = next((place for place, number in enumerate(numbers) if number), len(numbers) - 1)
             place = first_nonzero if operator == "^" else min(1, len(numbers) - 1)
-            clauses.append(f">={version},<{'.'.join(map(str, [*numbers[:place], numbers[place] + 1]))}")
+            upper_bound = ".".join(map(str, [*numbers[:place], numbers[place] + 1]))
+            clauses.append(f">={version},<{upper_bound}")
+        elif operator in {"", "="}:
+            clauses.append(f"=={version}")
         else:
-            clauses.append(f"{'==' if operator in {'', '='} else operator}{version}")
+            clauses.append(f"{operator}{version}")
     return ",".join(clauses)

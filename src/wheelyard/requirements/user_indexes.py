@@ -1,4 +1,4 @@
-"""Where the user's own pip or uv would look for packages. Each is asked, so that all its settings count."""
+"""Finds where the user's own pip or uv would look for packages, by asking it, so that all its settings count."""
 
 import ast
 import re
@@ -13,11 +13,11 @@ from wheelyard.model.urls import Mirrors, PackageIndexes, redact
 from wheelyard.sources.indexes import pypi_url
 from wheelyard.system.files import absolute
 
-_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 def indexes_of(found: RequirementSet, python: str | None) -> PackageIndexes:
-    """For these requirements files, and the pip of this Python; or with None, for uv."""
+    """Returns the indexes that this Python's pip would use for these requirements, or uv's if `python` is None."""
     settings = _pip_settings(python) if python else _uv_settings()
     main = [*settings.values_of("--index-url"), *found.values_of("--index-url")][-1:]
     extra = settings.values_of("--extra-index-url")
@@ -33,24 +33,25 @@ def indexes_of(found: RequirementSet, python: str | None) -> PackageIndexes:
 
 
 def main_index_of(indexes: PackageIndexes) -> str | None:
-    """The one that stands for PyPI, if it is on a server."""
+    """Returns the index that stands in for PyPI, if it is on a server."""
     urls = indexes.urls[::-1] if indexes.stops_at_first else indexes.urls
     return next((url for url in urls if url.startswith("http") and not is_torchs_index(url)), None)
 
 
 def is_torchs_index(url: str) -> bool:
-    """Whether it ends as PyTorch's own do, in its CUDA or another kind of hardware."""
+    """Returns whether a URL ends as PyTorch's own indexes do, in a CUDA version or another kind of hardware."""
     return bool(re.search(r"/whl(/(nightly|test))?(/(cu\d+|cpu|rocm[\d.]+|xpu))?/?$", url))
 
 
 def _pip_settings(python: str) -> RequirementSet:
-    listed = dict(
-        line.split("=", 1) for line in _output_of([python, "-m", "pip", "config", "list"]).splitlines() if "=" in line
-    )
+    lines = _output_of([python, "-m", "pip", "config", "list"]).splitlines()
+    listed = dict(line.split("=", 1) for line in lines if "=" in line)
     values = {"index-url": pypi_url(Mirrors())}
     for section in ("global", "install", ":env:"):  # a later one wins
         for key, text in listed.items():
-            if key.startswith(f"{section}.") and (value := ast.literal_eval(text)):
+            if not key.startswith(f"{section}."):
+                continue
+            if value := ast.literal_eval(text):
                 values[key.removeprefix(f"{section}.")] = value
     if values.get("no-index", "").lower() not in {"1", "true", "yes", "on", "y", "t"}:
         values.pop("no-index", None)
@@ -58,22 +59,25 @@ def _pip_settings(python: str) -> RequirementSet:
 
 
 def _uv_settings() -> RequirementSet:
-    """uv prints the indexes that it would use at the top of what it compiles, and none if it is to use none."""
+    """Reads uv's indexes from the top of what it compiles. It prints none there if it is to use no index."""
     options = ["--offline", "--no-header", "--emit-index-url", "--emit-find-links", "--color=never"]
     lines = _output_of([find_uv_bin(), "pip", "compile", f"--python={sys.executable}", *options, "-"]).splitlines()
-    pairs = [(name, value) for name, _, value in (line.partition(" ") for line in lines) if name.startswith("--")]
-    settings = RequirementSet(options=pairs)
+    settings = RequirementSet()
+    for line in lines:
+        if line.startswith("--"):
+            name, _, value = line.partition(" ")
+            settings.options.append((name, value))
     if not settings.values_of("--index-url"):
         settings.options.append(("--no-index", ""))
     return settings
 
 
 def _output_of(command: list[str]) -> str:
-    done = subprocess.run(command, input="", capture_output=True, text=True, timeout=_SECONDS, check=False)
-    if done.returncode:
-        raise ProgramError("reading the installer's settings", redact(done.stderr, Mirrors()), blameless=True)
-    return done.stdout
+    process = subprocess.run(command, input="", capture_output=True, text=True, timeout=_TIMEOUT_SECONDS, check=False)
+    if process.returncode:
+        raise ProgramError("reading the installer's settings", redact(process.stderr, Mirrors()), blameless=True)
+    return process.stdout
 
 
-def _as_url(place: str) -> str:
-    return place if "://" in place else absolute(place).as_uri()
+def _as_url(location: str) -> str:
+    return location if "://" in location else absolute(location).as_uri()
