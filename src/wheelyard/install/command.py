@@ -37,7 +37,7 @@ class BuildOptions:
 
 def requirements_of(packages: Sequence[str], files: Sequence[Path], build: BuildOptions) -> RequirementSet:
     variables = dict(map(_variable, build.variables))
-    options = shlex.join(f"--config-settings={setting}" for setting in build.config_settings)
+    options = " ".join(f"--config-settings={shlex.quote(setting)}" for setting in build.config_settings)
     if (variables or options) and not (packages and build.is_allowed):
         raise InputError("--env and --config-settings are for the packages on the command line, with --build")
     from_files = read_requirements(files)

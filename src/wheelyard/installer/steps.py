@@ -88,7 +88,7 @@ class Steps:
                 resolved = self._try(step)
                 # They may come from an index that the next step does not ask.
                 for name in resolved.keys() & {"torch", *self._packages(wheels).torch_packages}:
-                    filename = f"{name}-{resolved[name]}-py3-none-any.whl"
+                    filename = f"{name.replace('-', '_')}-{resolved[name]}-py3-none-any.whl"
                     stand_ins.append(f"{name} @ {_write_stand_in(filename, (), folder).as_uri()}")
             # pip looks for each name on its command line before it reads the URL that a file gives for it.
             index = [*_links_to(wheels), "--find-links", folder.as_uri()]
