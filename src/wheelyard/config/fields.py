@@ -1,4 +1,4 @@
-"""The kinds of value that the matrix and recipes share."""
+"""The field types that the matrix and recipes share, with their validators."""
 
 import re
 import shlex
@@ -36,7 +36,7 @@ Duration = Annotated[float, BeforeValidator(lambda value: parse_duration(str(val
 
 
 class Keys(BaseModel):
-    """A mapping with known keys. One left empty counts as not given."""
+    """A YAML mapping with known keys. A key that is left empty counts as not given."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -47,7 +47,7 @@ class Keys(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_empty_keys(cls, data: Any) -> Any:
-        if isinstance(data, dict):
+        if isinstance(data, dict):  # an unknown key stays even if it is empty, so that it is reported
             return {key: value for key, value in data.items() if value is not None or key not in cls.names()}
         return {} if data is None else data
 
@@ -61,7 +61,7 @@ def _as_flags(value: Any) -> Any:
 
 
 def as_values(value: Any) -> Any:
-    """`2.10, 2.11` without brackets is a list too."""
+    """Returns one value as a list, and splits text such as `2.10, 2.11`, which is a list without its brackets."""
     if isinstance(value, str) and not is_range(value.strip()):
         return [part for part in re.split(r"\s*[,;]\s*", value.strip()) if part]
     return _as_list(value)
@@ -74,9 +74,14 @@ def _not_empty(values: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _choice(parse: Callable[[str], str], latest: bool = False) -> AfterValidator:
-    return AfterValidator(
-        lambda text: LATEST if latest and text.strip().lower() == LATEST else parse_choice(text, parse)
-    )
+    """Returns a validator that accepts a value, a range or, if `latest` is set, the word `latest`."""
+
+    def validate(text: str) -> str:
+        if latest and text.strip().lower() == LATEST:
+            return LATEST
+        return parse_choice(text, parse)
+
+    return AfterValidator(validate)
 
 
 def _requirement(text: str) -> str:
@@ -95,15 +100,18 @@ def _none_alone(torches: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _overrides(texts: dict[str, str]) -> dict[str, str]:
-    """A bare range or version is for the project that the key names."""
-    overrides = {}
-    for name, text in ((name, text.strip()) for name, text in texts.items()):
-        if text.lower() in {DROP, "none", "false", ""}:
-            overrides[name] = DROP
-        else:
-            prefix = name if is_range(text) else f"{name}==" if text[0].isdigit() else ""
-            overrides[name] = _public(_requirement(prefix + text))
-    return overrides
+    return {project: _override(project, text.strip()) for project, text in texts.items()}
+
+
+def _override(project: str, text: str) -> str:
+    """Returns a full requirement, or DROP. A bare range or version applies to `project`."""
+    if text.lower() in {DROP, "none", "false", ""}:
+        return DROP
+    if is_range(text):
+        text = f"{project}{text}"
+    elif text[0].isdigit():
+        text = f"{project}=={text}"
+    return _public(_requirement(text))
 
 
 def _public(text: str) -> str:
@@ -145,19 +153,21 @@ def _module(name: str) -> str:
 
 
 def beside_file(text: str, info: ValidationInfo) -> Path:
-    """Relative paths start at the file that holds them."""
+    """Resolves a path against the folder of the YAML file that holds it."""
     assert info.context
     return absolute(text, info.context["folder"])
 
 
 def _folder(text: str, info: ValidationInfo) -> str:
-    if not (path := beside_file(text, info)).is_dir():
+    path = beside_file(text, info)
+    if not path.is_dir():
         raise ValueError(f"there is no folder {path}")
     return str(path)
 
 
 def _file(text: str, info: ValidationInfo) -> str:
-    if not (path := beside_file(text, info)).is_file():
+    path = beside_file(text, info)
+    if not path.is_file():
         raise ValueError(f"there is no file {path}")
     return str(path)
 
@@ -172,6 +182,15 @@ def _subdirectory(text: str) -> str:
     if Path(text).is_absolute() or ".." in Path(text).parts:
         raise ValueError(f"{text!r} is not a folder inside the source")
     return "/".join(Path(text).parts)
+
+
+def _gpu_entry(text: str) -> str:
+    """Validates one entry of a list, so that a problem gets its own line. An entry may name several targets."""
+    return ",".join(parse_gpus(text))
+
+
+def _merged_gpus(entries: tuple[str, ...]) -> tuple[str, ...]:
+    return parse_gpus(",".join(entries))
 
 
 _Public = AfterValidator(_public)
@@ -216,8 +235,5 @@ TorchesOrLatest = Annotated[
 ]
 VersionsOrLatest = Annotated[tuple[Annotated[str, _choice(parse_version, latest=True)], ...], _Values, _NotEmpty]
 Gpus = Annotated[
-    tuple[Annotated[str, AfterValidator(lambda text: ",".join(parse_gpus(text)))], ...],
-    _OneOrMany,
-    _NotEmpty,
-    AfterValidator(lambda texts: parse_gpus(",".join(texts))),
+    tuple[Annotated[str, AfterValidator(_gpu_entry)], ...], _OneOrMany, _NotEmpty, AfterValidator(_merged_gpus)
 ]

@@ -1,9 +1,8 @@
-"""matrix.yaml, read and checked. Nothing here uses the network."""
+"""Reads and checks matrix.yaml. Nothing here uses the network."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from wheelyard.config.fields import as_values
 from wheelyard.config.keys import DEFAULT_STORE, Exclusion, LocationKeys, MatrixFile, PackageKeys, RunnerKeys
 from wheelyard.config.recipe_book import RecipeBook, RecipeRules
-from wheelyard.config.yaml_files import KeyPath, YamlFile, validated
+from wheelyard.config.yaml_files import KeyPath, Problem, YamlFile, validated
 from wheelyard.jobs.jobs import Builder, Container
 from wheelyard.jobs.sources import WheelsSource
 from wheelyard.model.axes import (
@@ -102,11 +101,14 @@ class Matrix:
         return self.path.resolve().parent
 
     def package_named(self, name: str) -> Package | None:
-        return next((one for one in self.packages if name in {one.name, one.rules.distribution}), None)
+        return next((package for package in self.packages if name in {package.name, package.rules.distribution}), None)
 
     def reason_to_skip(self, package: Package, cell: Mapping[str, str]) -> str | None:
-        number = self._excluded.first_match(cell)
-        return package.rules.skip_reason(cell) if number is None else self.exclusions[number][1]
+        index = self._excluded.first_match(cell)
+        if index is None:
+            return package.rules.skip_reason(cell)
+        _, reason = self.exclusions[index]
+        return reason
 
     @cached_property
     def _excluded(self) -> Selections:
@@ -123,30 +125,32 @@ class MatrixDraft:
 
     @property
     def names_newer_values(self) -> bool:
-        """Whether it names one that may have come out since our table was written."""
+        """Returns whether the file names a torch, CUDA or Python that may be newer than our table."""
         return any(may_be_new for _, may_be_new in _unknown_in(self._file, known_platforms()))
 
     @property
     def mirrors(self) -> Mirrors:
-        """Even of a file with problems."""
+        """Returns the file's mirrors, even if it has other problems. If they are malformed, returns the defaults."""
         with suppress(AttributeError, LookupError, TypeError, ValueError):
             data: Any = self._file.data
             return Mirrors(**{name: parse_url(url) for name, url in data["mirrors"].items() if url})
         return Mirrors()
 
     def checked(self, table: Table | None = None, doubt: str = "") -> Matrix:
-        """Raises InputError with every problem in the file.
+        """Returns the matrix, or raises InputError with every problem in the file.
 
-        With no `table`, ours is used, and a value that may be newer passes. `doubt` is said of each such value.
+        Without a `table`, ours is used, and a value that may be newer than it is accepted. With one, such a value is a
+        problem, and `doubt` is appended to its message.
         """
         problems = list(self._file.problems)
         for problem, may_be_new in _unknown_in(self._file, table or known_platforms()):
             if not may_be_new:
                 problems.append(problem)
             elif table:
-                problems.append(problem + doubt)
+                problems.append(replace(problem, text=problem.text + doubt))
         if problems or not self._matrix:
-            raise InputError(*sorted(problems, key=_line_number))
+            problems.sort(key=lambda problem: problem.line)
+            raise InputError(*map(str, problems))
         return self._matrix
 
 
@@ -155,14 +159,17 @@ def read_matrix(path: Path) -> Matrix:
 
 
 def read_locations(path: Path) -> Locations:
-    """For the commands that build nothing, which must work on a machine that lacks the packages' sources."""
+    """Reads only the store, its URL and the mirrors.
+
+    This is for the commands that build nothing, which must work on a machine that lacks the packages' sources.
+    """
     file = _read(path)
     if isinstance(file.data, dict):
-        others = set(MatrixFile.names()) - set(LocationKeys.names())
-        file.data = {key: value for key, value in file.data.items() if key not in others}
+        build_keys = set(MatrixFile.names()) - set(LocationKeys.names())
+        file.data = {key: value for key, value in file.data.items() if key not in build_keys}
     keys = validated(file, LocationKeys)
     if file.problems or not keys:
-        raise InputError(*file.problems)
+        raise InputError(*map(str, file.problems))
     return _locations(file, keys)
 
 
@@ -188,31 +195,35 @@ def _matrix(file: YamlFile, keys: MatrixFile) -> Matrix:
                 raise ValueError(f"{spelling} is in the matrix already, under another spelling; keep one")
             packages[package.rules.distribution] = package
         except ValueError as error:
-            file.problems.append(f"{file.where('packages', spelling)}: {error}")
-    names = {alias: one.name for one in packages.values() for alias in (one.name, one.rules.distribution)}
-    exclusions = tuple(_exclusion(file, number, entry, names) for number, entry in enumerate(keys.exclude))
+            file.add_problem(("packages", spelling), str(error))
+    names_by_alias = {
+        alias: package.name for package in packages.values() for alias in (package.name, package.rules.distribution)
+    }
+    exclusions = tuple(_exclusion(file, index, entry, names_by_alias) for index, entry in enumerate(keys.exclude))
     environments = {
         name: NamedEnvironment(entry.python, file.where("environments", name))
         for name, entry in keys.environments.items()
     }
-    file.problems += [
-        f"{file.where('exclude', number, 'environment')}: {name} is not among the environments"
-        for number, entry in enumerate(keys.exclude)
-        for name in entry.environment or ()
-        if name and name not in environments
-    ]
+    for index, exclusion in enumerate(keys.exclude):
+        for name in exclusion.environment or ():
+            if name and name not in environments:
+                file.add_problem(("exclude", index, "environment"), f"{name} is not among the environments")
     locations = _locations(file, keys)
     return Matrix(file.path, locations, keys.max_jobs, book, tuple(packages.values()), exclusions, environments)
 
 
 def _package(file: YamlFile, top: MatrixFile, spelling: str, entry: PackageKeys, book: RecipeBook) -> Package:
-    def axis(name: str) -> Any:
-        return getattr(top, name) if getattr(entry, name) is None else getattr(entry, name)
+    def setting(key: str) -> Any:
+        """Returns the package's own value for a key, or else the one at the top of the file."""
+        value = getattr(entry, key)
+        return getattr(top, key) if value is None else value
 
     rules = book.rules_for(parse_package(spelling), entry)
-    torch = entry.torch or (top.torch if rules.links_torch else (NO_TORCH,))
-    missing = [name for name, value in {"torch": torch, "python": axis("python")}.items() if value is None]
-    if missing and not (top.environments and torch in {None, (NO_TORCH,)}):
+    default_torch = top.torch if rules.links_torch else (NO_TORCH,)
+    torch = entry.torch or default_torch
+    missing = [axis for axis, value in [("torch", torch), ("python", setting("python"))] if value is None]
+    is_only_for_environments = bool(top.environments) and torch in {None, (NO_TORCH,)}
+    if missing and not is_only_for_environments:
         raise ValueError(f"{spelling} has no {' and no '.join(missing)}; set that at the top of the file, or here")
     if torch == (NO_TORCH,) and rules.source and rules.source.wheels:
         raise ValueError(f"{spelling} is a vendor's, whose wheels are listed by their torch; give it a `torch`")
@@ -222,20 +233,22 @@ def _package(file: YamlFile, top: MatrixFile, spelling: str, entry: PackageKeys,
         )
     return Package(
         rules=rules,
-        versions={one: file.where("packages", spelling, "versions", n) for n, one in enumerate(entry.versions)},
+        versions={
+            version: file.where("packages", spelling, "versions", index) for index, version in enumerate(entry.versions)
+        },
         torch=torch or (),
-        matrix_torch=tuple(one for one in top.torch or () if one != NO_TORCH),
-        cuda=axis("cuda"),
-        python=axis("python") or (),
-        arch=tuple(dict.fromkeys(axis("arch") or ["x86_64"])),
-        gpus=axis("gpus") or known_platforms().default_gpus,
+        matrix_torch=tuple(choice for choice in top.torch or () if choice != NO_TORCH),
+        cuda=setting("cuda"),
+        python=setting("python") or (),
+        arch=tuple(dict.fromkeys(setting("arch") or ["x86_64"])),
+        gpus=setting("gpus") or known_platforms().default_gpus,
         build_number=entry.build_number,
-        require_gpu_test=bool(axis("require_gpu_test")),
-        builder=axis("builder") or "native",
-        container=Container(**dict(axis("container") or {})),
+        require_gpu_test=bool(setting("require_gpu_test")),
+        builder=setting("builder") or "native",
+        container=Container(**dict(setting("container") or {})),
         runners=_FREE_RUNNERS | _labels(top.runners) | _labels(entry.runners),
         gpu_runners=_labels(top.gpu_runners) | _labels(entry.gpu_runners),
-        shard_hours=axis("shard_hours") or _SHARD_HOURS,
+        shard_hours=setting("shard_hours") or _SHARD_HOURS,
     )
 
 
@@ -243,23 +256,20 @@ def _labels(runners: RunnerKeys | None) -> dict[str, tuple[str, ...]]:
     return {arch: labels for arch, labels in runners or () if labels}
 
 
-def _exclusion(file: YamlFile, number: int, entry: Exclusion, names: Mapping[str, str]) -> tuple[Selection, str]:
+def _exclusion(
+    file: YamlFile, index: int, entry: Exclusion, names_by_alias: Mapping[str, str]
+) -> tuple[Selection, str]:
     choices = dict(entry.selection().choices)
-    for name in choices.get("package", ()):
-        if name not in names:
-            file.problems.append(f"{file.where('exclude', number, 'package')}: {name} is not among the packages")
-    if "package" in choices:
-        choices["package"] = tuple(names.get(name, name) for name in choices["package"])
+    if entry.package:
+        for alias in entry.package:
+            if alias not in names_by_alias:
+                file.add_problem(("exclude", index, "package"), f"{alias} is not among the packages")
+        choices["package"] = tuple(names_by_alias.get(alias, alias) for alias in entry.package)
     return Selection(choices), entry.reason or "excluded by the matrix"
 
 
-def _line_number(problem: str) -> int:
-    match = re.search(r":(\d+): ", problem)
-    return int(match[1]) if match else 0
-
-
-def _unknown_in(file: YamlFile, table: Table) -> Iterator[tuple[str, bool]]:
-    """Each value that does not exist, and whether it may have come out since the table was written.
+def _unknown_in(file: YamlFile, table: Table) -> Iterator[tuple[Problem, bool]]:
+    """Yields a problem for each axis value that the table lacks, and whether the value may be newer than the table.
 
     It works on the raw data, so that these problems are reported together with any other.
     """
@@ -270,29 +280,41 @@ def _unknown_in(file: YamlFile, table: Table) -> Iterator[tuple[str, bool]]:
         "python": (parse_python, table.pythons),
         "gpus": (lambda text: parse_gpu(text).capability, capabilities),
     }
-    for key_path, text in _axis_values(file.data):
-        axis = next(part for part in reversed(key_path) if isinstance(part, str))
+    for key_path, axis, text in _axis_values(file.data):
         parse, known = axes[axis]
-        with suppress(ValueError):  # reported with the other keys
-            choice = parse_choice(text, parse) if text.lower() != LATEST else known[-1]
-            # An exclusion may name what does not exist, but 2.1 for 2.10 has surely lost its zero.
-            must_exist = key_path[0] != "exclude" or f"{text}0" in known
-            if must_exist and not any(fits(value, choice) for value in known):
-                is_later = ">" in choice if is_range(choice) else as_version(choice) > as_version(known[-1])
-                problem = f"{file.where(*key_path)}: there is no {axis} {text}; choose from {', '.join(known)}"
-                yield problem, is_later and axis != "gpus"
+        # An exclusion may name what does not exist, but 2.1 for 2.10 has surely lost its zero.
+        must_exist = key_path[0] != "exclude" or f"{text}0" in known
+        if text.lower() == LATEST or not must_exist:
+            continue
+        with suppress(ValueError):  # the validation of the keys reports a malformed value
+            choice = parse_choice(text, parse)
+            if not any(fits(value, choice) for value in known):
+                is_newer = (">" in choice) if is_range(choice) else as_version(choice) > as_version(known[-1])
+                message = f"there is no {axis} {text}; choose from {', '.join(known)}"
+                yield Problem(file.path, file.line_of(key_path), message), is_newer and axis != "gpus"
 
 
-def _axis_values(data: Any) -> Iterator[tuple[KeyPath, str]]:
-    if not isinstance(data, dict):
-        return
-    packages = data["packages"] if isinstance(data.get("packages"), dict) else {}
-    scopes: list[tuple[KeyPath, Any]] = [((), data), *((("packages", name), entry) for name, entry in packages.items())]
-    exclusions = data["exclude"] if isinstance(data.get("exclude"), list) else []
-    scopes += [(("exclude", number), entry) for number, entry in enumerate(exclusions)]
-    for scope, keys in scopes:
+def _axis_values(data: Any) -> Iterator[tuple[KeyPath, str, str]]:
+    """Yields the position, the axis and the text of each torch, CUDA, Python and GPU target in unvalidated data."""
+    for key_path, keys in _mappings_with_axes(data):
         for axis in ("torch", "cuda", "python", "gpus"):
-            values = as_values(keys.get(axis) if isinstance(keys, dict) else None)
-            for index, text in enumerate(values if isinstance(values, list) else []):
-                if isinstance(text, str):
-                    yield from (((*scope, axis, index), one) for one in (text.split() if axis == "gpus" else [text]))
+            entries = as_values(keys.get(axis))
+            if not isinstance(entries, list):
+                continue
+            for index, entry in enumerate(entries):
+                if isinstance(entry, str):
+                    texts = entry.split() if axis == "gpus" else [entry]
+                    for text in texts:
+                        yield (*key_path, axis, index), axis, text
+
+
+def _mappings_with_axes(data: Any) -> list[tuple[KeyPath, dict[str, Any]]]:
+    """Returns the top of the file, each package and each exclusion, leaving out any that is not a mapping."""
+    if not isinstance(data, dict):
+        return []
+    entries: list[tuple[KeyPath, Any]] = [((), data)]
+    if isinstance(data.get("packages"), dict):
+        entries += [(("packages", name), entry) for name, entry in data["packages"].items()]
+    if isinstance(data.get("exclude"), list):
+        entries += [(("exclude", index), entry) for index, entry in enumerate(data["exclude"])]
+    return [(key_path, entry) for key_path, entry in entries if isinstance(entry, dict)]

@@ -16,13 +16,13 @@ from wheelyard.model.errors import InputError
 from wheelyard.model.urls import without_credentials
 from wheelyard.model.usage import Usage
 
-# A key that is a field of Recipe too is merged by its type. These are files, whose text the recipe holds.
+# These keys name files, and the Recipe field of the same name holds the files' text.
 _FILE_KEYS = {"patches", "smoke"}
 
 
 @dataclass
 class RecipeRules:
-    """A recipe file and the matrix's own keys, as layers: each holds for some cells, and a later one wins."""
+    """A recipe file and the matrix's own keys, as layers. Each layer applies to some cells, and a later one wins."""
 
     package: str
     distribution: str
@@ -34,18 +34,18 @@ class RecipeRules:
 
     @classmethod
     def of(cls, package: str, files: Sequence[RecipeFile]) -> "RecipeRules":
-        distribution = _last(file.distribution for file in files) or package
+        distribution = _last_given(file.distribution for file in files) or package
         layers: list[tuple[Selection, RecipeKeys]] = []
         for file in files:
-            layers += [(Selection(), file), *((rule.when.selection(), rule) for rule in file.rules)]
-        install = _last(file.install for file in files) or distribution
+            layers.append((Selection(), file))
+            layers += [(rule.when.selection(), rule) for rule in file.rules]
         return cls(
-            package,
-            distribution,
-            install,
-            _last(file.source for file in files),
-            layers,
-            all(file.torch != NO_TORCH for file in files),
+            package=package,
+            distribution=distribution,
+            install=_last_given(file.install for file in files) or distribution,
+            source=_last_given(file.source for file in files),
+            layers=layers,
+            links_torch=all(file.torch != NO_TORCH for file in files),
         )
 
     @cached_property
@@ -55,15 +55,18 @@ class RecipeRules:
     def skip_reason(self, cell: Mapping[str, str]) -> str | None:
         for when, reason in self._skips_last_first:
             if when.matches(cell):
-                return reason or None
+                return reason or None  # `skip: false` is stored as "", and lifts an earlier skip
         return None
 
     def recipe_for(self, cell: Mapping[str, str]) -> Recipe:
-        chosen = tuple(number for number, (when, _) in enumerate(self.layers) if when.matches(cell))
-        key = chosen, cell.get("torch") != NO_TORCH, cell.get("arch") != "aarch64"
-        if key not in self._resolved:
-            self._resolved[key] = self._merged([self.layers[number][1] for number in chosen], *key[1:])
-        return self._resolved[key]
+        matching = tuple(index for index, (when, _) in enumerate(self.layers) if when.matches(cell))
+        has_torch = cell.get("torch") != NO_TORCH
+        is_x86 = cell.get("arch") != "aarch64"
+        cache_key = (matching, has_torch, is_x86)
+        if cache_key not in self._resolved:
+            layers = [keys for index, (_, keys) in enumerate(self.layers) if index in matching]
+            self._resolved[cache_key] = self._merged(layers, has_torch, is_x86)
+        return self._resolved[cache_key]
 
     def _merged(self, layers: list[RecipeKeys], has_torch: bool, is_x86: bool) -> Recipe:
         names = (Recipe.__dataclass_fields__.keys() & RecipeKeys.model_fields.keys()) - _FILE_KEYS
@@ -71,7 +74,7 @@ class RecipeRules:
         usage = Usage(
             install=self.install,
             imports=_merged_value("imports", layers) or (),
-            import_torch_first=has_torch and _last(keys.before_import.torch for keys in layers) is not False,
+            import_torch_first=has_torch and _last_given(keys.before_import.torch for keys in layers) is not False,
             env={name: value for keys in layers for name, value in keys.before_import.env.items()},
             pure_sdists=_merged_value("pure_sdists", layers),
             torch_packages=_merged_value("torch_packages", layers),
@@ -90,41 +93,46 @@ class RecipeRules:
 
 
 class RecipeBook:
-    """Our recipes and the user's. One of theirs replaces ours of the same name."""
+    """The built-in recipes and the user's. A user's recipe replaces the built-in one of the same name."""
 
     def __init__(self, own_folder: Path | None = None) -> None:
         self.own_folder = own_folder
-        folders = [Path(str(resources.files("wheelyard") / "recipes")), *filter(None, [own_folder])]
+        folders = [Path(str(resources.files("wheelyard") / "recipes"))]
+        if own_folder:
+            folders.append(own_folder)
         paths = {_package_of(path): path for folder in folders for path in sorted(folder.glob("*/recipe.yaml"))}
         files = {name: YamlFile.read(path) for name, path in paths.items()}
         recipes = {name: validated(file, RecipeFile) for name, file in files.items()}
-        if problems := [problem for file in files.values() for problem in file.problems]:
+        if problems := [str(problem) for file in files.values() for problem in file.problems]:
             raise InputError(*problems)
         self.folders = {name: path.parent for name, path in paths.items()}
         self.recipes = {name: _with_smoke(recipe, paths[name]) for name, recipe in recipes.items() if recipe}
 
     @cached_property
     def names(self) -> set[str]:
-        """All that the packages answer to."""
+        """Returns the name of every package that has a recipe, and of every distribution that one builds."""
         return {*self.recipes, *(recipe.distribution for recipe in self.recipes.values() if recipe.distribution)}
 
     def package_named(self, name: str) -> str:
-        """A package answers to what users ask for, and to the distribution that we build."""
+        """Returns the package that a name stands for, which may be the name of the distribution that it builds."""
         if name in self.recipes:
             return name
         return next((package for package, recipe in self.recipes.items() if recipe.distribution == name), name)
 
     def rules_for(self, name: str, *overrides: RecipeFile) -> RecipeRules:
         package = self.package_named(name)
-        return RecipeRules.of(package, [*filter(None, [self.recipes.get(package)]), *overrides])
+        if package in self.recipes:
+            return RecipeRules.of(package, [self.recipes[package], *overrides])
+        return RecipeRules.of(package, overrides)
 
 
 def namesake_warning(name: str) -> str | None:
-    """For a package that is to come from PyPI, where its name is another project's."""
+    """Returns a warning if, on PyPI, the package's name belongs to an unrelated project."""
     namesakes = tomllib.loads(resources.files("wheelyard").joinpath("recipes/namesakes.toml").read_text("utf-8"))
-    if not (found := namesakes.get(name)):
+    namesake = namesakes.get(name)
+    if not namesake:
         return None
-    return f"on PyPI, {name} is {found['on_pypi']}. The CUDA project of that name is at {found['repository']}"
+    return f"on PyPI, {name} is {namesake['on_pypi']}. The CUDA project of that name is at {namesake['repository']}"
 
 
 def _package_of(recipe_file: Path) -> str:
@@ -135,22 +143,25 @@ def _package_of(recipe_file: Path) -> str:
 
 
 def _with_smoke(recipe: RecipeFile, path: Path) -> RecipeFile:
-    beside = path.with_name("smoke.py")
-    return recipe if recipe.smoke or not beside.exists() else recipe.model_copy(update={"smoke": str(beside)})
+    """Gives a recipe that names no smoke test the smoke.py beside its file, if there is one."""
+    script = path.with_name("smoke.py")
+    if recipe.smoke or not script.exists():
+        return recipe
+    return recipe.model_copy(update={"smoke": str(script)})
 
 
 def _merged_value(name: str, layers: Sequence[RecipeKeys]) -> Any:
-    """The key's default says how: lists are appended, mappings are merged, and anything else is replaced."""
+    """Merges a key across layers by its default's type: lists are joined, mappings merged, and the rest replaced."""
     values = [getattr(keys, name) for keys in layers]
     match RecipeKeys.model_fields[name].default:
         case tuple():
             return tuple(item for value in values for item in value)
         case dict():
             return {key: item for value in values for key, item in value.items()}
-    return _last(values)
+    return _last_given(values)
 
 
-def _last(values: Iterable[Any]) -> Any:
+def _last_given(values: Iterable[Any]) -> Any:
     return next((value for value in reversed(list(values)) if value is not None), None)
 
 

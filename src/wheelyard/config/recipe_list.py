@@ -1,4 +1,4 @@
-"""The recipes at a glance, with what the sweep has run of each, for `wheelyard recipes` and the docs."""
+"""Summarises each recipe and the cells that the sweep has built with it, for `wheelyard recipes` and the docs."""
 
 import json
 from collections import defaultdict
@@ -54,13 +54,21 @@ class RecipeSummary:
             {"version": version, "built_for": _axes_of(cells), "result": f"{result}: {counted(len(cells), 'cell')}"}
             for (version, result), cells in groups.items()
         ]
-        return cls(name, recipe.distribution or name, not recipe.torch, recipe.cpu_hours, bool(recipe.smoke), verified)
+        return cls(
+            name=name,
+            distribution=recipe.distribution or name,
+            links_torch=recipe.torch != NO_TORCH,
+            cpu_hours=recipe.cpu_hours,
+            has_smoke_test=bool(recipe.smoke),
+            verified=verified,
+        )
 
     @property
     def rows(self) -> list[tuple[str, ...]]:
         hours = f"{self.cpu_hours:g}" if self.cpu_hours else ""
-        rows = [(self.name, one["version"], hours, one["built_for"], one["result"]) for one in self.verified]
-        return [*rows] or [(self.name, "", hours, "", "Not in a sweep yet")]
+        if not self.verified:
+            return [(self.name, "", hours, "", "Not in a sweep yet")]
+        return [(self.name, group["version"], hours, group["built_for"], group["result"]) for group in self.verified]
 
 
 def summaries_of(book: RecipeBook) -> list[RecipeSummary]:
@@ -69,8 +77,13 @@ def summaries_of(book: RecipeBook) -> list[RecipeSummary]:
 
 def markdown_table(summaries: list[RecipeSummary]) -> list[str]:
     headings = [heading[0].upper() + heading[1:] for heading in HEADINGS]
-    rows = [f"| {' | '.join(row)} |" for row in (headings, *(row for one in summaries for row in one.rows))]
-    return [rows[0], "|---" * len(HEADINGS) + "|", *rows[1:]]
+    separator = "|---" * len(HEADINGS) + "|"
+    rows = [_markdown_row(row) for summary in summaries for row in summary.rows]
+    return [_markdown_row(headings), separator, *rows]
+
+
+def _markdown_row(columns: Iterable[str]) -> str:
+    return f"| {' | '.join(columns)} |"
 
 
 def _axes_of(cells: list[SweptCell]) -> str:

@@ -1,4 +1,4 @@
-"""YAML as plain data that remembers its lines, so that each problem can name its file and line.
+"""Reads YAML as plain data and remembers each value's line, so that every problem can name its file and line.
 
 Every scalar stays text, so 2.10 is never 2.1.
 """
@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from wheelyard.config.fields import Keys
 from wheelyard.model.errors import InputError
@@ -45,13 +45,23 @@ _EXPECTED = {
 }
 
 
+@dataclass(frozen=True)
+class Problem:
+    path: Path
+    line: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}: {self.text}"
+
+
 @dataclass
 class YamlFile:
     path: Path
     data: object = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
-    problems: list[str] = field(default_factory=list)
-    _values: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    _value_count: int = 0
 
     @classmethod
     def read(cls, path: Path) -> "YamlFile":
@@ -81,15 +91,22 @@ class YamlFile:
             file.data = {key: value for key, value in file.data.items() if not key.startswith("x-")}
         return file
 
-    def where(self, *key_path: str | int) -> str:
-        """`file:line` of a value, or of the nearest thing around it."""
+    def line_of(self, key_path: KeyPath) -> int:
+        """Returns the line of a value or, if the file lacks it, of the nearest value around it."""
         while key_path and key_path not in self.lines:
             key_path = key_path[:-1]
-        return f"{self.path}:{self.lines.get(key_path, 1)}"
+        return self.lines.get(key_path, 1)
+
+    def where(self, *key_path: str | int) -> str:
+        """Returns a value's position as `file:line`."""
+        return f"{self.path}:{self.line_of(key_path)}"
+
+    def add_problem(self, key_path: KeyPath, text: str) -> None:
+        self.problems.append(Problem(self.path, self.line_of(key_path), text))
 
     def _plain(self, node: Node, key_path: KeyPath, depth: int = 0) -> object:
-        self._values += 1
-        if self._values > MAX_VALUES or depth > MAX_DEPTH:
+        self._value_count += 1
+        if self._value_count > MAX_VALUES or depth > MAX_DEPTH:
             raise InputError(f"{self.path}: its aliases expand to over {MAX_VALUES:,} values or {MAX_DEPTH} levels")
         self.lines.setdefault(key_path, node.start_mark.line + 1)
         if isinstance(node, ScalarNode):
@@ -100,25 +117,32 @@ class YamlFile:
 
     def _mapping(self, node: MappingNode, key_path: KeyPath, depth: int) -> dict[str, object]:
         own: dict[str, object] = {}
-        merged: dict[str, object] = {}
-        for key, value in sorted(node.value, key=lambda pair: pair[0].tag == _MERGE):
+        merges = []
+        for key, value in node.value:
             line = key.start_mark.line + 1
             if key.tag == _MERGE:
-                for part in [value] if isinstance(value, MappingNode | ScalarNode) else value.value:
-                    if isinstance(inherited := self._plain(part, key_path, depth), dict):
-                        merged = inherited | merged
-                    else:
-                        self.problems.append(f"{self.path}:{line}: only keys and values can be merged with <<")
+                merges.append((line, value))
             elif not isinstance(key, ScalarNode):
-                self.problems.append(f"{self.path}:{line}: a key must be plain text; quote a value that has braces")
-            elif key.value in own:
-                first = self.lines[*key_path, key.value]
                 self.problems.append(
-                    f"{self.path}:{line}: duplicate key {key.value!r}, first on line {first}; keep one"
+                    Problem(self.path, line, "a key must be plain text; quote a value that has braces")
                 )
+            elif key.value in own:
+                first_line = self.lines[*key_path, key.value]
+                text = f"duplicate key {key.value!r}, first on line {first_line}; keep one"
+                self.problems.append(Problem(self.path, line, text))
             else:
                 self.lines.setdefault((*key_path, key.value), line)
                 own[self._text(key)] = self._plain(value, (*key_path, key.value), depth)
+        # Merges are read last, so that a key which overrides a merged one keeps its own line.
+        merged: dict[str, object] = {}
+        for line, value in merges:
+            parts = value.value if isinstance(value, SequenceNode) else [value]
+            for part in parts:
+                inherited = self._plain(part, key_path, depth)
+                if isinstance(inherited, dict):
+                    merged = inherited | merged
+                else:
+                    self.problems.append(Problem(self.path, line, "only keys and values can be merged with <<"))
         return merged | own
 
     def _text(self, node: ScalarNode) -> str:
@@ -136,11 +160,13 @@ class YamlFile:
 
 
 def _syntax_problem(path: Path, error: MarkedYAMLError, content: bytes) -> str:
-    line = error.problem_mark.line if error.problem_mark else 0
-    text = b"".join(content.splitlines()[line : line + 1])
+    index = error.problem_mark.line if error.problem_mark else 0
+    lines = content.splitlines()
+    text = lines[index] if index < len(lines) else b""
+    text_above = lines[index - 1] if 0 < index <= len(lines) else b""
     if b"\t" in text:
         fix = "; YAML takes spaces, not tabs"
-    elif _NO_BREAK_SPACE.encode() in b"".join(content.splitlines()[max(line - 1, 0) : line + 1]):
+    elif _NO_BREAK_SPACE.encode() in text_above + text:
         fix = "; this line or the one above has a no-break space, so type its spaces again"
     elif text.startswith(b"`") or content.lstrip().startswith(b"`"):
         fix = "; take away the lines of a Markdown fence"
@@ -152,20 +178,22 @@ def _syntax_problem(path: Path, error: MarkedYAMLError, content: bytes) -> str:
         fix = "; take away the comma at its end"
     else:
         fix = ""
-    return f"{path}:{line + 1}: not valid YAML: {' '.join(filter(None, [error.context, error.problem]))}{fix}"
+    cause = " ".join(part for part in (error.context, error.problem) if part)
+    return f"{path}:{index + 1}: not valid YAML: {cause}{fix}"
 
 
 def validated(file: YamlFile, model: type[Model]) -> Model | None:
-    """None if it is not valid; the reasons are then in `file.problems`."""
+    """Returns the file's data as the model. If it is invalid, returns None and adds the reasons to `file.problems`."""
     try:
         return model.model_validate(file.data, context={"folder": file.path.parent})
     except ValidationError as error:
         details = error.errors()
-        unknown = {one["loc"][:-1] for one in details if one["type"] == "extra_forbidden"}
-        for one in details:
-            # A key that is missing beside an unknown one was most likely misspelt, which is said already.
-            if not (one["type"] == "missing" and one["loc"][:-1] in unknown):
-                file.problems.append(f"{file.where(*one['loc'])}: {_describe(one, model)}")
+        with_unknown_keys = {detail["loc"][:-1] for detail in details if detail["type"] == "extra_forbidden"}
+        for detail in details:
+            # A key that is missing beside an unknown one was most likely misspelt, which is reported already.
+            is_misspelt = detail["type"] == "missing" and detail["loc"][:-1] in with_unknown_keys
+            if not is_misspelt:
+                file.add_problem(detail["loc"], _describe(detail, model))
         return None
 
 
@@ -192,19 +220,27 @@ def _describe(error: ErrorDetails, model: type[Keys]) -> str:
 def _kind_of(value: Any) -> str:
     if isinstance(value, str):
         return repr(value[:60])
-    return "nothing" if value is None else "keys and values" if isinstance(value, dict) else "a list"
+    if value is None:
+        return "nothing"
+    return "keys and values" if isinstance(value, dict) else "a list"
 
 
 def _keys_at(model: type[Keys], key_path: KeyPath) -> list[str]:
-    is_chosen_name = False
-    for part in key_path:
-        if isinstance(part, str) and not is_chosen_name:
+    """Returns the keys that are allowed in the mapping at this path."""
+    parts = iter(key_path)
+    for part in parts:
+        if isinstance(part, str):
             model = _model_in(model.model_fields[part].annotation) or model
-        is_chosen_name = part in {"packages", "environments"} and not is_chosen_name
+        if part in {"packages", "environments"}:
+            next(parts, None)  # skips the name that the user chose, which is not a field
     return model.names()
 
 
 def _model_in(annotation: Any) -> type[Keys] | None:
+    """Returns the model inside an annotation such as `tuple[Rule, ...]`, if there is one."""
     if isinstance(annotation, type) and issubclass(annotation, Keys):
         return annotation
-    return next(filter(None, map(_model_in, get_args(annotation))), None)
+    for argument in get_args(annotation):
+        if model := _model_in(argument):
+            return model
+    return None

@@ -1,4 +1,4 @@
-"""Jobs: the cells that one runner builds, with all that it needs to know."""
+"""Jobs. A job is a group of cells that one runner builds, with everything that the runner needs to know."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from wheelyard.model.text import digest_of
 from wheelyard.model.wheel_names import WheelIdentity, WheelName
 
 Builder = Literal["native", "cibuildwheel"]
-# What ptxas and the rest cost for a target that needs no front end of its own, beside a whole compile.
+# The cost of a GPU target that is only assembled from another's PTX, as a fraction of a whole compile.
 _ASSEMBLY_WEIGHT = 0.2
 _LEAST_TIMEOUT_HOURS = 12
 _HOURS_WORTH_A_PROBE = 1
@@ -27,7 +27,7 @@ _ONLY_FOR_USERS = {"torch_packages", "system_packages", "cpu_level"}  # no check
 
 @dataclass(frozen=True)
 class Container:
-    """For the cibuildwheel builder."""
+    """The container settings of the cibuildwheel builder."""
 
     engine: str | None = None
     image: str | None = None
@@ -54,13 +54,13 @@ class Need:
     version: str
     project: str
     build_number: int
-    pythons: tuple[str, ...]  # those of the job's that need it
-    is_missing: bool  # from the store, when the plan was made
-    wheels: tuple[WheelLink, ...] = ()  # those that existed then
-    channel: StoredChannel  # the job's own, or that of its CUDA with no torch
+    pythons: tuple[str, ...]  # the job's Pythons that need it
+    is_missing: bool  # the store lacked it when the plan was made
+    wheels: tuple[WheelLink, ...] = ()  # the wheels that existed when the plan was made
+    channel: StoredChannel  # the job's own channel, or the same CUDA with no torch
 
     def cell_for(self, cell: Cell) -> Cell:
-        """The cell whose wheel `cell` needs."""
+        """Returns the cell whose wheel `cell` needs."""
         return replace(cell, package=self.package, version=self.version, channel=self.channel)
 
     def unmet(self, why: str) -> str:
@@ -73,7 +73,7 @@ def unmet_need(package: str, version: str, why: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class _Job:
-    """Cells that differ only in Python."""
+    """A group of cells that differ only in their Python."""
 
     package: str
     version: str
@@ -112,7 +112,7 @@ class _Job:
 
 @dataclass(frozen=True, kw_only=True)
 class BuildJob(_Job):
-    """One runner builds its cells. Their kernels are compiled once, by this job or by the one that it follows."""
+    """A job that compiles its cells. Their kernels are compiled once, by this job or by the one that it follows."""
 
     source: BuildSource
     target: Target
@@ -124,13 +124,13 @@ class BuildJob(_Job):
     follows: str | None = None  # the id of the job that compiles the kernels that they share, or builds the wheel
     reuses_wheel: bool = False  # it is expected only to import a stable-ABI wheel that was built for an older torch
     cpu_hours: float = 0  # an estimate
-    shared_hours: float = 0  # the part of it for files that every torch shares
+    shared_hours: float = 0  # the part of the estimate for files that every torch shares
     unshared_hours: float = 0  # the part for files that each torch compiles again
     shards: int = 1
 
     @cached_property
     def shared_ptx(self) -> list[list[str]]:
-        """The groups of its GPU targets that one front end serves, by the recipe's claims."""
+        """Returns the groups of the job's GPU targets that its recipe says can be assembled from one PTX."""
         groups = [
             [gpu for gpu in claim.targets if gpu in self.gpus]
             for claim in self.recipe.shared_ptx
@@ -141,20 +141,22 @@ class BuildJob(_Job):
         return [group for group in groups if len(group) > 1]
 
     def claims_on(self, content: str) -> tuple[str, ...]:
-        """What its recipe claims of the kernels of the source with this digest."""
+        """Returns the recipe's claims about the kernels of the source whose digest is `content`."""
         claims = [f"shared_ptx {' '.join(group)}" for group in self.shared_ptx]
-        claims += ["torch_free_kernels"] if self.recipe.torch_free_kernels else []
+        if self.recipe.torch_free_kernels:
+            claims.append("torch_free_kernels")
         return tuple(f"{claim} on {content}" for claim in claims)
 
     def differences_from(self, wheel: WheelRecord) -> list[str]:
-        """What that wheel was built from that this job would not build from, in words."""
+        """Returns the names of the inputs in which a published wheel differs from what this job would build."""
+        if differences := super().differences_from(wheel):
+            return differences
         allowed = {claim for content in self.recipe.checked_on for claim in self.claims_on(content)}
-        differences = super().differences_from(wheel)
-        return differences or ([] if allowed.issuperset(wheel.claims) else ["claim about its kernels"])
+        return [] if allowed.issuperset(wheel.claims) else ["claim about its kernels"]
 
     @cached_property
     def target_weight(self) -> float:
-        """What its GPU targets cost, as a multiple of one target's cost."""
+        """Returns the cost of the job's GPU targets, as a multiple of one target's cost."""
         if self.recipe.kernels is False:
             return 1
         assembled_only = len({gpu for group in self.shared_ptx for gpu in group[1:]})
@@ -166,17 +168,21 @@ class BuildJob(_Job):
 
     @property
     def timeout(self) -> float:
-        """In seconds. By default, enough for one slow core."""
+        """Returns the time limit in seconds. The default is enough for one slow core."""
         estimate = (self.recipe.cpu_hours or 0) * self.target_weight
         return self.recipe.timeout or max(_LEAST_TIMEOUT_HOURS, 3 * estimate) * 3600
 
     @cached_property
     def object_set(self) -> str:
-        """Equal for the jobs of one source that can share objects. An object's own key has the last word."""
+        """Returns a name that is equal for those jobs of one source that may share object files.
+
+        Whether an object is reused is still decided by its own cache key.
+        """
         recipe, target = self.recipe, self.target
-        from_torch = [] if recipe.torch_free_kernels else [target.cxx_standard, target.cxx11_abi]
-        flags = [self.inputs.gpus, self.shared_ptx, recipe.nvcc_flags, recipe.debug, *from_torch]
-        return f"cuda{target.toolkit}-{self.arch}-{digest_of([target.toolchain_id, *flags])[:8]}"
+        parts = [target.toolchain_id, self.inputs.gpus, self.shared_ptx, recipe.nvcc_flags, recipe.debug]
+        if not recipe.torch_free_kernels:
+            parts += [target.cxx_standard, target.cxx11_abi]
+        return f"cuda{target.toolkit}-{self.arch}-{digest_of(parts)[:8]}"
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -185,13 +191,18 @@ class BuildJob(_Job):
 
     @cached_property
     def attempt(self) -> str:
-        """All that can fix a failure. Much of it, such as a new way to import, makes no published wheel stale."""
+        """Returns a digest of everything whose change could fix a failure.
+
+        It covers more than `inputs`: a new way to import, for example, makes no published wheel stale.
+        """
         recipe = self.recipe
-        container = [] if self.builder == "native" else [self.builder, self.container]
         usage = {name: value for name, value in vars(recipe.usage).items() if name not in _ONLY_FOR_USERS}
-        own_build = ["no reuse"] if recipe.stable_abi is False else []
-        checks = [usage, recipe.kernels, recipe.smoke]
-        return digest_of([self.inputs, *checks, recipe.network, recipe.probe, __version__, *container, *own_build])
+        parts = [self.inputs, usage, recipe.kernels, recipe.smoke, recipe.network, recipe.probe, __version__]
+        if self.builder != "native":
+            parts += [self.builder, self.container]
+        if recipe.stable_abi is False:
+            parts.append("no reuse")
+        return digest_of(parts)
 
     @property
     def identity(self) -> WheelIdentity:
@@ -200,10 +211,12 @@ class BuildJob(_Job):
 
     def stable_identity(self, built_for: Channel) -> WheelIdentity:
         recipe = self.recipe
-        return WheelIdentity.of(recipe.distribution, self.version, built_for, self.build_number, recipe.label, True)
+        return WheelIdentity.of(
+            recipe.distribution, self.version, built_for, self.build_number, recipe.label, stable_abi=True
+        )
 
     def identity_of(self, name: WheelName) -> WheelIdentity:
-        """What a wheel of this name must be, if it is to fill one of the cells."""
+        """Returns the identity that a wheel with this name must have to fill one of the job's cells."""
         if name.is_stable_abi and name.built_for and name.built_for.stable_abi_serves(self.channel):
             return self.stable_identity(name.built_for)
         return self.identity
@@ -213,7 +226,7 @@ class BuildJob(_Job):
         return self.channel.stable_abi_serves(self.channel) and self.recipe.stable_abi is not False
 
     def can_reuse(self, wheel: WheelRecord, cell: Cell) -> bool:
-        """Whether the wheel is what this job would build, but for an older torch or CUDA, and uses the stable ABI."""
+        """Returns whether the wheel is a stable-ABI build of this job's inputs for an older torch or CUDA."""
         identity = self.identity_of(wheel.wheel_name)
         is_original = not wheel.is_reused and wheel.channel != self.channel
         return (
@@ -243,7 +256,7 @@ class BuildJob(_Job):
 
 @dataclass(frozen=True, kw_only=True)
 class VendorJob(_Job):
-    """A vendor's own wheels, which the publisher lists. Nothing is built."""
+    """A job that builds nothing: the publisher lists a vendor's own wheels."""
 
     source: WheelsSource
 

@@ -1,4 +1,4 @@
-"""A plan: the matrix with everything resolved, set against the store."""
+"""Plans. A plan is the matrix with every version resolved, compared with what the store already has."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ class PlannedCell:
     cell: Cell
     state: State
     reason: str | None = None  # why it failed, waits or is stale, that it is yanked, or which build it replaces
-    is_blocked: bool = False  # by a need that will have no wheel
+    is_blocked: bool = False  # it needs a package that will have no wheel
 
 
 @dataclass(frozen=True)
@@ -53,50 +53,55 @@ class Plan:
 
 
 def needed_cells(job: Job) -> list[Cell]:
-    """The cells that must get their wheels before this job can run."""
+    """Returns the cells that must get their wheels before this job can run."""
     return [need.cell_for(cell) for cell in job.cells for need in job.needs_of(cell) if need.is_missing]
 
 
 def edges_among(jobs: Sequence[Job]) -> dict[str, list[str]]:
-    """For each job's id, the ids of those among `jobs` that it runs after."""
+    """Maps each job's id to the ids of the jobs, among those given, that must run before it."""
     edges = {job.id: [cell.job_id for cell in needed_cells(job)] for job in jobs}
     for job in build_jobs_in(jobs):
         if job.follows:
             edges[job.id].append(job.follows)
-    return {name: [other for other in dict.fromkeys(earlier) if other in edges] for name, earlier in edges.items()}
+    return {
+        job_id: [earlier_id for earlier_id in dict.fromkeys(earlier_ids) if earlier_id in edges]
+        for job_id, earlier_ids in edges.items()
+    }
 
 
 def in_running_order(jobs: Sequence[Job]) -> list[Job]:
-    """As they are, but each after those that it needs or follows."""
+    """Returns the jobs in their given order, except that each comes after those that it needs or follows."""
     by_id = {job.id: job for job in jobs}
-    return [by_id[name] for name in with_earlier_jobs(by_id, edges_among(jobs))]
+    return [by_id[job_id] for job_id in with_earlier_jobs(by_id, edges_among(jobs))]
 
 
 def with_earlier_jobs(ids: Iterable[str], edges: Mapping[str, Sequence[str]]) -> list[str]:
-    """The ids in their order, each after all that it needs."""
-    ordered: dict[str, None] = {}
+    """Returns the ids in their given order, each preceded by the ids of all the jobs that must run before it."""
+    ordered = []
     seen = set()
 
-    def visit(name: str) -> None:
-        if name not in seen:
-            seen.add(name)
-            for earlier in edges[name]:
-                visit(earlier)
-            ordered[name] = None
+    def visit(job_id: str) -> None:
+        if job_id not in seen:
+            seen.add(job_id)
+            for earlier_id in edges[job_id]:
+                visit(earlier_id)
+            ordered.append(job_id)
 
-    for name in ids:
-        visit(name)
-    return list(ordered)
+    for job_id in ids:
+        visit(job_id)
+    return ordered
 
 
 def with_only(jobs: Sequence[Job], cells: Set[Cell], with_needs: bool) -> list[Job]:
-    """The jobs cut down to these cells and, if asked, to the missing ones that those need."""
+    """Returns the jobs cut down to these cells and, if `with_needs`, to the missing cells that they need."""
 
     def cut(job: Job, kept: Set[Cell]) -> Job:
         return replace(job, pythons=tuple(cell.python for cell in job.cells if cell in kept))
 
-    needed = {other for job in jobs if with_needs for other in needed_cells(cut(job, cells))}
-    kept = {*cells, *needed}
+    kept = set(cells)
+    if with_needs:
+        for job in jobs:
+            kept.update(needed_cells(cut(job, cells)))
     return [
         replace(cut(job, kept), is_selected=not cells.isdisjoint(job.cells))
         for job in jobs

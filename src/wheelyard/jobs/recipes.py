@@ -1,4 +1,4 @@
-"""What is particular to one upstream package."""
+"""Recipes. A recipe holds the build settings that are particular to one upstream package."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from wheelyard.model.text import digest_of
 from wheelyard.model.usage import Usage
 
-GPUS, CORES, VERSION = "{gpus}", "{cores}", "{version}"
+GPUS, CORES, VERSION = "{gpus}", "{cores}", "{version}"  # placeholders in a recipe's values
 DROP = "drop"  # an override that takes a requirement out
 _NO_SAY_IN_THE_WHEEL = {
     "stable_abi",
@@ -38,7 +38,7 @@ class Patch:
 
 @dataclass(frozen=True)
 class SharedPtx:
-    """A claim: the PTX of the first target gives each of the others the same machine code as its own PTX would."""
+    """A claim that the first target's PTX gives each other target the same machine code as its own PTX would."""
 
     targets: tuple[str, ...]
     versions: tuple[str, ...]  # of the package
@@ -83,15 +83,23 @@ class Recipe:
 
     @cached_property
     def digest(self) -> str:
-        """Changes when the wheel would. Fields at their defaults are left out, so a new field stales nothing."""
-        blank = Recipe("", Usage(""))
-        values = {one.name: getattr(self, one.name) for one in fields(self) if one.name not in _NO_SAY_IN_THE_WHEEL}
-        stated = {name: value for name, value in values.items() if value != getattr(blank, name)}
-        return digest_of(stated | ({"cpu_level": self.usage.cpu_level} if self.usage.cpu_level else {}))
+        """Returns a digest of the fields that affect the wheel.
+
+        Fields at their defaults are left out, so that adding a field makes no published wheel stale.
+        """
+        defaults = Recipe("", Usage(""))
+        names = {recipe_field.name for recipe_field in fields(self)} - _NO_SAY_IN_THE_WHEEL
+        stated = {name: getattr(self, name) for name in names if getattr(self, name) != getattr(defaults, name)}
+        if self.usage.cpu_level:
+            stated["cpu_level"] = self.usage.cpu_level
+        return digest_of(stated)
 
 
 def overridden(requirements: Iterable[str], overrides: Mapping[str, str]) -> list[str]:
-    """A replacement keeps the old marker and extras, unless it has its own. Raises InvalidRequirement."""
+    """Returns the requirements with the overrides applied. Raises InvalidRequirement for a malformed one.
+
+    A replacement keeps the original's marker and extras, unless it has its own.
+    """
     kept = []
     for text in requirements:
         original = Requirement(text)

@@ -28,6 +28,7 @@ def now() -> datetime:
 
 
 def _from_axes(kind: type[Cell] | type[Channel], value: object) -> Cell | Channel:
+    """Validates a stored cell or channel, and raises ValueError for a damaged one."""
     if isinstance(value, kind):
         return value
     if not (isinstance(value, dict) and all(isinstance(text, str) for text in value.values())):
@@ -84,7 +85,7 @@ class _CellRecord(_Record):
     cell: StoredCell
 
     def __post_init__(self) -> None:
-        """A record is there for good, so it must hold nothing that would stop its readers."""
+        """Rejects values that readers could not parse, because a record can never be changed or deleted."""
         cell = self.cell
         for value in (cell.version, cell.channel.cuda, cell.python):
             as_version(value)
@@ -128,22 +129,22 @@ class WheelRecord(_CellRecord):
         return WheelName.parse(self.filename)
 
     def fills(self, cell: Cell, build_number: int) -> bool:
-        """Whether a cell of this wheel's job, which wants this build or a later one, needs no other wheel."""
+        """Returns whether this wheel is enough for a cell of its job that wants `build_number` or a later build."""
         return self.inputs.build_number >= build_number and self.wheel_name.serves(cell)
 
     @property
     def is_reused(self) -> bool:
-        """Whether it lists a stable-ABI wheel in another channel than the one that it was built for."""
+        """Returns whether the record lists a stable-ABI wheel in a channel that it was not built for."""
         return self.wheel_name.is_stable_abi and self.wheel_name.built_for != self.channel
 
     @property
     def claims(self) -> list[str]:
-        """Those of its recipe's claims about kernels that it was compiled by."""
-        return list(filter(None, self.source.get("claims", "").split("; ")))
+        """Returns the recipe's claims about kernels that this wheel's build relied on."""
+        return [claim for claim in self.source.get("claims", "").split("; ") if claim]
 
     @property
     def may_hold_stale_objects(self) -> bool:
-        """wheelyard 0.1.0 never compared an object's key with what its compile had read."""
+        """Returns whether wheelyard 0.1 built the wheel. It did not check an object's key against the files read."""
         return self.toolchain.get("wheelyard", "").startswith("0.1.")
 
     @property
@@ -181,7 +182,10 @@ class GpuTestRecord(_CellRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class StatusRecord(_CellRecord):
-    """A yank, its undoing, or a removal. Only one writer gets each `sequence`, so no clock decides the order."""
+    """Records that a wheel was yanked, restored or removed.
+
+    Only one writer gets each `sequence`, so the order does not depend on any clock.
+    """
 
     kind: Literal["status"] = "status"
     filename: str
@@ -192,7 +196,7 @@ class StatusRecord(_CellRecord):
 
 @dataclass(frozen=True, kw_only=True)
 class VoidRecord(_Record):
-    """Stands in for a wheel's record, so that a file with none can be deleted without a publisher claiming it."""
+    """Takes the place of a file's missing wheel record, so that no publisher claims the file while it is deleted."""
 
     kind: Literal["void"] = "void"
     channel: StoredChannel
@@ -201,7 +205,7 @@ class VoidRecord(_Record):
 
 @dataclass(frozen=True, kw_only=True)
 class CurrentTorchRecord(_Record):
-    """Which torch an environment's index is for. Of all projects' records, the highest `sequence` holds."""
+    """Records which torch an environment's index is for. The highest `sequence` across all projects wins."""
 
     kind: Literal["current-torch"] = "current-torch"
     channel: StoredChannel
@@ -210,7 +214,7 @@ class CurrentTorchRecord(_Record):
 
 @dataclass(frozen=True, kw_only=True)
 class RetirementRecord(_Record):
-    """That a channel is closed to new wheels, or open again. Of all projects' records, the highest `sequence` holds."""
+    """Records that a channel is closed to new wheels, or reopened. The highest `sequence` across all projects wins."""
 
     kind: Literal["retired", "reopened"]
     channel: StoredChannel
@@ -223,6 +227,7 @@ Record = WheelRecord | FailureRecord | GpuTestRecord | StatusRecord | VoidRecord
 _AnyRecord = Annotated[Record, Field(discriminator="kind")]
 
 
+# Adapters are slow to build, so each is built on first use.
 @cache
 def _record_adapter() -> TypeAdapter[Record]:
     return TypeAdapter(_AnyRecord)
@@ -251,7 +256,7 @@ def records_to_data(records: list[Record]) -> list[dict[str, Any]]:
 
 
 def record_from_json(document: bytes | str) -> Record:
-    """Raises ValueError, with one line for the user."""
+    """Parses a record. Raises ValueError, with one line for the user, if it is invalid."""
     try:
         return _record_adapter().validate_json(document)
     except ValidationError as error:
@@ -263,7 +268,7 @@ def snapshot_to_json(records: dict[str, Record]) -> bytes:
 
 
 def snapshot_from_json(document: bytes) -> dict[str, Record]:
-    """Raises ValueError."""
+    """Parses a snapshot of records. Raises ValueError if it is invalid."""
     return _snapshot_adapter().validate_json(document)
 
 
@@ -271,5 +276,5 @@ def describe_invalid(error: ValidationError) -> str:
     problems = error.errors()
     if any(problem["loc"][-1:] == ("schema",) or problem["type"] == "union_tag_invalid" for problem in problems):
         return NEWER
-    first = problems[0]
-    return f"it is damaged ({'.'.join(map(str, first['loc'])) or 'the document'}: {first['msg']})"
+    location = ".".join(map(str, problems[0]["loc"])) or "the document"
+    return f"it is damaged ({location}: {problems[0]['msg']})"

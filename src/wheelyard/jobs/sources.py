@@ -10,7 +10,7 @@ BUILD_FROM_GIT = "build from its repository with `source: {git: URL, ref: TAG}`"
 
 
 def is_remote_repository(url: str) -> bool:
-    """By git's own rule, which also covers `host:path`."""
+    """Returns whether git would treat the URL as remote. Its rule also covers `host:path`."""
     return ":" in url.partition("/")[0]
 
 
@@ -23,7 +23,7 @@ class RemoteFile:
 
 @dataclass(frozen=True)
 class SdistSource:
-    file: RemoteFile | None = None  # None: that of the job's version, on PyPI or its mirror
+    file: RemoteFile | None = None  # None: the sdist of the job's version, on PyPI or its mirror
     kind: Literal["sdist"] = "sdist"
 
     @property
@@ -88,7 +88,7 @@ BuildSource = SdistSource | FolderSource | GitSource
 
 
 def located(source: BuildSource, matrix_folder: Path) -> BuildSource:
-    """The source with an absolute path, if it has one."""
+    """Returns the source with its local path, if it has one, made absolute."""
     if isinstance(source, FolderSource):
         return replace(source, path=str((matrix_folder / source.path).resolve()))
     if isinstance(source, GitSource) and not is_remote_repository(source.url):

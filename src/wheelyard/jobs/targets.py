@@ -1,4 +1,4 @@
-"""A target: all that a build depends on, apart from the package itself.
+"""Targets. A target is everything that a build depends on, apart from the package itself.
 
 `plan` resolves it from the platform table and the lock. The builders only carry it out.
 """
@@ -15,7 +15,7 @@ LAUNCHER_PYTHON = "3.12"
 
 @dataclass(frozen=True)
 class CondaSpec:
-    """A conda-forge environment: what is asked for, and the exact packages that answer it."""
+    """A conda-forge environment: the specs that are asked for, and the exact packages that they resolve to."""
 
     name: str
     specs: tuple[str, ...]
@@ -24,8 +24,9 @@ class CondaSpec:
 
 
 def name_version_build(package: str) -> tuple[str, str, str]:
-    """Of a conda package, from its SUBDIR/FILENAME."""
-    name, version, build = package.partition("/")[2].removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)
+    """Splits a conda package's SUBDIR/FILENAME into its name, version and build string."""
+    stem = package.partition("/")[2].removesuffix(".conda").removesuffix(".tar.bz2")
+    name, version, build = stem.rsplit("-", 2)
     return name, version, build
 
 
@@ -41,8 +42,10 @@ class TorchSource:
 
     @property
     def downloads(self) -> int:
-        """How many torches one cell may have to download."""
-        return min(2, len(self.releases) or 2) if self.kind in {"pypi", "pytorch-index"} else 0
+        """Returns how many torches one cell may have to download: one to build against, and one to import against."""
+        if self.kind not in {"pypi", "pytorch-index"}:
+            return 0
+        return 1 if len(self.releases) == 1 else 2
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,11 @@ class Target:
     cxx_standard: int
     cxx11_abi: bool
     toolkit: str  # the version of CUDA that compiles
-    toolchain_id: str  # moves with the lock, but not when what the lock lacks is solved
+    toolchain_id: str  # changes with the lock, but not with the solve of an environment that the lock lacks
     assembler: PinnedWheel | None = None  # the wheel whose ptxas takes the place of the toolkit's own
-    # For a torch that brings no NVIDIA wheels: those with the headers that its own include.
+    # The NVIDIA wheels with the headers that torch's headers include, for a torch that does not bring them.
     build_requires: tuple[str, ...] = ()
-    environments: Mapping[str, CondaSpec]  # by what each is for
+    environments: Mapping[str, CondaSpec]  # by purpose
 
     @property
     def toolchain(self) -> CondaSpec:
@@ -72,7 +75,7 @@ class Target:
 
     @property
     def libstdcxx(self) -> CondaSpec:
-        """The oldest that manylinux allows, to link against."""
+        """Returns the environment with the oldest libstdc++ that manylinux allows, which wheels link against."""
         return self.environments["libstdcxx"]
 
     @property

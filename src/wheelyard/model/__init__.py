@@ -1,1 +1,1 @@
-"""Values that every other part shares. They are part of install.py, so they run on Python 3.8."""
+"""The values that all of wheelyard shares. They are part of install.py, so they must run on Python 3.8."""

@@ -1,4 +1,4 @@
-"""The axes of the matrix: the spellings that people use, the one form that we keep, and ways to pick values.
+"""The axes of the matrix: parsing their values into one normal form, and selecting cells by them.
 
 Each parser raises ValueError with a message fit for the user.
 """
@@ -15,11 +15,11 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-_ARCHS = {"x86_64": "x86_64", "amd64": "x86_64", "x64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+_ARCH_ALIASES = {"x86_64": "x86_64", "amd64": "x86_64", "x64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 ARCHS = ("x86_64", "aarch64")
 LATEST = "latest"
 CHANNEL_AXES = frozenset({"torch", "cuda", "environment"})
-NO_TORCH = "none"  # the torch of a package that links none
+NO_TORCH = "none"  # the `torch` value of a package that does not link against torch
 
 
 def parse_package(text: str) -> str:
@@ -40,7 +40,7 @@ def parse_version(text: str) -> str:
 
 
 def parse_cuda(text: str) -> str:
-    """`cu128`, `12.8` and `12.8.1` are all `12.8`, and `cu1310` is `13.10`."""
+    """Normalises `cu128`, `12.8` and `12.8.1` to `12.8`, and `cu1310` to `13.10`."""
     match = re.fullmatch(r"(?:cuda|cu)?[ -]?(\d\d)(?:\.(\d{1,2})(?:\.\d+)?|(\d{1,2}))", text.strip().lower())
     if not match:
         raise ValueError(f"{text!r} is not a CUDA version; write it like 12.8 or cu128")
@@ -48,7 +48,7 @@ def parse_cuda(text: str) -> str:
 
 
 def parse_torch(text: str) -> str:
-    """One wheel serves a whole minor release, so `2.7.1` is `2.7`."""
+    """Normalises `2.7.1` to `2.7`, because one wheel serves a whole minor release."""
     match = re.fullmatch(r"(?:torch|v)?(\d{1,2}\.\d{1,3})(?:\.(?:\d+|\*|x))?", text.strip().lower())
     if not match:
         raise ValueError(f"{text!r} is not a torch version; write it like 2.11")
@@ -60,7 +60,7 @@ def parse_torch_or_none(text: str) -> str:
 
 
 def parse_python(text: str) -> str:
-    """`cp312`, `py312` and `3.12` are all `3.12`. A final `t` is the free-threaded build."""
+    """Normalises `cp312`, `py312` and `3.12` to `3.12`. A final `t` marks the free-threaded build."""
     match = re.fullmatch(r"(?:cp|python|py)?3\.?(\d{1,2})(?:\.\d+)?(t?)", text.strip().lower())
     if not match:
         raise ValueError(f"{text!r} is not a Python version; write it like 3.12 or cp312")
@@ -68,14 +68,14 @@ def parse_python(text: str) -> str:
 
 
 def parse_arch(text: str) -> str:
-    arch = _ARCHS.get(text.strip().lower().replace("-", "_"))
+    arch = _ARCH_ALIASES.get(text.strip().lower().replace("-", "_"))
     if arch is None:
         raise ValueError(f"{text!r} is not a CPU arch; write x86_64 or aarch64")
     return arch
 
 
 def parse_environment(text: str) -> str:
-    """`none` stands for PyTorch's own releases, whose cells have no environment."""
+    """Normalises an environment's name. `none` becomes "", the environment of cells for PyTorch's own releases."""
     name = text.strip().lower()
     if not re.fullmatch(r"[a-z][a-z0-9]{0,30}([._-][a-z0-9]{1,30}){0,5}", name):
         raise ValueError(f"{text!r} is not a name for an environment; write it like lab or ngc-26.02")
@@ -95,7 +95,7 @@ AXIS_PARSERS = {
 
 @lru_cache(maxsize=None)
 def as_version(value: str) -> Version:
-    """An axis value as something to order and compare: as text, 2.9 would follow 2.10."""
+    """Returns an axis value as a Version, for sorting and comparing. As text, 2.9 would sort after 2.10."""
     return Version(value.rstrip("t"))
 
 
@@ -108,7 +108,7 @@ def python_order(python: str) -> tuple[Version, str]:
 
 
 def python_tag(python: str) -> str:
-    """The ABI tag of wheels for this Python: `cp312`, `cp314t`."""
+    """Returns the ABI tag of wheels for this Python, such as `cp312` or `cp314t`."""
     return "cp" + python.replace(".", "")
 
 
@@ -121,7 +121,7 @@ def is_exact(choice: str) -> bool:
 
 
 def parse_choice(text: str, parse_value: Callable[[str], str]) -> str:
-    """Normalise one value or one range, such as `>=2.9, <2.12`."""
+    """Normalises one value, or one range such as `>=2.9, <2.12`."""
     text = text.strip()
     if not is_range(text):
         return parse_value(text)
@@ -129,8 +129,11 @@ def parse_choice(text: str, parse_value: Callable[[str], str]) -> str:
         specifiers = SpecifierSet(re.sub(r"(?<=[\w*])\s+(?=[<>=!~])", ",", text))
     except InvalidSpecifier:
         raise ValueError(f'{text!r} is not a range; write it like ">=2.9,<2.12"') from None
-    for bound in (one.version for one in specifiers if re.fullmatch(r"\d+\.\d+\.\d*[1-9]\d*", one.version)):
-        if as_version(minor := parse_value(bound)) != as_version(bound):
+    bounds = [specifier.version for specifier in specifiers]
+    patch_releases = [bound for bound in bounds if re.fullmatch(r"\d+\.\d+\.\d*[1-9]\d*", bound)]
+    for bound in patch_releases:
+        minor = parse_value(bound)
+        if as_version(minor) != as_version(bound):
             raise ValueError(f"{text!r} divides {minor}, all of which one wheel serves; write {minor} for {bound}")
     return str(specifiers)
 
@@ -139,30 +142,30 @@ def parse_choice(text: str, parse_value: Callable[[str], str]) -> str:
 def fits(value: str, choice: str) -> bool:
     if is_range(choice):
         return value != NO_TORCH and SpecifierSet(choice).contains(as_version(value), prereleases=True)
-    with suppress(InvalidVersion):  # a name, or a free-threaded Python
+    with suppress(InvalidVersion):  # names and free-threaded Pythons are compared as text
         return Version(value) == Version(choice)
     return value == choice
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Picks the cells that fit one of its choices on every axis that it names."""
+    """A filter that picks the cells which fit one of its choices on every axis that it names."""
 
     choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def admits(self, values: Mapping[str, str]) -> bool:
-        """Whether these values fit, whatever the other axes turn out to be."""
+        """Returns whether the values fit the selection. An axis that they lack is ignored."""
         return all(axis not in values or _fits_any(values[axis], choices) for axis, choices in self.choices.items())
 
     def matches(self, values: Mapping[str, str]) -> bool:
-        """Whether these values fit, with no other axis left to ask about."""
+        """Returns whether the values fit the selection. An axis that they lack is a mismatch."""
         for axis, choices in self.choices.items():
             if axis not in values or not _fits_any(values[axis], choices):
                 return False
         return True
 
     def unmatched_in(self, cells: Sequence[Mapping[str, str]]) -> list[str]:
-        """The choices, as they were typed, that none of the cells fits."""
+        """Returns the choices that none of the cells fits, written as command-line options."""
         present = {axis: {cell[axis] for cell in cells} for axis in self.choices}
         return [
             f"--{axis} {choice or 'none'}"
@@ -173,27 +176,34 @@ class Selection:
 
 
 class Selections:
-    """Finds which of many selections a cell matches. Cells that agree on their first axes share that much work."""
+    """A list of selections that can be searched quickly for the first one that matches a cell.
+
+    A matrix may have thousands of excludes, too many to try on every cell. So the candidates are narrowed down one axis
+    at a time, and each step is cached for the other cells that have the same values so far.
+    """
 
     def __init__(self, selections: Sequence[Selection]) -> None:
         self._choices = [selection.choices for selection in selections]
         self._axes = [axis for axis in AXIS_PARSERS if any(axis in choices for choices in self._choices)]
-        # By a cell's values on the first axes: the positions of the selections that fit those.
-        self._fitting: dict[tuple[str | None, ...], list[int]] = {(): list(range(len(selections)))}
+        self._all_indexes = list(range(len(selections)))
+        self._candidates_by_prefix: dict[tuple[str | None, ...], list[int]] = {}
 
     def first_match(self, values: Mapping[str, str]) -> int | None:
-        seen: tuple[str | None, ...] = ()
+        """Returns the index of the first selection that matches the values, or None."""
+        candidates = self._all_indexes
+        prefix: tuple[str | None, ...] = ()
         for axis in self._axes:
-            earlier, value = self._fitting[seen], values.get(axis)
-            if not earlier:
-                return None
-            seen = (*seen, value)
-            if seen not in self._fitting:
-                self._fitting[seen] = [position for position in earlier if self._allows(position, axis, value)]
-        return next(iter(self._fitting[seen]), None)
+            if not candidates:
+                break
+            value = values.get(axis)
+            prefix += (value,)
+            if prefix not in self._candidates_by_prefix:
+                self._candidates_by_prefix[prefix] = [index for index in candidates if self._allows(index, axis, value)]
+            candidates = self._candidates_by_prefix[prefix]
+        return candidates[0] if candidates else None
 
-    def _allows(self, position: int, axis: str, value: str | None) -> bool:
-        choices = self._choices[position].get(axis)
+    def _allows(self, index: int, axis: str, value: str | None) -> bool:
+        choices = self._choices[index].get(axis)
         return choices is None or (value is not None and _fits_any(value, choices))
 
 

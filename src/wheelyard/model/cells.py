@@ -17,7 +17,7 @@ _STORED_ORDER = ("package", "version", "cuda", "torch", "python", "arch", "envir
 
 @dataclass(frozen=True)
 class Cell:
-    """One wheel to make."""
+    """One wheel that the matrix asks for."""
 
     package: str
     version: str
@@ -31,12 +31,12 @@ class Cell:
 
     @property
     def axes(self) -> dict[str, str]:
-        """Its value on each axis, for selectors and rules to match."""
-        own = {"package": self.package, "version": self.version, "python": self.python, "arch": self.arch}
-        return {**own, **self.channel.axes}
+        """Returns the cell's value on each axis, for selectors and rules to match."""
+        wheel_axes = {"package": self.package, "version": self.version, "python": self.python, "arch": self.arch}
+        return {**wheel_axes, **self.channel.axes}
 
     def to_data(self) -> dict[str, str]:
-        """Its axes as JSON has them, without the empty ones."""
+        """Returns the cell's axes as they are stored in JSON, without the empty ones."""
         axes = self.axes
         return {axis: axes[axis] for axis in _STORED_ORDER if axes[axis]}
 
@@ -51,7 +51,10 @@ class Cell:
 
 @lru_cache(maxsize=4096)
 def python_allowed(requires_python: str | None, python: str) -> bool:
-    """Whether the newest releases of this Python minor fit. Like pip, ignores a requirement that it cannot read."""
+    """Returns whether the newest patch releases of a Python satisfy `requires_python`.
+
+    Like pip, it ignores a requirement that it cannot parse.
+    """
     try:
         return SpecifierSet(requires_python or "").contains(f"{python.rstrip('t')}.99")
     except InvalidSpecifier:
@@ -59,8 +62,14 @@ def python_allowed(requires_python: str | None, python: str) -> bool:
 
 
 def applies(requirement: Requirement, python: str, arch: str, extra: str = "") -> bool:
-    """Whether its marker holds on Linux with this Python and CPU."""
+    """Returns whether the requirement's marker holds on Linux with this Python and CPU arch."""
     minor = python.rstrip("t")
-    machine = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": arch, "extra": extra}
-    machine.update(python_version=minor, python_full_version=f"{minor}.99")
-    return not requirement.marker or requirement.marker.evaluate(machine)
+    environment = {
+        "sys_platform": "linux",
+        "platform_system": "Linux",
+        "platform_machine": arch,
+        "python_version": minor,
+        "python_full_version": f"{minor}.99",
+        "extra": extra,
+    }
+    return not requirement.marker or requirement.marker.evaluate(environment)

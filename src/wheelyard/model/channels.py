@@ -1,7 +1,7 @@
-"""Channels. Each is a CUDA version and a runtime, and has one index.
+"""Channels. A channel is a CUDA version and a runtime, and has one package index.
 
-A runtime is what a wheel runs on, beside CUDA: a release of torch, someone's own torch, or no torch. Its label, paths
-and pins are written and read only here.
+A runtime is what a wheel runs on besides CUDA: a release of torch, a custom build of torch, or no torch. Only this
+module writes and parses a runtime's label, paths and pins.
 """
 
 from __future__ import annotations
@@ -18,12 +18,14 @@ from packaging.specifiers import SpecifierSet
 from wheelyard.model.axes import NO_TORCH, as_version, parse_cuda
 from wheelyard.model.libraries import TORCH_LIBRARY
 
-_CUDA_TAG, _TORCH_MINOR = r"cu\d{3,4}", r"\d+\.\d+"
+_CUDA_TAG = r"cu\d{3,4}"
+_TORCH_MINOR = r"\d+\.\d+"
 _RELEASE_PATH = rf"({_CUDA_TAG})(?:/torch({_TORCH_MINOR}))?"
 _ENVIRONMENT_PATH = r"env/([a-z][a-z0-9._-]*)"
+# The groups are the CUDA tag, the torch minor and the id of a custom torch.
 LABEL = rf"({_CUDA_TAG})(?:torch({_TORCH_MINOR})(?:\.id([0-9a-f]+))?)?"
 CHANNEL_PATH = re.compile(rf"(?<![^/\s\"'>])(?:{_RELEASE_PATH}|{_ENVIRONMENT_PATH})(?![^/])")
-# PyTorch promises its stable ABI for two years, and makes six minor releases in one.
+# PyTorch promises its stable ABI for two years, and makes six minor releases a year.
 _STABLE_ABI_RELEASES = 12
 
 
@@ -32,17 +34,17 @@ def cuda_tag(cuda: str) -> str:
 
 
 def cuda_serves(built: str, running: str) -> bool:
-    """Whether code that one CUDA's toolkit built runs with another CUDA's libraries."""
+    """Returns whether code compiled by the `built` CUDA toolkit runs with the libraries of the `running` CUDA."""
     return as_version(built).major == as_version(running).major and as_version(built) <= as_version(running)
 
 
 def names_an_environment(text: str) -> bool:
-    """Whether the text, such as a file's name, holds the label of someone's own torch."""
+    """Returns whether the text, such as a file name, contains the label of a custom torch."""
     return any(match[3] for match in re.finditer(LABEL, text))
 
 
 class Comparison(NamedTuple):
-    """One fact about a machine, beside what a wheel needs."""
+    """One property of a machine, compared with what a wheel needs."""
 
     fits: bool
     found: object
@@ -50,7 +52,7 @@ class Comparison(NamedTuple):
 
 
 class Host(Protocol):
-    """What a runtime needs to know of a machine. A torch or CUDA of None is still open."""
+    """What a runtime needs to know about a machine. A `torch` or `cuda` of None is undecided, and fits any."""
 
     @property
     def torch(self) -> str | None: ...
@@ -60,7 +62,7 @@ class Host(Protocol):
 
     @property
     def has_odd_torch(self) -> bool:
-        """Whether its torch is anything but a release for CUDA."""
+        """Returns whether the machine's torch is anything other than a CUDA release from PyTorch."""
 
     @property
     def find_torch_id(self) -> Callable[[], str | None]: ...
@@ -69,7 +71,7 @@ class Host(Protocol):
 class Runtime(ABC):
     @staticmethod
     def from_axes(axes: Mapping[str, str]) -> Runtime:
-        """The inverse of `axes`. A record leaves out the empty ones."""
+        """Returns the runtime that has these axes. Empty axes may be absent, as they are in records."""
         if axes["torch"] == NO_TORCH:
             return NoTorch()
         if axes.get("torch_id") or axes.get("environment"):
@@ -79,65 +81,68 @@ class Runtime(ABC):
     @property
     @abstractmethod
     def axes(self) -> dict[str, str]:
-        """Its `torch`, `environment` and `torch_id`, as selectors match them and records store them."""
+        """Returns the `torch`, `environment` and `torch_id` values that selectors match and records store."""
 
     @property
     @abstractmethod
     def label(self) -> str:
-        """What follows the CUDA tag in a wheel's label."""
+        """Returns the part of a wheel's label that follows the CUDA tag."""
 
     @property
     @abstractmethod
     def pins(self) -> tuple[str, ...]:
-        """The requirements that each of its wheels gets."""
+        """Returns the requirements that are added to every wheel built for this runtime."""
 
     @property
     @abstractmethod
     def first_imports(self) -> tuple[str, ...]:
-        """The modules that load the libraries which its wheels link to."""
+        """Returns the modules to import first, to load the libraries that this runtime's wheels link to."""
 
     @abstractmethod
     def title(self, cuda: str) -> str:
-        """Its channel, in words."""
+        """Returns the name under which people see the channel of this runtime and CUDA version."""
 
     @abstractmethod
     def compared_with(self, host: Host, cuda: str) -> dict[str, Comparison]:
-        """Whether its channel's wheels run on a machine, fact by fact."""
+        """Compares a machine with what the channel's wheels need, and returns the result for each property."""
 
     @abstractmethod
     def supplies(self, library: str) -> bool:
-        """Whether every environment that has it has this shared library."""
+        """Returns whether every environment with this runtime has the shared library."""
 
     @abstractmethod
     def objection_to(self, torch_requirement: SpecifierSet, cuda: str) -> str | None:
-        """Completes "it requires torch, ...", if a package with this requirement cannot be built for it."""
+        """Returns why a package with this requirement cannot be built for the runtime, or None if it can.
+
+        The reason completes the sentence "it requires torch, ...".
+        """
 
     def path(self, cuda: str) -> str:
-        """Where its channel's index is, from the top of a store."""
-        return "/".join(filter(None, [cuda_tag(cuda), self.label]))
+        """Returns the path of the channel's index, relative to the top of a store."""
+        return f"{cuda_tag(cuda)}/{self.label}" if self.label else cuda_tag(cuda)
 
     def folder(self, cuda: str) -> str:
-        """Where its channel's records are, and the page that lists its wheels."""
+        """Returns the folder that holds the channel's records and the page that lists its wheels."""
         return self.path(cuda)
 
     @property
     def summary(self) -> str:
-        """What a table shows of it, under `torch`."""
+        """Returns the text for the `torch` column of a table."""
         return self.axes["torch"]
 
     @property
     def is_known_by_version(self) -> bool:
-        """Whether a pin is enough to tell it from any other. pip, and the site's picker, have nothing else."""
+        """Returns whether a version pin identifies this runtime. pip and the site's picker can go by nothing else."""
         return True
 
     def stable_abi_serves(self, other: Runtime) -> bool:
-        """Whether a wheel that was built for this runtime, with only torch's stable ABI, can be tried on the other."""
+        """Returns whether a wheel built for this runtime with only torch's stable ABI can be tried on `other`."""
         return False
 
 
 @dataclass(frozen=True)
 class NoTorch(Runtime):
-    """For a package that links only CUDA's own libraries."""
+    """The runtime of a package that links only CUDA's own libraries."""
 
     @property
     def axes(self) -> dict[str, str]:
@@ -169,7 +174,7 @@ class NoTorch(Runtime):
 
 
 class Torch(Runtime):
-    """What a release and someone's own build have in common."""
+    """The common base of torch releases and custom builds."""
 
     minor: str
 
@@ -196,7 +201,9 @@ class Torch(Runtime):
 
     def objection_to(self, torch_requirement: SpecifierSet, cuda: str) -> str | None:
         releases = (f"{self.minor}.{patch}+{cuda_tag(cuda)}" for patch in range(10))
-        return None if any(map(torch_requirement.contains, releases)) else f"which leaves out torch {self.minor}"
+        if any(release in torch_requirement for release in releases):
+            return None
+        return f"which leaves out torch {self.minor}"
 
 
 @dataclass(frozen=True)
@@ -214,10 +221,10 @@ class TorchRelease(Torch):
         return f"torch{self.minor}"
 
     def compared_with(self, host: Host, cuda: str) -> dict[str, Comparison]:
-        facts = super().compared_with(host, cuda)
+        comparisons = super().compared_with(host, cuda)
         if host.has_odd_torch:
-            facts["torch build"] = Comparison(False, host.find_torch_id() or "unknown", "one of PyTorch's own")
-        return facts
+            comparisons["torch build"] = Comparison(False, host.find_torch_id() or "unknown", "one of PyTorch's own")
+        return comparisons
 
     def stable_abi_serves(self, other: Runtime) -> bool:
         if not isinstance(other, TorchRelease):
@@ -228,9 +235,9 @@ class TorchRelease(Torch):
 
 @dataclass(frozen=True)
 class OwnTorch(Torch):
-    """The torch of one environment, such as NGC's, conda's or a source build. Its ABI is no release's."""
+    """The custom torch of one environment, such as NGC's, conda's or a source build. No release has the same ABI."""
 
-    name: str  # of the environment, in the matrix
+    name: str  # the environment's name in the matrix
     minor: str
     id: str  # a digest of its binaries
 
@@ -259,7 +266,7 @@ class OwnTorch(Torch):
         return False
 
     def path(self, cuda: str) -> str:
-        """An environment keeps its index when its torch is replaced."""
+        """Returns a path without the label, so that an environment keeps its index when its torch is replaced."""
         return f"env/{self.name}"
 
     def folder(self, cuda: str) -> str:
@@ -277,14 +284,19 @@ class Channel:
 
     @classmethod
     def from_label(cls, label: str, environment: str = "") -> Channel | None:
-        """A label does not hold the name of an environment."""
+        """Returns the channel with this label, or None. The environment's name is not part of a label."""
         match = re.fullmatch(LABEL, label)
-        return _channel(parse_cuda(match[1]), match[2] or NO_TORCH, environment, match[3] or "") if match else None
+        if not match:
+            return None
+        cuda, torch, torch_id = match.groups()
+        return _channel(parse_cuda(cuda), torch or NO_TORCH, environment, torch_id or "")
 
     @classmethod
     def from_folder(cls, folder: str) -> Channel | None:
-        match = re.fullmatch(f"{_ENVIRONMENT_PATH}/(.+)", folder)
-        channel = cls.from_label(match[2], match[1]) if match else cls.from_label(folder.replace("/", ""))
+        if match := re.fullmatch(f"{_ENVIRONMENT_PATH}/(.+)", folder):
+            channel = cls.from_label(match[2], environment=match[1])
+        else:
+            channel = cls.from_label(folder.replace("/", ""))
         return channel if channel and channel.folder == folder else None
 
     @property
@@ -293,12 +305,12 @@ class Channel:
 
     @property
     def torch(self) -> str:
-        """Its value on the `torch` axis: a minor version, or `none`."""
+        """Returns the channel's value on the `torch` axis: a minor version, or `none`."""
         return self.runtime.axes["torch"]
 
     @property
     def environment(self) -> str:
-        """Its value on the `environment` axis, which is empty for all but someone's own torch."""
+        """Returns the channel's value on the `environment` axis, which is empty unless it has a custom torch."""
         return self.runtime.axes["environment"]
 
     @property
@@ -319,7 +331,7 @@ class Channel:
 
     @property
     def name(self) -> str:
-        """Unique, unlike its label: two environments can have the same torch."""
+        """Returns a unique name. The label is not unique, because two environments can have the same torch."""
         return f"{self.environment}-{self.label}" if self.environment else self.label
 
     @property
@@ -328,14 +340,17 @@ class Channel:
 
     @property
     def offered(self) -> tuple[Channel, ...]:
-        """The channels whose wheels this one's index lists: that of its CUDA with no torch, and itself."""
+        """Returns the channels whose wheels this channel's index lists: the same CUDA with no torch, and itself."""
         return tuple(dict.fromkeys([Channel(self.cuda, NoTorch()), self]))
 
     def offers(self, built_for: Channel) -> bool:
         return built_for in self.offered
 
     def can_run(self, built_for: Channel) -> bool:
-        """Whether an environment of this channel runs such a wheel. Beyond those on offer, an older CUDA's may do."""
+        """Returns whether an environment of this channel can run a wheel built for another.
+
+        This allows more than `offers`: a wheel with no torch may be for an older CUDA.
+        """
         if isinstance(built_for.runtime, NoTorch):
             return cuda_serves(built_for.cuda, self.cuda)
         return built_for.label == self.label
@@ -349,5 +364,5 @@ class Channel:
 
 @lru_cache(maxsize=None)
 def _channel(cuda: str, torch: str, environment: str, torch_id: str) -> Channel:
-    """A store's thousands of records share a few dozen channels."""
+    """Returns a cached channel, because a store's thousands of records share a few dozen of them."""
     return Channel(cuda, Runtime.from_axes({"torch": torch, "environment": environment, "torch_id": torch_id}))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-NETWORK_CLOSED = "network-closed"  # the cause of a CellError for want of the network
+NETWORK_CLOSED = "network-closed"  # the cause of a CellError when a build needed the network and had none
 
 
 class WheelyardError(Exception):
@@ -11,13 +11,14 @@ class WheelyardError(Exception):
     exit_status = 1
 
     def __init__(self, problem: str, fix: str = "") -> None:
-        """`fix` is given apart where a caller shows it apart."""
+        """Keeps `problem` and `fix` as separate fields, for callers that show them separately."""
         super().__init__(f"{problem}; {fix}" if fix else problem)
-        self.problem, self.fix = problem, fix
+        self.problem = problem
+        self.fix = fix
 
 
 class InputError(WheelyardError):
-    """What the user gave us is wrong. Carries every problem found."""
+    """The user's input is wrong. The error carries every problem that was found."""
 
     exit_status = 2
 
@@ -58,9 +59,10 @@ class ProgramError(WheelyardError):
     ) -> None:
         self.task = task
         self.output = output
-        self.blameless = blameless  # no package's code or recipe had a say in it
+        self.blameless = blameless  # no package's code or recipe can have caused the failure
         self.timed_out = timed_out
         self.status = status
         self.was_offline = False  # it ran in a sandbox with no network
-        self.last_line = next(reversed(output.strip().splitlines()), "no output").strip()
+        lines = output.strip().splitlines()
+        self.last_line = lines[-1].strip() if lines else "no output"
         super().__init__(f"{task} failed: {self.last_line}")

@@ -28,7 +28,7 @@ class GpuTarget:
 
 @lru_cache(maxsize=None)
 def parse_gpu(text: str) -> GpuTarget:
-    """`sm_90`, `90` and `9.0` are one target; `9.0a`, `10.0f` and `12.0+PTX` are others."""
+    """Parses a GPU target. `sm_90`, `90` and `9.0` are the same target; `9.0a`, `10.0f` and `12.0+PTX` are others."""
     match = re.fullmatch(r"(?:sm_?)?([1-9]\d?)\.?(\d)([af]?)(\s*\+\s*ptx)?", text.strip().lower())
     if not match:
         raise ValueError(f"{text!r} is not a GPU target; write it like 9.0, sm_90, 9.0a or 12.0+PTX")
@@ -36,7 +36,7 @@ def parse_gpu(text: str) -> GpuTarget:
 
 
 def parse_gpus(text: str) -> tuple[str, ...]:
-    """A list in one text, as in `--gpus` or TORCH_CUDA_ARCH_LIST."""
+    """Parses a list such as `--gpus` or TORCH_CUDA_ARCH_LIST into sorted, normalised targets."""
     parts = re.split(r"[,;\s]+", re.sub(r"\s*\+\s*", "+", text).strip(",; "))
     return tuple(str(target) for target in sorted({parse_gpu(part) for part in parts}))
 
@@ -52,19 +52,28 @@ class GpuCode:
         return bool(self.cubins or self.ptx)
 
     def runs_on(self, capability: str) -> bool:
-        """A cubin runs on later cards of its major version, and plain PTX on any later card. No code runs anywhere."""
+        """Returns whether the binary runs on a GPU of this compute capability. One with no GPU code runs on any."""
         gpu = parse_gpu(capability)
-
-        def serves(target: GpuTarget, is_ptx: bool) -> bool:
-            if target.suffix == "a":
-                return target.capability == gpu.capability
-            in_family = target.major == gpu.major and target.minor <= gpu.minor
-            return in_family or (is_ptx and not target.suffix and target.major < gpu.major)
-
-        cubins, ptx = map(parse_gpu, self.cubins), map(parse_gpu, self.ptx)
-        return not self or any(serves(one, False) for one in cubins) or any(serves(one, True) for one in ptx)
+        return (
+            not self
+            or any(_cubin_runs_on(parse_gpu(target), gpu) for target in self.cubins)
+            or any(_ptx_runs_on(parse_gpu(target), gpu) for target in self.ptx)
+        )
 
     def has(self, target: GpuTarget) -> bool:
+        """Returns whether the binary has a cubin for the target, and its PTX too if the target asks for that."""
         # A source that needs 9.0a gets it in place of 9.0, and it runs on the same cards.
-        names = {target.capability + suffix for suffix in ([target.suffix] if target.suffix else ["", "a", "f"])}
-        return not names.isdisjoint(self.cubins) and (not target.ptx or target.capability + target.suffix in self.ptx)
+        suffixes = [target.suffix] if target.suffix else ["", "a", "f"]
+        has_cubin = any(target.capability + suffix in self.cubins for suffix in suffixes)
+        return has_cubin and (not target.ptx or target.capability + target.suffix in self.ptx)
+
+
+def _cubin_runs_on(target: GpuTarget, gpu: GpuTarget) -> bool:
+    if target.suffix == "a":
+        return target.capability == gpu.capability
+    return target.major == gpu.major and target.minor <= gpu.minor
+
+
+def _ptx_runs_on(target: GpuTarget, gpu: GpuTarget) -> bool:
+    """PTX runs wherever the cubin would. Without a suffix, it also runs on every later major version."""
+    return _cubin_runs_on(target, gpu) or (not target.suffix and target.major < gpu.major)

@@ -56,17 +56,23 @@ def is_on_torch(requirement: Requirement) -> bool:
 
 
 def nvidia_requirements(libraries: Iterable[str], cuda: str) -> list[str]:
-    """The wheels that have these libraries. Only by major version, so that they never move those that torch pins."""
-    major, requirements = cuda.partition(".")[0], set()
-    for match in filter(None, map(_VERSIONED_LIBRARY.fullmatch, libraries)):
-        if project := _NVIDIA_PROJECTS.get(match[1]):
-            has_suffix = major == "12" or project in _ALWAYS_WITH_SUFFIX
-            requirements.add(f"nvidia-{project}{f'-cu{major}' if has_suffix else ''}=={match[2]}.*")
+    """Returns requirements for the NVIDIA wheels that provide these libraries.
+
+    Only the major version is pinned, so that they never change the versions that torch pins.
+    """
+    cuda_major = cuda.partition(".")[0]
+    requirements = set()
+    for library in libraries:
+        match = _VERSIONED_LIBRARY.fullmatch(library)
+        if match and match[1] in _NVIDIA_PROJECTS:
+            project = _NVIDIA_PROJECTS[match[1]]
+            suffix = f"-cu{cuda_major}" if cuda_major == "12" or project in _ALWAYS_WITH_SUFFIX else ""
+            requirements.add(f"nvidia-{project}{suffix}=={match[2]}.*")
     return sorted(requirements)
 
 
 def is_never_copied(name: str) -> bool:
-    """Into a wheel: every user has these from the driver, NVIDIA's wheels or torch."""
+    """Returns whether a library stays out of wheels, because users get it from the driver, NVIDIA's wheels or torch."""
     return name in DRIVER_LIBRARIES or bool(NVIDIA_LIBRARY.match(name) or TORCH_LIBRARY.match(name))
 
 
@@ -75,7 +81,7 @@ def is_manylinux_library(name: str) -> bool:
 
 
 def is_too_new(symbol_version: str) -> bool:
-    """Whether a version such as GLIBCXX_3.4.30 is missing from the oldest systems that our wheels claim."""
+    """Returns whether a version such as GLIBCXX_3.4.30 is missing from the oldest systems that our wheels support."""
     family, _, number = symbol_version.partition("_")
     ceiling = _NEWEST_SYMBOL_VERSIONS.get(family)
     if ceiling is None:

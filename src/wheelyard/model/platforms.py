@@ -1,4 +1,4 @@
-"""platforms.toml as typed values."""
+"""The table of torch builds and CUDA toolkits from platforms.toml, as typed values."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Toolkit:
     gpus: tuple[str, ...]
     suffixes: str
     unavailable: str | None
-    driver: str  # the oldest that runs it
+    driver: str  # the oldest driver that runs its code
 
     def runs_with(self, driver: str) -> bool:
         return as_version(driver) >= as_version(self.driver)
@@ -50,11 +50,11 @@ class Toolkit:
         return GpuCode(self.gpus).runs_on(capability)
 
     def builds(self, target: GpuTarget) -> bool:
-        if target.suffix and (
-            target.suffix not in self.suffixes or target.major < _FIRST_MAJOR_WITH_SUFFIX[target.suffix]
-        ):
+        if target.capability not in self.gpus:
             return False
-        return target.capability in self.gpus
+        if not target.suffix:
+            return True
+        return target.suffix in self.suffixes and target.major >= _FIRST_MAJOR_WITH_SUFFIX[target.suffix]
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,12 @@ class Table:
         return sorted({python for build in self.builds.values() for python in build.pythons}, key=python_order)
 
     def capability_of(self, gpu: str) -> str:
-        """From `9.0`, `sm_90`, `H100`, `RTX 4090` or what nvidia-smi prints. Raises ValueError."""
-        words = re.sub(r"\b(rtx|gtx) ?(\d0)[5-9]0[a-z]*\b", r"\1 \2 series", " ".join(re.split(r"[\s-]+", gpu.lower())))
+        """Returns the compute capability for `9.0`, `sm_90`, `H100`, `RTX 4090` or a name from nvidia-smi.
+
+        Raises ValueError for an unknown GPU.
+        """
+        words = re.sub(r"[\s-]+", " ", gpu.lower())
+        words = re.sub(r"\b(rtx|gtx) ?(\d0)[5-9]0[a-z]*\b", r"\1 \2 series", words)  # the table has "RTX 40 series"
         for capability, names in self.gpu_names.items():
             if any(f" {name.lower()} " in f" {words} " for name in names):
                 return capability
@@ -89,7 +93,7 @@ class Table:
             raise ValueError(f"{gpu!r} is not a GPU that we know; give its compute capability, such as 8.9") from None
 
     def capabilities_of(self, gpus: str) -> str:
-        """The same for several, with commas between."""
+        """Converts a comma-separated list of GPUs to a comma-separated list of their compute capabilities."""
         return ",".join(dict.fromkeys(map(self.capability_of, gpus.strip(", ").split(","))))
 
     def cudas_of(self, torch: str, arch: str) -> list[str]:
@@ -99,43 +103,50 @@ class Table:
         return f"{self.torch_index}/{cuda_tag(cuda)}"
 
     def build(self, torch: str, cuda: str, arch: str) -> TorchBuild:
-        """One that the table lacks is taken to be like the nearest older one, and to be on PyTorch's index."""
+        """Returns a torch build. An unknown one is assumed to be like the nearest older one, but not on PyPI."""
         if known := self.builds.get((torch, cuda, arch)):
             return known
         if torch == NO_TORCH:  # then nothing limits the Python, or asks for a later C++
             return TorchBuild(torch, cuda, arch, tuple(self.pythons), on_pypi=True, cxx_standard=0, cxx11_abi=True)
-        older = [one for one in self.builds.values() if as_version(one.torch) <= as_version(torch)]
-        oldest = [one for one in self.builds.values() if one.torch == self.torches[0]]
-        like = max(older or oldest, key=lambda one: (as_version(one.torch), as_version(one.cuda)))
-        releases = like.releases if like.torch == torch else ()
-        return replace(like, torch=torch, cuda=cuda, arch=arch, on_pypi=False, releases=releases)
+        candidates = [build for build in self.builds.values() if as_version(build.torch) <= as_version(torch)]
+        if not candidates:
+            candidates = [build for build in self.builds.values() if build.torch == self.torches[0]]
+        nearest = max(candidates, key=lambda build: (as_version(build.torch), as_version(build.cuda)))
+        releases = nearest.releases if nearest.torch == torch else ()
+        return replace(nearest, torch=torch, cuda=cuda, arch=arch, on_pypi=False, releases=releases)
 
     def build_for(self, channel: Channel, arch: str) -> TorchBuild:
-        """As `build`. Someone's own torch is on no index, and has only its environment's Python."""
+        """Returns a channel's torch build. A custom torch is on no index, and has only its environment's Python."""
         build = self.build(channel.torch, channel.cuda, arch)
         return replace(build, on_pypi=False, pythons=()) if isinstance(channel.runtime, OwnTorch) else build
 
     def lacks(self, channel: Channel, arch: str) -> bool:
-        """Whether it is a release of torch that may have come out after this table."""
+        """Returns whether the channel is for a torch release that is not in the table, and so may be newer."""
         return isinstance(channel.runtime, TorchRelease) and (channel.torch, channel.cuda, arch) not in self.builds
 
     def toolkit(self, cuda: str) -> Toolkit:
-        """One that the table lacks is taken to be like the nearest older one."""
+        """Returns the toolkit of a CUDA version. An unknown one is assumed to be like the nearest older one."""
         if known := self.toolkits.get(cuda):
             return known
         older = [version for version in self.toolkits if as_version(version) <= as_version(cuda)]
-        return replace(self.toolkits[max(older or [self.cudas[0]], key=as_version)], version=cuda)
+        nearest = max(older, key=as_version, default=self.cudas[0])
+        return replace(self.toolkits[nearest], version=cuda)
 
     def known_toolkit(self, wanted: Toolkit, gpus: Sequence[str]) -> Toolkit:
-        """For a CUDA that no channel has, such as NGC's 13.1: the nearest older one of its major version, if any."""
-        return next(reversed(self._toolkits_up_to(wanted, gpus)), wanted)
+        """Returns the nearest usable toolkit that is no newer than `wanted`, or else `wanted` itself.
+
+        This is for a CUDA version that no channel has, such as NGC's 13.1.
+        """
+        toolkits = self._usable_toolkits_up_to(wanted, gpus)
+        return toolkits[-1] if toolkits else wanted
 
     def oldest_toolkit(self, newest: Toolkit, gpus: Sequence[str]) -> Toolkit:
-        """The oldest of the same major version that builds these targets. Its code runs on every later runtime."""
-        return next(iter(self._toolkits_up_to(newest, gpus)), newest)
+        """Returns the oldest usable toolkit of the same major version, whose code runs on every later runtime."""
+        toolkits = self._usable_toolkits_up_to(newest, gpus)
+        return toolkits[0] if toolkits else newest
 
-    def _toolkits_up_to(self, newest: Toolkit, gpus: Sequence[str]) -> list[Toolkit]:
-        """Those of its major version that build these targets, the oldest first."""
+    def _usable_toolkits_up_to(self, newest: Toolkit, gpus: Sequence[str]) -> list[Toolkit]:
+        """Returns the available toolkits of the same major version that build these GPU targets, oldest first."""
         limit = as_version(newest.version)
         usable = (
             toolkit

@@ -1,4 +1,4 @@
-"""Reads platforms.toml. Python 3.8 cannot, so install.py has another module of this name that holds the result."""
+"""Reads platforms.toml. Python 3.8 has no tomllib, so install.py replaces this module with the parsed table."""
 
 from __future__ import annotations
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Callable, Union
 
-OUTPUT_SCHEMA = 1  # of what the commands print with --json
+OUTPUT_SCHEMA = 1  # the version of the format that the commands print with --json
 
 
 @dataclass(frozen=True)
 class Phase:
-    """Work on `subject` has reached `name`."""
+    """The work on `subject` has entered the phase called `name`."""
 
     subject: str
     name: str

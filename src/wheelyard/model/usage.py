@@ -10,7 +10,7 @@ SITE_PACKAGES = "{site}"
 
 @dataclass(frozen=True)
 class Usage:
-    """How a user installs a wheel and gets it to import. The check does this and no more."""
+    """The steps that a user takes to install a wheel and import it. The import check takes these and no others."""
 
     install: str  # such as `name[extra]`, without a version
     imports: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""Wheels' file names: how we write ours, and what any wheel's name says."""
+"""Writes the file names of our wheels, and parses the file name of any wheel."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _OUR_LABEL = re.compile(rf"(?:\d+_)?(?P<channel>{LABEL})(?:\.build\.\d+)?(?P<sta
 
 @dataclass(frozen=True)
 class BuildLabel:
-    """What our own label or build tag says of a wheel."""
+    """The facts that wheelyard records in a wheel's version label or build tag."""
 
     channel: Channel  # without the name of its environment
     is_stable_abi: bool
@@ -29,14 +29,16 @@ class BuildLabel:
     def of(cls, version: str, build_tag: str | None) -> BuildLabel | None:
         for text in (version.partition("+")[2], build_tag or ""):
             match = _OUR_LABEL.fullmatch(text)
-            if match and (channel := Channel.from_label(match["channel"])):
+            if not match:
+                continue
+            if channel := Channel.from_label(match["channel"]):
                 return cls(channel, bool(match["stable"]))
         return None
 
 
 @dataclass(frozen=True)
 class WheelName:
-    """A wheel's file name, taken apart."""
+    """The parts of a wheel's file name."""
 
     project: str  # normalised
     version: str  # with its label
@@ -46,7 +48,7 @@ class WheelName:
     @staticmethod
     @lru_cache(maxsize=65536)
     def parse(filename: str) -> WheelName:
-        """Raises ValueError."""
+        """Splits a wheel's file name into its parts. Raises ValueError if it is not one."""
         fields = filename[: -len(".whl")].split("-")
         if not filename.endswith(".whl") or len(fields) not in {5, 6}:
             raise ValueError(f"{filename!r} is not a wheel's file name")
@@ -55,7 +57,7 @@ class WheelName:
 
     @classmethod
     def find(cls, filename: str) -> WheelName | None:
-        """As `parse`, for a name that may be any file's."""
+        """Parses a file name if it is a wheel's, and returns None otherwise."""
         return cls.parse(filename) if WHEEL_NAME.fullmatch(filename) else None
 
     @property
@@ -68,30 +70,30 @@ class WheelName:
 
     @property
     def built_for(self) -> Channel | None:
-        """The channel in our label or build tag. None for someone else's wheel."""
-        ours = BuildLabel.of(self.version, self.build_tag)
-        return ours.channel if ours else None
+        """Returns the channel in our label or build tag, or None for another builder's wheel."""
+        build_label = BuildLabel.of(self.version, self.build_tag)
+        return build_label.channel if build_label else None
 
     @property
     def is_stable_abi(self) -> bool:
-        """Whether our label or build tag says that it uses only torch's stable ABI."""
-        ours = BuildLabel.of(self.version, self.build_tag)
-        return bool(ours and ours.is_stable_abi)
+        """Returns whether our label or build tag says that the wheel uses only torch's stable ABI."""
+        build_label = BuildLabel.of(self.version, self.build_tag)
+        return build_label is not None and build_label.is_stable_abi
 
     @property
     def rank(self) -> tuple[Version, int]:
-        """Of two wheels that fit, installers take the one with the higher rank."""
+        """Returns the sort key of installers: of two compatible wheels, they take the one with the higher rank."""
         number = re.match(r"\d+", self.build_tag or "")
         return Version(self.version), int(number[0]) if number else -1
 
     def serves(self, cell: Cell) -> bool:
-        """Whether pip would take it on the cell's Python and CPU."""
+        """Returns whether pip would accept the wheel on the cell's Python and CPU arch."""
         return tags_serve(self.tags, cell.python, cell.arch)
 
 
 @dataclass(frozen=True)
 class WheelIdentity:
-    """What we call one of our wheels, apart from its tags, and the torch that it must require."""
+    """The name of one of our wheels, apart from its tags, and the torch that it must require."""
 
     distribution: str
     version: str
@@ -103,46 +105,50 @@ class WheelIdentity:
     def of(
         cls, distribution: str, version: str, channel: Channel, build_number: int, label: bool, stable_abi: bool = False
     ) -> WheelIdentity:
-        pins, stable = channel.runtime.pins, ""
-        if stable_abi:
-            pins, stable = (f"torch>={channel.torch}",), ".stable"
+        pins = (f"torch>={channel.torch}",) if stable_abi else channel.runtime.pins
+        stable = ".stable" if stable_abi else ""
         if not label:
             return cls(distribution, version, f"{build_number}_{channel.label}{stable}", pins, stable_abi)
         # The number is a segment of its own, so that 10 sorts above 2, and comes first, so that it outweighs the rest.
-        number = f".build.{build_number}" if build_number > 1 or stable else ""
+        number = f".build.{build_number}" if build_number > 1 or stable_abi else ""
         return cls(distribution, f"{version}+{channel.label}{number}{stable}", None, pins, stable_abi)
 
     @property
     def leaves_cuda_open(self) -> bool:
-        """Whether no one torch is sure to bring NVIDIA's libraries, so that the wheel must require them itself."""
+        """Returns whether the wheel must require NVIDIA's libraries itself, because no pinned torch brings them."""
         return self.is_stable_abi or not self.pins
 
     @property
     def stem(self) -> str:
-        """What `.dist-info` and `.data` are appended to."""
+        """Returns the start of the names of the wheel's `.dist-info` and `.data` folders."""
         return f"{self.distribution.replace('-', '_')}-{self.version}"
 
     def filename(self, tags: str) -> str:
-        return "-".join(filter(None, [self.stem, self.build_tag, tags])) + ".whl"
+        if self.build_tag:
+            return f"{self.stem}-{self.build_tag}-{tags}.whl"
+        return f"{self.stem}-{tags}.whl"
 
     def names(self, filename: str) -> bool:
-        """Whether the file has this identity, whatever its tags are."""
+        """Returns whether a file name has this identity, whatever its tags are."""
         return filename == self.filename(WheelName.parse(filename).tags)
 
 
 @lru_cache(maxsize=4096)
 def tags_serve(tags: str, python: str, arch: str) -> bool:
-    """Whether pip under this Python would take a wheel with these tags. An abi3 wheel serves many."""
+    """Returns whether pip would accept a wheel with these tags on this Python and CPU arch."""
     return any(
-        (tag.platform == "any" or ("linux" in tag.platform and tag.platform.endswith(f"_{arch}")))
-        and "musl" not in tag.platform
-        and _abi_serves(tag.interpreter, tag.abi, python)
+        _platform_serves(tag.platform, arch) and _abi_serves(tag.interpreter, tag.abi, python)
         for tag in parse_tag(tags)
     )
 
 
+def _platform_serves(platform: str, arch: str) -> bool:
+    is_glibc_linux = "linux" in platform and "musl" not in platform
+    return platform == "any" or (is_glibc_linux and platform.endswith(f"_{arch}"))
+
+
 def _abi_serves(interpreter: str, abi: str, python: str) -> bool:
-    if abi == "abi3":
+    if abi == "abi3":  # serves its own Python and every later one, except free-threaded builds
         oldest = interpreter.partition("cp3")[2]
         return not python.endswith("t") and oldest.isdigit() and int(oldest) <= as_version(python).minor
     if abi == "none":

@@ -1,11 +1,10 @@
-"""`init --from`: a matrix for the packages that need compiling in a project's requirements, or in an environment."""
+"""`init --from`: derives a matrix of the packages that need compiling from requirements, or from an environment."""
 
 import json
 import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -38,113 +37,162 @@ from wheelyard.sources.indexes import files_in, indexes_in, pypi_url
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 
-_MOST_NAMES = 12
+_MAX_NAMES_SHOWN = 12
 
 
 @dataclass
 class DerivedMatrix:
     axes: dict[str, object] = field(default_factory=dict)
     packages: dict[str, dict[str, Any]] = field(default_factory=dict)
-    is_of_environment: bool = False  # its axes are worth having before it holds a package
+    is_of_environment: bool = False  # if so, it is worth writing for its axes, even with no package
     notes: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)  # for the terminal alone, as one may quote a URL with its token
-    left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by why
+    errors: list[str] = field(default_factory=list)  # for the terminal only: they may quote a URL with its token
+    left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # names, by reason
 
     def remarks(self, with_errors: bool = False) -> list[str]:
-        """The notes, and what was left out."""
-        lines = [*(self.errors if with_errors else ()), *self.notes]
-        for why, repeated in self.left_out.items():
-            names = list(dict.fromkeys(repeated))
-            more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-            lines.append(
-                f"Left out, as {'each' if len(names) > 1 else 'it'} {why}: {', '.join(names[:_MOST_NAMES])}{more}"
-            )
-        return [
-            " ".join("".join(filter(str.isprintable, word)) for word in without_credentials(line).split())
-            for line in lines
-        ]
+        """Returns the notes and the lists of what was left out, each as one line that is safe to print."""
+        lines = self.errors + self.notes if with_errors else list(self.notes)
+        lines += [_left_out_remark(why, list(dict.fromkeys(names))) for why, names in self.left_out.items()]
+        return [_printable(without_credentials(line)) for line in lines]
 
     def text(self) -> str:
-        lines = ["# `wheelyard plan` shows the cells; `wheelyard release` builds and publishes the missing ones."]
-        lines += ["store: wheelhouse", "", *(f"{key}: {json.dumps(value)}" for key, value in self.axes.items())]
-        lines += ["# gpus: [8.0, 9.0]      # each target costs a compile of every kernel", "", "packages:"]
+        lines = [
+            "# `wheelyard plan` shows the cells; `wheelyard release` builds and publishes the missing ones.",
+            "store: wheelhouse",
+            "",
+            *(f"{key}: {json.dumps(value)}" for key, value in self.axes.items()),
+            "# gpus: [8.0, 9.0]      # each target costs a compile of every kernel",
+            "",
+            "packages:",
+        ]
         for name, keys in self.packages.items():
-            lines += [f"  {name}:", *(f"    {key}: {json.dumps(value)}" for key, value in keys.items())]
+            lines.append(f"  {name}:")
+            lines += [f"    {key}: {json.dumps(value)}" for key, value in keys.items()]
         if not self.packages:
             lines += ["  # flash-attn:", "  #   versions: [2.8.3]"]
-        return "\n".join([*lines, "", *(f"# {remark}" for remark in self.remarks())]) + "\n"
+        lines.append("")
+        lines += [f"# {remark}" for remark in self.remarks()]
+        return "\n".join(lines) + "\n"
+
+
+def _left_out_remark(why: str, names: list[str]) -> str:
+    subject = "each" if len(names) > 1 else "it"
+    remark = f"Left out, as {subject} {why}: {', '.join(names[:_MAX_NAMES_SHOWN])}"
+    if len(names) > _MAX_NAMES_SHOWN:
+        remark += f" and {len(names) - _MAX_NAMES_SHOWN:,} more"
+    return remark
+
+
+def _printable(text: str) -> str:
+    """Returns the text on one line and without control characters, so that it cannot break out of a YAML comment."""
+    return " ".join("".join(filter(str.isprintable, word)) for word in text.split())
 
 
 def derive_matrix(origin: Path, matrix_folder: Path) -> DerivedMatrix:
     matrix = DerivedMatrix()
-    if (origin / "bin/python").exists() or (origin.is_file() and re.fullmatch(r"python[\d.]*t?", origin.name)):
+    if _is_environment(origin):
         environment = read_environment(str(origin.absolute()))
-        found = RequirementSet([line for one in environment.distributions.values() for line in _installed(one, origin)])
-        matrix.axes, matrix.is_of_environment = axes_of_environment(environment, matrix_folder), True
+        lines = [_line_for(distribution, origin) for distribution in environment.distributions.values()]
+        requirements = RequirementSet([line for line in lines if line])
+        matrix.axes = axes_of_environment(environment, matrix_folder)
+        matrix.is_of_environment = True
         python, arch = environment.python, environment.arch
-    elif origin.is_dir():
-        raise InputError(
-            f"{origin} is a folder, but no environment; name its requirements, pyproject.toml or lock file"
-        )
     else:
-        found = (
-            read_toml_requirements(origin)
-            if origin.suffix.lower() in {".toml", ".lock"} and not origin.name.startswith("requirements")
-            else read_requirements([origin])
-        )
-        matrix.notes += found.notes
-        axes = axes_of_requirements(found, matrix.notes)
-        matrix.axes, python, arch = dict(axes), axes["python"][-1], "x86_64"
-    indexes = indexes_of(found, sys.executable if find_spec("pip") else None)
+        requirements = _read_file(origin)
+        matrix.notes += requirements.notes
+        axes = axes_of_requirements(requirements, matrix.notes)
+        matrix.axes = dict(axes)
+        python, arch = axes["python"][-1], "x86_64"
+    indexes = indexes_of(requirements, sys.executable if find_spec("pip") else None)
     context = Context(
         Cache.from_environment(), Mirrors(pypi=main_index_of(indexes)), matrix_folder=matrix_folder, indexes=indexes
     )
-    _Packages(matrix, found, Classifier(python, arch, RecipeBook(), context)).add_all()
-    _name_the_index(matrix, found, context)
+    book = RecipeBook()
+    _PackageFinder(matrix, requirements, Classifier(python, arch, book, context)).add_all()
+    _name_the_index(matrix, requirements, book, context)
     return matrix
 
 
-def _name_the_index(matrix: DerivedMatrix, found: RequirementSet, context: Context) -> None:
-    """A matrix takes its sdists from one index. If the file's go unsaid, a stranger's namesake on PyPI is built."""
-    own = [url.rstrip("/") for url in found.values_of("--index-url") if not is_torchs_index(url)]
-    main, indexes = context.mirrors.pypi, indexes_in(context)
-    is_named = main in own and main != pypi_url(Mirrors()).rstrip("/") and masked(str(main)) == main
-    if is_named and found.without_secrets(str(main)) == main:
-        matrix.axes["mirrors"] = {"pypi": main}
-    default = str(main) if "mirrors" in matrix.axes else pypi_url(Mirrors())
+def _is_environment(origin: Path) -> bool:
+    """Returns whether the path is an environment's folder, or its Python."""
+    return (origin / "bin/python").exists() or (origin.is_file() and bool(re.fullmatch(r"python[\d.]*t?", origin.name)))
+
+
+def _read_file(path: Path) -> RequirementSet:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, but no environment; name its requirements, pyproject.toml or lock file")
+    if path.suffix.lower() in {".toml", ".lock"} and not path.name.startswith("requirements"):
+        return read_toml_requirements(path)
+    return read_requirements([path])
+
+
+def _name_the_index(matrix: DerivedMatrix, requirements: RequirementSet, book: RecipeBook, context: Context) -> None:
+    """Makes the requirements' own index the matrix's mirror, and adds a note for each package that is on another.
+
+    A matrix takes its sdists from one index. For a package that is elsewhere, it would build a stranger's package of
+    the same name from PyPI.
+    """
+    mirror = _mirror_of(requirements, context)
+    if mirror:
+        matrix.axes["mirrors"] = {"pypi": mirror}
+    index = pypi_url(Mirrors(pypi=mirror))
     for name, keys in matrix.packages.items():
-        project = RecipeBook().rules_for(name).distribution
-        with suppress(MachineError):
-            files = [] if "source" in keys else files_in(indexes, project, context.mirrors)
-            hosts = {
-                urlsplit(without_credentials(url)).netloc
-                for url in indexes.urls
-                if url.rstrip("/") != default.rstrip("/")
-            }
-            if any(
-                not file.is_wheel and urlsplit(without_credentials(file.url)).netloc in {"", *hosts} for file in files
-            ):
-                matrix.notes.append(
-                    f"{name} is on an index or in a folder that this matrix does not name, so PyPI's would be built. "
-                    "Set `mirrors: {pypi: URL}`, or give it a `source:`"
-                )
+        if "source" not in keys and _has_sdist_outside(index, book.rules_for(name).distribution, context):
+            matrix.notes.append(
+                f"{name} is on an index or in a folder that this matrix does not name, so PyPI's would be built. "
+                "Set `mirrors: {pypi: URL}`, or give it a `source:`"
+            )
 
 
-def _installed(distribution: Distribution, origin: Path) -> Iterator[Line]:
-    """Where pip took it from a repository or a folder, it says so."""
+def _mirror_of(requirements: RequirementSet, context: Context) -> str | None:
+    """Returns the index that the requirements name in place of PyPI, unless its URL may hold a secret."""
+    url = context.mirrors.pypi
+    stated = [index.rstrip("/") for index in requirements.values_of("--index-url") if not is_torchs_index(index)]
+    if url is None or url not in stated or url == pypi_url(Mirrors()).rstrip("/"):
+        return None
+    may_hold_secret = masked(url) != url or requirements.without_secrets(url) != url
+    return None if may_hold_secret else url
+
+
+def _has_sdist_outside(index: str, project: str, context: Context) -> bool:
+    """Returns whether the project has an sdist in a local folder, or on the host of one of the other indexes."""
+    indexes = indexes_in(context)
+    try:
+        files = files_in(indexes, project, context.mirrors)
+    except MachineError:
+        return False
+    other_hosts = {_host_of(url) for url in indexes.urls if url.rstrip("/") != index.rstrip("/")}
+    sdist_hosts = [_host_of(file.url) for file in files if not file.is_wheel]
+    return any(not host or host in other_hosts for host in sdist_hosts)
+
+
+def _host_of(url: str) -> str:
+    return urlsplit(without_credentials(url)).netloc
+
+
+def _line_for(distribution: Distribution, origin: Path) -> Line | None:
+    """Returns the requirement that pins an installed distribution, or None if its version is not valid."""
+    if not re.fullmatch(VERSION_PATTERN, distribution.version, re.VERBOSE | re.IGNORECASE):
+        return None
+    requirement = Requirement(f"{distribution.name}=={distribution.version.partition('+')[0]}")
+    location = _location_of(distribution)
+    return Line(str(origin), requirement, location, has_wheel=not (location or distribution.libraries))
+
+
+def _location_of(distribution: Distribution) -> str | None:
+    """Returns the repository or folder that pip installed a distribution from, if its direct_url.json names one."""
     installed = next(iter(metadata.distributions(name=distribution.name, path=[distribution.folder])), None)
-    text = installed and distribution.installer != "conda" and installed.read_text("direct_url.json")
-    location = None
+    if not installed or distribution.installer == "conda":
+        return None
+    text = installed.read_text("direct_url.json") or ""
     with suppress(ValueError, DirectUrlValidationError):
-        source = DirectUrl.from_dict(json.loads(text or ""))
+        source = DirectUrl.from_dict(json.loads(text))
         if source.vcs_info:
-            location = f"{source.vcs_info.vcs}+{source.url}@{source.vcs_info.commit_id}"
-            location += f"#subdirectory={source.subdirectory}" if source.subdirectory else ""
-        elif source.dir_info:
-            location = str(path_of(source.url) / (source.subdirectory or ""))
-    if re.fullmatch(VERSION_PATTERN, distribution.version, re.VERBOSE | re.IGNORECASE):
-        requirement = Requirement(f"{distribution.name}=={distribution.version.partition('+')[0]}")
-        yield Line(str(origin), requirement, location, has_wheel=not (location or distribution.libraries))
+            fragment = f"#subdirectory={source.subdirectory}" if source.subdirectory else ""
+            return f"{source.vcs_info.vcs}+{source.url}@{source.vcs_info.commit_id}{fragment}"
+        if source.dir_info:
+            return str(path_of(source.url) / (source.subdirectory or ""))
+    return None
 
 
 @dataclass(frozen=True)
@@ -159,97 +207,123 @@ class _LeftOut:
     why: str  # completes "it ..."
 
 
-class _Packages:
-    def __init__(self, matrix: DerivedMatrix, found: RequirementSet, classifier: Classifier) -> None:
-        self._matrix, self._found, self._classifier = matrix, found, classifier
-        self._python, self._arch, self._book, self._context = (
-            classifier.python,
-            classifier.arch,
-            classifier.book,
-            classifier.context,
-        )
+@dataclass(frozen=True)
+class _PackageFinder:
+    """Decides for each requirement whether it needs compiling, and records the verdict in the matrix."""
+
+    matrix: DerivedMatrix
+    requirements: RequirementSet
+    classifier: Classifier
 
     def add_all(self) -> None:
-        lines = [self._constrained(line) for line in self._found.lines if not PART_OF_TORCH.match(line.name or "")]
+        lines = [
+            self._with_constraints(line) for line in self.requirements.lines if not PART_OF_TORCH.match(line.name or "")
+        ]
         with ThreadPoolExecutor(8) as pool:
             verdicts = list(pool.map(self._verdict, lines))
         for line, verdict in zip(lines, verdicts, strict=True):
-            if not line.location and (warning := namesake_warning(str(line.name))):
-                self._matrix.notes.append(f"Mind that {warning}")
+            warning = None if line.location else namesake_warning(str(line.name))
+            if warning:
+                self.matrix.notes.append(f"Mind that {warning}")
             if isinstance(verdict, _LeftOut):
-                self._matrix.left_out[verdict.why].append(line.name or self._place_of(line))
+                self.matrix.left_out[verdict.why].append(_display_name(line))
             else:
                 self._add(verdict)
 
     def _add(self, wanted: _ToBuild) -> None:
-        """A source takes the place of any versions from the index."""
-        keys = self._matrix.packages.setdefault(self._book.package_named(wanted.name), {"versions": []})
+        """Adds a version of a package. One with its own source replaces any versions from the index."""
+        keys = self.matrix.packages.setdefault(self.classifier.book.package_named(wanted.name), {"versions": []})
         if wanted.source:
             keys.update(versions=[wanted.version], source=wanted.source)
-        elif "source" not in keys:
-            keys["versions"] = list(dict.fromkeys([*keys["versions"], wanted.version]))
+        elif "source" not in keys and wanted.version not in keys["versions"]:
+            keys["versions"].append(wanted.version)
 
-    def _place_of(self, line: Line) -> str:
-        return f"the URL at {line.origin}" if "://" in str(line.location) else str(line.location)
+    def _applies(self, line: Line) -> bool:
+        return line.applies_to(self.classifier.python, self.classifier.arch)
 
-    def _constrained(self, line: Line) -> Line:
-        own = (one for one in self._found.constraints if one.name == line.name)
-        limits = [one.requirement for one in own if one.requirement and one.applies_to(self._python, self._arch)]
-        if not (limits and line.requirement):
+    def _with_constraints(self, line: Line) -> Line:
+        specifiers = [
+            constraint.requirement.specifier
+            for constraint in self.requirements.constraints
+            if constraint.name == line.name and constraint.requirement and self._applies(constraint)
+        ]
+        if not specifiers or not line.requirement:
             return line
         requirement = Requirement(str(line.requirement))
-        for limit in limits:
-            requirement.specifier &= limit.specifier
+        for specifier in specifiers:
+            requirement.specifier &= specifier
         return replace(line, requirement=requirement)
 
     def _verdict(self, line: Line) -> _ToBuild | _LeftOut:
-        if not line.applies_to(self._python, self._arch):
-            return _LeftOut(f"is not for Python {self._python} on Linux, by its marker")
-        has_recipe = line.name in self._book.names
-        if has_recipe and (wheel := WheelName.find(unquote(urlsplit(line.location or "").path).rpartition("/")[2])):
-            return _ToBuild(str(line.name), wheel.public_version)  # that wheel is for one torch alone
+        if not self._applies(line):
+            return _LeftOut(f"is not for Python {self.classifier.python} on Linux, by its marker")
+        has_recipe = line.name in self.classifier.book.names
+        if has_recipe and line.location:
+            filename = unquote(urlsplit(line.location).path).rpartition("/")[2]
+            if wheel := WheelName.find(filename):  # it is for only one torch, so its version is built again
+                return _ToBuild(str(line.name), wheel.public_version)
         try:
-            project = self._classifier.project_of(line)
+            project = self.classifier.project_of(line)
             if project.compiles is Compiles.CUDA and not project.source and line.requirement:
                 return self._from_index(str(line.name), line.requirement)
         except WheelyardError as error:
             if not (has_recipe and str(line.location).startswith("git+")):
-                cause = self._found.without_secrets(str(error).removeprefix(f"{line.origin}: "))
-                self._matrix.errors.append(f"{line.origin}: {cause}")
+                # Some of the classifier's errors start with the origin, and some do not.
+                cause = self.requirements.without_secrets(str(error).removeprefix(f"{line.origin}: "))
+                self.matrix.errors.append(f"{line.origin}: {cause}")
                 return _LeftOut("could not be read")
-            project = Project(Compiles.CUDA, line.name, None, source_of(line, self._context))
-        return self._from_source(line, project) if project.compiles is Compiles.CUDA else _LeftOut(project.compiles)
+            # The repository cannot be read, but having a recipe shows that it compiles.
+            project = Project(Compiles.CUDA, line.name, source=source_of(line, self.classifier.context))
+        if project.compiles is not Compiles.CUDA:
+            return _LeftOut(project.compiles)
+        return self._from_source(line, project)
 
     def _from_index(self, name: str, requirement: Requirement) -> _ToBuild | _LeftOut:
         if pin := pinned_version(requirement):
             return _ToBuild(name, pin)
-        rules = self._book.rules_for(name)
+        rules = self.classifier.book.rules_for(name)
         if not requirement.specifier or rules.source:
             return _ToBuild(name, LATEST)
-        files = files_in(indexes_in(self._context), rules.distribution, self._context.mirrors)
-        listed = {file.version for file in files if not (file.is_wheel or file.yanked)}
-        if not (newest := max(requirement.specifier.filter(listed), default=None)):
+        context = self.classifier.context
+        files = files_in(indexes_in(context), rules.distribution, context.mirrors)
+        sdist_versions = {file.version for file in files if not (file.is_wheel or file.yanked)}
+        newest_allowed = max(requirement.specifier.filter(sdist_versions), default=None)
+        if not newest_allowed:
             return _LeftOut(Compiles.UNKNOWN)
-        return _ToBuild(name, LATEST if newest == max(SpecifierSet().filter(listed)) else str(newest))
+        latest = max(SpecifierSet().filter(sdist_versions))  # the filter drops pre-releases, as pip does
+        return _ToBuild(name, LATEST if newest_allowed == latest else str(newest_allowed))
 
     def _from_source(self, line: Line, project: Project) -> _ToBuild | _LeftOut:
         source = project.source
         if isinstance(source, GitSource):
-            if self._found.without_secrets(source.url) != without_credentials(source.url):
+            if self.requirements.without_secrets(source.url) != without_credentials(source.url):
                 return _LeftOut("compiles, but its URL may hold a token; add it by hand, with `source:`")
             keys = {"git": without_credentials(source.url), "ref": source.ref}
         elif source and "://" not in str(line.location) and Path(str(line.location)).is_dir():
-            keys = {"path": os.path.relpath(source.path, self._context.matrix_folder)}
+            keys = {"path": os.path.relpath(source.path, self.classifier.context.matrix_folder)}
         else:
             return _LeftOut("compiles, but a matrix takes no archive; unpack it, and add it with `source: {path: DIR}`")
         if not project.name:
             return _LeftOut("compiles, but computes its name; add it by hand, with `source:`")
         if source.subdirectory:
             keys["subdirectory"] = source.subdirectory
-        tag = re.fullmatch(r"v?(\d+(\.\d+)+(\.post\d+)?)", keys.get("ref", ""))
-        version = (line.requirement and pinned_version(line.requirement)) or project.version or (tag and tag[1])
+        pin = pinned_version(line.requirement) if line.requirement else None
+        version = pin or project.version or _version_in_tag(keys.get("ref", ""))
         if not version:
-            self._matrix.notes.append(
+            version = "0"
+            self.matrix.notes.append(
                 f"{project.name} computes its version, so it has 0; put in the one to give its wheel"
             )
-        return _ToBuild(project.name, version or "0", keys)
+        return _ToBuild(project.name, version, keys)
+
+
+def _display_name(line: Line) -> str:
+    """Returns a name for a requirement in a remark. A URL is not shown, because it may hold a token."""
+    if line.name:
+        return line.name
+    return f"the URL at {line.origin}" if "://" in str(line.location) else str(line.location)
+
+
+def _version_in_tag(ref: str) -> str | None:
+    match = re.fullmatch(r"v?(\d+(\.\d+)+(\.post\d+)?)", ref)
+    return match[1] if match else None

@@ -1,4 +1,4 @@
-"""`wheelyard init`."""
+"""`wheelyard init`: writes a starter matrix and, for GitHub, the workflows that build it."""
 
 import json
 import os
@@ -22,43 +22,55 @@ wheelyard @ {}
 
 
 def write_starter(matrix: Path, github: bool, source: str | None, content: str | None = None) -> list[Path]:
-    """Returns the files written. With `github`, an existing matrix is kept, and an earlier `init`'s files are updated.
+    """Writes the starter files, and returns their paths.
 
-    No other file is ever overwritten, nor one whose content git does not have.
+    With `github`, an existing matrix is kept, and the files of an earlier `init` are updated if git has their content.
+    No other file is ever overwritten.
     """
-    files = {}
-    if content or not (github and matrix.exists()):
-        files[matrix] = content.encode() if content else _template("matrix.yaml")
-    updated = {}
+    new_files = {}
+    updates = {}
+    if content:
+        new_files[matrix] = content.encode()
+    elif not (github and matrix.exists()):
+        new_files[matrix] = _template("matrix.yaml")
     if github:
         if matrix.name != "matrix.yaml":
             raise InputError("the workflows read matrix.yaml at the top of the repository; leave --matrix out")
         if source and without_credentials(source) != source:
             raise InputError("--source has a password, which would be committed; leave it out")
         root = matrix.parent
-        ours = _github_files(root, source or _own_source())
-        requirements = root / "scripts/requirements.txt"
-        if requirements.is_file() and re.search(rb"(?m)^wheelyard @", requirements.read_bytes()):
-            updated = {path: text for path, text in ours.items() if not path.exists() or path.read_bytes() != text}
+        github_files = _github_files(root, source or _own_source())
+        if _has_earlier_init(root):
+            updates = {
+                path: text for path, text in github_files.items() if not path.exists() or path.read_bytes() != text
+            }
         else:
-            files |= ours | {root / "noxfile.py": _template("noxfile.txt")}
-    problems = [f"{path} exists already; edit it, or move it away to get a new one" for path in files if path.exists()]
+            new_files |= github_files
+            new_files[root / "noxfile.py"] = _template("noxfile.txt")
+    problems = [
+        f"{path} exists already; edit it, or move it away to get a new one" for path in new_files if path.exists()
+    ]
     problems += [
         f"{path} would be replaced, but git does not have it as it is; commit it, or move it away"
-        for path in updated
+        for path in updates
         if path.exists() and not _is_committed(path)
     ]
     if problems:
         raise InputError(*problems)
-    for path, text in (files | updated).items():
+    for path, text in (new_files | updates).items():
         write_whole(path, text)
         if text.startswith(b"#!"):
             path.chmod(0o755)
-    return [*files, *updated]
+    return [*new_files, *updates]
+
+
+def _has_earlier_init(root: Path) -> bool:
+    requirements = root / "scripts/requirements.txt"
+    return requirements.is_file() and bool(re.search(rb"(?m)^wheelyard @", requirements.read_bytes()))
 
 
 def _github_files(root: Path, source: str) -> dict[Path, bytes]:
-    """Those that belong to one version of wheelyard."""
+    """Returns the files that change with wheelyard's version, each with its content."""
     return {
         **{root / ".github/workflows" / name: _template(name) for name in _WORKFLOWS},
         root / "scripts/nox": _template("nox"),
@@ -68,8 +80,10 @@ def _github_files(root: Path, source: str) -> dict[Path, bytes]:
 
 
 def _is_committed(path: Path) -> bool:
-    commands = (["ls-files", "--error-unmatch"], ["diff", "--quiet", "HEAD"])
-    return not any(run(["git", *words, "--", path.name], env=os.environ, cwd=path.parent).failed for words in commands)
+    def git_succeeds(*arguments: str) -> bool:
+        return not run(["git", *arguments, "--", path.name], env=os.environ, cwd=path.parent).failed
+
+    return git_succeeds("ls-files", "--error-unmatch") and git_succeeds("diff", "--quiet", "HEAD")
 
 
 def _template(name: str) -> bytes:
@@ -77,7 +91,7 @@ def _template(name: str) -> bytes:
 
 
 def _own_source() -> str:
-    """Where this wheelyard was installed from. Its bare name would fetch whatever an index has under it."""
+    """Returns the URL that this wheelyard came from. Its bare name would fetch whatever an index has by that name."""
     text = metadata.distribution("wheelyard").read_text("direct_url.json")
     if not text:
         raise InputError("say where the runners get wheelyard, with --source git+URL@COMMIT or a wheel's URL")
