@@ -1,4 +1,4 @@
-"""`build` and `release`: runs a plan's jobs on this machine. A release publishes each as soon as it is done."""
+"""Runs a plan's jobs on this machine, for `build` and `release`. A release publishes each job as soon as it is done."""
 
 import shutil
 import tempfile
@@ -36,7 +36,7 @@ class ReleaseResult:
 
 @dataclass(frozen=True)
 class LocalRunner:
-    """Hands each job its inputs, just before it runs."""
+    """Fetches each job's inputs just before the job runs."""
 
     open_store: OpenStore
     limits: Limits
@@ -58,7 +58,8 @@ class LocalRunner:
 
 
 def release(plan: Plan, publisher: Publisher, runner: LocalRunner) -> ReleaseResult:
-    result, context, report = ReleaseResult(), runner.context, runner.report
+    context, report = runner.context, runner.report
+    result = ReleaseResult()
     jobs, _ = with_solved_targets(runnable_jobs(plan.jobs, context, report), context)
     for job in jobs:
         out = BuiltFolder(_new_run_folder(job, context))
@@ -70,11 +71,11 @@ def release(plan: Plan, publisher: Publisher, runner: LocalRunner) -> ReleaseRes
             publication = FolderPublisher(publisher, context, report).publish(out, [job])
         except StoreError as error:
             raise StoreError(f"{error}. The wheels are kept; go on with `wheelyard publish {out.path}`") from None
+        for wheel, _ in publication.wheels:
+            out.remove_wheel(wheel)
+        shutil.rmtree(out.objects, ignore_errors=True)
         result.publication.wheels += publication.wheels
         result.publication.refusals += [f"{refusal}. It is kept in {out.path}" for refusal in publication.refusals]
-        for record, _ in publication.wheels:
-            out.remove_wheel(record)
-        shutil.rmtree(out.objects, ignore_errors=True)
         result.publication.notes += publication.notes
         result.publication.objects += publication.objects
     if not jobs:
@@ -88,13 +89,13 @@ def release(plan: Plan, publisher: Publisher, runner: LocalRunner) -> ReleaseRes
 
 
 def _new_run_folder(job: Job, context: Context) -> Path:
-    """Logs, and any wheel that could not be published, stay here for a month."""
+    """Makes a folder for a job's logs and any wheel that cannot be published, and deletes those over a month old."""
     runs = context.cache.root / "runs"
     with context.cache.lock("runs"):
         runs.mkdir(exist_ok=True)
-        for old in runs.iterdir():
-            if time.time() - old.stat().st_mtime > _RUNS_KEPT_SECONDS:
-                shutil.rmtree(old, ignore_errors=True)
+        for folder in runs.iterdir():
+            if time.time() - folder.stat().st_mtime > _RUNS_KEPT_SECONDS:
+                shutil.rmtree(folder, ignore_errors=True)
     return Path(tempfile.mkdtemp(prefix=f"{job.package}-{time.strftime('%Y%m%d')}-", dir=runs))
 
 

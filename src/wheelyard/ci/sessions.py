@@ -1,4 +1,4 @@
-"""Nox sessions, and which jobs have one of their own. Listing them needs no network.
+"""Defines a nox session for each main command and each job of the matrix. Listing them needs no network.
 
 Each runs the `wheelyard` command, and passes on whatever follows `--`.
 """
@@ -43,7 +43,8 @@ class JobSession:
 
     @property
     def name(self) -> str:
-        return f"wheel({'-'.join(filter(None, [self.package, self.version, self.channel.name, self.arch]))})"
+        release = f"{self.package}-{self.version}" if self.version else self.package
+        return f"wheel({release}-{self.channel.name}-{self.arch})"
 
     @property
     def tags(self) -> list[str]:
@@ -68,8 +69,10 @@ def _all_sessions(matrix: Matrix) -> Iterator[JobSession]:
         versions = dict.fromkeys(choice if is_exact(choice) else None for choice in package.versions)
         for platform in platforms_of(package, Selection(), known_platforms()):
             for version in versions:
-                axes = {"package": package.name, **platform.axes} | ({"version": version} if version else {})
-                cells = [axes | {"python": python} for python, gap in platform.pythons.items() if not gap]
+                axes = {"package": package.name, **platform.axes}
+                if version:
+                    axes["version"] = version
+                cells = [axes | {"python": python} for python, reason in platform.pythons.items() if not reason]
                 if any(not matrix.reason_to_skip(package, cell) for cell in cells):
                     yield JobSession(package.name, version, platform.channel, platform.arch)
 
@@ -78,10 +81,10 @@ def register(matrix_file: Path) -> None:
     import nox  # slow to import, and `wheelyard ci` needs only the sessions' names
 
     # A bare `nox` must not build and publish everything; but `--list --json` shows only what is selected.
-    is_listing = not {"-l", "--list", "--list-sessions"}.isdisjoint(sys.argv)
+    is_listing = any(option in sys.argv for option in ("-l", "--list", "--list-sessions"))
 
     def add(name: str, description: str, command: list[str], tags: list[str]) -> None:
-        session = _running(command, matrix_file)
+        session = _session_function(command, matrix_file)
         session.__doc__ = description
         nox.session(name=name, tags=tags, venv_backend="none", default=is_listing)(session)
 
@@ -90,13 +93,13 @@ def register(matrix_file: Path) -> None:
     with suppress(InputError):  # the commands will say what is wrong with it
         matrix = read_matrix(matrix_file)
         # An environment's torch is not known without running it, so its cells are built by the session `build`.
-        releases = ["--environment=none"] if matrix.environments else []
+        only_releases = ["--environment=none"] if matrix.environments else []
         for job in job_sessions(matrix):
             what = "this job" if job.version else "every version of it"
-            add(job.name, f"Build {what} into built/.", ["build", *job.selectors, *releases], job.tags)
+            add(job.name, f"Build {what} into built/.", ["build", *job.selectors, *only_releases], job.tags)
 
 
-def _running(command: list[str], matrix_file: Path) -> Callable[["Session"], None]:
+def _session_function(command: list[str], matrix_file: Path) -> Callable[["Session"], None]:
     def run(session: "Session") -> None:
         arguments = session.posargs
         given = {word.partition("=")[0] for word in arguments}

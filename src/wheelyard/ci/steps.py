@@ -1,10 +1,10 @@
-"""The steps of a workflow run. They pass plan.json and built/ between them, each with its digest."""
+"""Carries out the steps of a workflow run, which pass plan.json and built/ between them, each with its digest."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from wheelyard.ci.fan_out import WorkflowJob, in_stages, preview, require_gpu_runners, within_output_limit
-from wheelyard.ci.run_summaries import ends_of, run_summary
+from wheelyard.ci.run_summaries import results_of, run_summary
 from wheelyard.ci.sessions import job_sessions
 from wheelyard.config.matrix import Matrix
 from wheelyard.jobs.jobs import BuildJob, Job, build_jobs_in
@@ -34,7 +34,7 @@ def staged(plan: Plan, matrix: Matrix, stages: int) -> tuple[Plan, list[list[Wor
     require_gpu_runners(plan.jobs)
     fitting = within_output_limit(plan.jobs, stages, set(job_sessions(matrix)))
     by_stage = in_stages(fitting, stages)
-    jobs = tuple(started.job for stage in by_stage for started in stage if not started.shard)
+    jobs = tuple(workflow_job.job for stage in by_stage for workflow_job in stage if not workflow_job.shard)
     left_out = {
         "GitHub passes on no more jobs and shards": len(plan.jobs) - len(fitting),
         "they need jobs of this run's last stage": len(fitting) - len(jobs),
@@ -44,7 +44,7 @@ def staged(plan: Plan, matrix: Matrix, stages: int) -> tuple[Plan, list[list[Wor
 
 
 def changes_since(base: Path, matrix: Matrix, context: Context) -> Plan:
-    """What the matrix adds to the one at `base`."""
+    """Returns a preview plan of what the matrix adds to the one at `base`."""
     try:
         before = all_jobs(confirmed_matrix(base), PlanOptions(), context)
     except InputError:
@@ -65,16 +65,18 @@ def job_of_this_run(job_id: str, plan_sha256: str) -> Job:
 
 
 def require_digest(path: Path, sha256: str) -> None:
-    if (BuiltFolder(path).digest() if path.is_dir() else sha256_of(path)) != sha256:
+    actual = BuiltFolder(path).digest() if path.is_dir() else sha256_of(path)
+    if actual != sha256:
         raise WheelyardError(f"{path} {_REPLACED}")
 
 
 def publish_job(job: Job, digests: tuple[str, str], is_shard: bool, publisher: FolderPublisher) -> Publication:
-    """`digests` are what the job said of its build and of its GPU tests."""
-    built, log, store = BuiltFolder(BUILT), publisher.publisher.log, publisher.publisher.store
+    """Publishes built/ if it matches `digests`, which the job reported for its build and for its GPU tests."""
+    built = BuiltFolder(BUILT)
     if (built.digest(), built.tests_digest()) != digests:
         publication = Publication(refusals=[f"{BUILT} {_REPLACED}"])
     elif is_shard:
+        log, store = publisher.publisher.log, publisher.publisher.store
         publication = Publication(objects=upload_objects(built, build_jobs_in([job]), set(), log, store.files))
     else:
         publication = publisher.publish(built, [job])
@@ -84,10 +86,16 @@ def publish_job(job: Job, digests: tuple[str, str], is_shard: bool, publisher: F
 
 
 def summary_of_run(log: RecordLog, store_url: str) -> tuple[str, list[str]]:
-    """Returns it as Markdown, and the problems that make the run a failure."""
+    """Returns the run's summary as Markdown, and the problems that make the run a failure."""
     plan = read_plan(PLAN)
-    ends = ends_of(plan.jobs, log.inventory_of(*(job.recipe.distribution for job in plan.jobs)))
-    unfilled = [(job, cell) for job in plan.jobs for cell in job.cells if not isinstance(ends[cell], WheelRecord)]
-    blocked = {cell: why for job, cell in unfilled if (why := why_blocked(job, cell, log))}
-    problems = [*plan.unreachable, *(f"{cell.id} has no wheel" for _, cell in unfilled)]
-    return run_summary(ends, blocked, store_url), problems
+    results = results_of(plan.jobs, log.inventory_of(*(job.recipe.distribution for job in plan.jobs)))
+    problems = list(plan.unreachable)
+    blocked = {}
+    for job in plan.jobs:
+        for cell in job.cells:
+            if isinstance(results[cell], WheelRecord):
+                continue
+            problems.append(f"{cell.id} has no wheel")
+            if why := why_blocked(job, cell, log):
+                blocked[cell] = why
+    return run_summary(results, blocked, store_url), problems

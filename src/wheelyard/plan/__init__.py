@@ -1,1 +1,1 @@
-"""Sets the matrix against the store: what is there, what is missing, and what cannot exist."""
+"""Compares the matrix with the store, to find which cells are published, which are missing and which cannot exist."""

@@ -1,7 +1,7 @@
-"""What we ask of conda-forge, and the exact packages that conda-lock.json holds for each request.
+"""Lists the conda environments that builds need, and pins their exact packages in conda-lock.json.
 
 Without the lock, last month's objects would stop matching whenever conda-forge rebuilt a package, and no wheel could be
-repeated. The lock names no URL, so it holds for any mirror. `nox -s pins` moves it.
+reproduced. The lock names no URL, so it holds for any mirror. `nox -s pins` updates it.
 """
 
 import json
@@ -22,7 +22,7 @@ LOCK_FILE = Path(__file__).with_name("conda-lock.json")
 def target_environments(
     toolkit: Toolkit, arch: str, pythons: Iterable[str], conda_requires: Sequence[str] = ()
 ) -> dict[str, CondaSpec]:
-    """By what each is for, and locked where the lock has it."""
+    """Returns a target's conda environments by purpose, with their packages pinned where the lock has them."""
     subdir = CONDA_SUBDIRS[arch]
     compilers = [f"cuda-version {toolkit.version}.*", "cuda-nvcc", "cuda-cudart-dev", "cuda-driver-dev"]
     compilers += [f"gxx_{subdir} {toolkit.gcc}.*", f"sysroot_{subdir} {MANYLINUX_GLIBC}.*"]
@@ -41,7 +41,7 @@ def target_environments(
 
 @cache
 def assembler_for(toolkit: Toolkit, arch: str) -> PinnedWheel | None:
-    """For a toolkit whose own ptxas is known to miscompile, if a fixed one can serve it."""
+    """Returns the wheel of a fixed ptxas, if the toolkit's own is known to miscompile and that one can replace it."""
     fixed = read_table()["assembler"]
     if toolkit.version not in fixed["toolkits"].split():
         return None
@@ -49,13 +49,13 @@ def assembler_for(toolkit: Toolkit, arch: str) -> PinnedWheel | None:
 
 
 def preferred_packages(spec: CondaSpec) -> Mapping[str, str]:
-    """For a toolchain with a recipe's additions: the locked toolchain, which a solver should keep if it can."""
+    """Returns the locked packages that a solver should keep, if it can, when a recipe adds to a toolchain."""
     locked = _read_lock().get((spec.subdir, spec.name))
     return locked.packages if locked else {}
 
 
 def lockable_environments(table: Table) -> list[CondaSpec]:
-    """All that the table's builds need, unsolved."""
+    """Returns every environment that the table's builds need, unsolved."""
     builds = [build for build in table.builds.values() if not table.toolkit(build.cuda).unavailable]
     found = {
         (spec.subdir, spec.name): replace(spec, packages={})
@@ -66,7 +66,7 @@ def lockable_environments(table: Table) -> list[CondaSpec]:
 
 
 def write_lock(solved: Iterable[CondaSpec]) -> None:
-    """An environment that is not among `solved` keeps its entry."""
+    """Writes the solved environments to the lock. Any other environment keeps its entry."""
     locked = _read_lock() | {(spec.subdir, spec.name): spec for spec in solved}
     specs = [locked[key] for key in sorted(locked)]
     document = {
@@ -84,13 +84,9 @@ def _locked(spec: CondaSpec) -> CondaSpec:
 @cache
 def _read_lock() -> dict[tuple[str, str], CondaSpec]:
     document = json.loads(LOCK_FILE.read_bytes())
-    specs = [
-        CondaSpec(
-            one["name"],
-            tuple(one["specs"]),
-            one["subdir"],
-            {name: document["sha256"][name] for name in one["packages"]},
-        )
-        for one in document["environments"]
-    ]
-    return {(spec.subdir, spec.name): spec for spec in specs}
+    locked = {}
+    for entry in document["environments"]:
+        packages = {name: document["sha256"][name] for name in entry["packages"]}
+        spec = CondaSpec(entry["name"], tuple(entry["specs"]), entry["subdir"], packages)
+        locked[spec.subdir, spec.name] = spec
+    return locked

@@ -1,7 +1,8 @@
-"""Where a plan's hours go, and what would cut them most."""
+"""Explains where a plan's CPU-hours go, and what would cut them most."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 from wheelyard.jobs.jobs import BuildJob, Job, build_jobs_in
 from wheelyard.model.text import counted
@@ -12,25 +13,27 @@ _MOST_LINES = 3
 
 
 def explain_hours(jobs: Sequence[Job]) -> list[str]:
-    """A few lines; none for a small plan."""
+    """Returns a few lines on the costliest packages and the largest savings, or none for a small plan."""
     by_package: dict[str, list[BuildJob]] = defaultdict(list)
     for job in build_jobs_in(jobs):
         by_package[job.package].append(job)
-    hours = Counter({package: sum(job.cpu_hours for job in own) for package, own in by_package.items()})
+    hours = Counter({package: sum(job.cpu_hours for job in group) for package, group in by_package.items()})
     if hours.total() < _HOURS_WORTH_EXPLAINING:
         return []
     lines = [
         f"{package} takes {total:,.0f} CPU-hours: {', '.join(_parts_of(by_package[package]))}"
         for package, total in hours.most_common(_MOST_LINES)
     ]
-    savings = Counter(dict(saving for own in by_package.values() for saving in _savings_in(own)))
-    if largest := [f"{saved:,.0f} by {how}" for how, saved in savings.most_common(_MOST_LINES) if saved >= 1]:
+    savings = Counter(dict(saving for group in by_package.values() for saving in _savings_in(group)))
+    largest = [f"{saved:,.0f} by {how}" for how, saved in savings.most_common(_MOST_LINES) if saved >= 1]
+    if largest:
         lines.append(f"the most hours to save: {'; '.join(largest)}")
     return lines
 
 
 def _parts_of(jobs: Sequence[BuildJob]) -> Iterator[str]:
-    shared, unshared = [job.shared_hours for job in jobs if job.shared_hours], sum(job.unshared_hours for job in jobs)
+    shared = [job.shared_hours for job in jobs if job.shared_hours]
+    unshared = sum(job.unshared_hours for job in jobs)
     if shared:
         yield f"{sum(shared):,.0f} for {counted(len(shared), 'set')} of kernels that torches share"
     if unshared:
@@ -40,16 +43,17 @@ def _parts_of(jobs: Sequence[BuildJob]) -> Iterator[str]:
 
 
 def _savings_in(jobs: Sequence[BuildJob]) -> Iterator[tuple[str, float]]:
-    """For one package's jobs."""
+    """Yields each way to cut the cost of one package's jobs, with the hours that it would save."""
     package, recipe = jobs[0].package, jobs[0].recipe
     if recipe.kernels is not False and not recipe.torch_free_kernels:
         once = {(job.version, job.target.toolkit, job.arch, job.gpus): job.unshared_hours for job in jobs}
         repeated = sum(job.unshared_hours for job in jobs) - sum(once.values())
         yield f"patching torch out of {package}'s kernels (`torch_free_kernels`)", repeated
-    for axis in ("version", "arch"):
-        totals: dict[str, float] = defaultdict(float)
-        for job in jobs:
-            totals[getattr(job, axis)] += job.cpu_hours
-        if len(totals) > 1:
-            value = max(totals, key=totals.__getitem__)
-            yield f"leaving out {package} {'on ' if axis == 'arch' else ''}{value}", totals[value]
+    by_version: dict[str, float] = defaultdict(float)
+    by_arch: dict[str, float] = defaultdict(float)
+    for job in jobs:
+        by_version[f"leaving out {package} {job.version}"] += job.cpu_hours
+        by_arch[f"leaving out {package} on {job.arch}"] += job.cpu_hours
+    for savings in (by_version, by_arch):
+        if len(savings) > 1:
+            yield max(savings.items(), key=itemgetter(1))

@@ -1,4 +1,4 @@
-"""What each job will cost, and which job compiles the kernels that several share.
+"""Estimates what each job will cost, and picks the job that compiles the kernels that several share.
 
 A compile's cost for one GPU target comes from the package's last wheel, or else from its recipe.
 """
@@ -23,9 +23,9 @@ HOURS_FOR_EACH_PYTHON = 0.02  # its binding, two environments and the checks; me
 
 @dataclass(frozen=True)
 class _Work:
-    """The hours of compiling that one job would do alone."""
+    """Holds the hours of compiling that one job would do alone."""
 
-    shared: float  # for files that see none of torch
+    shared: float  # for files that include no torch header
     unshared: float
     may_share: bool
 
@@ -47,56 +47,72 @@ class ProjectCosts:
             for stored in objects_in(files, f"{OBJECTS}{project}/"):
                 if stored.name.id not in inventory.withdrawn_objects:
                     self._stored[stored.folder].append(stored.name)
-        self._leaders: dict[tuple[str, str], str] = {}
+        self._leaders: dict[tuple[str, str], str] = {}  # the id of the first job to compile each set of shared objects
 
     def estimated(self, job: BuildJob, shard_hours: float, times_unfinished: int) -> BuildJob:
         if job.reuses_wheel:
             return replace(job, cpu_hours=round(HOURS_FOR_EACH_PYTHON * len(job.pythons), 2))
-        work, follows = self._work_left(job), None
+        work = self._work_left(job)
+        follows = None
         if work.may_share and self._shares_objects:
             leader = self._leaders.setdefault((objects_folder(job, sees_torch=False), job.recipe.digest), job.id)
-            follows = None if leader == job.id else leader
+            if leader != job.id:
+                follows = leader
         shared = 0 if follows else work.shared
         hours = round(shared + work.unshared + HOURS_FOR_EACH_PYTHON * len(job.pythons), 2)
+        shards = max(1, math.ceil(hours / shard_hours))
+        shards *= 2 ** min(times_unfinished, 3)  # each run that did not finish doubles the count
         return replace(
             job,
             follows=follows,
             cpu_hours=hours,
             shared_hours=round(shared, 2),
             unshared_hours=round(work.unshared, 2),
-            # Each run that did not finish doubles the count.
-            shards=min(MAX_SHARDS, max(1, math.ceil(hours / shard_hours)) << min(times_unfinished, 3)),
+            shards=min(MAX_SHARDS, shards),
         )
 
     def _work_left(self, job: BuildJob) -> _Work:
-        shared, unshared = (self._usable_objects(job, sees_torch) for sees_torch in (False, True))
+        """Returns the job's work, less that of the objects which the store has already."""
+        shared_objects = self._usable_objects(job, sees_torch=False)
+        unshared_objects = self._usable_objects(job, sees_torch=True)
         # A wheel that holds these very objects says exactly what all of them cost.
-        twin = next((self._holders[name.id][job.recipe.digest] for name in shared if name.id in self._holders), None)
-        whole = _whole_work(job, twin or self._by_version.get(job.version) or next(iter(self._newest_first), None))
-        shared_left, unshared_left = whole.shared - _hours_of(shared), whole.unshared - _hours_of(unshared)
-        if not whole.shared and whole.may_share:  # it is not known which part of the estimate they are
+        holders = (self._holders[name.id][job.recipe.digest] for name in shared_objects if name.id in self._holders)
+        holder = next(holders, None)
+        whole = _whole_work(job, holder or self._by_version.get(job.version) or next(iter(self._newest_first), None))
+        shared_left = whole.shared - _hours_of(shared_objects)
+        unshared_left = whole.unshared - _hours_of(unshared_objects)
+        if not whole.shared and whole.may_share:  # it is not known which part of the estimate is shared
             unshared_left += shared_left
-        is_done = twin is not None and shared_left < 0.01 * whole.shared + 0.1 / 3600  # records round their seconds
+        is_done = holder is not None and shared_left < 0.01 * whole.shared + 0.1 / 3600  # records round their seconds
         return _Work(max(0, shared_left), max(0, unshared_left), whole.may_share and not is_done)
 
     def _usable_objects(self, job: BuildJob, sees_torch: bool) -> list[ObjectName]:
-        """One of each key. Those that were made by another recipe may not fit, and are not counted on."""
-        stored = self._stored.get(objects_folder(job, sees_torch), ()) if self._stored else ()
-        usable = (one for one in stored if one.id not in self._holders or job.recipe.digest in self._holders[one.id])
-        return list({name.key: name for name in usable}.values())
+        """Returns the job's stored objects, one for each key, without those of another recipe, which may not fit."""
+        if not self._stored:
+            return []
+        by_key = {
+            name.key: name
+            for name in self._stored.get(objects_folder(job, sees_torch), ())
+            if name.id not in self._holders or job.recipe.digest in self._holders[name.id]
+        }
+        return list(by_key.values())
 
 
 def _whole_work(job: BuildJob, wheel: WheelRecord | None) -> _Work:
+    """Estimates a build with no stored objects, from an earlier wheel's cost or else from the recipe."""
     recipe = job.recipe
     hours = (recipe.cpu_hours or _UNKNOWN_HOURS) * job.target_weight
     if wheel:
         cost = wheel.cost
         scale = job.target_weight / (cost.target_weight or max(1, len(wheel.inputs.gpus))) / 3600
-        hours, shared = cost.cold_cpu_seconds * scale, cost.shared_cpu_seconds * scale
+        hours = cost.cold_cpu_seconds * scale
         if wheel.objects and wheel.inputs.recipe == recipe.digest:
-            return _Work(shared, hours - shared, shared > 0)
+            shared = cost.shared_cpu_seconds * scale
+            return _Work(shared=shared, unshared=hours - shared, may_share=shared > 0)
     # Until a wheel shows it, only the recipe can promise that anything is shared.
-    return _Work(hours, 0, True) if recipe.torch_free_kernels else _Work(0, hours, recipe.kernels is not False)
+    if recipe.torch_free_kernels:
+        return _Work(shared=hours, unshared=0, may_share=True)
+    return _Work(shared=0, unshared=hours, may_share=recipe.kernels is not False)
 
 
 def _hours_of(objects: Sequence[ObjectName]) -> float:

@@ -31,7 +31,8 @@ class Discovery:
 
 def discover(context: Context) -> Discovery:
     table = known_platforms()
-    builds, unreachable = dict(table.builds), []
+    builds = dict(table.builds)
+    unreachable = []
     for search, on_pypi in ((_on_torchs_index, False), (_on_pypi, True)):
         try:
             found = search(table, context)
@@ -53,7 +54,7 @@ def discover(context: Context) -> Discovery:
 
 
 def _cuda_of(file: IndexFile, arch: str, context: Context) -> str | None:
-    """A torch wheel on PyPI has no label; its CUDA shows in what it requires."""
+    """Returns the CUDA of a torch wheel on PyPI, which has no label and shows it only in its requirements."""
     python = next(iter(_pythons_of(file)), "3.12")
     for requirement in requirements_for(metadata_of(file, context), python, arch):
         pin = re.match(r"==(\d+\.\d+)", str(requirement.specifier))
@@ -65,15 +66,16 @@ def _cuda_of(file: IndexFile, arch: str, context: Context) -> str | None:
 def _on_pypi(table: Table, context: Context) -> dict[_Key, list[IndexFile]]:
     files = files_of("torch", pypi_url(context.mirrors), context.mirrors)
     known = {(build.torch, build.arch): build.cuda for build in table.builds.values() if build.on_pypi}
-    return {
-        (torch, cuda, arch): wheels
-        for (torch, arch), wheels in _by_minor_and_arch(files, table).items()
-        if (cuda := known.get((torch, arch)) if torch in table.torches else _cuda_of(wheels[0], arch, context))
-    }
+    found = {}
+    for (torch, arch), wheels in _by_minor_and_arch(files, table).items():
+        cuda = known.get((torch, arch)) if torch in table.torches else _cuda_of(wheels[0], arch, context)
+        if cuda:
+            found[torch, cuda, arch] = wheels
+    return found
 
 
 def _on_torchs_index(table: Table, context: Context) -> dict[_Key, list[IndexFile]]:
-    """It has no list of its channels, so we ask for each that may exist."""
+    """Returns the torch wheels on PyTorch's index. It does not list its CUDAs, so each that may exist is asked for."""
 
     def files_in(cuda: str) -> tuple[IndexFile, ...]:
         index = torch_index_url(table.torch_index_of(cuda), context.mirrors)
@@ -96,7 +98,7 @@ def _on_torchs_index(table: Table, context: Context) -> dict[_Key, list[IndexFil
 
 
 def _labelled(files: Iterable[IndexFile], cuda: str) -> list[IndexFile]:
-    """A channel's page also lists wheels without a label, which may be for the CPU alone."""
+    """Returns the files with this CUDA's label. Its page also lists wheels with none, which may be CPU-only."""
     return [file for file in files if file.version.local == cuda_tag(cuda)]
 
 

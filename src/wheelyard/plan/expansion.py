@@ -1,4 +1,4 @@
-"""The channels, archs and Pythons that a package's axes stand for. For what our table lacks, the indexes are asked."""
+"""Expands a package's axes into channels, archs and Pythons. For what our table lacks, the indexes are asked."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,11 +16,11 @@ from wheelyard.system.processes import Context
 
 @dataclass(frozen=True)
 class Platform:
-    """A job without its package and version."""
+    """Describes where a job runs, whatever its package and version."""
 
     channel: Channel
     arch: str
-    pythons: dict[str, str | None]  # each with the reason why it cannot exist, if so
+    pythons: dict[str, str | None]  # each with the reason why it cannot be built, or None
 
     @property
     def axes(self) -> dict[str, str]:
@@ -28,24 +28,25 @@ class Platform:
 
 
 def confirmed_matrix(path: Path) -> Matrix:
-    """As `read_matrix`, but a torch, CUDA or Python that is newer than our table must exist on an index."""
+    """Reads a matrix, and checks that any torch, CUDA or Python that is newer than our table exists on an index."""
     draft = MatrixDraft(path)
     if not draft.names_newer_values:
         return draft.checked()
     table, unreachable = _discovered(Context(Cache.from_environment(), draft.mirrors))
-    return draft.checked(
-        table, " (an index could not be reached, so it may be newer than we know)" if unreachable else ""
-    )
+    caveat = " (an index could not be reached, so it may be newer than we know)" if unreachable else ""
+    return draft.checked(table, caveat)
 
 
 def table_with(channel: Channel, arch: str, context: Context) -> Table:
-    """Our table, and if that lacks this build, what the indexes add."""
+    """Returns our table, extended from the indexes if it lacks this build."""
     table = known_platforms()
-    return _discovered(context)[0] if table.lacks(channel, arch) else table
+    if table.lacks(channel, arch):
+        table, _ = _discovered(context)
+    return table
 
 
 def table_for(packages: Sequence[Package], context: Context) -> tuple[Table, tuple[str, ...]]:
-    """Our table; and if an axis reaches past it, what the indexes add, and which of them could not be asked."""
+    """Returns our table, extended from the indexes if an axis reaches past it, and a message for each that failed."""
     table = known_platforms()
     newest = as_version(table.torches[-1])
     later_torches = [f"{newest.major}.{newest.minor + 1}", f"{newest.major + 1}.0"]
@@ -56,8 +57,11 @@ def table_for(packages: Sequence[Package], context: Context) -> tuple[Table, tup
             (package.cuda or (), table.cudas),
             (package.python, table.pythons),
         ]
-        unknown = any(not any(fits(one, choice) for one in known) for choices, known in axes for choice in choices)
-        return unknown or any(fits(one, choice) for choice in package.torch for one in later_torches)
+        for choices, known in axes:
+            for choice in choices:
+                if not any(fits(value, choice) for value in known):
+                    return True
+        return any(fits(torch, choice) for choice in package.torch for torch in later_torches)
 
     return _discovered(context) if any(map(reaches_past, packages)) else (table, ())
 
@@ -70,7 +74,7 @@ def _discovered(context: Context) -> tuple[Table, tuple[str, ...]]:
 
 
 def platforms_of(package: Package, selection: Selection, table: Table) -> Iterator[Platform]:
-    """A value that is named gives a platform even if it cannot exist; a range gives only those that do."""
+    """Yields the selected platforms. An exact value gives one even if it cannot exist; a range, only those that do."""
     if not package.links_torch:
         yield from _platforms_without_torch(package, selection, table)
         return
@@ -79,16 +83,15 @@ def platforms_of(package: Package, selection: Selection, table: Table) -> Iterat
             existing = table.cudas_of(torch, arch)
             for cuda in sorted(_expand(package.cuda or existing, existing), key=as_version):
                 channel = Channel(cuda, TorchRelease(torch))
-                if selection.admits(channel.axes | {"arch": arch}):
-                    build = table.builds.get((torch, cuda, arch))
+                if not selection.admits(channel.axes | {"arch": arch}):
+                    continue
+                build = table.builds.get((torch, cuda, arch))
+                if build:
                     reason = table.toolkit(cuda).unavailable
-                    if not build:
-                        reason = (
-                            f"torch {torch} has no CUDA {cuda} build for {arch}, only {', '.join(existing) or 'none'}"
-                        )
-                    pythons = _expand(package.python, build.pythons if build else table.pythons)
-                    gaps = {one: reason or _python_gap(one, build) for one in sorted(pythons, key=python_order)}
-                    yield Platform(channel, arch, gaps)
+                else:
+                    reason = f"torch {torch} has no CUDA {cuda} build for {arch}, only {', '.join(existing) or 'none'}"
+                pythons = sorted(_expand(package.python, build.pythons if build else table.pythons), key=python_order)
+                yield Platform(channel, arch, {python: reason or _reason_against(python, build) for python in pythons})
 
 
 def _platforms_without_torch(package: Package, selection: Selection, table: Table) -> Iterator[Platform]:
@@ -105,14 +108,13 @@ def _platforms_without_torch(package: Package, selection: Selection, table: Tabl
 
 
 def _torches(choices: Sequence[str], table: Table) -> list[str]:
-    return sorted(
-        _expand([table.torches[-1] if one == LATEST else one for one in choices], table.torches), key=as_version
-    )
+    choices = [table.torches[-1] if choice == LATEST else choice for choice in choices]
+    return sorted(_expand(choices, table.torches), key=as_version)
 
 
 @cache
 def buildable_gpus(gpus: tuple[str, ...], toolkit: Toolkit, supported: str | None) -> tuple[tuple[str, ...], list[str]]:
-    """The targets to keep, and why each other is dropped."""
+    """Returns the GPU targets that can be built, and the reason for dropping each of the others."""
     kept, dropped = [], []
     for gpu in gpus:
         target = parse_gpu(gpu)
@@ -126,12 +128,12 @@ def buildable_gpus(gpus: tuple[str, ...], toolkit: Toolkit, supported: str | Non
 
 
 def _expand(choices: Sequence[str], existing: Sequence[str]) -> set[str]:
-    """Free-threaded Pythons are built only when named."""
-    ranged = {one for choice in choices for one in existing if fits(one, choice) and not one.endswith("t")}
+    """Returns the exact choices and the existing values that fit a range. No range picks a free-threaded Python."""
+    ranged = {value for choice in choices for value in existing if fits(value, choice) and not value.endswith("t")}
     return ranged | set(filter(is_exact, choices))
 
 
-def _python_gap(python: str, build: TorchBuild | None) -> str | None:
+def _reason_against(python: str, build: TorchBuild | None) -> str | None:
     if build is None or python in build.pythons:
         return None
     return f"torch {build.torch} has no build for Python {python}, only {', '.join(build.pythons)}"

@@ -1,10 +1,9 @@
-"""What the store's records say of each cell, and which jobs go first."""
+"""Works out each cell's state from the store's records, and which jobs go first."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
-from itertools import count
 from typing import Any
 
 from wheelyard.jobs.jobs import BuildJob, Job
@@ -23,10 +22,11 @@ MOST_UNFINISHED_RUNS = 5
 
 
 class History:
-    """Judges one project's cells by its inventory."""
+    """Works out the states of one project's cells from its inventory."""
 
     def __init__(self, inventory: Inventory, allows_network: bool = False) -> None:
-        self.inventory, self._allows_network = inventory, allows_network
+        self.inventory = inventory
+        self._allows_network = allows_network
         self._failures: dict[Cell, list[FailureRecord]] = {}
         for cell, failures in inventory.failures.items():
             if recent := [failure for failure in failures if now() - failure.time < FAILURE_LIFE]:
@@ -42,39 +42,47 @@ class History:
         return self.inventory.wheel_for(cell) is not None
 
     def own_failure(self, job: BuildJob) -> FailureRecord | None:
-        """One that is the package's own fault, if none of the job's cells has ever had a wheel."""
+        """Returns a failure that is the package's own fault, unless one of the job's cells has ever had a wheel."""
         if any(map(self.has_wheel, job.cells)):
             return None
-        failures = (one for cell in job.cells for one in self._failures.get(cell, ()) if one.attempt == job.attempt)
-        return next((one for one in failures if not (one.is_unfinished or one.cause == NETWORK_CLOSED)), None)
+        for cell in job.cells:
+            for failure in self._failures.get(cell, ()):
+                if failure.attempt == job.attempt and not failure.is_unfinished and failure.cause != NETWORK_CLOSED:
+                    return failure
+        return None
 
     @property
     def has_failures(self) -> bool:
         return bool(self._failures)
 
     def build_number_for(self, job: BuildJob, rebuild: bool) -> int:
-        """The present build; or with `rebuild`, the next one if any of the job's cells has the present one."""
+        """Returns the present build number, or with `rebuild` the next one if any of the job's cells has used it."""
         number = max(job.build_number, self.inventory.present_build(job.version, job.channel))
         return self.next_build(job) if rebuild and self._is_taken(job, number) else number
 
     def next_build(self, job: BuildJob) -> int:
-        """The first that no wheel of its version and channel has had."""
-        numbers = (one.wheel.inputs.build_number + 1 for one in self.inventory.builds_of(job.version, job.channel))
-        return next(one for one in count(max([job.build_number, *numbers])) if not self._is_taken(job, one))
+        """Returns the next build number that no wheel of the job's version and channel has had."""
+        number = job.build_number
+        for published in self.inventory.builds_of(job.version, job.channel):
+            number = max(number, published.wheel.inputs.build_number + 1)
+        while self._is_taken(job, number):
+            number += 1
+        return number
 
     def _is_taken(self, job: BuildJob, number: int) -> bool:
         job = replace(job, build_number=number)
         return any(self.wheel_of(cell, job) or self._is_void(cell, job) for cell in job.cells)
 
     def is_superseded(self, filename: str) -> bool:
-        """Whether the wheel of this name is yanked, or has a later build that is not."""
-        for old in self.inventory.wheels_ever:
-            if old.wheel.filename == filename and (not old.is_live or self.inventory.wheel_for(old.wheel.cell) != old):
-                return True
-        return False
+        """Returns whether the wheel of this name is yanked, or has a later build that is not."""
+        return any(
+            not published.is_live or self.inventory.wheel_for(published.wheel.cell) != published
+            for published in self.inventory.wheels_ever
+            if published.wheel.filename == filename
+        )
 
     def has_stable_abi(self, job: BuildJob) -> bool:
-        """Whether the last wheel of the job's version uses only the stable ABI; or if it has none, the last of all."""
+        """Returns whether the newest wheel of the job's version, or else of any version, uses only the stable ABI."""
         wheels = (published.wheel for published in self.inventory.wheels_ever)
         alike = [wheel for wheel in wheels if type(wheel.channel.runtime) is type(job.channel.runtime)]
         last = max(alike, key=lambda wheel: (wheel.cell.version == job.version, wheel.time), default=None)
@@ -85,9 +93,11 @@ class History:
 
     def state_of(self, cell: Cell, job: Job) -> PlannedCell:
         if published := self.wheel_of(cell, job):
-            return self._published(cell, job, published)
-        if isinstance(job, BuildJob) and (attempted := self._after_attempts(cell, job)):
-            return attempted
+            return self._state_of_published(cell, job, published)
+        if isinstance(job, BuildJob):
+            attempted = self._state_after_attempts(cell, job)
+            if attempted:
+                return attempted
         earlier = self.inventory.wheel_for(cell)
         if earlier and earlier.is_live:
             return PlannedCell(cell, State.MISSING, f"to replace build {earlier.wheel.inputs.build_number}")
@@ -98,28 +108,31 @@ class History:
 
     @cached_property
     def _last_channels(self) -> dict[str, Channel]:
-        """For each index, the channel of its newest wheel. An environment's index outlives its torch."""
+        """Maps each index to the channel of its newest wheel. An environment's index outlives its torch."""
         oldest_first = sorted(self.inventory.wheels_ever, key=lambda published: published.wheel.time)
         return {published.wheel.channel.path: published.wheel.channel for published in oldest_first}
 
     def _is_void(self, cell: Cell, job: BuildJob) -> bool:
+        """Returns whether `prune` deleted an unfinished publish under the name that the cell's wheel would get."""
         names = (name for name in self.inventory.void_names if WheelName.parse(name).serves(cell))
         return any(job.identity.names(name) or job.stable_identity(job.channel).names(name) for name in names)
 
-    def _published(self, cell: Cell, job: Job, published: PublishedWheel) -> PlannedCell:
+    def _state_of_published(self, cell: Cell, job: Job, published: PublishedWheel) -> PlannedCell:
         wheel = published.wheel
         fix = "a vendor's file is listed once for good" if wheel.is_vendors else "--rebuild replaces it"
-        if wheel.inputs.source != ADOPTED and (changed := job.differences_from(wheel)):
+        changed = [] if wheel.inputs.source == ADOPTED else job.differences_from(wheel)
+        if changed:
             return PlannedCell(cell, State.STALE, f"published from another {' and '.join(changed)}; {fix}")
         return PlannedCell(cell, State.PUBLISHED, None if published.yanked is None else f"yanked; {fix}")
 
-    def _after_attempts(self, cell: Cell, job: BuildJob) -> PlannedCell | None:
+    def _state_after_attempts(self, cell: Cell, job: BuildJob) -> PlannedCell | None:
         if self._is_void(cell, job):
             return PlannedCell(
                 cell, State.STALE, "prune deleted an unfinished publish under its name; --rebuild builds it"
             )
         attempts = [failure for failure in self._failures.get(cell, ()) if failure.attempt == job.attempt]
-        attempts = [one for one in attempts if not (self._allows_network and one.cause == NETWORK_CLOSED)]
+        if self._allows_network:
+            attempts = [failure for failure in attempts if failure.cause != NETWORK_CLOSED]
         if not attempts:
             return None
         attempts.sort(key=lambda failure: failure.time)
@@ -133,21 +146,21 @@ class History:
 
 @dataclass(frozen=True)
 class PlannedJob:
-    """A job with all its Pythons, whatever their state."""
+    """Holds a job with all its Pythons, and the state of each."""
 
     job: Job
     cells: Mapping[str, PlannedCell]  # by Python
     history: History
 
 
-def in_order_of_priority(jobs: Sequence[tuple[Job, int]]) -> list[Job]:
-    """Newest first, but each after the jobs that it needs.
+def in_order_of_priority(jobs: Sequence[Job], times_unfinished: Mapping[str, int]) -> list[Job]:
+    """Returns the jobs newest first, but each after those that it needs. `times_unfinished` is by job id.
 
     A job goes behind all that have been left unfinished less often, so that it cannot starve them.
     """
 
-    def newness(job: Job) -> tuple[Any, ...]:
-        return torch_order(job.channel.torch), as_version(job.version), as_version(job.channel.cuda)
+    def priority(job: Job) -> tuple[Any, ...]:
+        newness = torch_order(job.channel.torch), as_version(job.version), as_version(job.channel.cuda)
+        return -times_unfinished[job.id], newness
 
-    newest_first = sorted(jobs, key=lambda pair: newness(pair[0]), reverse=True)
-    return in_running_order([job for job, _ in sorted(newest_first, key=lambda pair: pair[1])])
+    return in_running_order(sorted(jobs, key=priority, reverse=True))

@@ -1,4 +1,4 @@
-"""The matrix's `environments`: each is read once, when a plan first needs it."""
+"""Reads the matrix's `environments`, each one once, when a plan first needs it."""
 
 from collections.abc import Iterator, Mapping
 
@@ -15,7 +15,8 @@ from wheelyard.system.processes import Context
 
 class NamedEnvironments:
     def __init__(self, named: Mapping[str, NamedEnvironment], context: Context) -> None:
-        self._named, self._context = named, context
+        self._named = named
+        self._context = context
 
     def python_of(self, name: str) -> str:
         """Returns the path as the matrix has it, so that a saved plan holds in another checkout."""
@@ -30,15 +31,15 @@ class NamedEnvironments:
         try:
             return read_users_environment(python, self._context)
         except InputError as error:
-            without = "`--environment none` selects only PyTorch's own releases"
-            raise InputError(f"{self._named[name].origin}: {name}: {error}. {without}") from None
+            fix = "`--environment none` selects only PyTorch's own releases"
+            raise InputError(f"{self._named[name].origin}: {name}: {error}. {fix}") from None
 
     def projects_in(self, channel: Channel) -> set[str]:
-        """Those that are installed beside the channel's torch, if that is someone's own."""
+        """Returns the projects that are installed in the channel's environment, if it has one."""
         return set(self.read(channel.environment).distributions) if channel.environment else set()
 
     def platforms_of(self, package: Package, selection: Selection) -> Iterator[Platform]:
-        """Each brings its own torch, CUDA, Python and arch, whatever the package's axes are."""
+        """Yields a platform for each selected environment. Its torch, CUDA, Python and arch override the package's."""
         for name in self._named:
             if selection.admits({"environment": name}):
                 platform = self._platform(name, package)
@@ -46,15 +47,15 @@ class NamedEnvironments:
                     yield platform
 
     def _platform(self, name: str, package: Package) -> Platform:
-        users = self.read(name)
-        assert users.torch
-        cuda = str(users.torch.cuda)
+        environment = self.read(name)
+        assert environment.torch
+        cuda = str(environment.torch.cuda)
         reason = known_platforms().toolkit(cuda).unavailable
         if not package.links_torch:  # it takes only the CUDA, Python and arch
-            return Platform(Channel(cuda, NoTorch()), users.arch, {users.python: reason})
+            return Platform(Channel(cuda, NoTorch()), environment.arch, {environment.python: reason})
         if package.vendor:
             reason = "a vendor's wheels are for PyTorch's own releases"
         elif package.builder != "native":
             reason = "only the native builder can reach an environment's torch"
-        runtime = OwnTorch(name, users.torch.minor, str(torch_id_of(users)))
-        return Platform(Channel(cuda, runtime), users.arch, {users.python: reason})
+        runtime = OwnTorch(name, environment.torch.minor, str(torch_id_of(environment)))
+        return Platform(Channel(cuda, runtime), environment.arch, {environment.python: reason})

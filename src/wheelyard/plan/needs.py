@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from wheelyard.config.matrix import Matrix, Package
 from wheelyard.jobs.jobs import BuildJob, Job, Need, VendorJob, WheelLink, unmet_need
 from wheelyard.jobs.plans import Skip, State
-from wheelyard.jobs.recipes import DROP, overridden
+from wheelyard.jobs.recipes import DROP, Recipe, overridden
 from wheelyard.jobs.sources import FolderSource
 from wheelyard.model.cells import Cell, applies
 from wheelyard.model.errors import InputError, MachineError, ProgramError
@@ -25,7 +25,7 @@ _LONGEST_CHAIN = 32
 
 @dataclass(frozen=True)
 class NeededJobs:
-    """The jobs whose wheels one cell needs, directly or through each other."""
+    """Holds the jobs whose wheels one cell needs, directly or through each other."""
 
     jobs: Mapping[str, PlannedJob] = field(default_factory=dict)  # by package
     blocked: str | None = None  # why one of them will have no wheel
@@ -46,16 +46,21 @@ class NeedFinder:
     ) -> None:
         """`jobs_beside` gives a package's jobs for another job's channel and arch, oldest version first."""
         self.notes: list[str] = []
-        self._matrix, self._jobs_beside, self._to_build, self._context = matrix, jobs_beside, to_build, context
+        self._matrix = matrix
+        self._jobs_beside = jobs_beside
         self._unresolvable_beside = unresolvable_beside
+        self._to_build = to_build
+        self._context = context
         self._public_url = without_credentials(store_url) if store_url.startswith("http") else None
-        self._packages = {name: one for one in matrix.packages for name in (one.name, one.rules.distribution)}
+        self._packages = {
+            name: package for package in matrix.packages for name in (package.name, package.rules.distribution)
+        }
         self._requirements: dict[object, list[tuple[Package, Requirement]]] = {}
         self._needed: dict[Cell, NeededJobs] = {}
         self._is_offline = False
 
     def jobs_needed_by(self, job: Job, python: str, chain: tuple[str, ...] = ()) -> NeededJobs:
-        """`chain` is the packages that led here. Raises InputError for a cycle."""
+        """Returns the jobs that one cell needs. `chain` lists the packages that led here; a cycle raises InputError."""
         if job.package in chain:
             cycle = " -> ".join([*chain[chain.index(job.package) :], job.package])
             raise InputError(f"{job.origin}: these packages need each other, so none can be built first: {cycle}")
@@ -73,7 +78,8 @@ class NeedFinder:
         for python in pythons:
             for needed in self.jobs_needed_by(job, python).jobs.values():
                 is_missing = needed.cells[python].state in self._to_build
-                groups.setdefault((needed.job.id, is_missing), (needed, []))[1].append(python)
+                _, served = groups.setdefault((needed.job.id, is_missing), (needed, []))
+                served.append(python)
         return tuple(
             Need(
                 package=needed.job.package,
@@ -102,9 +108,10 @@ class NeedFinder:
                 for other in reversed(self._jobs_beside(self._packages[name], job))
                 if python in other.cells and specifier.contains(other.job.version, prereleases=True)
             ]
-            if usable := next((other for other, obstacle in newest_first if not obstacle), None):
+            usable = next((other for other, obstacle in newest_first if not obstacle), None)
+            if usable:
                 direct[name] = usable
-                indirect = {**self.jobs_needed_by(usable.job, python, chain).jobs} | indirect
+                indirect = {**self.jobs_needed_by(usable.job, python, chain).jobs, **indirect}
             elif newest_first:
                 other, obstacle = newest_first[0]
                 return NeededJobs(blocked=unmet_need(name, other.job.version, str(obstacle)))
@@ -115,7 +122,7 @@ class NeedFinder:
         return NeededJobs(indirect | direct)
 
     def _obstacle(self, needed: PlannedJob, python: str, chain: tuple[str, ...]) -> str | None:
-        """Completes "which ...", if this cell neither has a wheel to use nor will get one."""
+        """Returns why the needed cell has no usable wheel and will get none, in words that follow "which"."""
         if blocked := self.jobs_needed_by(needed.job, python, chain).blocked:
             return f"is blocked too: {blocked}"
         planned = needed.cells[python]
@@ -137,31 +144,29 @@ class NeedFinder:
         return tuple(dict.fromkeys(links))
 
     def _requirements_of(self, job: BuildJob) -> list[tuple[Package, Requirement]]:
-        """Those that name another package of the matrix."""
+        """Returns the job's requirements on other packages of the matrix, each with its package."""
         recipe = job.recipe
         key = job.package, job.version, recipe.digest, recipe.needs
         if key not in self._requirements:
-            declared = self._declared_by_source(job) if recipe.needs is None else recipe.needs
-            if recipe.needs is None:
-                # They are of both kinds. A new range counts for either, but a need goes only if both drop it.
-                overrides = {**recipe.build_overrides, **recipe.overrides}
-                both = recipe.build_overrides.keys() & recipe.overrides.keys()
-                declared = overridden(
-                    declared, {name: one for name, one in overrides.items() if one != DROP or name in both}
-                )
-            requirements = map(Requirement, [*recipe.build_requires, *recipe.requires, *declared])
-            named = [(self._packages.get(canonicalize_name(one.name)), one) for one in requirements if not one.url]
-            self._requirements[key] = [
-                (package, one) for package, one in named if package and package.name != job.package
-            ]
+            declared = recipe.needs
+            if declared is None:
+                declared = tuple(overridden(self._declared_by_source(job), _combined_overrides(recipe)))
+            found = []
+            for requirement in map(Requirement, [*recipe.build_requires, *recipe.requires, *declared]):
+                package = self._packages.get(canonicalize_name(requirement.name))
+                if package and package.name != job.package and not requirement.url:
+                    found.append((package, requirement))
+            self._requirements[key] = found
         return self._requirements[key]
 
     def _declared_by_source(self, job: BuildJob) -> Sequence[str]:
-        """A source that cannot be fetched stops no plan: with pinned versions, `plan` works offline."""
+        """Returns the requirements that the job's source spells out.
+
+        A source that cannot be fetched gives none, so that with pinned versions `plan` works offline.
+        """
         is_remote = not isinstance(job.source, FolderSource)
         if len(self._matrix.packages) == 1 or (is_remote and self._is_offline):
             return ()
-
         try:
             facts = facts_of(job.source, job.recipe.distribution, job.version, self._context)
         except (MachineError, ProgramError) as error:
@@ -172,3 +177,10 @@ class NeedFinder:
             )
             return ()
         return facts.mentions if facts else ()
+
+
+def _combined_overrides(recipe: Recipe) -> dict[str, str]:
+    """Merges the build and run-time overrides: a new range counts from either, but a drop only if both name it."""
+    overrides = {**recipe.build_overrides, **recipe.overrides}
+    in_both = recipe.build_overrides.keys() & recipe.overrides.keys()
+    return {name: override for name, override in overrides.items() if override != DROP or name in in_both}

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wheelyard.config.matrix import Matrix, Package
 from wheelyard.jobs.jobs import Builder, BuildJob, Job, VendorJob
@@ -17,15 +17,13 @@ from wheelyard.model.platforms import Table
 from wheelyard.plan.expansion import Platform, buildable_gpus
 from wheelyard.plan.history import History
 from wheelyard.plan.resolution import Targets
+from wheelyard.plan.vendor_releases import VendorReleases
 from wheelyard.plan.versions import Release, Releases
 from wheelyard.sources.facts import SourceFacts
 from wheelyard.system.processes import Context
 
-if TYPE_CHECKING:
-    pass
-
 _RETIRED = "its channel is retired; `wheelyard retire --undo`, with its --torch and --cuda, opens it again"
-ReasonsInRequirements = Callable[[Sequence[Cell], Recipe, "SourceFacts"], list[str | None]]
+ReasonsInRequirements = Callable[[Sequence[Cell], Recipe, SourceFacts], list[str | None]]
 
 
 @dataclass(frozen=True)
@@ -38,11 +36,11 @@ class PlanOptions:
     max_jobs: int | None = None
     with_needs: bool = False
     share_objects: bool = True  # False where neither the store's objects nor another job's can reach a builder
-    reads_sdists: bool = False  # even of pinned versions, as the command is about to build them
-    judges_sources: bool = True  # whether to skip what its source and its requirements rule out
+    reads_sdists: bool = False  # even those of pinned versions, as the command is about to build them
+    judges_sources: bool = True  # skip the cells that their source or their requirements rule out
     supplied: tuple[str, ...] = ()  # projects whose wheels the builder will have, beside the matrix's and the store's
-    every_cell: bool = False  # whatever its state
-    every_package: bool = False  # an index that cannot be reached is then an error, and no warning
+    every_cell: bool = False  # build each cell, whatever its state
+    every_package: bool = False  # fail if a package's index cannot be reached, instead of leaving it out
 
     @property
     def states_to_build(self) -> set[State]:
@@ -65,21 +63,34 @@ class PackageJobs:
         context: Context,
     ) -> None:
         self.package = package
-        self.releases = _releases_of(package, table, context)
-        self._retired, self._history, self._reasons_in_requirements = retired, history, reasons_in_requirements
+        self.releases = (
+            VendorReleases(package, package.vendor, table, context) if package.vendor else Releases(package, context)
+        )
         self.skipped: list[Skip] = []
+        self._matrix = matrix
+        self._options = options
+        self._table = table
+        self._targets = targets
+        self._retired = retired
+        self._history = history
+        self._reasons_in_requirements = reasons_in_requirements
         self._unresolvable: set[Cell] = set()
         self._notes: list[str] = []
         self._first_steps_back: dict[str, tuple[str, str]] = {}  # by channel and arch: the version, and why
-        self._matrix, self._options, self._table, self._targets = matrix, options, table, targets
 
     def jobs_on(self, platform: Platform, selection: Selection) -> Iterator[Job]:
-        """Oldest version first. The cells that cannot be built are added to `skipped`."""
+        """Yields the platform's jobs, oldest version first. The cells that cannot be built are added to `skipped`."""
 
         def fits_platform(release: Release) -> bool:
             return not all(reason for _, reason in self._cells(release, platform))
 
-        for release in self.releases.for_platform(fits_platform, lambda release: self._can_work(release, platform)):
+        def can_work(release: Release) -> bool:
+            why = self._reason_to_step_back(release, platform)
+            if why:
+                self._first_steps_back.setdefault(f"{platform.channel.path} on {platform.arch}", (release.version, why))
+            return not why
+
+        for release in self.releases.for_platform(fits_platform, can_work):
             if not selection.admits({"version": release.version}):
                 continue
             cells = self._judged_cells(release, platform, selection)
@@ -87,28 +98,27 @@ class PackageJobs:
             if wanted := [cell for cell, reason in cells.items() if not reason]:
                 yield self._job(release, platform, wanted)
 
-    def _can_work(self, release: Release, platform: Platform) -> bool:
-        """For `latest`, which no selector may change. Notes why not."""
+    def _reason_to_step_back(self, release: Release, platform: Platform) -> str | None:
+        """Returns why `latest` should pass over this release, if it should. No selector may change the answer."""
         if not self._options.judges_sources or self.package.vendor:
-            return True
+            return None
         cells = self._judged_cells(release, platform, Selection())
-        why = None
-        if not (wanted := [cell for cell, reason in cells.items() if not reason]):
+        wanted = [cell for cell, reason in cells.items() if not reason]
+        if not wanted:
             if platform.channel in self._retired:
-                return True
-            why = next(cells[cell] for cell, earlier in self._cells(release, platform) if not earlier)
-        elif self._history.has_failures and State.FAILED not in self._options.states_to_build:
-            job = self._job(release, platform, wanted)
-            assert isinstance(job, BuildJob)
-            job = replace(job, build_number=self._history.build_number_for(job, rebuild=False))
-            if failure := self._history.own_failure(job):
-                why = f"it has failed there: {failure.error}"
-        if why:
-            self._first_steps_back.setdefault(f"{platform.channel.path} on {platform.arch}", (release.version, why))
-        return not why
+                return None
+            first_fitting = next(cell for cell, reason in self._cells(release, platform) if not reason)
+            return cells[first_fitting]
+        if not self._history.has_failures or State.FAILED in self._options.states_to_build:
+            return None
+        job = self._job(release, platform, wanted)
+        assert isinstance(job, BuildJob)
+        job = replace(job, build_number=self._history.build_number_for(job, rebuild=False))
+        failure = self._history.own_failure(job)
+        return f"it has failed there: {failure.error}" if failure else None
 
     def unresolvable_beside(self, other: Cell) -> list[Skip]:
-        """Its cells that would serve another package's, were they not skipped for their requirements."""
+        """Returns the cells that would serve another package's cell, were they not skipped for their requirements."""
 
         def serves(cell: Cell) -> bool:
             return (cell.python, cell.arch) == (other.python, other.arch) and other.channel.offers(cell.channel)
@@ -117,7 +127,7 @@ class PackageJobs:
 
     @property
     def notes(self) -> list[str]:
-        """`latest` may step back past many versions, and only the first in each channel is worth a note."""
+        """Returns the package's notes. Of the versions that `latest` passes over, only a channel's first gets one."""
         places_by_step = defaultdict(list)
         for place, step in self._first_steps_back.items():
             places_by_step[step].append(place)
@@ -128,20 +138,25 @@ class PackageJobs:
         return notes
 
     def _judged_cells(self, release: Release, platform: Platform, selection: Selection) -> dict[Cell, str | None]:
-        """The selected ones, each with the reason to skip it, if there is one. The dearer questions come last."""
-        recipe, (gpus, dropped) = self._recipe(release, platform), self._gpus(release, platform)
+        """Returns the selected cells, each with the reason to skip it, if there is one. The slow checks come last."""
+        recipe = self._recipe(release, platform)
+        gpus, dropped = self._gpus(recipe, platform)
         cells: dict[Cell, str | None] = {}
         for cell, reason in self._cells(release, platform):
             if selection.choices and not selection.admits(cell.axes):
                 continue
             if self._retired and cell.channel in self._retired:
                 reason = _RETIRED
-            cells[cell] = reason or (None if gpus else "; ".join(dropped))
+            elif not reason and not gpus:
+                reason = "; ".join(dropped)
+            cells[cell] = reason
         if not self._options.judges_sources:
             return cells
         unbuilt = [cell for cell, reason in cells.items() if not (reason or self._history.has_wheel(cell))]
         cells |= {cell: self.releases.reason_in_source(release, cell, recipe) for cell in unbuilt}
-        if (unbuilt := [cell for cell in unbuilt if not cells[cell]]) and (facts := self.releases.facts_of(release)):
+        unbuilt = [cell for cell in unbuilt if not cells[cell]]
+        facts = self.releases.facts_of(release) if unbuilt else None
+        if facts:
             cells.update(zip(unbuilt, self._reasons_in_requirements(unbuilt, recipe, facts), strict=True))
             self._unresolvable |= {cell for cell in unbuilt if cells[cell]}
         return cells
@@ -151,14 +166,16 @@ class PackageJobs:
             {"package": self.package.name, "version": release.version, **platform.axes}
         )
 
-    def _gpus(self, release: Release, platform: Platform) -> tuple[tuple[str, ...], list[str]]:
-        wanted, supported = self._options.gpus or self.package.gpus, self._recipe(release, platform).supported_gpus
-        return buildable_gpus(wanted, self._table.toolkit(platform.channel.cuda), supported)
+    def _gpus(self, recipe: Recipe, platform: Platform) -> tuple[tuple[str, ...], list[str]]:
+        wanted = self._options.gpus or self.package.gpus
+        return buildable_gpus(wanted, self._table.toolkit(platform.channel.cuda), recipe.supported_gpus)
 
     def _job(self, release: Release, platform: Platform, cells: Sequence[Cell]) -> Job:
-        package, recipe, (gpus, dropped) = self.package, self._recipe(release, platform), self._gpus(release, platform)
+        package = self.package
+        recipe = self._recipe(release, platform)
+        gpus, dropped = self._gpus(recipe, platform)
         pythons = tuple(cell.python for cell in cells)
-        shared: dict[str, Any] = {
+        common_fields: dict[str, Any] = {
             "package": package.name,
             "version": release.version,
             "channel": platform.channel,
@@ -171,11 +188,11 @@ class PackageJobs:
         }
         source = self.releases.source_of(release, cells)
         if isinstance(source, WheelsSource):
-            return VendorJob(**shared, source=source)
+            return VendorJob(**common_fields, source=source)
         if recipe.kernels is not False:
             self._notes += [f"{package.name}: {why}, so it is left out" for why in dropped]
         return BuildJob(
-            **shared,
+            **common_fields,
             source=source,
             target=self._targets.resolve(platform.channel, platform.arch, pythons, recipe, gpus),
             require_gpu_test=package.require_gpu_test,
@@ -186,16 +203,8 @@ class PackageJobs:
         )
 
     def _cells(self, release: Release, platform: Platform) -> Iterator[tuple[Cell, str | None]]:
-        """Each with the reason to skip it, if there is one."""
-        for python, gap in platform.pythons.items():
+        """Yields each cell with any reason to skip it that the platform, the matrix or the release's metadata gives."""
+        for python, platform_reason in platform.pythons.items():
             cell = Cell(self.package.name, release.version, platform.channel, python, platform.arch)
-            reason = gap or self._matrix.reason_to_skip(self.package, cell.axes)
+            reason = platform_reason or self._matrix.reason_to_skip(self.package, cell.axes)
             yield cell, reason or self.releases.reason_against(release, cell)
-
-
-def _releases_of(package: Package, table: Table, context: Context) -> Releases:
-    if not package.vendor:
-        return Releases(package, context)
-    from wheelyard.plan.vendor_releases import VendorReleases  # slow to import
-
-    return VendorReleases(package, package.vendor, table, context)

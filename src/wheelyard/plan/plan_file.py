@@ -1,4 +1,4 @@
-"""The plan as JSON: for programs to read, and all that a builder needs."""
+"""Writes and reads a plan as JSON, which is for programs to read and holds all that a builder needs."""
 
 import json
 import re
@@ -28,7 +28,7 @@ _PLAIN_NAME = re.compile(r"\w[\w.+!-]*")
 
 
 class _Shared:
-    """A table of values that many jobs have, which name them in place of repeating them."""
+    """Collects the values that many jobs share, so that each job can name them instead of repeating them."""
 
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
@@ -38,12 +38,14 @@ class _Shared:
         if id(value) not in self._names:
             data = to_data(value)
             name = f"{stem}-{digest_of(data)[:8]}"
-            self.values[name], self._names[id(value)] = data, (name, value)
-        return self._names[id(value)][0]
+            self.values[name] = data
+            self._names[id(value)] = name, value
+        name, _ = self._names[id(value)]
+        return name
 
 
 def plan_to_json(plan: Plan) -> str:
-    """URLs lose whatever may be a secret, because a plan is passed around."""
+    """Returns the plan as JSON. Its URLs lose whatever may be a secret, because a plan is passed around."""
     recipes, targets, environments = _Shared(), _Shared(), _Shared()
     edges = edges_among(plan.jobs)
 
@@ -51,11 +53,11 @@ def plan_to_json(plan: Plan) -> str:
         specs = target.environments.items()
         return vars(target) | {
             "channel": target.channel.axes,
-            "environments": {key: environments.name_of(spec, spec.name, vars) for key, spec in specs},
+            "environments": {purpose: environments.name_of(spec, spec.name, vars) for purpose, spec in specs},
         }
 
     def job_to_data(job: Job) -> dict[str, Any]:
-        data = {"id": job.id} | {one.name: getattr(job, one.name) for one in fields(job)}
+        data = {"id": job.id} | {field.name: getattr(job, field.name) for field in fields(job)}
         del data["channel"]
         data |= job.channel.axes
         data["source"] = _without_secrets(job.source)
@@ -68,7 +70,9 @@ def plan_to_json(plan: Plan) -> str:
     document = {
         "schema": PLAN_SCHEMA,
         "wheelyard": __version__,
-        "cells": [one.cell.to_data() | {"state": one.state, "reason": one.reason} for one in plan.cells],
+        "cells": [
+            planned.cell.to_data() | {"state": planned.state, "reason": planned.reason} for planned in plan.cells
+        ],
         "skipped": [skip.cell.to_data() | {"reason": skip.reason} for skip in plan.skipped],
         "jobs": list(map(job_to_data, plan.jobs)),
         "recipes": recipes.values,
@@ -77,7 +81,7 @@ def plan_to_json(plan: Plan) -> str:
         "cpu_hours": plan.cpu_hours,
         "notes": plan.notes,
         "unreachable": plan.unreachable,
-        "mirrors": {name: url and masked(url) for name, url in vars(plan.mirrors).items()},
+        "mirrors": {name: masked(url) if url else url for name, url in vars(plan.mirrors).items()},
         "matrix": str(plan.matrix),
         "with_needs": plan.with_needs,
     }
@@ -100,7 +104,7 @@ def _without_secret_links(need: Need) -> dict[str, object]:
 
 
 def read_plan(path: Path) -> Plan:
-    """What a builder or publisher needs of a saved plan: its jobs, and no cells."""
+    """Reads what a builder or publisher needs of a saved plan: its jobs, without its cells."""
     try:
         document = json.loads(path.read_bytes())
         if (document["schema"], document.get("wheelyard")) != (PLAN_SCHEMA, __version__):
@@ -125,14 +129,14 @@ def read_plan(path: Path) -> Plan:
 
 
 def jobs_named(plan: Plan, ids: Sequence[str], path: Path) -> list[Job]:
-    """With no ids, all of them."""
+    """Returns the plan's jobs with these ids, or all its jobs if there are no ids."""
     if unknown := set(ids) - {job.id for job in plan.jobs}:
-        raise InputError(*(f"{path}: has no job {name}; the ids are under `jobs`" for name in sorted(unknown)))
+        raise InputError(*(f"{path}: has no job {job_id}; the ids are under `jobs`" for job_id in sorted(unknown)))
     return [job for job in plan.jobs if not ids or job.id in ids]
 
 
 def narrowed(jobs: Sequence[Job], plan: Plan, options: PlanOptions) -> list[Job]:
-    """What the options leave of these jobs of a saved plan, and with `with_needs`, the cells that those need."""
+    """Cuts a saved plan's jobs down to the selected cells and, with `with_needs`, the cells that those need."""
     if options.gpus or options.retry_failed or options.rebuild or options.max_jobs:
         raise InputError("a saved plan is fixed; give --gpus, --retry-failed, --rebuild and --max-jobs to `plan`")
     selection = options.selection
@@ -147,7 +151,10 @@ def narrowed(jobs: Sequence[Job], plan: Plan, options: PlanOptions) -> list[Job]
 
 
 def matrix_folder_of(plan: Plan, plan_file: Path) -> Path:
-    """Where a saved plan's relative sources start: at a matrix of that name here, beside the plan, or where it was."""
+    """Returns the folder that a saved plan's relative sources start from, which is that of its matrix.
+
+    The matrix is looked for in the working directory, then beside the plan, then where it was when the plan was made.
+    """
     here = Path(plan.matrix.name) if plan.matrix.is_absolute() else plan.matrix
     candidates = [here, plan_file.with_name(plan.matrix.name), plan.matrix]
     return next(filter(Path.is_file, candidates), plan_file).resolve().parent
@@ -156,33 +163,34 @@ def matrix_folder_of(plan: Plan, plan_file: Path) -> Path:
 def _jobs_in(document: dict[str, Any]) -> Iterator[Job]:
     recipes = TypeAdapter(dict[str, Recipe]).validate_python(document["recipes"])
     specs = TypeAdapter(dict[str, CondaSpec]).validate_python(document["conda_environments"])
-    targets = TypeAdapter(dict[str, Target]).validate_python(
-        {
-            name: target | {"environments": {purpose: specs[one] for purpose, one in target["environments"].items()}}
-            for name, target in document["targets"].items()
-        }
-    )
+    target_entries = {}
+    for name, entry in document["targets"].items():
+        environments = {purpose: specs[spec_name] for purpose, spec_name in entry["environments"].items()}
+        target_entries[name] = entry | {"environments": environments}
+    targets = TypeAdapter(dict[str, Target]).validate_python(target_entries)
     for spec in specs.values():
-        if not all(
-            map(_PLAIN_NAME.fullmatch, [spec.name, *(part for one in spec.packages for part in one.split("/"))])
-        ):
-            raise ValueError(spec)
+        _require_plain_names([spec.name, *(part for package in spec.packages for part in package.split("/"))])
     vendor_jobs, build_jobs = TypeAdapter(VendorJob), TypeAdapter(BuildJob)
     for entry in document["jobs"]:
         recipe = recipes[entry["recipe"]]
-        shared = entry | {"channel": _channel_of(entry), "recipe": recipe, "needs": ()}
+        data = entry | {"channel": _channel_of(entry), "recipe": recipe, "needs": ()}
         if entry["source"]["kind"] == "wheels":
-            yield vendor_jobs.validate_python(shared)
+            yield vendor_jobs.validate_python(data)
             continue
-        job = build_jobs.validate_python(shared | {"target": targets[entry["target"]], "needs": entry["needed_wheels"]})
-        names = [recipe.distribution, job.object_set, *(wheel.filename for need in job.needs for wheel in need.wheels)]
-        if not all(map(_PLAIN_NAME.fullmatch, names)):
-            raise ValueError(job)
+        job = build_jobs.validate_python(data | {"target": targets[entry["target"]], "needs": entry["needed_wheels"]})
+        filenames = [wheel.filename for need in job.needs for wheel in need.wheels]
+        _require_plain_names([recipe.distribution, job.object_set, *filenames])
         yield job
 
 
+def _require_plain_names(names: Sequence[str]) -> None:
+    """Refuses names that are not safe as parts of a path."""
+    if not all(map(_PLAIN_NAME.fullmatch, names)):
+        raise ValueError(names)
+
+
 def _channel_of(entry: dict[str, Any]) -> Channel:
-    """A job's axes become file names and keys, so each must be in the one form that we keep."""
+    """Returns a job's channel. Its axes become file names and keys, so any that is not normalised is refused."""
     for axis, parse in AXIS_PARSERS.items():
         values = entry["pythons"] if axis == "python" else [entry[axis]]
         is_blank = axis == "environment" and values == [""]

@@ -1,4 +1,4 @@
-"""Makes the plan."""
+"""Makes a plan: the state of each cell of the matrix, and the jobs to run in their order."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from wheelyard.jobs.sources import FolderSource
 from wheelyard.model.axes import LATEST, Selection, is_exact
 from wheelyard.model.cells import Cell
 from wheelyard.model.channels import names_an_environment
-from wheelyard.model.errors import InputError, MachineError
+from wheelyard.model.errors import InputError, MachineError, ProgramError
 from wheelyard.model.text import nearest
 from wheelyard.model.wheel_names import WheelName
 from wheelyard.plan.costs import ProjectCosts
@@ -25,8 +25,7 @@ from wheelyard.plan.needs import NeedFinder
 from wheelyard.plan.package_jobs import PackageJobs, PlanOptions
 from wheelyard.plan.resolution import Targets
 from wheelyard.plan.stable_abi import with_stable_abi_edges
-from wheelyard.plan.versions import read_facts
-from wheelyard.sources.facts import SourceFacts
+from wheelyard.sources.facts import SourceFacts, facts_of
 from wheelyard.store.interface import Store
 from wheelyard.store.inventory import Inventory
 from wheelyard.store.record_log import RecordLog
@@ -42,18 +41,18 @@ _VENDOR_UNREACHABLE = "its vendor's index cannot be reached; `wheelyard plan --p
 def make_plan(
     matrix: Matrix, options: PlanOptions, context: Context, store: Store | None = None, store_url: str = ""
 ) -> Plan:
-    """With no store, it plans as if the store were empty."""
+    """Plans the matrix against the store, or against an empty store if none is given."""
     return _Planner(matrix, options, context, store).plan(store_url)
 
 
 def all_jobs(matrix: Matrix, options: PlanOptions, context: Context) -> list[Job]:
-    """With all their Pythons, and without their needs."""
+    """Returns every selected job with all its Pythons, and without its needs."""
     planner = _Planner(matrix, options, context, None)
     return [planned.job for planned in planner.selected_jobs()]
 
 
 def publishable_jobs(matrix: Matrix, filenames: Sequence[str], context: Context) -> list[Job]:
-    """The jobs of the packages that these files are named after.
+    """Returns the jobs of the packages that these files are named after.
 
     `latest` allows any release on the index, since a newer one may have come out during the build.
     """
@@ -62,7 +61,7 @@ def publishable_jobs(matrix: Matrix, filenames: Sequence[str], context: Context)
     for package in matrix.packages:
         prefixes = f"{package.name}-", f"{package.rules.distribution}-"
         if not package.vendor and any(name.startswith(prefixes) for name in names):
-            versions = {">=0" if one == LATEST else one: line for one, line in package.versions.items()}
+            versions = {">=0" if choice == LATEST else choice: origin for choice, origin in package.versions.items()}
             packages.append(replace(package, versions=versions))
     has_environments = any(map(names_an_environment, filenames))
     has_environments |= any(not package.links_torch for package in packages)  # they may give it a CUDA and Python
@@ -72,12 +71,17 @@ def publishable_jobs(matrix: Matrix, filenames: Sequence[str], context: Context)
 
 
 def with_build_numbers_of(wheels: Sequence[WheelRecord], jobs: Sequence[Job], log: RecordLog) -> list[Job]:
-    """Each job with the number that `build` gave its wheels, if a plan could have given them that."""
-    numbers = {one.cell.job_id: one.inputs.build_number for one in sorted(wheels, key=lambda one: one.time)}
-    history_of = cache(lambda project: History(log.inventory_of(project)))
+    """Returns the jobs with the build numbers of their wheels, as far as a plan could have given them those."""
+    oldest_first = sorted(wheels, key=lambda wheel: wheel.time)
+    numbers = {wheel.cell.job_id: wheel.inputs.build_number for wheel in oldest_first}
+
+    @cache
+    def history_of(project: str) -> History:
+        return History(log.inventory_of(project))
 
     def numbered(job: Job) -> Job:
-        if isinstance(job, VendorJob) or (number := numbers.get(job.id, 0)) <= job.build_number:
+        number = numbers.get(job.id, 0)
+        if isinstance(job, VendorJob) or number <= job.build_number:
             return job
         return replace(job, build_number=min(number, history_of(job.recipe.distribution).next_build(job)))
 
@@ -86,12 +90,14 @@ def with_build_numbers_of(wheels: Sequence[WheelRecord], jobs: Sequence[Job], lo
 
 class _Planner:
     def __init__(self, matrix: Matrix, options: PlanOptions, context: Context, store: Store | None) -> None:
-        self._matrix, self._options, self._store = matrix, options, store
+        self._matrix = matrix
+        self._options = options
+        self._store = store
         self._log = RecordLog(store.records) if store else None
         self._listing = self._log.record_keys() if self._log else {}
         self._context = replace(context, matrix_folder=matrix.folder)
         self._selection = _with_package_names(options.selection, matrix)
-        self._packages = [one for one in matrix.packages if self._selection.admits({"package": one.name})]
+        self._packages = [package for package in matrix.packages if self._selection.admits({"package": package.name})]
         self._table, self._unreachable = table_for(self._packages, context)
         self._environments = NamedEnvironments(matrix.environments, self._context)
         self._targets = Targets(self._table, self._environments)
@@ -99,7 +105,7 @@ class _Planner:
         self._retired = self._log.inventory_of_channels(self._listing).retired if self._log else set()
         self._skipped: list[Skip] = []
         self._notes: list[str] = []
-        self._unplanned: dict[str, str] = {}  # by package, why
+        self._unplanned: dict[str, str] = {}  # why each package is left out
         self._resolver: RequirementResolver | None = None
         self._histories: dict[str, History] = {}
         self._costs: dict[str, ProjectCosts] = {}
@@ -109,17 +115,17 @@ class _Planner:
 
     def plan(self, store_url: str) -> Plan:
         selected = self.selected_jobs()
-        self._rebuilt = {one.job.id: one for one in selected if self._options.rebuild}
-        cells = {planned.cell: planned for one in selected for planned in one.cells.values()}
+        if self._options.rebuild:
+            self._rebuilt = {planned.job.id: planned for planned in selected}
+        cells = {planned_cell.cell: planned_cell for planned in selected for planned_cell in planned.cells.values()}
         self._require_selectors_match([*cells, *(skip.cell for skip in self._skipped)])
         finder = NeedFinder(
             self._matrix, self._jobs_beside, self._unresolvable_beside, self._to_build, store_url, self._context
         )
-        jobs = [
-            (self._to_run(planned, pythons, finder), planned.history.times_unfinished(planned.job))
-            for planned, pythons in self._cells_to_run(selected, cells, finder)
-        ]
-        chosen = in_order_of_priority(jobs)
+        to_run = self._cells_to_run(selected, cells, finder)
+        jobs = [self._job_to_run(planned.job, pythons, finder) for planned, pythons in to_run]
+        times_unfinished = {planned.job.id: planned.history.times_unfinished(planned.job) for planned, _ in to_run}
+        chosen = in_order_of_priority(jobs, times_unfinished)
         if self._options.share_objects:
             chosen = with_stable_abi_edges(chosen, self._histories, self._may_use_stable_abi)
         chosen = list(map(self._with_cost, chosen[: self._options.max_jobs]))
@@ -142,13 +148,17 @@ class _Planner:
         planned: list[PlannedJob] = []
         for package_jobs, platforms in self._expanded_packages():
             jobs = [job for platform in platforms for job in package_jobs.jobs_on(platform, self._selection)]
-            planned += map(self._with_states, self._with_next_builds(jobs) if self._options.rebuild else jobs)
+            if self._options.rebuild:
+                jobs = self._with_next_builds(jobs)
+            planned += map(self._with_states, jobs)
             self._skipped += package_jobs.skipped
             self._notes += package_jobs.notes
         return planned
 
     def _expanded_packages(self) -> list[tuple[PackageJobs, list[Platform]]]:
-        expanded, problems, size = [], list[str](), 0
+        expanded = []
+        problems: list[str] = []
+        cell_count = 0
         for package in self._packages:
             platforms = self._platforms_of(package, self._selection)
             try:
@@ -163,8 +173,8 @@ class _Planner:
                     raise
                 continue
             expanded.append((package_jobs, platforms))
-            size += len(package_jobs.releases) * sum(len(platform.pythons) for platform in platforms)
-            if size > MAX_CELLS:
+            cell_count += len(package_jobs.releases) * sum(len(platform.pythons) for platform in platforms)
+            if cell_count > MAX_CELLS:
                 raise InputError(f"{self._matrix.path}: has over {MAX_CELLS:,} cells; narrow its axes, or split it")
         if problems:
             raise InputError(*problems)
@@ -173,17 +183,18 @@ class _Planner:
     def _cells_to_run(
         self, selected: Sequence[PlannedJob], cells: dict[Cell, PlannedCell], finder: NeedFinder
     ) -> list[tuple[PlannedJob, list[str]]]:
-        """Each job with its Pythons to build. Updates `cells` with those that are blocked or added."""
+        """Returns each job with its Pythons to build. Updates `cells` with those that are blocked or added as needs."""
         to_run: dict[str, tuple[PlannedJob, list[str]]] = {}
         needed_jobs = []
         for planned in selected:
             pythons = []
-            for python, one in planned.cells.items():
-                if one.state not in self._to_build:
+            for python, planned_cell in planned.cells.items():
+                if planned_cell.state not in self._to_build:
                     continue
                 found = finder.jobs_needed_by(planned.job, python)
                 if found.blocked:
-                    cells[one.cell] = PlannedCell(one.cell, State.MISSING, found.blocked, is_blocked=True)
+                    cell = planned_cell.cell
+                    cells[cell] = PlannedCell(cell, State.MISSING, found.blocked, is_blocked=True)
                 else:
                     pythons.append(python)
                     needed_jobs += [(needed, python) for needed in found.jobs.values()]
@@ -192,16 +203,16 @@ class _Planner:
         if not self._options.with_needs:
             return list(to_run.values())
         for needed, python in needed_jobs:
-            one = needed.cells[python]
-            if one.state in self._to_build and one.cell not in cells:
-                cells[one.cell] = one
+            planned_cell = needed.cells[python]
+            if planned_cell.state in self._to_build and planned_cell.cell not in cells:
+                cells[planned_cell.cell] = planned_cell
                 added = replace(needed, job=replace(needed.job, is_selected=False))
-                to_run.setdefault(needed.job.id, (added, []))[1].append(python)
+                _, pythons = to_run.setdefault(needed.job.id, (added, []))
+                pythons.append(python)
         return list(to_run.values())
 
-    def _to_run(self, planned: PlannedJob, pythons: Sequence[str], finder: NeedFinder) -> Job:
-        """The job with only these Pythons, and with their needs."""
-        job = planned.job
+    def _job_to_run(self, job: Job, pythons: Sequence[str], finder: NeedFinder) -> Job:
+        """Returns the job with only these Pythons, and with their needs."""
         if isinstance(job, VendorJob):
             return replace(job, pythons=tuple(pythons))
         target = self._targets.resolve(job.channel, job.arch, pythons, job.recipe, job.gpus)
@@ -210,18 +221,21 @@ class _Planner:
     def _may_use_stable_abi(self, job: BuildJob) -> bool:
         package = self._matrix.package_named(job.package)
         assert package
-        may_fetch = job.recipe.needs is None and (
-            self._options.reads_sdists or not all(map(is_exact, package.versions))
-        )
+        is_pinned = all(map(is_exact, package.versions))
+        may_fetch = job.recipe.needs is None and (self._options.reads_sdists or not is_pinned)
         if not (may_fetch or isinstance(job.source, FolderSource)):
             return False
-        facts = read_facts(job.source, job.recipe.distribution, job.version, self._context)
+        try:
+            facts = facts_of(job.source, job.recipe.distribution, job.version, self._context)
+        except (MachineError, ProgramError):  # a source that cannot be fetched stops no plan
+            return False
         return bool(facts and facts.may_use_stable_abi)
 
     def _with_cost(self, job: Job) -> Job:
         if isinstance(job, VendorJob):
             return job
-        project, package = job.recipe.distribution, self._matrix.package_named(job.package)
+        project = job.recipe.distribution
+        package = self._matrix.package_named(job.package)
         assert package
         history = self._histories[project]
         if project not in self._costs:
@@ -230,15 +244,15 @@ class _Planner:
         return self._costs[project].estimated(job, package.shard_hours, history.times_unfinished(job))
 
     def _jobs_beside(self, package: Package, job: Job) -> list[PlannedJob]:
-        """A needed package is planned whether or not it is selected."""
+        """Returns a package's jobs for another job's channel and arch, whether or not the package is selected."""
         key = package.name, job.channel, job.arch
         if key not in self._needed_jobs:
-            # A package with no torch takes its Pythons from every environment, and any other only from its own.
-            own = {"environment": (job.channel.environment,)} if package.links_torch else {}
-            beside = Selection({"cuda": (job.channel.cuda,), "arch": (job.arch,), **own})
+            choices: dict[str, tuple[str, ...]] = {"cuda": (job.channel.cuda,), "arch": (job.arch,)}
+            if package.links_torch:  # one with no torch takes its Pythons from every environment
+                choices["environment"] = (job.channel.environment,)
             self._needed_jobs[key] = [
                 self._rebuilt.get(other.id) or self._with_states(other)
-                for platform in self._platforms_of(package, beside)
+                for platform in self._platforms_of(package, Selection(choices))
                 if job.channel.offers(platform.channel)
                 for other in self._package_jobs(package).jobs_on(platform, Selection())
             ]
@@ -249,16 +263,18 @@ class _Planner:
 
     def _platforms_of(self, package: Package, selection: Selection) -> list[Platform]:
         merged: dict[object, Platform] = {}
-        for one in [
+        for platform in [
             *platforms_of(package, selection, self._table),
             *self._environments.platforms_of(package, selection),
         ]:
-            earlier = merged.get(key := tuple(one.axes.values()))  # with no torch, an environment adds only a Python
-            merged[key] = replace(one, pythons=earlier.pythons | one.pythons) if earlier else one
+            key = tuple(platform.axes.values())
+            if key in merged:  # with no torch, an environment adds only a Python
+                platform = replace(platform, pythons=merged[key].pythons | platform.pythons)
+            merged[key] = platform
         return list(merged.values())
 
     def _package_jobs(self, package: Package) -> PackageJobs:
-        """Once, so that a branch which moves meanwhile gives one commit."""
+        """Resolves each package only once, so that a branch which moves during planning gives one commit."""
         if package.name not in self._resolved:
             self._resolved[package.name] = PackageJobs(
                 package,
@@ -273,7 +289,7 @@ class _Planner:
             )
         return self._resolved[package.name]
 
-    def _reasons_in_requirements(self, cells: Sequence[Cell], recipe: Recipe, facts: "SourceFacts") -> list[str | None]:
+    def _reasons_in_requirements(self, cells: Sequence[Cell], recipe: Recipe, facts: SourceFacts) -> list[str | None]:
         from wheelyard.plan.requirements import RequirementResolver  # slow to import
 
         if not self._resolver:
@@ -281,37 +297,43 @@ class _Planner:
             stored = {group.project for group in self._listing}
             self._resolver = RequirementResolver({*ours, *stored, *self._options.supplied}, self._context)
         channel = cells[0].channel
-        build, held = self._table.build_for(channel, cells[0].arch), self._environments.projects_in(channel)
-        return self._resolver.reasons_against(cells, recipe, facts, build, held)
+        build = self._table.build_for(channel, cells[0].arch)
+        return self._resolver.reasons_against(cells, recipe, facts, build, self._environments.projects_in(channel))
 
     def _offline_notes(self) -> list[str]:
-        problems = [
-            *(one.releases.problem for one in self._resolved.values()),
-            self._resolver and self._resolver.problem,
-        ]
+        problems = [package_jobs.releases.problem for package_jobs in self._resolved.values()]
+        if self._resolver:
+            problems.append(self._resolver.problem)
+        cause = next((problem for problem in problems if problem), None)
+        if not cause:
+            return []
         return [
-            f"not all requirements could be resolved, so a cell may yet fail for want of a wheel. The cause: {problem}"
-            for problem in list(filter(None, problems))[:1]
+            f"not all requirements could be resolved, so a cell may yet fail for want of a wheel. The cause: {cause}"
         ]
 
     def _with_next_builds(self, jobs: Sequence[Job]) -> list[Job]:
-        """One package's. The jobs for a channel's CPUs get one number."""
+        """Numbers one package's jobs for a rebuild. All archs of a version and channel get the same number."""
         numbers: dict[object, int] = {}
         for job in build_jobs_in(jobs):
-            own = self._history_of(job.recipe.distribution).build_number_for(job, rebuild=True)
-            numbers[job.version, job.channel] = max(own, numbers.get((job.version, job.channel), 1))
+            number = self._history_of(job.recipe.distribution).build_number_for(job, rebuild=True)
+            numbers[job.version, job.channel] = max(number, numbers.get((job.version, job.channel), 1))
         return [replace(job, build_number=numbers.get((job.version, job.channel), job.build_number)) for job in jobs]
 
     def _with_states(self, job: Job) -> PlannedJob:
         history = self._history_of(job.recipe.distribution)
-        if isinstance(job, BuildJob) and (number := history.build_number_for(job, rebuild=False)) != job.build_number:
-            job = replace(job, build_number=number)
+        if isinstance(job, BuildJob):
+            number = history.build_number_for(job, rebuild=False)
+            if number != job.build_number:
+                job = replace(job, build_number=number)
         return PlannedJob(job, {cell.python: self._state_of(cell, job, history) for cell in job.cells}, history)
 
     def _state_of(self, cell: Cell, job: Job, history: History) -> PlannedCell:
+        """Returns the cell's state, which is also stale if a wheel that it was built against has been superseded."""
         planned = history.state_of(cell, job)
-        if planned.state is not State.PUBLISHED or planned.reason or not (published := history.wheel_of(cell, job)):
+        if planned.state is not State.PUBLISHED or planned.reason:
             return planned
+        published = history.wheel_of(cell, job)
+        assert published
         for filename in published.wheel.toolchain.get("built_with", "").split():
             name = WheelName.find(filename)
             if name and self._history_of(name.project).is_superseded(filename):
@@ -327,12 +349,12 @@ class _Planner:
 
     def _require_selectors_match(self, cells: list[Cell]) -> None:
         choices = self._selection.choices
-        given = " ".join(f"--{axis} {choice or 'none'}" for axis in choices for choice in choices[axis])
-        if self._unplanned:
-            return  # they may match its cells
-        if choices and not cells:
+        if not choices or self._unplanned:  # a selector may match the cells of a package that is left out
+            return
+        if not cells:
+            given = " ".join(f"--{axis} {choice or 'none'}" for axis in choices for choice in choices[axis])
             raise InputError(f"{self._matrix.path}: no cell matches {given}; `wheelyard plan` lists them all")
-        if choices and (unmatched := self._selection.unmatched_in([cell.axes for cell in cells])):
+        if unmatched := self._selection.unmatched_in([cell.axes for cell in cells]):
             raise InputError(*(f"{self._matrix.path}: {selector} matches no cell" for selector in unmatched))
 
 

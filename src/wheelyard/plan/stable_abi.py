@@ -31,11 +31,12 @@ def with_stable_abi_edges(
 
 
 def _reusing_jobs(group: Sequence[BuildJob], history: History) -> dict[str, Job]:
+    """Returns, by id, the group's jobs that can reuse a wheel which is published or which an earlier job builds."""
     builders: list[BuildJob] = []
     reusing: dict[str, Job] = {}
     for job in sorted(group, key=lambda job: (as_version(job.channel.torch), as_version(job.channel.cuda))):
-        older = (one for one in builders if one.channel.stable_abi_serves(job.channel))
-        builder = next((one for one in older if set(one.pythons) >= set(job.pythons)), None)
+        older = (other for other in builders if other.channel.stable_abi_serves(job.channel))
+        builder = next((other for other in older if set(other.pythons) >= set(job.pythons)), None)
         if history.times_unfinished(job):  # the wheel may not have imported, so it gets the shards of a whole build
             continue
         if all(history.has_reusable_wheel(job, cell) for cell in job.cells):

@@ -1,4 +1,4 @@
-"""A vendor's releases, and the channels that each fits."""
+"""Lists a vendor's releases, and finds the wheel of each that fits a cell."""
 
 import re
 from collections import defaultdict
@@ -28,7 +28,8 @@ _VERSIONED_AS_CUDA = {"cuda-python", "cuda-bindings", "cuda-toolkit", "nvidia-cu
 
 class VendorReleases(Releases):
     def __init__(self, package: Package, source: WheelsSource, table: Table, context: Context) -> None:
-        self._source, self._table = source, table
+        self._source = source
+        self._table = table
         self._files = defaultdict(list)
         self._verdicts: dict[Cell, IndexFile | str] = {}
         project = package.rules.distribution
@@ -48,19 +49,25 @@ class VendorReleases(Releases):
         files = {file.filename: file for file in map(self._verdict, cells) if isinstance(file, IndexFile)}
         return replace(self._source, files=tuple(map(self._pinned_file, files.values())))
 
-    def _list(self) -> dict[str, str | None]:
+    def _list_versions(self) -> dict[str, str | None]:
         return {str(version): None for version in self._files if not version.is_prerelease}
 
     def _verdict(self, cell: Cell) -> IndexFile | str:
-        """The cell's wheel, or why it has none."""
+        """Returns the cell's wheel, or the reason why it has none."""
         if cell not in self._verdicts:
-            files = [one for one in self._files[as_version(cell.version)] if one.wheel_name.serves(cell)]
-            verdicts = [self._misfit(file, cell) or file for file in sorted(files, key=lambda one: one.filename)[::-1]]
-            none = f"the vendor has no wheel of {cell.version} for Python {cell.python} on {cell.arch}"
-            self._verdicts[cell] = min(verdicts, key=lambda verdict: isinstance(verdict, str), default=none)
+            self._verdicts[cell] = self._choose_wheel(cell)
         return self._verdicts[cell]
 
+    def _choose_wheel(self, cell: Cell) -> IndexFile | str:
+        files = [file for file in self._files[as_version(cell.version)] if file.wheel_name.serves(cell)]
+        if not files:
+            return f"the vendor has no wheel of {cell.version} for Python {cell.python} on {cell.arch}"
+        files.sort(key=lambda file: file.filename)
+        verdicts = [self._misfit(file, cell) or file for file in reversed(files)]
+        return next((verdict for verdict in verdicts if isinstance(verdict, IndexFile)), verdicts[0])
+
     def _misfit(self, file: IndexFile, cell: Cell) -> str | None:
+        """Returns why the wheel does not fit the cell's Python, torch or CUDA, or None if it fits."""
         metadata = metadata_of(file, self._context)
         if not python_allowed(metadata.get("requires_python"), cell.python):
             return f"it requires Python {metadata['requires_python']}"
@@ -70,9 +77,10 @@ class VendorReleases(Releases):
                 return f"it requires {requirement}"
         labels = cuda_labels_in(file.version.local or "", cell.channel.cuda)
         evidence = {f"it is labelled {label}": fit for label, fit in labels.items()}
-        evidence |= {
-            f"it requires {one}": fit for one in requirements if (fit := _fits_cuda(one, cell.channel.cuda)) is not None
-        }
+        for requirement in requirements:
+            fit = _fits_cuda(requirement, cell.channel.cuda)
+            if fit is not None:
+                evidence[f"it requires {requirement}"] = fit
         if not evidence and self._source.url.rstrip("/") == pypi_url(self._context.mirrors).rstrip("/"):
             on_pypi = self._table.build(cell.channel.torch, cell.channel.cuda, cell.arch).on_pypi
             evidence = {"a wheel on PyPI is built for the CUDA of PyPI's torch": on_pypi}
@@ -81,12 +89,10 @@ class VendorReleases(Releases):
         return next((why for why, fit in evidence.items() if not fit), None)
 
     def _has_pypis_abi(self, cell: Cell) -> bool:
-        table = self._table
-        builds = (
-            table.build(cell.channel.torch, cuda, cell.arch) for cuda in table.cudas_of(cell.channel.torch, cell.arch)
-        )
-        own = table.build(cell.channel.torch, cell.channel.cuda, cell.arch)
-        return all(build.cxx11_abi == own.cxx11_abi for build in builds if build.on_pypi)
+        torch, arch = cell.channel.torch, cell.arch
+        builds = (self._table.build(torch, cuda, arch) for cuda in self._table.cudas_of(torch, arch))
+        cxx11_abi = self._table.build(torch, cell.channel.cuda, arch).cxx11_abi
+        return all(build.cxx11_abi == cxx11_abi for build in builds if build.on_pypi)
 
     def _pinned_file(self, file: IndexFile) -> VendorFile:
         requires_python = metadata_of(file, self._context).get("requires_python")
@@ -95,11 +101,13 @@ class VendorReleases(Releases):
 
 
 def _fits_cuda(requirement: Requirement, cuda: str) -> bool | None:
-    """None if the requirement says nothing of CUDA. Within a major version, CUDA's libraries are compatible."""
-    name, major = canonicalize_name(requirement.name), cuda.partition(".")[0]
+    """Returns whether the requirement allows this CUDA, or None if it says nothing of CUDA."""
+    name = canonicalize_name(requirement.name)
+    major = cuda.partition(".")[0]  # within a major version, CUDA's libraries are compatible
     if suffix := re.search(r"-cu(\d\d)(-|$)", name):
         return suffix[1] == major
     if name not in _VERSIONED_AS_CUDA or not requirement.specifier:
         return None
-    named = [one.version.removesuffix(".*") for one in requirement.specifier if one.version.startswith(f"{major}.")]
+    bounds = [specifier.version for specifier in requirement.specifier]
+    named = [bound.removesuffix(".*") for bound in bounds if bound.startswith(f"{major}.")]
     return any(requirement.specifier.contains(version) for version in [*named, f"{major}.0", f"{major}.99"])

@@ -1,1 +1,1 @@
-"""Other people's indexes, downloads, repositories and folders."""
+"""Fetches and reads sources: package indexes, downloads, git repositories and folders."""

@@ -5,7 +5,7 @@ import configparser
 import re
 import tomllib
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,6 +26,7 @@ def read_folder(folder: Path, names: Sequence[str]) -> dict[str, bytes]:
 
 
 def requirements_in(texts: Mapping[str, str]) -> list[str]:
+    """Returns every build or run-time requirement that the files spell out."""
     readers = {
         "pyproject.toml": _in_pyproject,
         "setup.cfg": _in_setup_cfg,
@@ -40,11 +41,11 @@ def requirements_in(texts: Mapping[str, str]) -> list[str]:
     # The file is often for developers alone, so it counts only if the project's own files name it.
     if any(re.search(r"(?<![\w/.-])requirements\.txt", texts.get(name, "")) for name in _OWN_FILES):
         found += texts.get("requirements.txt", "").splitlines()
-    return list(dict.fromkeys(filter(None, map(_as_requirement, found))))
+    return list(dict.fromkeys(_valid_requirements(found)))
 
 
 def fixed_requirements_in(texts: Mapping[str, str]) -> list[str]:
-    """Its run-time requirements, without any that setup.py may have worked out from the machine that made the sdist."""
+    """Returns the run-time requirements, without any that setup.py may have derived from the sdist maker's machine."""
     found: list[object] = []
     with suppress(ValueError, TypeError, AttributeError):
         found += tomllib.loads(texts.get("pyproject.toml", "")).get("project", {}).get("dependencies", ())
@@ -52,16 +53,17 @@ def fixed_requirements_in(texts: Mapping[str, str]) -> list[str]:
         if not (texts.get("PKG-INFO") or computes_requirements(texts)):
             found += _in_setup_py(texts.get("setup.py", ""), ["install_requires"])
             found += _in_setup_cfg(texts.get("setup.cfg", ""), ["install_requires"])
-    written = "".join(texts.get(name, "") for name in (*_OWN_FILES, "requirements.txt")).replace(" ", "")
-    for text in filter(None, map(_as_requirement, _in_pkg_info(texts.get("PKG-INFO", "")))):
-        found += [text] if all(str(one) in written for one in Requirement(text).specifier) else []
-    return list(filter(None, map(_as_requirement, found)))
+    own_text = "".join(texts.get(name, "") for name in (*_OWN_FILES, "requirements.txt")).replace(" ", "")
+    for requirement in _valid_requirements(_in_pkg_info(texts.get("PKG-INFO", ""))):
+        if all(str(specifier) in own_text for specifier in Requirement(requirement).specifier):
+            found.append(requirement)
+    return _valid_requirements(found)
 
 
 def build_requirements_in(texts: Mapping[str, str]) -> list[str]:
     with suppress(ValueError, TypeError, AttributeError):
-        project = tomllib.loads(texts.get("pyproject.toml", ""))
-        return list(filter(None, map(_as_requirement, project.get("build-system", {}).get("requires", ()))))
+        document = tomllib.loads(texts.get("pyproject.toml", ""))
+        return _valid_requirements(document.get("build-system", {}).get("requires", ()))
     return []
 
 
@@ -83,42 +85,44 @@ def _in_pkg_info(text: str) -> list[object]:
 def _in_setup_py(text: str, keys: Sequence[str] = _SETUP_KEYS) -> list[object]:
     return [
         node.value
-        for value in setup_arguments(text, keys)
+        for value in _setup_arguments(text, keys)
         for node in ast.walk(value)
         if isinstance(node, ast.Constant)
     ]
 
 
-def stated_values(key: str, texts: Mapping[str, str]) -> Iterator[str]:
-    """The project's name or version, wherever it is given as plain text."""
+def stated_value(key: str, texts: Mapping[str, str]) -> str:
+    """Returns the project's name or version, or an empty string if no file gives it as plain text."""
     with suppress(ValueError, LookupError, TypeError):
-        yield str(tomllib.loads(texts["pyproject.toml"])["project"][key])
+        return str(tomllib.loads(texts["pyproject.toml"])["project"][key])
     if value := parse_email(texts["PKG-INFO"])[0].get(key):
-        yield str(value)
+        return str(value)
     with suppress(configparser.Error):
         config = configparser.ConfigParser(interpolation=None)
         config.read_string(texts["setup.cfg"])
-        yield config.get("metadata", key)
+        return config.get("metadata", key)
     with suppress(SyntaxError, ValueError, RecursionError):
-        values = setup_arguments(texts["setup.py"], [key])
-        # Anything else is computed.
-        if all(isinstance(value, ast.Constant | ast.Name) for value in values):
-            constants = [value.value for value in values if isinstance(value, ast.Constant)]
-            yield from map(str, constants if len(constants) == 1 else ())
+        arguments = _setup_arguments(texts["setup.py"], [key])
+        is_computed = not all(isinstance(argument, ast.Constant | ast.Name) for argument in arguments)
+        constants = [argument.value for argument in arguments if isinstance(argument, ast.Constant)]
+        if len(constants) == 1 and not is_computed:
+            return str(constants[0])
+    return ""
 
 
 def computes_requirements(texts: Mapping[str, str]) -> bool:
-    """Whether only its build backend can say what it requires."""
+    """Returns whether only the build backend can say what the project requires."""
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         return "dependencies" in tomllib.loads(texts["pyproject.toml"])["project"].get("dynamic", ())
     with suppress(SyntaxError, ValueError, RecursionError):
-        nodes = (node for value in setup_arguments(texts["setup.py"], ["install_requires"]) for node in ast.walk(value))
+        arguments = _setup_arguments(texts["setup.py"], ["install_requires"])
+        nodes = (node for argument in arguments for node in ast.walk(argument))
         return not all(isinstance(node, ast.Constant | ast.List | ast.Tuple | ast.Name | ast.Load) for node in nodes)
     return False
 
 
-def setup_arguments(text: str, keys: Sequence[str]) -> list[ast.expr]:
-    """What a setup.py passes as those keys, and the values of the variables in that."""
+def _setup_arguments(text: str, keys: Sequence[str]) -> list[ast.expr]:
+    """Returns what a setup.py passes for these keywords, and the values of the variables used there."""
     with warnings.catch_warnings(action="ignore"):  # such as for its escape sequences
         nodes = list(ast.walk(ast.parse(text)))
     variables = {
@@ -137,8 +141,11 @@ def setup_arguments(text: str, keys: Sequence[str]) -> list[ast.expr]:
     return values
 
 
-def _as_requirement(text: object) -> str | None:
-    try:
-        return str(Requirement(str(text).partition(" #")[0].strip())) if isinstance(text, str) else None
-    except InvalidRequirement:
-        return None
+def _valid_requirements(values: Iterable[object]) -> list[str]:
+    """Returns the values that parse as requirements, normalised and without comments."""
+    requirements = []
+    for value in values:
+        if isinstance(value, str):
+            with suppress(InvalidRequirement):
+                requirements.append(str(Requirement(value.partition(" #")[0].strip())))
+    return requirements

@@ -1,4 +1,4 @@
-"""HTTP with the user's proxy, certificates and .netrc, and downloads that are kept in the cache under their hash."""
+"""Makes HTTP requests with the user's proxy, certificates and .netrc, and caches downloads by their hash."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,11 +44,12 @@ def reaching(task: str, mirrors: Mirrors) -> Iterator[None]:
 
 
 def download(file: RemoteFile, context: Context) -> Path:
-    """The file's path in the cache. A download that was cut goes on from where it stopped."""
+    """Downloads the file unless it is cached, and returns its path. An interrupted download is resumed."""
     if file.url.startswith("file:"):
-        if not _is_intact(path_of(file.url), file):
-            raise MachineError(f"{path_of(file.url)} does not have the sha256 that is listed for it")
-        return path_of(file.url)
+        path = path_of(file.url)
+        if not _is_intact(path, file):
+            raise MachineError(f"{path} does not have the sha256 that is listed for it")
+        return path
     name = digest_of(file.sha256 or file.url)
     target = context.cache.root / "downloads" / name / file.filename
     partial = target.with_name(target.name + PARTIAL_SUFFIX)
@@ -85,8 +86,10 @@ def _fetch(url: str, partial: Path) -> None:
 
 
 def _fetch_rest(session: requests.Session, url: str, partial: Path) -> None:
-    have = partial.stat().st_size if partial.exists() else 0
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    offset = partial.stat().st_size if partial.exists() else 0
+    headers = {"Accept-Encoding": "identity"}
+    if offset:
+        headers["Range"] = f"bytes={offset}-"
     with session.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
         if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             return  # we have it all, and the hash will say so

@@ -1,4 +1,4 @@
-"""What a source shows of itself before anything is installed or compiled. None of its code is run."""
+"""Reads what a source says about itself before anything is installed or compiled. None of its code is run."""
 
 import os
 import re
@@ -29,7 +29,7 @@ from wheelyard.sources.build_files import (
     fixed_requirements_in,
     read_folder,
     requirements_in,
-    stated_values,
+    stated_value,
 )
 from wheelyard.sources.downloads import download
 from wheelyard.sources.indexes import files_of, pypi_url
@@ -42,14 +42,15 @@ _TORCH_EXTENSION = re.compile(r"cpp_extension|CUDAExtension|CppExtension")
 _CUDA = re.compile(r"(?<![a-z])cuda|\bnvcc\b|\.cu\b|find_package\(\s*torch", re.IGNORECASE)
 _VARIABLE = re.compile(r"""(?:environ(?:\.get)?[\[(]|getenv\()\s*["']([A-Z][A-Z0-9_]{1,80})["']""")
 _GPU_QUERY = re.compile(r"cuda\.(is_available|device_count|get_device_capability|get_device_properties)\(")
-_CODE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
+_CODE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 _STABLE_HEADER = re.compile(rb"#\s*include\s*[<\"]torch/csrc/(stable|inductor/aoti_torch/c)/")
 _CXX_HEADER = re.compile(rb"#\s*include\s*[<\"]torch/(extension|script|torch)\.h")
-_NOT_ITS_OWN = {"third_party", "thirdparty", "vendor", "build", "test", "tests", "site-packages"}
+# Code in these folders is not the package's own.
+_IGNORED_FOLDERS = {"third_party", "thirdparty", "vendor", "build", "test", "tests", "site-packages"}
 
 
 class Compiles(StrEnum):
-    """Each value completes "it ..."."""
+    """Says what a source compiles. Each value completes a message that starts with "it"."""
 
     WHEEL = "has a wheel"
     NOTHING = "has nothing to compile"
@@ -62,26 +63,29 @@ class Compiles(StrEnum):
 class SourceFacts:
     is_project: bool  # it has a setup.py or a pyproject.toml
     compiles: Compiles
-    name: str | None  # None: it computes that
+    name: str | None  # None if only its build backend can say
     version: str | None
-    requires: Sequence[str]  # at run time, but for those that it computes
+    requires: Sequence[str]  # at run time, without those that it computes
     computes_requirements: bool
     build_requires: Sequence[str]
     mentions: Sequence[str]  # every requirement of either kind that its files spell out
     imports: Sequence[str]  # the top modules that its setup.py imports
-    variables: Sequence[str]  # those that its setup.py reads
-    asks_for_gpu: bool  # its setup.py does
+    variables: Sequence[str]  # the environment variables that its setup.py reads
+    asks_for_gpu: bool  # its setup.py queries the machine's GPUs
     may_use_stable_abi: bool = False  # only the symbols of its wheel can tell
 
 
 def facts_of(source: BuildSource, project: str, version: str, context: Context) -> SourceFacts | None:
-    """None for an sdist that the build will refuse. Raises MachineError or ProgramError if it cannot be fetched."""
+    """Returns the source's facts, or None for an sdist that the build will refuse.
+
+    Raises MachineError or ProgramError if the source cannot be fetched.
+    """
     match located(source, context.matrix_folder):
         case FolderSource(path=path, subdirectory=subdirectory):
-            return _with_code(Path(path, subdirectory))
+            return _facts_with_code_scan(Path(path, subdirectory))
         case GitSource() as repository:
             return _cached(
-                source.identity, lambda: _of_files(git.read_files(repository, BUILD_FILES, context)), context
+                source.identity, lambda: _facts_of_files(git.read_files(repository, BUILD_FILES, context)), context
             )
         case SdistSource() as sdist:
             with suppress(LookupError, CellError):
@@ -90,22 +94,23 @@ def facts_of(source: BuildSource, project: str, version: str, context: Context) 
 
 
 def facts_of_folder(project: Path) -> SourceFacts:
-    """Reads only its build files."""
-    return _of_files(read_folder(project, BUILD_FILES))
+    """Returns the facts that the folder's build files show, without reading its C++ or CUDA code."""
+    return _facts_of_files(read_folder(project, BUILD_FILES))
 
 
 def facts_of_sdist(file: RemoteFile, context: Context) -> SourceFacts:
     def read() -> SourceFacts:
         with context.cache.scratch() as scratch:
             unpack(download(file, context), scratch / "source")
-            return _with_code(scratch / "source")
+            return _facts_with_code_scan(scratch / "source")
 
-    is_local = file.url.startswith("file:")
-    return _cached(file.sha256 or (sha256_of(path_of(file.url)) if is_local else file.url), read, context)
+    if not file.sha256 and file.url.startswith("file:"):
+        return _cached(sha256_of(path_of(file.url)), read, context)
+    return _cached(file.sha256 or file.url, read, context)
 
 
 def reason_not_to_build(facts: SourceFacts, cell: Cell, recipe: Recipe, index: Mirrors | None) -> str | None:
-    """`index` is where its sdist is from, if it has one."""
+    """Returns why the source rules this cell out, if it does. `index` is where its sdist is from, if it has one."""
     name = f"{cell.package} {cell.version}"
     is_as_released = not (recipe.patches or recipe.env)
     if (
@@ -118,20 +123,21 @@ def reason_not_to_build(facts: SourceFacts, cell: Cell, recipe: Recipe, index: M
     if "torch" in recipe.overrides or recipe.patches:
         return None  # they may change its requirement
     for requirement in map(Requirement, facts.requires):
-        is_binding = is_on_torch(requirement) and not requirement.marker
-        if is_binding and (objection := cell.channel.objection_to(requirement.specifier)):
+        if not is_on_torch(requirement) or requirement.marker:
+            continue
+        if objection := cell.channel.objection_to(requirement.specifier):
             fix = "to build it all the same, set `overrides: {torch: drop}`"
             return f"{name} requires {requirement}, {objection}; {fix}"
     return None
 
 
-def _of_files(files: Mapping[str, bytes]) -> SourceFacts:
+def _facts_of_files(files: Mapping[str, bytes]) -> SourceFacts:
     texts = {name: files.get(name, b"").decode("utf-8-sig", "replace") for name in BUILD_FILES}
-    name = version = None
-    with suppress(StopIteration, ValueError):
-        name = parse_package(next(stated_values("name", texts)))
-    with suppress(StopIteration, ValueError):
-        version = Version(next(stated_values("version", texts))).public
+    name = version = None  # unless they are stated and valid
+    with suppress(ValueError):
+        name = parse_package(stated_value("name", texts))
+    with suppress(ValueError):
+        version = Version(stated_value("version", texts)).public
     setup = texts["setup.py"]
     return SourceFacts(
         is_project=bool(files.keys() & {"setup.py", "pyproject.toml"}),
@@ -159,16 +165,18 @@ def _what_it_compiles(texts: Mapping[str, str]) -> Compiles:
 
 
 def _cached(key: str, read: Callable[[], SourceFacts], context: Context) -> SourceFacts:
-    """`key` must stand for the source's content."""
+    """Returns the cached facts, or reads and caches them. `key` must identify the source's content."""
     name = digest_of([__version__, list(SourceFacts.__annotations__), key])
-    path, adapter = context.cache.root / "requirements" / f"facts-{name}.json", TypeAdapter(SourceFacts)
+    path = context.cache.root / "requirements" / f"facts-{name}.json"
+    adapter = TypeAdapter(SourceFacts)
     with suppress(OSError, ValueError):
         return adapter.validate_json(path.read_bytes())
-    write_whole(path, adapter.dump_json(facts := read()))
+    facts = read()
+    write_whole(path, adapter.dump_json(facts))
     return facts
 
 
-def _with_code(project: Path) -> SourceFacts:
+def _facts_with_code_scan(project: Path) -> SourceFacts:
     return replace(facts_of_folder(project), may_use_stable_abi=_may_use_stable_abi(project))
 
 
@@ -178,12 +186,19 @@ def _has_pure_wheel(project: str, version: str, mirrors: Mirrors) -> bool:
 
 
 def _may_use_stable_abi(project: Path) -> bool:
-    """Files for other hardware may use the C++ interface, so the greater number counts."""
-    stable = others = 0
+    """Returns whether more files include torch's stable headers than its C++ ones.
+
+    A majority is enough, because files for other hardware may use the C++ interface.
+    """
+    stable_files = cxx_files = 0
     for top, folders, names in os.walk(project):
-        folders[:] = [name for name in folders if name not in _NOT_ITS_OWN and not name.startswith(".")]
-        for path in (Path(top, name) for name in names if name.endswith(_CODE)):
-            text = path.read_bytes() if path.is_file() and path.stat().st_size < MB else b""
-            stable += bool(_STABLE_HEADER.search(text))
-            others += bool(_CXX_HEADER.search(text))
-    return stable > others
+        folders[:] = [name for name in folders if name not in _IGNORED_FOLDERS and not name.startswith(".")]
+        for path in (Path(top, name) for name in names if name.endswith(_CODE_SUFFIXES)):
+            if not path.is_file() or path.stat().st_size >= MB:
+                continue
+            code = path.read_bytes()
+            if _STABLE_HEADER.search(code):
+                stable_files += 1
+            if _CXX_HEADER.search(code):
+                cxx_files += 1
+    return stable_files > cxx_files

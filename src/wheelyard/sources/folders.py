@@ -1,4 +1,4 @@
-"""A source folder, without what earlier builds and tools left in it."""
+"""Hashes and copies a source folder, without what earlier builds and tools left in it."""
 
 import fnmatch
 import os
@@ -10,7 +10,7 @@ from wheelyard.system.cache import CACHE_TAG
 from wheelyard.system.files import OUTPUT_MARKER, digest_of_files
 
 _LEFTOVERS = (".git", ".hg", ".nox", ".tox", "__pycache__", "*.egg-info", "*.o", "*.cpython-*.so", "*.abi3.so")
-# At the top, where a project keeps its own matrix. An edit to that must not make every wheel stale.
+# A project may keep its own matrix in its top folder. An edit to that must not make every wheel stale.
 _OUR_FILES = ("matrix.yaml", "plan.json")
 _PROJECT_LEFTOVERS = ("build", "dist")
 _PROJECT_FILES = ("setup.py", "pyproject.toml")
@@ -22,7 +22,10 @@ def folder_digest(root: Path) -> str:
 
 
 def copy_folder(root: Path, tree: Path) -> list[str]:
-    """Returns the links that are left out: to a folder outside, which no digest covers, or to a foreign file."""
+    """Copies the source in `root` to `tree`, and returns the links that it leaves out.
+
+    Those lead to a folder outside `root`, which no digest covers, or to a file that is not the project's.
+    """
     tree.mkdir()
     left_out = []
     for path in _sources(root):
@@ -40,11 +43,16 @@ def copy_folder(root: Path, tree: Path) -> list[str]:
 
 
 def remove_links_out(tree: Path) -> list[str]:
-    """We read a source's files from outside the sandbox, where such a link could lead to any file. Returns them."""
-    links = [Path(top, name) for top, folders, names in os.walk(tree) for name in (*folders, *names)]
-    links, real = list(filter(Path.is_symlink, links)), tree.resolve()
+    """Deletes the links that are absolute or lead out of the tree, and returns their paths.
+
+    We read a source's files from outside the sandbox, where such a link could lead to any file.
+    """
+    paths = (Path(top, name) for top, folders, names in os.walk(tree) for name in (*folders, *names))
+    real_tree = tree.resolve()
     outward = [
-        link for link in links if link.readlink().is_absolute() or not Path(os.path.realpath(link)).is_relative_to(real)
+        link
+        for link in filter(Path.is_symlink, paths)
+        if link.readlink().is_absolute() or not Path(os.path.realpath(link)).is_relative_to(real_tree)
     ]
     for link in outward:
         link.unlink()
@@ -52,11 +60,18 @@ def remove_links_out(tree: Path) -> list[str]:
 
 
 def _is_foreign_file(path: Path, root: Path) -> bool:
-    """A link may lead to a file of the repository around the folder, such as its README, but to no hidden one."""
-    if not (path.is_symlink() and path.is_file()) or (target := path.resolve()).is_relative_to(root.resolve()):
+    """Returns whether the path is a link to a file that is not the project's.
+
+    A link may lead to a file of the repository around the folder, such as its README, but not to a hidden one.
+    """
+    if not (path.is_symlink() and path.is_file()):
+        return False
+    target = path.resolve()
+    if target.is_relative_to(root.resolve()):
         return False
     around = (folder for folder in root.resolve().parents if (folder / ".git").exists() and folder != Path.home())
-    if not ((repository := next(around, None)) and target.is_relative_to(repository)):
+    repository = next(around, None)
+    if not repository or not target.is_relative_to(repository):
         return True
     return any(part.startswith(".") for part in target.relative_to(repository).parts)
 
@@ -67,7 +82,7 @@ def _sources(root: Path) -> Iterator[Path]:
 
 
 def _contents(folder: Path) -> Iterator[Path]:
-    """In a fixed order, each folder before what is in it."""
+    """Yields every path but the leftovers in a fixed order, each folder before what is in it."""
     is_project = any((folder / name).exists() for name in _PROJECT_FILES)
     for path in sorted(folder.iterdir()):
         is_folder = path.is_dir() and not path.is_symlink()

@@ -1,4 +1,4 @@
-"""Git sources: a ref's commit, and that commit's files with submodules and Git LFS."""
+"""Resolves git refs, and fetches a commit's files with submodules and Git LFS."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _CREDENTIAL_HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$WHEELYARD
 
 
 def resolve_ref(url: str, ref: str, context: Context) -> str:
-    """The commit that a tag, branch or short hash names. Raises LookupError if there is none."""
+    """Returns the commit that a tag, branch or short hash names. Raises LookupError if there is none."""
     if re.fullmatch(r"[0-9a-f]{40}", ref):
         return ref
     listing = _git(context, url, None, "ls-remote", "--", url, ref, f"{ref}^{{}}")
@@ -38,22 +38,22 @@ def resolve_ref(url: str, ref: str, context: Context) -> str:
 
 
 def check_out(source: GitSource, tree: Path, find_git_lfs: Callable[[], Path], context: Context) -> None:
-    """Make `tree` the commit's files. No `.git` is kept, as its settings can hold a credential."""
+    """Copies the commit's files to `tree`. No `.git` is kept, as its settings can hold a credential."""
     name = digest_of([without_credentials(source.url), source.commit])
-    kept = context.cache.root / "checkouts" / name
-    seal = kept.with_suffix(".sha256")
+    checkout = context.cache.root / "checkouts" / name
+    digest_file = checkout.with_suffix(".sha256")
     with context.cache.lock(f"checkout-{name}"):
-        if not (seal.exists() and seal.read_bytes() == _digest(kept)):
-            shutil.rmtree(kept, ignore_errors=True)
+        if not (digest_file.exists() and digest_file.read_bytes() == _digest(checkout)):
+            shutil.rmtree(checkout, ignore_errors=True)
             with context.cache.scratch() as scratch:
                 _fetch(source, scratch / "tree", find_git_lfs, context)
-                write_whole(seal, _digest(scratch / "tree"))
-                (scratch / "tree").rename(kept)
-        shutil.copytree(kept, tree, symlinks=True)
+                write_whole(digest_file, _digest(scratch / "tree"))
+                (scratch / "tree").rename(checkout)
+        shutil.copytree(checkout, tree, symlinks=True)
 
 
 def read_files(source: GitSource, names: Sequence[str], context: Context) -> dict[str, bytes]:
-    """Those of the project's files that exist. It fetches no submodule and, if the server allows, no other file."""
+    """Returns the named files that exist. It fetches no submodule and, if the server allows, no other file."""
     with context.cache.scratch() as scratch:
         git = partial(_git, context, source.url, scratch)
         git("init", "--quiet")
@@ -73,16 +73,14 @@ def apply_patch(name: str, patch: Path, tree: Path, context: Context) -> None:
 
 
 def _digest(tree: Path) -> bytes:
-    """A link counts by its text, as it may lead outside."""
+    """Hashes a tree. A link is hashed by its text and not followed, as it may lead outside."""
     paths = sorted(tree.rglob("*"))
     links = [(str(path.relative_to(tree)), str(path.readlink())) for path in paths if path.is_symlink()]
     return (digest_of_files((path for path in paths if not path.is_symlink()), tree) + digest_of(links)).encode()
 
 
 def _fetch(source: GitSource, tree: Path, find_git_lfs: Callable[[], Path], context: Context) -> None:
-    def git(*arguments: str, extra_path: Path | None = None) -> None:
-        _git(context, source.url, tree, *arguments, extra_path=extra_path)
-
+    git = partial(_git, context, source.url, tree)
     tree.mkdir()
     git("init", "--quiet")
     git("remote", "add", "origin", "--", source.url)
@@ -102,20 +100,22 @@ def _fetch(source: GitSource, tree: Path, find_git_lfs: Callable[[], Path], cont
 
 
 def _git(context: Context, url: str, folder: Path | None, *arguments: str, extra_path: Path | None = None) -> str:
-    """Runs with the user's own environment, which holds their keys and helpers."""
+    """Runs git in the user's own environment, which holds their keys and credential helpers."""
     env = {
         name: value for name, value in os.environ.items() if name not in {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"}
     }
     env |= certificate_variables() | {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
     if extra_path:
         env["PATH"] = f"{extra_path}{os.pathsep}{env.get('PATH', os.defpath)}"
-    # Only a repository that is itself on this machine may have submodules here.
-    local = ["-c", "protocol.file.allow=always"] if url.startswith(("/", "file:")) else []
-    address, sign_in = urlsplit(url if url.startswith("http") else ""), []
-    if address.username:  # every user of the machine can read a command line
+    options = ["-c", "core.autocrlf=false"]
+    if url.startswith(("/", "file:")):  # only a local repository may have local submodules
+        options += ["-c", "protocol.file.allow=always"]
+    address = urlsplit(url) if url.startswith("http") else None
+    if address and address.username:
+        # Credentials go in the environment, because every user of the machine can read a command line.
         env |= {"WHEELYARD_GIT_USER": unquote(address.username), "WHEELYARD_GIT_KEY": unquote(address.password or "")}
         helper = f"credential.{without_credentials(f'{address.scheme}://{address.netloc}')}.helper"
-        sign_in = ["-c", f"{helper}=", "-c", f"{helper}={_CREDENTIAL_HELPER}"]
+        options += ["-c", f"{helper}=", "-c", f"{helper}={_CREDENTIAL_HELPER}"]
         arguments = tuple(map(without_credentials, arguments))
-    command = ["git", "-c", "core.autocrlf=false", *local, *sign_in, *arguments]
+    command = ["git", *options, *arguments]
     return context.run(f"fetching {without_credentials(url)}", command, cwd=folder, env=env, blameless=True)

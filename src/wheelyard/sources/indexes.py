@@ -1,4 +1,4 @@
-"""Simple indexes: PyPI, PyTorch's, and their mirrors."""
+"""Lists a project's files on simple indexes: PyPI, PyTorch's index, and their mirrors."""
 
 import re
 import warnings
@@ -46,13 +46,13 @@ def indexes_in(context: Context) -> PackageIndexes:
 
 
 def torch_index_url(public_url: str, mirrors: Mirrors) -> str:
-    """PyTorch's index for one CUDA, or the same folder of its mirror."""
+    """Returns the URL of PyTorch's index for one CUDA, or of the same folder on its mirror."""
     return f"{mirrors.torch}/{public_url.rpartition('/')[2]}" if mirrors.torch else public_url
 
 
 @cache
 def files_of(project: str, index: str, mirrors: Mirrors, probing: bool = False) -> tuple[IndexFile, ...]:
-    """The project's wheels and sdists; none if the index has no such project. An index that fails raises.
+    """Returns the project's wheels and sdists, or none if the index lacks it. Raises MachineError if the index fails.
 
     When `probing` for a page that may not exist, 403 means the same as 404, as it does on PyTorch's index.
     """
@@ -74,13 +74,15 @@ def files_of(project: str, index: str, mirrors: Mirrors, probing: bool = False) 
                 f"cannot list the releases of {project}: the answer is not a simple index. "
                 "A mirror's URL is the one that pip takes as --index-url"
             ) from None
-    return tuple(filter(None, (_index_file(package, project, index) for package in page.packages)))
+    files = (_index_file(package, project, index) for package in page.packages)
+    return tuple(file for file in files if file)
 
 
 def files_in(indexes: PackageIndexes, project: str, mirrors: Mirrors) -> list[IndexFile]:
-    """The files that an installer with these indexes would choose among. Raises MachineError if it would find none.
+    """Returns the files that an installer with these indexes would choose among.
 
-    Like pip, it goes on without an index that fails, as long as another has the project.
+    Like pip, it goes on without an index that fails, as long as another has the project. Otherwise it raises the
+    index's MachineError.
     """
     files = [file for page in indexes.find_links for file in _linked_files(page, project, mirrors)]
     failures = []
@@ -104,27 +106,30 @@ def files_in(indexes: PackageIndexes, project: str, mirrors: Mirrors) -> list[In
 
 
 def _linked_files(url: str, project: str, mirrors: Mirrors) -> list[IndexFile]:
-    """The project's files in a folder, or on a page of links."""
-    if not url.startswith("file:"):
-        with new_session() as session, reaching(f"list the releases of {project}", mirrors):
-            answer = session.get(url, timeout=TIMEOUT)
-            answer.raise_for_status()
-        links = pypi_simple.RepositoryPage.from_html(answer.content, answer.url).links
-    elif (path := path_of(url)).is_dir():
-        links = [pypi_simple.Link(file.name, file.as_uri(), {}) for file in sorted(path.iterdir())]
-    else:
-        links = pypi_simple.RepositoryPage.from_html(path.read_bytes(), url).links if path.is_file() else []
+    """Returns the project's files in a folder, or on a page of links."""
     # Installers take a file's name from its address, whatever the link's text is.
-    named = (replace(link, text=unquote(urlsplit(link.url).path).rpartition("/")[2]) for link in links)
-    files = (_index_file(pypi_simple.DistributionPackage.from_link(link, project), project, url) for link in named)
+    links = [
+        replace(link, text=unquote(urlsplit(link.url).path).rpartition("/")[2])
+        for link in _links_at(url, project, mirrors)
+    ]
+    files = (_index_file(pypi_simple.DistributionPackage.from_link(link, project), project, url) for link in links)
     return [file for file in files if file and (not file.is_wheel or file.wheel_name.project == project)]
 
 
-def sdists_of(project: str, mirrors: Mirrors) -> list[IndexFile]:
-    return [file for file in files_of(project, pypi_url(mirrors), mirrors) if not file.is_wheel]
+def _links_at(url: str, project: str, mirrors: Mirrors) -> list[pypi_simple.Link]:
+    if not url.startswith("file:"):
+        with new_session() as session, reaching(f"list the releases of {project}", mirrors):
+            response = session.get(url, timeout=TIMEOUT)
+            response.raise_for_status()
+        return pypi_simple.RepositoryPage.from_html(response.content, response.url).links
+    path = path_of(url)
+    if path.is_dir():
+        return [pypi_simple.Link(file.name, file.as_uri(), {}) for file in sorted(path.iterdir())]
+    return pypi_simple.RepositoryPage.from_html(path.read_bytes(), url).links if path.is_file() else []
 
 
 def _index_file(package: pypi_simple.DistributionPackage, project: str, index: str) -> IndexFile | None:
+    """Returns None for a link that is not a usable wheel or sdist."""
     name = package.filename
     try:
         version = parse_wheel_filename(name)[1] if name.endswith(".whl") else _version_of_sdist(name, project)
@@ -147,7 +152,7 @@ def _index_file(package: pypi_simple.DistributionPackage, project: str, index: s
 
 
 def _version_of_sdist(filename: str, project: str) -> Version:
-    """All that follows the project's name. Old names have dashes in their versions too, as in 0.14.2-4."""
+    """Parses all that follows the project's name as the version, since old ones have dashes too, as in 0.14.2-4."""
     name = "[-_.]+".join(map(re.escape, re.split(r"[-_.]+", project)))
     match = re.fullmatch(rf"{name}-(.+)\.(?:tar\.gz|zip)", filename, re.IGNORECASE)
     return Version(match[1] if match else "")

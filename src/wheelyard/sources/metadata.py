@@ -1,4 +1,4 @@
-"""The requirements of a wheel on an index, read without downloading gigabytes."""
+"""Reads the metadata of a wheel on an index without downloading gigabytes."""
 
 import gzip
 import hashlib
@@ -26,13 +26,13 @@ _MAX_METADATA = 16 * MB
 
 
 def metadata_of(file: IndexFile, context: Context) -> RawMetadata:
-    """From the .metadata file, by range requests, or from the whole wheel: the least that the host allows."""
+    """Reads a wheel's metadata in the cheapest way that the host allows: .metadata file, ranges or whole download."""
     cached = context.cache.root / "metadata" / f"{digest_of(file.sha256 or file.url)}.gz"  # for gzip's checksum
     with suppress(OSError, EOFError, zlib.error):
         if content := gzip.decompress(cached.read_bytes()):
             return parse_email(content)[0]
     with new_session() as session, reaching(f"read the requirements of {file.filename}", context.mirrors):
-        content = _beside(file, session) if file.metadata_sha256 else _inside(file, session, context)
+        content = _from_metadata_file(file, session) if file.metadata_sha256 else _from_wheel(file, session, context)
     write_whole(cached, gzip.compress(content))
     return parse_email(content)[0]
 
@@ -42,24 +42,23 @@ def requirements_for(metadata: RawMetadata, python: str, arch: str) -> list[Requ
     for text in metadata.get("requires_dist", []):
         with suppress(InvalidRequirement):  # it says nothing of torch or CUDA that we could read
             requirements.append(Requirement(text))
-    return [one for one in requirements if applies(one, python, arch)]
+    return [requirement for requirement in requirements if applies(requirement, python, arch)]
 
 
-def _beside(file: IndexFile, session: requests.Session) -> bytes:
-    answer = session.get(f"{file.url}.metadata", timeout=TIMEOUT)
-    answer.raise_for_status()
-    if hashlib.sha256(answer.content).hexdigest() != file.metadata_sha256:
+def _from_metadata_file(file: IndexFile, session: requests.Session) -> bytes:
+    response = session.get(f"{file.url}.metadata", timeout=TIMEOUT)
+    response.raise_for_status()
+    if hashlib.sha256(response.content).hexdigest() != file.metadata_sha256:
         raise MachineError(f"{file.filename}.metadata does not have the sha256 that the index gives")
-    return answer.content
+    return response.content
 
 
-def _inside(file: IndexFile, session: requests.Session, context: Context) -> bytes:
-    size = size_by_range(file.url, session)
-    stream = (
-        io.BufferedReader(_RangeReader(file.url, size, session), MB // 4)
-        if size
-        else download(file, context).open("rb")
-    )
+def _from_wheel(file: IndexFile, session: requests.Session, context: Context) -> bytes:
+    stream: io.BufferedIOBase
+    if size := size_by_range(file.url, session):
+        stream = io.BufferedReader(_RangeReader(file.url, size, session), MB // 4)
+    else:
+        stream = download(file, context).open("rb")
     try:
         with stream, zipfile.ZipFile(stream) as archive:
             (name,) = (name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
@@ -70,16 +69,19 @@ def _inside(file: IndexFile, session: requests.Session, context: Context) -> byt
 
 
 def size_by_range(url: str, session: requests.Session) -> int | None:
-    """None if the host serves no ranges."""
-    with session.get(url, headers={"Range": "bytes=0-0"}, stream=True, timeout=TIMEOUT) as answer:
-        answer.raise_for_status()
-        total = answer.headers.get("Content-Range", "").rpartition("/")[2]
-    return int(total) if answer.status_code == HTTPStatus.PARTIAL_CONTENT and total.isdigit() else None
+    """Returns a remote file's size by asking for one byte of it, or None if the host serves no ranges."""
+    with session.get(url, headers={"Range": "bytes=0-0"}, stream=True, timeout=TIMEOUT) as response:
+        response.raise_for_status()
+        total = response.headers.get("Content-Range", "").rpartition("/")[2]
+    return int(total) if response.status_code == HTTPStatus.PARTIAL_CONTENT and total.isdigit() else None
 
 
 class _RangeReader(io.RawIOBase):
     def __init__(self, url: str, size: int, session: requests.Session) -> None:
-        self._url, self._size, self._session, self._position = url, size, session, 0
+        self._url = url
+        self._size = size
+        self._session = session
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -88,15 +90,17 @@ class _RangeReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}[whence])
+        start = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}[whence]
+        self._position = max(0, start + offset)
         return self._position
 
     def readinto(self, buffer: Any) -> int:
         last = min(self._position + len(buffer), self._size) - 1
         if last < self._position:
             return 0
-        answer = self._session.get(self._url, headers={"Range": f"bytes={self._position}-{last}"}, timeout=TIMEOUT)
-        answer.raise_for_status()
-        buffer[: len(answer.content)] = answer.content
-        self._position += len(answer.content)
-        return len(answer.content)
+        response = self._session.get(self._url, headers={"Range": f"bytes={self._position}-{last}"}, timeout=TIMEOUT)
+        response.raise_for_status()
+        size = len(response.content)
+        buffer[:size] = response.content
+        self._position += size
+        return size

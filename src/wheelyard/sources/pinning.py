@@ -1,4 +1,4 @@
-"""Pins a source that can move to what it is now."""
+"""Pins a folder or a git ref to its present content."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ _Source = TypeVar("_Source", bound=BuildSource)
 
 
 def pinned_source(source: _Source, origin: str, context: Context) -> _Source:
-    """Gives a folder the digest of its files, and a repository its commit. `origin` is what asked for it."""
+    """Returns the source with a folder's digest or a ref's commit filled in. `origin` starts any error message."""
     changes: dict[str, Any] = {}
     match located(source, context.matrix_folder):
         case FolderSource(path=path):

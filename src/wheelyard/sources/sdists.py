@@ -13,37 +13,41 @@ from wheelyard.model.errors import CellError
 from wheelyard.model.text import GB, format_size
 from wheelyard.model.urls import Mirrors
 from wheelyard.sources.folders import remove_links_out
-from wheelyard.sources.indexes import files_of, pypi_url, sdists_of
+from wheelyard.sources.indexes import files_of, pypi_url
 
 _MAX_MEMBERS = 500_000
 _MAX_UNPACKED = 16 * GB
 
 
 def find_sdist(source: SdistSource, project: str, version: str, mirrors: Mirrors) -> RemoteFile:
-    """Raises LookupError, with a message for the user."""
+    """Returns the sdist of this version. Raises LookupError, with a message for the user, if there is none."""
     if source.file:
         return source.file
-    sdists = sdists_of(project, mirrors)
+    files = files_of(project, pypi_url(mirrors), mirrors)
+    if not files:
+        raise LookupError(f"the index has no sdist of {project}; check the name, or give a `source:`")
+    sdists = [file for file in files if not file.is_wheel]
     if not sdists:
-        has_wheels = files_of(project, pypi_url(mirrors), mirrors)
-        fix = (
-            ", only wheels; give its repository as `source:`" if has_wheels else "; check the name, or give a `source:`"
-        )
-        raise LookupError(f"the index has no sdist of {project}{fix}")
+        raise LookupError(f"the index has no sdist of {project}, only wheels; give its repository as `source:`")
     wanted = Version(version)
     if found := [file for file in sdists if file.version == wanted]:
         return min(found, key=lambda file: (file.yanked, file.filename))
     versions = sorted({file.version for file in sdists})
-    nearest = [one for one in versions if one < wanted][-2:] + [one for one in versions if one > wanted][:2]
+    older = [listed for listed in versions if listed < wanted]
+    newer = [listed for listed in versions if listed > wanted]
+    nearest = older[-2:] + newer[:2]
     raise LookupError(f"{project} has no sdist of version {version}; the nearest are {', '.join(map(str, nearest))}")
 
 
 def unpack(sdist: Path, tree: Path) -> None:
-    """Make `tree` the sdist's one top folder."""
+    """Unpacks the sdist so that its single top folder becomes `tree`."""
     outer = tree.with_name(tree.name + ".unpacking")
     outer.mkdir()
     try:
-        (_unpack_zip if sdist.suffix == ".zip" else _unpack_tar)(sdist, outer)
+        if sdist.suffix == ".zip":
+            _unpack_zip(sdist, outer)
+        else:
+            _unpack_tar(sdist, outer)
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, KeyError, zlib.error, gzip.BadGzipFile) as error:
         raise CellError(f"{sdist.name} cannot be unpacked: {error}") from None
     tops = list(outer.iterdir())
@@ -66,7 +70,8 @@ def _unpack_tar(sdist: Path, folder: Path) -> None:
 
     def within_limits(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
         nonlocal count, size
-        count, size = count + 1, size + member.size
+        count += 1
+        size += member.size
         _require_within_limits(sdist, count, size)
         return tarfile.data_filter(member, path)
 
