@@ -1,11 +1,23 @@
-"""What a recipe must supply, going by what the package's setup.py reads and how its build failed."""
+"""Suggests the recipe key that fixes a failed build, going by the error and by what setup.py reads."""
 
 import re
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from wheelyard.jobs.sources import BUILD_FROM_GIT
 from wheelyard.model.errors import NETWORK_CLOSED, CellError, MachineError
 from wheelyard.sources.facts import SourceFacts
+
+
+class Stage(Enum):
+    """The kind of work that a build was doing, which decides the advice if it fails."""
+
+    INSTALLING = auto()
+    COMPILING = auto()
+    REPAIRING = auto()
+    IMPORTING = auto()
+    OTHER = auto()
+
 
 # With no GPU present, packages build their CUDA code only if told to.
 CUDA_SWITCHES = ("FORCE_CUDA", "USE_CUDA", "WITH_CUDA", "BUILD_WITH_CUDA", "CUDA_EXT")
@@ -20,8 +32,8 @@ _TOOLKIT_PARTS = {
     r"npp\w*": "libnpp-dev",
     "nvjpeg": "libnvjpeg-dev",
 }
-# For each phase, by its first word: a phrase of the error, and its fix. The first that is found counts.
-_ANY_PHASE = {
+# These tables map a pattern in the error to its fix. The first pattern that matches counts.
+_ANY_STAGE = {
     r"no usable wheels|building from source is disabled": (
         "A requirement has no wheel. If it needs no compiler, name it under `pure_sdists:`; "
         "otherwise add it to the matrix, and name it under `needs:`"
@@ -33,8 +45,10 @@ _LACKING_IN_TORCH = {
     ),
 }
 _FIXES = {
-    "installing": {r"unsatisfiable|No solution found": "`build_overrides:` replaces or drops a build requirement"},
-    "compiling": {
+    Stage.INSTALLING: {
+        r"unsatisfiable|No solution found": "`build_overrides:` replaces or drops a build requirement",
+    },
+    Stage.COMPILING: {
         **_LACKING_IN_TORCH,
         r"No module named '?pkg_resources": "setuptools has dropped it; set `build_overrides: {setuptools: '<82'}`",
         r"No module named": "Add the package that has it under `build_requires:`",
@@ -64,19 +78,20 @@ _FIXES = {
             "The source does not compile with this torch and CUDA; fix it with `patches:`, or exclude this cell"
         ),
     },
-    "importing": {
+    Stage.IMPORTING: {
         **_LACKING_IN_TORCH,
         r"unsatisfiable|No solution found": "`overrides:` replaces or drops a run-time requirement",
         r"No module named": "Add the package that has it under `requires:`, or choose the modules with `imports:`",
         r"no NVIDIA driver|No CUDA GPUs|CUDA driver": "Name modules that load with no GPU under `imports:`",
     },
 }
-_NOTHING_BUILT = re.compile(r"ran no compiler|came out CPU-only|holds no compiled code")
+# How wheels/checks.py refuses a wheel that lacks its compiled code.
+_NOTHING_BUILT = re.compile(r"came out CPU-only|holds no compiled code")
 
 
 @dataclass(frozen=True)
 class SetupScript:
-    """What a package's setup.py shows of its habits, without being run."""
+    """What can be told of a package's setup.py without running it."""
 
     switches: tuple[str, ...] = ()  # the variables that it reads, and that may decide what is built
     asks_for_gpu: bool = False
@@ -87,20 +102,21 @@ class SetupScript:
 
     @property
     def forcing_variables(self) -> dict[str, str]:
-        """A family of packages copies one setup.py, which downloads a wheel unless this is set."""
+        """Returns the variables that force a build. Many packages copy a setup.py that otherwise downloads a wheel."""
         return {name: "TRUE" for name in self.switches if name.endswith("_FORCE_BUILD")}
 
 
-def advice_for(failure: CellError | MachineError, phase: str, script: SetupScript) -> str | None:
+def advice_for(failure: CellError | MachineError, stage: Stage, script: SetupScript) -> str | None:
     error = str(failure)
     if isinstance(failure, MachineError):
-        return _OWN_DOWNLOAD if phase == "compiling" and re.search(r"[Dd]ownload|clone|urlopen", error) else None
+        is_own_download = stage is Stage.COMPILING and re.search(r"[Dd]ownload|clone|urlopen", error)
+        return _OWN_DOWNLOAD if is_own_download else None
     if failure.cause == NETWORK_CLOSED:
         return None
-    fixes = _ANY_PHASE | _FIXES.get(phase.split()[0], {})
-    if fix := next((fix for phrase, fix in fixes.items() if re.search(phrase, error)), None):
-        return fix
-    if phase != "compiling" and not _NOTHING_BUILT.search(error):
+    for pattern, fix in (_ANY_STAGE | _FIXES.get(stage, {})).items():
+        if re.search(pattern, error):
+            return fix
+    if stage is not Stage.COMPILING and not _NOTHING_BUILT.search(error):
         return None
     switches = [name for name in script.switches if name not in {*script.forcing_variables, *CUDA_SWITCHES}]
     return f"Its setup.py reads {', '.join(switches[:_MOST_SWITCHES])}, which `env:` can set" if switches else None

@@ -31,8 +31,10 @@ def declared_requirements(source: SourceTree, recipe: Recipe) -> list[str]:
         declared = build.ProjectBuilder(source.project).build_system_requires
     except build.BuildException as error:
         raise CellError(f"the source cannot be built: {error}") from None
-    cmake = ["cmake"] if any(Path(name).name == "CMakeLists.txt" for name in source.files) else []
-    return [*build_requirements([*_TAKEN_FOR_GRANTED, *cmake, *declared], recipe), *recipe.build_requires]
+    undeclared = list(_TAKEN_FOR_GRANTED)
+    if any(Path(name).name == "CMakeLists.txt" for name in source.files):
+        undeclared.append("cmake")
+    return [*build_requirements([*undeclared, *declared], recipe), *recipe.build_requires]
 
 
 def build_wheel(
@@ -53,7 +55,8 @@ def prepare_metadata(
     with _backend(workspace, env, install, None, context) as builder:
         settings = workspace.job.recipe.config_settings
         if dist_info := builder.prepare("wheel", workspace.output, settings):
-            return parse_email(require_own_file(workspace.output, Path(dist_info, "METADATA")).read_bytes())[0]
+            metadata, _ = parse_email(require_own_file(workspace.output, Path(dist_info, "METADATA")).read_bytes())
+            return metadata
         built = Path(builder.build("wheel", workspace.output, settings))  # that hook is optional
     with open_wheel(require_own_file(workspace.output, built)) as wheel:
         return wheel.metadata
@@ -69,21 +72,26 @@ def _backend(
 ) -> Iterator[build.ProjectBuilder]:
     source, job = workspace.source, workspace.job
 
-    def run(sandbox: Sandbox, command: Sequence[str], more: Mapping[str, str]) -> None:
+    def run(sandbox: Sandbox, command: Sequence[str], hook_env: Mapping[str, str]) -> None:
         with workspace.installed_files(is_sandboxed(context)):
-            variables = {**env, **more}
+            variables = {**env, **hook_env}
             sandbox.run(BUILD, command, context, env=variables, cwd=source.project, watch=watch, timeout=job.timeout)
 
     with build_backend(source.project, workspace.venv, workspace.sandbox, run) as builder:
-        if _may_ask_for_more(source) and (more := builder.get_requires_for_build("wheel", job.recipe.config_settings)):
-            install(build_requirements(more, job.recipe))
+        if _may_ask_for_more(source):
+            further = builder.get_requires_for_build("wheel", job.recipe.config_settings)
+            if further:
+                install(build_requirements(further, job.recipe))
         yield builder
 
 
 def _may_ask_for_more(source: SourceTree) -> bool:
-    """Asking runs setup.py, which imports torch. setuptools' answer is `setup_requires`, which few sources have."""
-    project = source.project / "pyproject.toml"
-    build_system = tomllib.loads(project.read_text("utf-8")).get("build-system", {}) if project.is_file() else {}
+    """Returns whether the backend may have further build requirements.
+
+    Asking it runs setup.py, which imports torch. setuptools' answer is `setup_requires`, which few sources have.
+    """
+    pyproject = source.project / "pyproject.toml"
+    build_system = tomllib.loads(pyproject.read_text("utf-8")).get("build-system", {}) if pyproject.is_file() else {}
     if not build_system.get("build-backend", "setuptools.build_meta").startswith("setuptools.build_meta"):
         return True
     paths = (source.root / name for name in source.files if name.endswith((".py", ".cfg")))
@@ -97,7 +105,7 @@ def build_requirements(declared: Iterable[str], recipe: Recipe) -> list[str]:
 
 
 def without_torch(requirements: Iterable[str]) -> list[str]:
-    """The cell decides which torch."""
+    """Drops any requirement on torch, because the cell decides which torch is installed."""
     try:
         return sorted(text for text in requirements if not is_on_torch(Requirement(text)))
     except InvalidRequirement as error:

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from wheelyard import __version__
 from wheelyard.binaries.torch_use import links_torch
+from wheelyard.builder.advice import Stage
 from wheelyard.builder.backend import build_wheel, declared_requirements, prepare_metadata, without_torch
 from wheelyard.builder.cell_work import CellWork
 from wheelyard.builder.compiler_cache import ObjectExchange
@@ -46,7 +47,8 @@ _INSTALLING = "installing the build's requirements"
 _DAMAGED_BYTECODE = re.compile(r"marshal data too short|bad marshal data|EOF read where \w+ expected")
 _REFUSED_WRITE = re.compile(r"(Read-only file system|Permission denied|cross-device link)", re.IGNORECASE)
 _INSTALLED_PATH = re.compile(r"/(site-packages|build/site)/")
-# What packages count on torch to bring, and some torches do not. Triton 3.2 itself imports setuptools.
+# What packages count on torch to bring and some torches do not, each with the error that shows it is missing.
+# Triton 3.2 itself imports setuptools.
 _LEFT_OUT_BY_TORCH = {
     "setuptools": re.compile(r'/(torch|triton)/[^"\n]+", line .*\n.*\n.*No module named .setuptools.'),
     "triton": re.compile(r"No module named 'triton'"),
@@ -67,9 +69,14 @@ class _UnityNotPossibleError(Exception):
 
 class CellBuild:
     def __init__(self, work: CellWork, scope: Scope, out: BuiltFolder | None = None) -> None:
-        """`out` takes the wheel and the new objects, in place of the job's output folder."""
-        self._work, self._scope, self._out = work, scope, out
-        self._job, self._cell, self._context, self._report = work.job, work.cell, work.context, work.report
+        """`out`, if given, receives the wheel and the new objects in place of the job's output folder."""
+        self._work = work
+        self._scope = scope
+        self._out = out
+        self._job = work.job
+        self._cell = work.cell
+        self._context = work.context
+        self._report = work.report
         self._objects = ObjectExchange(work.job, out, work.context) if out else work.shared.objects
         self._object_ids: tuple[str, ...] = ()
         self._assumes_gpu = work.job.recipe.assume_gpu
@@ -77,25 +84,25 @@ class CellBuild:
         self._left_out_cuda = False  # the last attempt ran setup.py, which chose to compile no CUDA file
 
     def run(self) -> WheelRecord:
-        """Leaves the wheel and its record in the output folder."""
+        """Builds the wheel, and leaves it with its record in the output folder."""
         _require_cpu(self._job)
         try:
-            return self._run()
+            return self._build_assuming_gpu_if_needed()
         except ProgramError as error:
             if not _DAMAGED_BYTECODE.search(error.output):
                 raise
         self._report(Notice("a compiled Python file in the cache is damaged, so those are made again"))
         discard_bytecode(self._cell, self._context.cache)
-        return self._run()
+        return self._build_assuming_gpu_if_needed()
 
-    def _run(self) -> WheelRecord:
+    def _build_assuming_gpu_if_needed(self) -> WheelRecord:
         try:
             return self._build()
         except (CellError, ProgramError) as error:
             may_help = self._work.script.asks_for_gpu and self._left_out_cuda
             if self._assumes_gpu or not may_help or is_machines_fault(error):
                 raise
-        # Not from the start: a setup.py that sees a GPU may leave out the kernels for every other.
+        # Only as a second try, because a setup.py that sees one GPU may leave out the kernels for every other.
         self._assumes_gpu = True
         self._work.note(_ASSUMING_GPU)
         return self._build()
@@ -110,19 +117,21 @@ class CellBuild:
             return self._attempt(unity=0)
 
     def _with_own_files_if_needed(self, attempt: Callable[[], _Result]) -> _Result:
-        """Some builds patch torch's headers. Few do, and a copy of torch takes gigabytes."""
+        """Runs `attempt`, and again with its own copy of the environment if it tried to edit installed files.
+
+        Some builds patch torch's headers. Few do, and a copy of torch takes gigabytes.
+        """
         try:
             return attempt()
         except ProgramError as error:
-            lines = error.output.splitlines() if error.task == BUILD and not self._edits_installed_files else []
-            if not any(_REFUSED_WRITE.search(line) and _INSTALLED_PATH.search(line) for line in lines):
+            if self._edits_installed_files or not _tried_to_edit_installed_files(error):
                 raise
         self._edits_installed_files = True
         self._report(Notice("the build edits installed files, so it starts again with a copy of its own"))
         return attempt()
 
     def run_shard(self) -> list[Entry]:
-        """Leaves its slice of the objects in the compiler cache and the output folder, and returns what they are."""
+        """Compiles the shard's files into the compiler cache and the output folder, and returns their entries."""
         return self._with_own_files_if_needed(self._compile_shard)
 
     def _compile_shard(self) -> list[Entry]:
@@ -138,7 +147,7 @@ class CellBuild:
             return tally.of_kind("compiled", "cached")
 
     def read_metadata(self) -> RawMetadata:
-        """Asks the build backend, for a source that computes its name, version or requirements."""
+        """Asks the build backend for the metadata of a source that computes its name, version or requirements."""
         self._assumes_gpu = True  # nothing is compiled, and setup.py may insist on one
         return self._with_own_files_if_needed(self._ask_backend)
 
@@ -146,37 +155,39 @@ class CellBuild:
         with self._context.cache.scratch() as root:
             workspace, environment = self._prepare(root, unity=0)
             self._work.enter("asking for its metadata")
-            env, install = build_variables(workspace, cores=1), partial(environment.install, _INSTALLING)
-            return prepare_metadata(workspace, env, install, self._context)
+            env = build_variables(workspace, cores=1)
+            return prepare_metadata(workspace, env, partial(environment.install, _INSTALLING), self._context)
 
     def _attempt(self, unity: int) -> WheelRecord:
         with self._context.cache.scratch() as root:
             workspace, environment = self._prepare(root, unity)
             raw = self._compile(workspace, environment)
-            self._work.enter("repairing")
+            self._work.enter("repairing", Stage.REPAIRING)
             with open_wheel(raw) as wheel:
                 from_sdist = isinstance(self._job.source, SdistSource)
                 require_project(wheel, self._job.recipe.distribution, self._job.version if from_sdist else None)
                 self._note_unused_overrides(wheel)
+            return self._repair_and_check(raw, workspace, environment)
 
-            def install(requires: Sequence[str]) -> None:
-                environment.install(_INSTALLING, without_torch(requires))
+    def _repair_and_check(self, raw: Path, workspace: Workspace, environment: TorchEnvironment) -> WheelRecord:
+        """Repairs and checks the wheel, adding a requirement for anything that it needs and torch does not bring."""
 
-            def finish(job: BuildJob, folder: Path) -> WheelRecord:
-                graftable = [workspace.toolchain.prefix / "lib"]
+        def install(requires: Sequence[str]) -> None:
+            environment.install(_INSTALLING, without_torch(requires))
+
+        graftable = [workspace.toolchain.prefix / "lib"]
+        job = self._job
+        while True:
+            folder = workspace.scratch / f"repair-{len(job.recipe.requires)}"
+            try:
                 path, identity = repair(raw, job, self._cell, workspace.venv, install, graftable, folder, self._context)
                 return self._work.accept(self._supplied(path, identity, workspace, environment), self._out)
-
-            job = self._job
-            while True:
-                try:
-                    return finish(job, root / f"repair-{len(job.recipe.requires)}")
-                except ProgramError as error:
-                    lacking = [name for name, sign in _LEFT_OUT_BY_TORCH.items() if sign.search(error.output)]
-                    if not lacking or lacking[0] in job.recipe.requires:
-                        raise
-                self._work.note(f"it needs {lacking[0]}, which this torch does not bring, so the wheel requires that")
-                job = replace(job, recipe=replace(job.recipe, requires=(*job.recipe.requires, lacking[0])))
+            except ProgramError as error:
+                lacking = next((name for name, sign in _LEFT_OUT_BY_TORCH.items() if sign.search(error.output)), None)
+                if not lacking or lacking in job.recipe.requires:
+                    raise
+            self._work.note(f"it needs {lacking}, which this torch does not bring, so the wheel requires that")
+            job = replace(job, recipe=replace(job.recipe, requires=(*job.recipe.requires, lacking)))
 
     def _prepare(self, root: Path, unity: int) -> tuple[Workspace, TorchEnvironment]:
         job, cell, context = self._job, self._cell, self._context
@@ -189,15 +200,20 @@ class CellBuild:
         for note in source.notes:
             self._work.note(note)
         torch = torch_releases(job.target, cell, context)[0]
-        self._work.enter("installing the toolchain")
+        self._work.enter("installing the toolchain", Stage.INSTALLING)
         toolchain = toolchain_for(job.target, context)
-        self._work.enter(torch.task)
+        self._work.enter(torch.task, Stage.OTHER if torch.requirement and torch.users else Stage.INSTALLING)
         project, usage = job.recipe.distribution, job.recipe.usage
         environment = TorchEnvironment(root / "env", job.target, cell, project, torch, usage, local, context)
         environment.install(_INSTALLING, [*declared_requirements(source, job.recipe), *job.target.build_requires])
         note_downloads(cell, context.cache)
-        launch = Launch(self._work.shared.limits, self._scope, unity)
-        launch = replace(launch, assume_gpu=self._assumes_gpu, edits_installed_files=self._edits_installed_files)
+        launch = Launch(
+            self._work.shared.limits,
+            self._scope,
+            unity,
+            assume_gpu=self._assumes_gpu,
+            edits_installed_files=self._edits_installed_files,
+        )
         if job.builder == "cibuildwheel":
             python = conda_environment(job.target.python(LAUNCHER_PYTHON), context).prefix / "bin/python"
             launch = replace(launch, interpreter=str(python))
@@ -206,7 +222,7 @@ class CellBuild:
         return workspace, environment
 
     def _call_backend(self, workspace: Workspace, environment: TorchEnvironment, tally: Tally) -> Path:
-        self._work.enter("compiling")
+        self._work.enter("compiling", Stage.COMPILING)
         env = build_variables(workspace, self._work.shared.limits.cores)
         install = partial(environment.install, _INSTALLING)
 
@@ -220,10 +236,10 @@ class CellBuild:
         finally:
             watch()
             self._objects.keep_notes(workspace.root)
-            self._work.compiling, self._object_ids = tally.cost(), tally.object_ids()
-            self._left_out_cuda = not (
-                tally.has_failed() or any(one.cuda for one in tally.of_kind("compiled", "cached"))
-            )
+            self._work.compile_cost = tally.cost()
+            self._object_ids = tally.object_ids()
+            has_cuda = any(entry.cuda for entry in tally.of_kind("compiled", "cached"))
+            self._left_out_cuda = not (tally.has_failed() or has_cuda)
 
     def _compile(self, workspace: Workspace, environment: TorchEnvironment) -> Path:
         tally = Tally(workspace.root, workspace.source, self._report)
@@ -237,12 +253,18 @@ class CellBuild:
         self._work.notes += [entry.text for entry in tally.of_kind("note")]
         if note := tally.bypass_note():
             self._work.note(note)
+        elif not tally.ran_a_compiler():
+            raise CellError(
+                "the build ran no compiler: it made a pure-Python wheel, or downloaded one. "
+                "Set the package's switch that forces a build under `env:`"
+            )
         return raw
 
     def _supplied(
         self, path: Path, identity: WheelIdentity, workspace: Workspace, environment: TorchEnvironment
     ) -> SuppliedWheel:
-        job, source = self._job, dict(workspace.source.provenance)
+        job = self._job
+        source = dict(workspace.source.provenance)
         if workspace.claims:
             source["claims"] = "; ".join(workspace.claims)
         toolchain = workspace.toolchain.versions | {"torch": environment.torch.version, "wheelyard": __version__}
@@ -276,6 +298,13 @@ class CellBuild:
             )
 
 
+def _tried_to_edit_installed_files(error: ProgramError) -> bool:
+    lines = error.output.splitlines()
+    return error.task == BUILD and any(_REFUSED_WRITE.search(line) and _INSTALLED_PATH.search(line) for line in lines)
+
+
 def _require_cpu(job: BuildJob) -> None:
-    if not cpu_runs(here := read_cpu_level(), needed := job.recipe.usage.cpu_level):
+    here = read_cpu_level()
+    needed = job.recipe.usage.cpu_level
+    if not cpu_runs(here, needed):
         raise MachineError(f"this CPU is {here}, so it cannot import a wheel for {needed}; build on a newer one")

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
-from wheelyard.builder.advice import SetupScript
+from wheelyard.builder.advice import SetupScript, Stage
 from wheelyard.builder.compiler_cache import ObjectExchange
 from wheelyard.environments.venvs import LocalWheels
 from wheelyard.jobs.jobs import BuildJob
@@ -52,35 +52,42 @@ class JobWork:
 
 class CellWork:
     def __init__(self, shared: JobWork, cell: Cell) -> None:
-        self.shared, self.job, self.cell, self.report = shared, shared.job, cell, shared.report
+        self.shared = shared
+        self.job = shared.job
+        self.cell = cell
+        self.report = shared.report
         log = Log(shared.out.log_of(cell), shared.context.mirrors)
         self.context = replace(shared.context.for_recipe(self.job.recipe), log=log)
-        self.phase, self.is_probing = "starting", False
+        self.phase = "starting"  # shown to the user, and stored in a failure's record
+        self.stage = Stage.OTHER
+        self.is_probing = False
         self.notes: list[str] = []
         self.script = SetupScript()  # for advice, should the work fail
-        self.compiling = Cost()
-        self._started = time.monotonic(), cpu_seconds()
+        self.compile_cost = Cost()
+        self._start_time = time.monotonic()
+        self._start_cpu_seconds = cpu_seconds()
 
-    def enter(self, phase: str) -> None:
+    def enter(self, phase: str, stage: Stage = Stage.OTHER) -> None:
         self.phase = phase
+        self.stage = stage
         self.report(Phase(f"probe of {self.cell.id}" if self.is_probing else self.cell.id, phase))
 
     def note(self, text: str) -> None:
-        """Tells the user now, and the wheel's record later."""
+        """Shows a note to the user once, and keeps it for the wheel's record."""
         if text not in self.notes:
             self.notes.append(text)
             self.report(Notice(text))
 
     def cost(self) -> Cost:
         return replace(
-            self.compiling,
+            self.compile_cost,
             target_weight=self.job.target_weight,
-            cpu_seconds=round(cpu_seconds() - self._started[1], 1),
-            wall_seconds=round(time.monotonic() - self._started[0], 1),
+            cpu_seconds=round(cpu_seconds() - self._start_cpu_seconds, 1),
+            wall_seconds=round(time.monotonic() - self._start_time, 1),
         )
 
     def local_wheels(self, folder: Path) -> LocalWheels:
-        """The wheels that the cell needs, and where to look for others. It makes `folder`, for links to those."""
+        """Returns the wheels that the cell needs, and where to find others. Links this run's wheels into `folder`."""
         inputs = self.shared.inputs
         folder.mkdir()
         for wheel in self.shared.out.wheels_of(self.job.channel):
@@ -90,7 +97,8 @@ class CellWork:
 
     def import_check(self, local: LocalWheels) -> Check:
         job = self.job
-        return import_check(job.cells, job.target, job.recipe.usage, local, self.context, self.enter)
+        enter = partial(self.enter, stage=Stage.IMPORTING)
+        return import_check(job.cells, job.target, job.recipe.usage, local, self.context, enter)
 
     def accept(self, supplied: SuppliedWheel, out: BuiltFolder | None = None) -> WheelRecord:
         """Checks a wheel, and moves it with its record into `out`, by default the job's output folder."""

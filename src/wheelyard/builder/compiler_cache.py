@@ -42,14 +42,19 @@ def cache_folder(job: BuildJob, context: Context) -> Path:
         case FolderSource(path=path):
             origin = [path]
         case GitSource(url=url, ref=ref, commit=commit):
-            origin = [without_credentials(url), *([commit] if _ANY_FORKS_REF.fullmatch(ref) else [])]
+            origin = [without_credentials(url)]
+            if _ANY_FORKS_REF.fullmatch(ref):
+                origin.append(commit)
         case SdistSource(file=RemoteFile(url=url)):
             address = urlsplit(without_credentials(url))
             origin = [address.netloc or str(PurePosixPath(address.path).parent)]
         case _:
             origin = [without_credentials(context.mirrors.pypi or "")]
-    kind = f"untrusted-{job.source.kind}" if is_untrusted() else job.source.kind
-    return context.cache.projects / job.recipe.distribution / f"{kind}-{digest_of(origin)}"
+    return context.cache.projects / job.recipe.distribution / f"{_origin_kind(job)}-{digest_of(origin)}"
+
+
+def _origin_kind(job: BuildJob) -> str:
+    return f"untrusted-{job.source.kind}" if is_untrusted() else job.source.kind
 
 
 class ObjectExchange:
@@ -58,19 +63,22 @@ class ObjectExchange:
     def __init__(self, job: BuildJob, out: BuiltFolder, context: Context) -> None:
         self.offered: list[Path] = []
         self.folder = cache_folder(job, context)
-        self._job, self._out = job, out
+        self._job = job
+        self._out = out
         self._exported: set[str] = set()
 
     def receive(self, objects: Iterable[Path], withdrawn: Set[str], report: Reporter) -> None:
         """Moves a store's objects into the cache, and takes out those of yanked wheels."""
         for path in self.folder.glob("compiled/*.obj"):
-            if (name := ObjectName.parse(path.name)) and name.id in withdrawn:
+            name = ObjectName.parse(path.name)
+            if name and name.id in withdrawn:
                 path.unlink(missing_ok=True)
         for path in objects:
             name = ObjectName.parse(path.name)
             if name and is_whole(path, name):
-                self.offered.append(self.folder / "downloaded" / path.name)
-                _copy(path, self.offered[-1])
+                target = self.folder / "downloaded" / path.name
+                self.offered.append(target)
+                _copy(path, target)
             else:
                 report(Notice(f"the store's object {path.name} is damaged, and will be compiled again"))
             path.unlink()
@@ -80,37 +88,44 @@ class ObjectExchange:
         return next((path for path in paths if path.exists()), None)
 
     def keep_objects(self, entries: Iterable[Entry], workspace: Path) -> None:
-        """Called while the build runs, so that one that times out still hands on what it has compiled."""
+        """Copies the entries' objects into the cache and the output folder.
+
+        It is called while the build runs, so that one that times out still hands on what it has compiled.
+        """
         for entry in entries:
             name = ObjectName.parse(entry.object_file or "")
             if not name or str(name) in self._exported:
                 continue
             self._exported.add(str(name))
             if entry.kind == "compiled":
-                self._take(workspace, f"compiled/{name}")
-            if not (path := self.path_of(name)):
+                self._take(workspace, "compiled", str(name))
+            path = self.path_of(name)
+            if not path:
                 continue
             with suppress(FileNotFoundError):
                 os.utime(path)  # the cache is trimmed by age
-            if not (is_untrusted() or any(one.name.startswith(name.key) and one.exists() for one in self.offered)):
+            is_in_store = any(offered.name.startswith(name.key) and offered.exists() for offered in self.offered)
+            if not (is_in_store or is_untrusted()):
                 _copy(path, self._out.path / objects_folder(self._job, entry.sees_torch) / path.name)
 
     def keep_notes(self, workspace: Path) -> None:
+        """Copies into the cache what the launcher remembers of each file."""
         for part in ("preprocessed", "memory"):
             for path in (workspace / "outbox" / part).glob("*"):
                 if _NOTE_NAME.fullmatch(path.name):
-                    self._take(workspace, f"{part}/{path.name}")
+                    self._take(workspace, part, path.name)
 
-    def _take(self, workspace: Path, place: str) -> None:
-        """One that is missing, a link or not what its name says costs only time."""
+    def _take(self, workspace: Path, part: str, filename: str) -> None:
+        """Copies a file from the outbox to the cache. Skipping a missing, linked or damaged one costs only time."""
         with (
             suppress(OSError, StoreError),
-            open_beneath(workspace, workspace / "outbox" / place) as file,
-            written_aside(self.folder / place) as partial,
+            open_beneath(workspace, workspace / "outbox" / part / filename) as file,
+            written_aside(self.folder / part / filename) as partial,
         ):
             with partial.open("wb") as copy:
                 shutil.copyfileobj(file, copy)
-            if (name := ObjectName.parse(Path(place).name)) and not is_whole(partial, name):
+            name = ObjectName.parse(filename)
+            if name and not is_whole(partial, name):
                 raise StoreError("it is damaged")
 
 
@@ -122,11 +137,12 @@ def merge_caches(folders: Iterable[Path], jobs: Iterable[BuildJob], context: Con
     """
     depths = range(_DEEPEST_SHARD + 1)
     caches = {found for top in folders for depth in depths for found in top.glob("*/" * depth + "projects")}
-    for own, source in {cache_folder(job, context): job.source for job in jobs}.items():
-        is_local = located(source, context.matrix_folder) is not source
-        origins = f"{own.parent.name}/{own.name.rpartition('-')[0]}-*" if is_local else f"{own.parent.name}/{own.name}"
+    for own, job in {cache_folder(job, context): job for job in jobs}.items():
+        is_local = located(job.source, context.matrix_folder) is not job.source
+        origin = f"{_origin_kind(job)}-*" if is_local else own.name
         for pattern in ("compiled/*.obj", "memory/*"):
-            for path in (path for cache in caches for path in cache.glob(f"{origins}/{pattern}")):
+            paths = (path for cache in caches for path in cache.glob(f"{job.recipe.distribution}/{origin}/{pattern}"))
+            for path in paths:
                 if path.is_file() and not path.is_symlink():
                     _copy(path, own / path.parent.name / path.name)
     return len(caches)

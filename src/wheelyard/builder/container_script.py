@@ -29,17 +29,20 @@ def build_wheel(wheel_directory: str, config_settings: Any = None, metadata_dire
     return wheel.name
 
 
-def _say_only_ours(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-    """The backend has printed its own error, which must stay the last."""
+def _print_unless_from_backend(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+    """Prints an exception, unless the backend has printed its own error, which must stay the last."""
     if kind.__name__ != "BuildBackendException":
         sys.__excepthook__(kind, error, traceback)
 
 
 def _build_real_project() -> None:
-    """Under the workspace's Python. Requirements are installed outside, where the mirrors' credentials stay."""
+    """Runs the real backend, under the workspace's Python.
+
+    Further requirements are only listed. They are installed outside the container, where the mirrors' credentials stay.
+    """
     request = json.loads(Path(__file__).with_name("request.json").read_bytes())
     builder = importlib.import_module("build").ProjectBuilder(request["project"])
-    sys.excepthook = _say_only_ours
+    sys.excepthook = _print_unless_from_backend
     wanted = Path(request["wanted"])
     if not wanted.exists():
         further = sorted(builder.get_requires_for_build("wheel", request["config_settings"]))

@@ -43,7 +43,10 @@ class Comparison:
 
 
 def jobs_to_check(jobs: Sequence[BuildJob], groups: Sequence[tuple[str, ...]]) -> list[BuildJob]:
-    """One for each version, toolkit and set of targets. Each claims `groups`, or else those that its recipe names."""
+    """Returns one job for each version, toolkit and set of targets.
+
+    Each job claims that the targets of each of `groups` share their PTX; with no groups, those that its recipe names.
+    """
     chosen: dict[object, BuildJob] = {}
     for job in jobs:
         wanted = groups or dict.fromkeys(claim.targets for claim in job.recipe.shared_ptx)
@@ -64,18 +67,20 @@ def compare_code(
 ) -> Iterator[Comparison]:
     pairs = [(first, target) for first, *rest in job.shared_ptx for target in rest]
     with context.cache.scratch() as scratch:
-        content = prepare_source(job, scratch / "src", context).digest
-    job = replace(job, recipe=replace(job.recipe, checked_on=(content,)))
+        source_digest = prepare_source(job, scratch / "src", context).digest
+    job = replace(job, recipe=replace(job.recipe, checked_on=(source_digest,)))
     plain = replace(job, gpus=tuple(target for _, target in pairs), recipe=replace(job.recipe, shared_ptx=()))
-    shared, separate = (_cuda_objects(one, patterns, limits, context, report) for one in (job, plain))
+    shared = _cuda_objects(job, patterns, limits, context, report)
+    separate = _cuda_objects(plain, patterns, limits, context, report)
     for file in sorted(shared):
         for ptx, target in pairs:
-            claimed, own = (_machine_code(objects[file], target) for objects in (shared, separate))
+            claimed = _machine_code(shared[file], target)
+            own = _machine_code(separate[file], target)
             kernels = sum(name.startswith(KERNEL_SECTION) for name in own)
             # Not by name: nvcc names a private kernel differently each time.
             is_identical = Counter(claimed.values()) == Counter(own.values())
             yield Comparison(
-                job.package, job.version, job.target.toolkit, file, ptx, target, kernels, is_identical, content
+                job.package, job.version, job.target.toolkit, file, ptx, target, kernels, is_identical, source_digest
             )
 
 
@@ -91,13 +96,17 @@ def _cuda_objects(
     files = {entry.text: ObjectName.parse(entry.object_file or "") for entry in entries if entry.cuda}
     if not files:
         raise InputError(f"{job.package} {job.version} compiles no CUDA file that matches {', '.join(patterns)}")
-    paths = {file: path for file, name in files.items() if name and (path := shared.objects.path_of(name))}
-    if uncached := sorted(files.keys() - paths.keys()):
-        raise CellError(f"{uncached[0]} cannot be compared, because its flags keep it out of the compiler cache")
+    paths = {}
+    for file, name in sorted(files.items()):
+        path = shared.objects.path_of(name) if name else None
+        if not path:
+            raise CellError(f"{file} cannot be compared, because its flags keep it out of the compiler cache")
+        paths[file] = path
     return paths
 
 
 def _machine_code(path: Path, target: str) -> dict[str, bytes]:
-    if not (found := object_files.read(path)):
+    cached = object_files.read(path)
+    if not cached:
         raise MachineError(f"{path} is damaged; run this again")
-    return machine_code_in(found.code, parse_gpu(target))
+    return machine_code_in(cached.code, parse_gpu(target))

@@ -21,6 +21,7 @@ from wheelyard.system.processes import Context
 
 _LFS_POINTER = b"version https://git-lfs"
 _MAX_POINTER_SIZE = 1024
+_MOST_NOTES = 3  # of one kind
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class SourceTree:
 
 
 def prepare_source(job: BuildJob, root: Path, context: Context) -> SourceTree:
-    provenance, links_out = _lay_out(job, root, context)
+    provenance, links_out = _fetch(job, root, context)
     for patch in job.recipe.patches:
         file = root.with_name("current.patch")
         file.write_text(patch.text, encoding="utf-8")
@@ -51,17 +52,18 @@ def prepare_source(job: BuildJob, root: Path, context: Context) -> SourceTree:
     if not any((project / name).is_file() for name in ("setup.py", "pyproject.toml")):
         raise CellError("the source has no setup.py or pyproject.toml; if they are further down, give `subdirectory:`")
     files = tuple(sorted(os.path.relpath(Path(top, name), root) for top, _, names in os.walk(root) for name in names))
-    gaps = _gaps(root, files)
+    gaps = _missing_content(root, files)
     # An sdist holds what its authors chose to build from, so there a gap may be harmless.
     if gaps and not isinstance(job.source, SdistSource):
         raise CellError(gaps[0])
-    facts, is_on_pypi = facts_of_folder(project), job.source == SdistSource()
+    facts = facts_of_folder(project)
+    is_on_pypi = job.source == SdistSource()
     if reason := reason_not_to_build(facts, job.cells[0], job.recipe, context.mirrors if is_on_pypi else None):
         raise CellError(reason)
     notes = [
         f"{link} leads outside the source, and is left out. If the build needs it, give a folder that holds both as "
         "`path`, and the project as `subdirectory`"
-        for link in links_out[:3]
+        for link in links_out[:_MOST_NOTES]
     ]
     if facts.compiles is Compiles.NOTHING and not job.recipe.env:
         notes.append("its setup.py and pyproject.toml name no extension, so it may have nothing to compile")
@@ -76,15 +78,15 @@ def prepare_source(job: BuildJob, root: Path, context: Context) -> SourceTree:
             "its `torch_free_kernels` or `shared_ptx` was not checked on these files, so it is compiled without. "
             f"If that holds for them, add {digest} under `checked_on:`"
         )
-    return SourceTree(root, project, files, provenance, (*notes, *gaps[:3]), SetupScript.of(facts), digest)
+    return SourceTree(root, project, files, provenance, (*notes, *gaps[:_MOST_NOTES]), SetupScript.of(facts), digest)
 
 
 def content_digest(root: Path) -> str:
     return digest_of_files(sorted(root.rglob("*")), root)[:32]
 
 
-def _lay_out(job: BuildJob, root: Path, context: Context) -> tuple[dict[str, str], list[str]]:
-    """Returns what the record says of the source, and the links that were left out."""
+def _fetch(job: BuildJob, root: Path, context: Context) -> tuple[dict[str, str], list[str]]:
+    """Puts the source in `root`. Returns what the record says of it, and the links that were left out."""
     match located(job.source, context.matrix_folder):
         case SdistSource() as source:
             sdist = _unpack_sdist(source, job, root, context)
@@ -119,24 +121,28 @@ def _unpack_sdist(source: SdistSource, job: BuildJob, root: Path, context: Conte
 
 
 def _gives_up_vector_code(root: Path, files: tuple[str, ...]) -> bool:
-    """Such a build never asks for -march=native, so the launcher cannot tell."""
+    """Returns whether the CMake files turn off native code when SOURCE_DATE_EPOCH is set.
+
+    Such a build never asks for -march=native, so the launcher cannot tell.
+    """
     paths = (root / name for name in files if name.endswith("CMakeLists.txt"))
     return any(
         re.search(rb"(?s)SOURCE_DATE_EPOCH.{0,300}NATIVE", path.read_bytes()) for path in paths if path.is_file()
     )
 
 
-def _gaps(root: Path, files: tuple[str, ...]) -> list[str]:
+def _missing_content(root: Path, files: tuple[str, ...]) -> list[str]:
+    """Returns a message for each empty submodule and Git LFS pointer."""
     gaps = []
     for name in files:
         path = root / name
         if path.is_symlink():
             continue
         if path.name == ".gitmodules":
-            listed = re.findall(r"^\s*path\s*=\s*(.+?)\s*$", path.read_text("utf-8", "replace"), re.MULTILINE)
+            submodules = re.findall(r"^\s*path\s*=\s*(.+?)\s*$", path.read_text("utf-8", "replace"), re.MULTILINE)
             gaps += [
                 f"the submodule {os.path.relpath(folder, root)} is empty; run `git submodule update --init --recursive`"
-                for folder in (path.parent / one for one in listed)
+                for folder in (path.parent / submodule for submodule in submodules)
                 if folder.is_dir() and not any(folder.iterdir())
             ]
         elif path.stat().st_size < _MAX_POINTER_SIZE and path.read_bytes().startswith(_LFS_POINTER):

@@ -60,14 +60,15 @@ sys.path.insert(0, sys.argv[0].rpartition("/")[0])
 from launcher.driver import main
 sys.exit(main(sys.argv[1:]))
 """
-# What each Python was configured with differs, and would keep objects from being shared.
+# These replace the flags that each Python was configured with, which differ and would keep objects from being shared.
 _HOST_FLAGS = "-O2 -DNDEBUG -fno-strict-overflow"
 # torch refuses a target that it does not know. The launcher sets the real ones.
 _MINORS_KNOWN_TO_TORCH = {"6.1", "7.5", "8.6", "8.9"}
-# A recipe adds to these, each with its separator, and replaces any other.
-_LISTS = dict.fromkeys(["CFLAGS", "CXXFLAGS", "CMAKE_ARGS"], " ") | dict.fromkeys(
-    ["PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH", "CMAKE_PREFIX_PATH"], os.pathsep
-)
+# A recipe's `env` appends to these variables, and replaces any other.
+_LIST_SEPARATORS = {
+    **dict.fromkeys(["CFLAGS", "CXXFLAGS", "CMAKE_ARGS"], " "),
+    **dict.fromkeys(["PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH", "CMAKE_PREFIX_PATH"], os.pathsep),
+}
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Shard:
 
     number: int  # from 1
     count: int
-    patterns: Sequence[str] | None = None  # of the only files that it may compile
+    patterns: Sequence[str] | None = None  # if given, it compiles only the files that match
 
 
 @dataclass(frozen=True)
@@ -94,19 +95,19 @@ Scope = WholeBuild | Shard | Probe
 
 @dataclass(frozen=True)
 class Launch:
-    """How one attempt at a build is to go."""
+    """The options of one attempt at a build."""
 
     limits: Limits
     scope: Scope
     unity: int = 0
-    interpreter: str = sys.executable  # that runs the launcher
+    interpreter: str = sys.executable  # the Python that runs the launcher
     assume_gpu: bool = False
     edits_installed_files: bool = False
 
 
 @dataclass(frozen=True)
 class Workspace:
-    scratch: Path  # holds it, and what the build may not change
+    scratch: Path  # holds the workspace, and beside it what the build may not change
     job: BuildJob
     toolchain: Toolchain
     python: Path  # the prefix of the cell's Python
@@ -129,31 +130,35 @@ class Workspace:
 
     @property
     def output(self) -> Path:
-        """Where the backend leaves its wheel."""
+        """Returns the folder in which the backend leaves its wheel."""
         return self.scratch / "raw"
 
     @property
     def claims(self) -> tuple[str, ...]:
-        content = self.source.digest
-        return self.job.claims_on(content) if content in self.job.recipe.checked_on else ()
+        """Returns the recipe's claims about the source, if they were checked on these very files."""
+        digest = self.source.digest
+        return self.job.claims_on(digest) if digest in self.job.recipe.checked_on else ()
 
     @property
     def sandbox(self) -> Sandbox:
         interpreter = self.launch.interpreter
-        launcher = own_python_paths() if interpreter == sys.executable else [Path(interpreter).parent.parent]
-        readable = [*self.venv.paths, self.toolchain.prefix, self.objects.folder, self.scratch / OWNER_LOCK, *launcher]
-        installed = [self.venv.site_packages] if self.launch.edits_installed_files else []
-        return Sandbox([self.root, self.output, *installed], readable)
+        python = own_python_paths() if interpreter == sys.executable else [Path(interpreter).parent.parent]
+        readable = [*self.venv.paths, self.toolchain.prefix, self.objects.folder, self.scratch / OWNER_LOCK, *python]
+        writable = [self.root, self.output]
+        if self.launch.edits_installed_files:
+            writable.append(self.venv.site_packages)
+        return Sandbox(writable, readable)
 
     def installed_files(self, is_sandboxed: bool) -> AbstractContextManager[None]:
-        """Around a run of the backend. With no sandbox to stop it, any build may edit them."""
+        """Gives a run of the backend its own copy of the installed files, if it edits them or no sandbox stops it."""
         if is_sandboxed and not self.launch.edits_installed_files:
             return nullcontext()
         return self.venv.private_copy(with_libraries=is_sandboxed)
 
     def lay_out(self, torch_version: str) -> None:
-        for folder in (self.output, *(self.root / name for name in ("bin", "home", "tmp", "state"))):
-            folder.mkdir()
+        self.output.mkdir()
+        for name in ("bin", "home", "tmp", "state"):
+            (self.root / name).mkdir()
         for target, name in self._links():
             (self.root / name).symlink_to(target)
         make_cuda_home(self.root / "cuda", self.toolchain, self.venv)
@@ -164,7 +169,7 @@ class Workspace:
         if self.launch.assume_gpu:
             script = resources.files(__package__) / "assumed_gpu_script.py"
             write_whole(self.venv.site_packages / "sitecustomize.py", script.read_bytes())
-        self._install_launcher(self.launch.interpreter)
+        self._install_launcher()
         (self.state / "sources.json").write_text(json.dumps(self.source.files))
         self._settings(torch_version).save(self.state / "settings.json")
 
@@ -179,32 +184,38 @@ class Workspace:
         ]
 
     def _replace_cicc(self) -> None:
-        (nvvm := self.root / "cuda/nvvm").unlink()
+        nvvm = self.root / "cuda/nvvm"
+        nvvm.unlink()
         write_whole(nvvm / "bin/cicc", EMPTY_CICC.encode())
         (nvvm / "bin/cicc").chmod(0o755)
         (nvvm / "libdevice").symlink_to(self.toolchain.prefix / "nvvm/libdevice")
 
-    def _install_launcher(self, interpreter: str) -> None:
+    def _install_launcher(self) -> None:
         shutil.copytree(Path(launcher.__file__).parent, self.root / "launcher")
         (self.root / "launch.py").write_text(_ENTRY_POINT)
         shims = {f"bin/{name}": tool for name, tool in _COMPILER_NAMES.items()}
         shims |= {f"bin/{self.toolchain.program(name).name}": tool for name, tool in _COMPILER_NAMES.items()}
         shims |= {"cuda/bin/nvcc": "nvcc"}
-        python = [interpreter, "-I", "-S", "-X", "utf8"]
-        if interpreter == sys.executable and (variables := own_python_variables()):
-            python = ["env", *map("=".join, variables.items()), *python]
+        python = [self.launch.interpreter, "-I", "-S", "-X", "utf8"]
+        if self.launch.interpreter == sys.executable and (variables := own_python_variables()):
+            python = ["env", *(f"{name}={value}" for name, value in variables.items()), *python]
         start = [*python, str(self.root / "launch.py"), str(self.state / "settings.json")]
         scripts = {name: f'exec {shlex.join([*start, tool])} "$@"' for name, tool in shims.items()}
-        for name, script in (scripts | dict.fromkeys(["bin/ccache", "bin/sccache"], _NO_CACHE)).items():
+        scripts |= dict.fromkeys(["bin/ccache", "bin/sccache"], _NO_CACHE)
+        for name, script in scripts.items():
             (self.root / name).write_text(f"#!/bin/sh\n{script}\n", encoding="utf-8")
             (self.root / name).chmod(0o755)
 
     def _settings(self, torch_version: str) -> Settings:
         recipe, launch = self.job.recipe, self.launch
-        is_probe, shard = isinstance(launch.scope, Probe), launch.scope if isinstance(launch.scope, Shard) else None
+        is_probe = isinstance(launch.scope, Probe)
+        shard = launch.scope if isinstance(launch.scope, Shard) else None
         gpus = [self.job.gpus[0].removesuffix("+PTX")] if is_probe else self.job.gpus
         shared_ptx = self.job.shared_ptx if self.claims else []
         compilers = {tool: f"toolchain/bin/{self.toolchain.program(tool).name}" for tool in ("gcc", "g++")}
+        last_includes = ["cuda/include", "cuda/include/cccl"]
+        if recipe.conda_requires:
+            last_includes.append("toolchain/include")
         return Settings(
             workspace=str(self.root),
             compilers=compilers | {"nvcc": f"cuda/{REAL_NVCC}"},
@@ -216,11 +227,7 @@ class Workspace:
             offered=list(map(str, self.objects.offered)),
             path=f"{self.root / 'bin'}{os.pathsep}{os.defpath}",
             aliases=[[str(target), name] for target, name in self._links()],
-            last_includes=[
-                "cuda/include",
-                "cuda/include/cccl",
-                *(["toolchain/include"] if recipe.conda_requires else []),
-            ],
+            last_includes=last_includes,
             gpus=[f"{gpu.nvcc_name}+PTX" if gpu.ptx else gpu.nvcc_name for gpu in map(parse_gpu, gpus)],
             shared_ptx=[[parse_gpu(gpu).nvcc_name for gpu in group] for group in shared_ptx],
             torch_free_kernels=recipe.torch_free_kernels and bool(self.claims),
@@ -243,7 +250,7 @@ class Workspace:
 
 
 def build_variables(workspace: Workspace, cores: int) -> dict[str, str]:
-    """The build's whole environment. It runs a stranger's code, so nothing is inherited unless it is named here."""
+    """Returns the build's whole environment. It runs a stranger's code, so it inherits no variable of ours."""
     root, job = workspace.root, workspace.job
     programs = [root / "bin", root / "cuda/bin", workspace.venv.python.parent, workspace.toolchain.prefix / "bin"]
     targets = [parse_gpu(gpu) for gpu in job.gpus]
@@ -289,8 +296,11 @@ def build_variables(workspace: Workspace, cores: int) -> dict[str, str]:
     }
     variables = paths | compilers | defaults | workspace.source.script.forcing_variables
     for name, value in job.recipe.env.items():
-        ours = variables[name] + _LISTS[name] if name in _LISTS.keys() & variables.keys() else ""
         value = value.replace(GPUS, defaults["TORCH_CUDA_ARCH_LIST"]).replace(CORES, str(cores))
-        variables[name] = ours + value.replace(SITE_PACKAGES, str(root / "site"))
+        value = value.replace(SITE_PACKAGES, str(root / "site"))
+        if name in _LIST_SEPARATORS and name in variables:
+            variables[name] += _LIST_SEPARATORS[name] + value
+        else:
+            variables[name] = value
     # The launcher's gate decides how many of these really run.
     return variables | {"MAX_JOBS": str(cores), "CMAKE_BUILD_PARALLEL_LEVEL": str(cores)}

@@ -1,4 +1,4 @@
-"""A gcc or nvcc command line, taken apart."""
+"""Parses a gcc or nvcc command line."""
 
 import shlex
 from collections.abc import Iterable, Iterator
@@ -69,13 +69,14 @@ _OTHER_NVCC_VALUED = frozenset({
         "time",
     )),
 })  # fmt: skip
-_GLUED = ("-isystem", "-I", "-D", "-U", "-L", "-l")
+# Not -l: nvcc has options of its own that start with it, such as -lineinfo and -lib.
+_ATTACHED_VALUE_PREFIXES = ("-isystem", "-I", "-D", "-U", "-L")
 _COMPILE_ONLY = {"-c", "--compile", "-dc", "--device-c", "-dw", "--device-w"}
 _NO_OBJECT = {"-E", "-S", "-M", "-MM", "-fsyntax-only", "-ptx", "--ptx", "-cubin", "--cubin", "-fatbin", "--fatbin"}
 
 
 class Argument(NamedTuple):
-    """An option and its value; an input file has no name."""
+    """An option and its value. An input file is a value with an empty name."""
 
     name: str
     value: str | None = None
@@ -121,7 +122,7 @@ class Command:
 
     @property
     def makes_code(self) -> bool:
-        """False for `--version`, for preprocessing, and for output that is not host code."""
+        """Returns whether it makes host code, which `--version`, preprocessing and device-only output do not."""
         return any(Path(name).suffix for name in self.inputs) and not self.has(*_NO_OBJECT)
 
     def has(self, *names: str) -> bool:
@@ -132,6 +133,9 @@ class Command:
 
     def without(self, *names: str) -> "Command":
         return self.using(argument for argument in self.arguments if argument.name not in names)
+
+    def without_argument(self, unwanted: Argument) -> "Command":
+        return self.using(argument for argument in self.arguments if argument != unwanted)
 
     def plus(self, *words: str) -> "Command":
         return self.using([*self.arguments, *_parse(self.tool, iter(words))])
@@ -145,7 +149,7 @@ class Command:
 
 def _parse(tool: str, words: Iterator[str]) -> Iterator[Argument]:
     for word in words:
-        argument = _argument(tool == "nvcc", word, words)
+        argument = _next_argument(tool == "nvcc", word, words)
         if argument.name in {"-optf", "@"} and argument.value:
             # Read here, so that the flags in a response file are rewritten and hashed like the rest.
             yield from _parse(tool, iter(shlex.split(Path(argument.value).read_text(encoding="utf-8"))))
@@ -153,7 +157,7 @@ def _parse(tool: str, words: Iterator[str]) -> Iterator[Argument]:
             yield argument
 
 
-def _argument(is_nvcc: bool, word: str, rest: Iterator[str]) -> Argument:
+def _next_argument(is_nvcc: bool, word: str, rest: Iterator[str]) -> Argument:
     if word.startswith("@"):
         return Argument("@", word[1:])
     if not word.startswith("-"):
@@ -169,6 +173,7 @@ def _argument(is_nvcc: bool, word: str, rest: Iterator[str]) -> Argument:
         return Argument(word, next(rest, None))
     if is_nvcc and word.startswith("-t") and word[2:].isdigit():
         return Argument("-t", word[2:])
-    # nvcc has options of its own that start with -l, such as -lineinfo and -lib.
-    glued = next((prefix for prefix in _GLUED if word.startswith(prefix) and prefix != "-l"), None)
-    return Argument(glued, word.removeprefix(glued)) if glued else Argument(word)
+    for prefix in _ATTACHED_VALUE_PREFIXES:
+        if word.startswith(prefix):
+            return Argument(prefix, word.removeprefix(prefix))
+    return Argument(word)

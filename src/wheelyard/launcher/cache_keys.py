@@ -1,4 +1,4 @@
-"""An object's key: a digest of what the compiler is going to see.
+"""Computes an object's cache key: a digest of what the compiler is going to see.
 
 A stale object is the worst fault that we can have. So the key holds:
 - the toolchain, the variables that reach it, and every flag that can change code;
@@ -22,7 +22,7 @@ from pathlib import Path
 from .arguments import OUTPUT_FLAGS, Argument, Command
 from .flags import OLD_ABI, stable_path
 from .object_files import write_whole
-from .reads import Reads, kind_of, shortened, stable_paths, tracing
+from .reads import Reads, kind_of, shortened_paths, stable_paths, tracing
 from .state import Settings
 from .supervisor import compiler_words, run_watched
 
@@ -39,6 +39,7 @@ _UNCACHEABLE_FLAG = re.compile(
 )
 # After these, gcc defines macros such as __AVX2__ when it compiles, but not when it only preprocesses.
 _CHANGES_MACROS = re.compile(rb"#\s*pragma\s+GCC\s+(?:target|optimize)")
+_IGNORED_FOLDER = re.compile(r'^ignoring nonexistent directory "(.+)"$', re.MULTILINE)
 _GENERATED_SOURCE = re.compile(r'"[^"]*\.cudafe1\.cpp"')
 
 
@@ -51,54 +52,59 @@ class Preprocessed:
     lookups: dict[str, str]
 
     def is_current(self) -> bool:
-        """Whether the preprocessor would read the same files, with the same content."""
+        """Returns whether the preprocessor would still read the same files, with the same content."""
         with suppress(OSError):
             is_same = all(digest(Path(name).read_bytes()) == known for name, known in self.files.items())
             return is_same and all(kind_of(path) == kind for path, kind in self.lookups.items())
         return False
 
     def unforeseen(self, reads: Reads, settings: Settings) -> list[str]:
-        """What a compile read or looked for, and the key knows nothing of."""
+        """Returns the paths that a compile read or looked for, and that the key does not cover."""
         read = stable_paths(reads.headers | reads.others, settings) - self.files.keys()
-        return sorted(read | (stable_paths(shortened(reads.absent), settings) - self.lookups.keys()))
+        looked_for = stable_paths(shortened_paths(reads.absent), settings) - self.lookups.keys()
+        return sorted(read | looked_for)
 
 
 def preprocess(command: Command, env: Mapping[str, str], settings: Settings) -> Preprocessed | None:
-    """None if the object cannot be cached, or the source has an error that the compiler will report.
+    """Runs the preprocessor to find the object's key.
+
+    Returns None if the object cannot be cached, or the source has an error that the compiler will report.
 
     The result is kept, so that the next Python of this source and torch need not run the preprocessor again.
     """
     command = command.without(*OUTPUT_FLAGS)
     if _UNCACHEABLE_FLAG.search(" ".join(command.without(*_PREPROCESSOR_FLAGS, "").words())):
         return None
-    world = [_REVISION, settings.toolchain, settings.torch, settings.source, _lasting(env)]
-    name = f"preprocessed/{digest_of([*world, command.tool, command.words()])}"
+    build = [_REVISION, settings.toolchain, settings.torch, settings.source, _stable_env(env)]
+    name = f"preprocessed/{digest_of([*build, command.tool, command.words()])}"
     for path in settings.cache_paths(name):
         with suppress(OSError, ValueError, TypeError):
-            if (earlier := Preprocessed(**json.loads(path.read_bytes()))).is_current():
+            earlier = Preprocessed(**json.loads(path.read_bytes()))
+            if earlier.is_current():
                 return earlier
-    if found := _run_preprocessor(command, env, settings):
-        write_whole(settings.outbox / name, json.dumps(asdict(found)).encode())
-    return found
+    if preprocessed := _run_preprocessor(command, env, settings):
+        write_whole(settings.outbox / name, json.dumps(asdict(preprocessed)).encode())
+    return preprocessed
 
 
 def _run_preprocessor(command: Command, env: Mapping[str, str], settings: Settings) -> Preprocessed | None:
-    texts, ignored_folders, text_tells_all = [], set[str](), not settings.debug  # debug information holds macros
+    text_digests = []
+    ignored_folders: set[str] = set()
+    is_text_enough = not settings.debug  # debug information holds macros, which the preprocessed text lacks
     with tracing(env, settings) as trace:
         text_file = Path(trace.folder, "text")
-        ours = shlex.join(["-E", "-v", "-fno-working-directory", "-o", str(text_file)])
+        output_flags = shlex.join(["-E", "-v", "-fno-working-directory", "-o", str(text_file)])
         for step in _host_compiler_steps(command, env, settings):
-            status, messages = run_watched(["/bin/sh", "-c", f"{step} {ours}"], trace.env, settings)
+            status, messages = run_watched(["/bin/sh", "-c", f"{step} {output_flags}"], trace.env, settings)
             if status:
                 return None
             text = text_file.read_bytes()
-            texts.append(digest(_with_stable_line_markers(text, settings)))
-            text_tells_all = text_tells_all and not _CHANGES_MACROS.search(text)
-            ignored_folders.update(
-                re.findall(r'^ignoring nonexistent directory "(.+)"$', os.fsdecode(messages), re.MULTILINE)
-            )
+            text_digests.append(digest(_with_stable_line_markers(text, settings)))
+            if _CHANGES_MACROS.search(text):
+                is_text_enough = False
+            ignored_folders.update(_IGNORED_FOLDER.findall(os.fsdecode(messages)))
         reads = trace.reads()
-    precompiled = shortened(f"{path}.gch" for path in reads.headers | reads.absent)
+    precompiled = shortened_paths(f"{path}.gch" for path in reads.headers | reads.absent)
     # A compile takes a precompiled header in place of the one that the text shows.
     if not reads.headers or any(path.endswith(".gch") and kind_of(path) for path in precompiled):
         return None
@@ -106,18 +112,19 @@ def _run_preprocessor(command: Command, env: Mapping[str, str], settings: Settin
         files = {path: digest(Path(path).read_bytes()) for path in sorted(stable_paths(reads.headers, settings))}
     except OSError:
         return None
-    looked_for = sorted(stable_paths(shortened(reads.absent) | precompiled | ignored_folders, settings))
-    lookups, sees_torch = {path: kind_of(path) for path in looked_for}, _sees_torch(files, settings)
-    flags = _flags_that_change_code(command) if text_tells_all else [command.words(), _lasting(env), files, lookups]
+    looked_for = sorted(stable_paths(shortened_paths(reads.absent) | precompiled | ignored_folders, settings))
+    lookups = {path: kind_of(path) for path in looked_for}
+    sees_torch = _sees_torch(files, settings)
+    flags = _flags_that_change_code(command) if is_text_enough else [command.words(), _stable_env(env), files, lookups]
     torch = settings.torch if sees_torch else None
     variables = [env.get(name) for name in NVCC_VARIABLES]
     key = digest_of(
-        [_REVISION, settings.toolchain, torch, command.tool, flags, variables, texts, sorted(files.values())]
+        [_REVISION, settings.toolchain, torch, command.tool, flags, variables, text_digests, sorted(files.values())]
     )
     return Preprocessed(key, sees_torch, files, lookups)
 
 
-def _lasting(env: Mapping[str, str]) -> list[tuple[str, str]]:
+def _stable_env(env: Mapping[str, str]) -> list[tuple[str, str]]:
     return sorted((name, value) for name, value in env.items() if name not in {"PATH", "TMPDIR"})
 
 
@@ -127,24 +134,28 @@ def _sees_torch(files: Mapping[str, str], settings: Settings) -> bool:
 
 
 def _host_compiler_steps(command: Command, env: Mapping[str, str], settings: Settings) -> list[str]:
-    """Shell commands, without their output options, that between them read all that the compile will read."""
+    """Returns shell commands, without their output options, that between them read all that the compile will read."""
     workspace = stable_path(settings.workspace, settings)
     words = compiler_words(command, workspace, settings)
     if not command.is_cuda:
         return [shlex.join(words)]
     status, listing = run_watched([*words, "--dryrun"], env, settings)
-    lines = re.findall(r'^#\$ (.*) -o "[^"]*" *$', os.fsdecode(listing), re.MULTILINE) if status == 0 else []
+    if status:
+        return []
+    lines = re.findall(r'^#\$ (.*) -o "[^"]*" *$', os.fsdecode(listing), re.MULTILINE)
     stub = shlex.quote(f"{workspace}/launcher/nvcc_stub.cpp")
     return [_GENERATED_SOURCE.sub(lambda _: stub, line) for line in lines if " -E " in line or " -c " in line]
 
 
-def _flags_that_change_code(command: Command) -> list[object]:
-    abi = [OLD_ABI] if Argument("-D", OLD_ABI) in command.arguments else []
-    return [*command.without(*_PREPROCESSOR_FLAGS).words(), *abi]
+def _flags_that_change_code(command: Command) -> list[str]:
+    flags = command.without(*_PREPROCESSOR_FLAGS).words()
+    if Argument("-D", OLD_ABI) in command.arguments:
+        flags.append(OLD_ABI)
+    return flags
 
 
 def _with_stable_line_markers(text: bytes, settings: Settings) -> bytes:
-    """gcc names its own headers by their real paths, which differ between machines."""
+    """Replaces the real paths by which gcc names its own headers, as those differ between machines."""
     for real, alias in settings.aliases:
         escaped = os.fsencode(real).replace(b"\\", b"\\\\").replace(b'"', b'\\"')
         if escaped in text:

@@ -22,17 +22,21 @@ def label_of(source: str, settings: Settings) -> str:
 
 
 def compile_object(command: Command, label: str, objects: list[str], settings: Settings) -> tuple[int, bytes]:
-    """Returns the exit status and the compiler's messages. `objects` are those of the package that this stands for."""
-    env, output, journal = _environment(settings), Path(command.output or ""), Journal(settings.state)
-    command, seen = _preprocessed(command, env, settings)
-    key = _own_key(command, label, seen, settings)
-    entry = Entry("compiled", label, objects, command.is_cuda, sees_torch=seen is None or seen.sees_torch)
-    known = [path for folder in settings.cache_paths("compiled") for path in folder.glob(f"{key}-*")]
-    if seen and (found := object_files.find(key, [*known, *map(Path, settings.offered)])):
-        output.write_bytes(found.code)
-        _write_depfile(command, seen.files)
-        journal.add(replace(entry, kind="cached", object_file=found.path.name))
-        return 0, found.messages
+    """Returns the exit status and the compiler's messages.
+
+    `objects` are the package's object files that the output stands for: several, in a unity build.
+    """
+    env = _environment(settings)
+    output = Path(command.output or "")
+    journal = Journal(settings.state)
+    command, preprocessed = _choose_and_preprocess(command, env, settings)
+    key = _object_key(command, label, preprocessed, settings)
+    entry = Entry("compiled", label, objects, command.is_cuda, sees_torch=not preprocessed or preprocessed.sees_torch)
+    if preprocessed and (cached := _find_cached(key, settings)):
+        output.write_bytes(cached.code)
+        _write_depfile(command, preprocessed.files)
+        journal.add(replace(entry, kind="cached", object_file=cached.path.name))
+        return 0, cached.messages
 
     with tracing(env, settings) as trace:
         attempt = supervise(command.plus(*_seed_flags(command, key, settings)), label, trace.env, settings)
@@ -40,9 +44,10 @@ def compile_object(command: Command, label: str, objects: list[str], settings: S
     entry = replace(entry, peak_memory=attempt.peak_memory, cpu_seconds=attempt.cpu_seconds)
     if attempt.status:
         entry = replace(entry, kind="failed")
-    elif seen and (unforeseen := seen.unforeseen(reads, settings)):
+    elif preprocessed and (unforeseen := preprocessed.unforeseen(reads, settings)):
         journal.add(Entry("advice", f"{label} is not cached, as only its compile looks for {unforeseen[0]}"))
-    elif seen and reads.headers and output.is_file() and seen.is_current():  # a header may change meanwhile
+    # is_current is asked again, as a header may have changed during the compile.
+    elif preprocessed and reads.headers and output.is_file() and preprocessed.is_current():
         messages = attempt.output.replace(os.fsencode(Path(settings.workspace).parents[2]), b"<cache>")
         saved = object_files.save(settings.outbox / "compiled", key, output.read_bytes(), messages, attempt.cpu_seconds)
         entry = replace(entry, object_file=saved.name)
@@ -51,33 +56,45 @@ def compile_object(command: Command, label: str, objects: list[str], settings: S
 
 
 def pretend(command: Command, content: bytes = b"") -> None:
-    """Leave the files that the build tool expects, without compiling. They never pass through the cache."""
+    """Writes the files that the build tool expects, without compiling. They never pass through the cache."""
     Path(command.output or "a.out").write_bytes(content)
     _write_depfile(command, [])
 
 
-def _preprocessed(command: Command, env: Mapping[str, str], settings: Settings) -> tuple[Command, Preprocessed | None]:
-    """A kernel that turns out to see torch keeps torch's own C++ standard and ABI."""
+def _find_cached(key: str, settings: Settings) -> object_files.CachedObject | None:
+    compiled = [path for folder in settings.cache_paths("compiled") for path in folder.glob(f"{key}-*")]
+    return object_files.find(key, [*compiled, *map(Path, settings.offered)])
+
+
+def _choose_and_preprocess(
+    command: Command, env: Mapping[str, str], settings: Settings
+) -> tuple[Command, Preprocessed | None]:
+    """Returns the command to run, and what the preprocessor found for it.
+
+    A kernel that is claimed to be free of torch, but turns out to see it, keeps torch's own C++ standard and ABI.
+    """
     if command.is_cuda and settings.torch_free_kernels:
-        fixed = for_any_torch(command, settings)
-        if (seen := preprocess(fixed, env, settings)) and not seen.sees_torch:
-            return fixed, seen
+        torch_free = for_any_torch(command, settings)
+        preprocessed = preprocess(torch_free, env, settings)
+        if preprocessed and not preprocessed.sees_torch:
+            return torch_free, preprocessed
     return command, preprocess(command, env, settings)
 
 
-def _own_key(command: Command, label: str, seen: Preprocessed | None, settings: Settings) -> str:
-    """The object's key, which also seeds the names of its private symbols.
+def _object_key(command: Command, label: str, preprocessed: Preprocessed | None, settings: Settings) -> str:
+    """Returns the object's key, which also seeds the names of its private symbols.
 
     nvcc gives those symbols weak linkage, so two objects with one seed would be merged. Even a compile that repeats
     another exactly has private symbols of its own, so the repeats in a build are numbered.
     """
-    key = digest_of([settings.project, label, seen.key if seen else command.without(*OUTPUT_FLAGS).words()])
+    content = preprocessed.key if preprocessed else command.without(*OUTPUT_FLAGS).words()
+    key = digest_of([settings.project, label, content])
     if not command.is_cuda:
         return key
     (settings.state / "seeds").mkdir(exist_ok=True)
     repeat = 0
     while True:
-        numbered = digest_of([key, repeat, *(["host pass"] if settings.probe else [])])
+        numbered = digest_of([key, repeat, "host pass"] if settings.probe else [key, repeat])
         with suppress(FileExistsError):
             (settings.state / "seeds" / numbered).touch(exist_ok=False)
             return numbered
@@ -85,26 +102,27 @@ def _own_key(command: Command, label: str, seen: Preprocessed | None, settings: 
 
 
 def _seed_flags(command: Command, key: str, settings: Settings) -> list[str]:
-    """Without these, the names of private symbols depend on chance and on the source's absolute path."""
+    """Returns the flags that keep private symbols' names from depending on chance and on the source's absolute path."""
     seed = f"seed{key}"
     if not command.is_cuda:
         return [f"-frandom-seed={seed}"]
     if not settings.seeded_nvcc:
         return []
-    path = f"--orig_src_path_name={seed}"
-    return [f"--frandom-seed={seed}", "-Xcudafe", path, "-Xcicc", path]
+    source_name = f"--orig_src_path_name={seed}"
+    return [f"--frandom-seed={seed}", "-Xcudafe", source_name, "-Xcicc", source_name]
 
 
 def _environment(settings: Settings) -> dict[str, str]:
-    """The compiler sees only variables that are fixed, or that count in the key."""
+    """Returns the compiler's environment: only variables that are fixed, or that count in the key."""
     env = {name: os.environ[name] for name in (*NVCC_VARIABLES, "SOURCE_DATE_EPOCH") if name in os.environ}
-    for name in filter(os.environ.get, _INCLUDE_VARIABLES):
-        env[name] = ":".join(stable_path(folder, settings) for folder in os.environ[name].split(":"))
+    for name in _INCLUDE_VARIABLES:
+        if folders := os.environ.get(name):
+            env[name] = ":".join(stable_path(folder, settings) for folder in folders.split(":"))
     return env | {"PATH": settings.path, "TMPDIR": f"{settings.workspace}/tmp", "LC_ALL": "C"}
 
 
 def _write_depfile(command: Command, files: Iterable[str]) -> None:
-    """The list of headers, where the build tool expects one."""
+    """Writes the list of headers, if the build tool asked for one."""
     if not command.has(*DEPENDENCY_FLAGS):
         return
     output = command.output or "a.out"

@@ -1,4 +1,4 @@
-"""What a build tool reaches when it calls gcc, g++ or nvcc."""
+"""The entry point that a build tool reaches when it calls gcc, g++ or nvcc."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from .flags import asks_for_this_cpu, for_linking, rewrite
 from .state import Entry, Journal, Settings
 from .supervisor import compiler_words, supervise
 
-_PROBE = re.compile(r"CompilerId|CMakeTmp|CMakeScratch|CompilerABI|meson-private|\bconftest\b")
+_CONFIGURE_CHECK = re.compile(r"CompilerId|CMakeTmp|CMakeScratch|CompilerABI|meson-private|\bconftest\b")
 _NO_CPU_LEVEL = (
     "the build asks for -march=native, which fits only this machine, so its host code gets no vector instructions. "
     "To give it AVX2, set `cpu_level: x86-64-v3`"
@@ -25,10 +25,11 @@ def main(arguments: list[str]) -> int:
     settings = Settings.load(Path(settings_file))
     if tool == "nvcc":
         # As arguments, they are rewritten and counted in the key like any other.
-        before, after = (shlex.split(os.environ.pop(f"NVCC_{end}_FLAGS", "")) for end in ("PREPEND", "APPEND"))
+        before = shlex.split(os.environ.pop("NVCC_PREPEND_FLAGS", ""))
+        after = shlex.split(os.environ.pop("NVCC_APPEND_FLAGS", ""))
         words = [*before, *words, *after]
     command = Command.parse(tool, words)
-    if not command.makes_code or _is_probe(command, settings):
+    if not command.makes_code or _is_configure_check(command, settings):
         _become_compiler(command, settings)
     if command.sources and asks_for_this_cpu(command) and not settings.cpu_level:
         Journal(settings.state).add(Entry("advice", _NO_CPU_LEVEL))
@@ -38,10 +39,10 @@ def main(arguments: list[str]) -> int:
     return _link(command, settings)
 
 
-def _is_probe(command: Command, settings: Settings) -> bool:
-    """A configure step is asking about the compiler, and must get the compiler's own answer."""
+def _is_configure_check(command: Command, settings: Settings) -> bool:
+    """Returns whether a configure step is testing the compiler, and so must get the compiler's own answer."""
     paths = [str(Path.cwd()), *command.inputs]
-    return any(_PROBE.search(path.removeprefix(settings.workspace)) for path in paths)
+    return any(_CONFIGURE_CHECK.search(path.removeprefix(settings.workspace)) for path in paths)
 
 
 def _become_compiler(command: Command, settings: Settings) -> None:
@@ -51,8 +52,9 @@ def _become_compiler(command: Command, settings: Settings) -> None:
 
 
 def _compile(command: Command, settings: Settings) -> int:
-    objects, label = [os.path.realpath(command.output or "")], label_of(command.sources[0], settings)
-    if settings.shard and not is_in_slice(label, settings):
+    objects = [os.path.realpath(command.output or "")]
+    label = label_of(command.sources[0], settings)
+    if settings.shard and not _is_in_shard(label, settings):
         pretend(command)
         return 0
     if settings.probe and settings.torch_free_kernels and command.is_cuda and label in settings.original_files():
@@ -69,7 +71,7 @@ def _compile(command: Command, settings: Settings) -> int:
 
 
 def _link(command: Command, settings: Settings) -> int:
-    """Also compiles, uncached, whatever does not have the form of one source to one object."""
+    """Runs a link, or any compile that is not of one source to one object. Neither is cached."""
     if settings.shard and not command.sources:
         pretend(command)
         return 0
@@ -79,31 +81,32 @@ def _link(command: Command, settings: Settings) -> int:
     except unity.CompileError as error:
         sys.stderr.write(str(error))
         return 1
-    if settings.probe and not command.compiles_only and any(one.cuda for one in Journal(settings.state).entries()):
+    journal = Journal(settings.state)
+    if settings.probe and not command.compiles_only and any(entry.cuda for entry in journal.entries()):
         command = probing.with_stand_ins(command, settings)
     output = command.output or "a.out"
     attempt = supervise(command, f"linking {Path(output).name}", os.environ, settings)
     sys.stderr.buffer.write(attempt.output)
     if attempt.status == 0:
-        journal = Journal(settings.state)
         for source in command.sources:
-            label, made = label_of(source, settings), [os.path.realpath(f"{Path(source).stem}.o")]
+            label = label_of(source, settings)
+            made = [os.path.realpath(f"{Path(source).stem}.o")]
             cpu_seconds = attempt.cpu_seconds / len(command.sources)
             journal.add(Entry("compiled", label, made, command.is_cuda, attempt.peak_memory, cpu_seconds))
         journal.add(Entry("linked", os.path.realpath(output), objects))
     return attempt.status
 
 
-def is_in_slice(label: str, settings: Settings) -> bool:
-    """Whether this shard compiles the file, or only pretends to.
+def _is_in_shard(label: str, settings: Settings) -> bool:
+    """Returns whether this shard compiles the file. It only pretends to compile the others.
 
     Files are dealt out in turn, in name order, because neighbours cost much the same.
     """
     assert settings.shard
     number, count = settings.shard
-    same_kind = [name for name in settings.original_files() if Path(name).suffix == Path(label).suffix]
+    same_suffix = [name for name in settings.original_files() if Path(name).suffix == Path(label).suffix]
     # Any other file is generated, or is setup.py trying a flag. It needs a true answer in every shard.
-    if label not in same_kind:
+    if label not in same_suffix:
         return True
     is_wanted = settings.only is None or any(Path(label).match(pattern) for pattern in settings.only)
-    return is_wanted and same_kind.index(label) % count == number - 1
+    return is_wanted and same_suffix.index(label) % count == number - 1

@@ -16,24 +16,24 @@ _DEBUG = (
     r"-g(gdb|dwarf)?-?\d?|-G|--?lineinfo|--generate-line-info|--debug|--device-debug|-fdebug-prefix-map=.*"
     r"|--emit-relocs"  # for profilers; the linker cannot both keep these and strip
 )
+_ABSOLUTE_RPATH = re.compile(r"-Wl,(--enable-new-dtags,)?(-R|-rpath),?=?/[^,$]*")
 _MESON_FOLDER = re.compile(r"(.+)\.cpython-[^./]+\.so\.p")
 _PATH_OPTIONS = {"", "-o", "-I", "-MF", "-include", "-isystem", "-idirafter", "-imacros", "-iquote"}
 # Link-time optimisation of device code cannot be combined with -gencode.
-_OWN_OPTIONS = ("-gencode", "-arch", "-code", "-dlto", "--dlink-time-opt")
+_TARGET_OPTIONS = ("-gencode", "-arch", "-code", "-dlto", "--dlink-time-opt")
 
 
 def rewrite(command: Command, settings: Settings) -> Command:
-    """The command that we run in place of the package's."""
+    """Returns the command that we run in place of the package's."""
     if command.is_cuda:
-        command = retarget(command.plus(*settings.nvcc_flags), settings.gpus, settings.shared_ptx).without(
-            "-t", "-ccbin"
-        )
+        command = retarget(command.plus(*settings.nvcc_flags), settings.gpus, settings.shared_ptx)
+        command = command.without("-t", "-ccbin")
     elif command.sources:
         command = command.plus(*settings.cxx_flags)
     if command.sources:
         command = command.plus(*_cpu_level_flags(command, settings), *_last_includes(command, settings))
     unwanted = re.compile(_NATIVE if settings.debug else f"{_NATIVE}|{_DEBUG}")
-    kept = (_filtered(argument, unwanted) for argument in command.arguments)
+    kept = (_without_flags(argument, unwanted) for argument in command.arguments)
     arguments = [_with_standard(argument, settings.cxx_standard) for argument in kept if argument]
     return command.using(_with_stable_path(argument, settings) for argument in arguments)
 
@@ -43,42 +43,48 @@ def asks_for_this_cpu(command: Command) -> bool:
 
 
 def _cpu_level_flags(command: Command, settings: Settings) -> list[str]:
-    """A file that names a CPU itself keeps it: the package chooses among such files when it runs."""
+    """Returns the flags that apply the recipe's `cpu_level`.
+
+    A file that names a CPU itself keeps it, as the package chooses among such files when it runs.
+    """
     if not settings.cpu_level:
         return []
     flag = f"-march={settings.cpu_level}"
     if command.is_cuda:
         return ["-Xcompiler", flag] if asks_for_this_cpu(command) else []
-    return [] if any(re.match(r"-march=(?!native)", argument.name) for argument in command.arguments) else [flag]
+    names_a_cpu = any(re.match(r"-march=(?!native)", argument.name) for argument in command.arguments)
+    return [] if names_a_cpu else [flag]
 
 
 def for_any_torch(command: Command, settings: Settings) -> Command:
-    """With one C++ standard and ABI, whichever torch asks. It is safe where no C++ library type leaves the file."""
+    """Fixes the C++ standard and ABI, whatever torch asks for. That is safe if no C++ library type leaves the file."""
     standard = next(reversed(Command.parse("nvcc", settings.nvcc_flags).values("-std")), _KERNEL_STANDARD)
-    kept = command.using(argument for argument in command.arguments if argument != Argument("-D", OLD_ABI))
-    return kept.without("-std").plus(f"-std={standard}")
+    return command.without_argument(Argument("-D", OLD_ABI)).without("-std").plus(f"-std={standard}")
 
 
 def for_linking(command: Command, settings: Settings) -> Command:
-    """A library keeps neither its symbol table, which differs on every run, nor a folder of this machine."""
+    """Keeps out of a shared library its symbol table, which differs on every run, and this machine's folders."""
     if not command.has("-shared", "--shared"):
         return command
     # CMake edits the RPATH that it asked for, and fails if it is gone. Repair removes that one.
     if not any("CMakeFiles/" in name for name in command.inputs):
-        absolute_rpath = re.compile(r"-Wl,(--enable-new-dtags,)?(-R|-rpath),?=?/[^,$]*")
-        command = command.using(arg for arg in command.arguments if not absolute_rpath.fullmatch(arg.name))
+        command = command.using(
+            argument for argument in command.arguments if not _ABSOLUTE_RPATH.fullmatch(argument.name)
+        )
     return command if settings.debug else command.plus("-Xlinker", "--strip-all")
 
 
 def stable_path(path: str, settings: Settings) -> str:
-    """The same text for every Python and every workspace, so that builds share objects and repeat exactly."""
+    """Spells a path the same for every Python and workspace, so that builds share objects and repeat exactly."""
     here = Path.cwd()
     if not here.is_relative_to(settings.workspace):
         return path
     for real, alias in [*settings.aliases, (settings.workspace, "")]:
         if path == real or path.startswith(real + "/"):
-            # Joined by hand: tidying the rest would be wrong where ".." follows a link.
-            return "/".join(filter(None, [os.path.relpath(settings.workspace, here), alias])) + path.removeprefix(real)
+            workspace = os.path.relpath(settings.workspace, here)
+            start = f"{workspace}/{alias}" if alias else workspace
+            # Joined as text: normalising the rest would be wrong where ".." follows a link.
+            return start + path.removeprefix(real)
     return path
 
 
@@ -89,8 +95,8 @@ def _last_includes(command: Command, settings: Settings) -> list[str]:
     return [word for folder in folders for word in ("-idirafter", folder)]
 
 
-def _filtered(argument: Argument, unwanted: re.Pattern[str]) -> Argument | None:
-    """Also looks inside the lists of flags that a compiler passes on to another program."""
+def _without_flags(argument: Argument, unwanted: re.Pattern[str]) -> Argument | None:
+    """Drops an unwanted flag, even from a list that the compiler passes on. Returns None if nothing is left."""
     if argument.name.startswith("-Wl,"):
         kept = [part for part in argument.name.split(",") if not unwanted.fullmatch(part)]
         return Argument(",".join(kept)) if len(kept) > 1 else None
@@ -103,12 +109,15 @@ def _filtered(argument: Argument, unwanted: re.Pattern[str]) -> Argument | None:
 
 
 def _with_standard(argument: Argument, needed: int) -> Argument:
+    """Replaces a C++ standard that is older than the needed one."""
     if argument.name not in {"-std", "-Xcompiler"} or not argument.value:
         return argument
 
     def raised(match: re.Match[str]) -> str:
-        year = int(match[2]) % 98 if match[2].isdigit() else {"0x": 11, "1y": 14, "1z": 17}.get(match[2])
-        return match[0] if year is None or year >= needed else f"{match[1]}{needed}"
+        prefix, name = match.groups()
+        # Modulo 98, C++98 is older than C++03.
+        year = int(name) % 98 if name.isdigit() else {"0x": 11, "1y": 14, "1z": 17}.get(name)
+        return match[0] if year is None or year >= needed else f"{prefix}{needed}"
 
     return Argument(argument.name, re.sub(r"((?:^|-std=)(?:c|gnu)\+\+)(\w\w)\b", raised, argument.value))
 
@@ -116,16 +125,17 @@ def _with_standard(argument: Argument, needed: int) -> Argument:
 def _with_stable_path(argument: Argument, settings: Settings) -> Argument:
     if argument.name == "-I" and (folder := _MESON_FOLDER.fullmatch(argument.value or "")):
         # meson names a module's own include folder after the Python, which would keep kernels from being shared.
-        argument = Argument("-I", f"{folder[1]}.any-python.p")
+        link = f"{folder[1]}.any-python.p"
         with suppress(FileExistsError):
-            Path(str(argument.value)).symlink_to(Path(folder[0]).name)
+            Path(link).symlink_to(Path(folder[0]).name)
+        argument = Argument("-I", link)
     if argument.name in _PATH_OPTIONS and argument.value:
         return Argument(argument.name, stable_path(argument.value, settings))
     return argument
 
 
 def retarget(command: Command, wanted: list[str], shared_ptx: Sequence[Sequence[str]] = ()) -> Command:
-    """Replace the package's GPU targets by the wanted ones, keeping any special target that the file needs.
+    """Replaces the package's GPU targets by the wanted ones, keeping any special target that the file needs.
 
     Each group of `shared_ptx` is assembled from the PTX of its first target, so that the front end runs once for all.
     """
@@ -139,22 +149,29 @@ def retarget(command: Command, wanted: list[str], shared_ptx: Sequence[Sequence[
         cubins = [_specialised(name, special) for name in names if _is_served(name, special)] or special
         ptx = [name for name in ptx if name in cubins]
     else:
-        cubins = [cubin for name in names for cubin in _cubins_for(name, special)] + _floor(own, names)
+        cubins = [cubin for name in names for cubin in _cubins_for(name, special)]
+        cubins += _lowest_target_if_needed(own, names)
     front_ends = {name: first for first, *rest in shared_ptx if first in cubins for name in rest if name not in ptx}
     codes = [(front_ends.get(name, name), f"sm_{name}") for name in dict.fromkeys(cubins)]
     codes += [(name, f"compute_{name}") for name in ptx]
     flags = [word for name, code in codes for word in ("-gencode", f"arch=compute_{name},code={code}")]
-    return command.without(*_OWN_OPTIONS).plus(*flags)
+    return command.without(*_TARGET_OPTIONS).plus(*flags)
 
 
 def _cubins_for(name: str, special: list[str]) -> list[str]:
-    """100a runs on 10.0 alone, so 10.3 still needs the plain one. No card but 9.0 runs 90."""
+    """Returns the cubins that serve a wanted target.
+
+    100a runs on 10.0 alone, so 10.3 still needs the plain one. No card but 9.0 runs 90, so there 90a is enough.
+    """
     specialised = _specialised(name, special)
     return [specialised, name] if specialised.endswith("a") and name != "90" else [specialised]
 
 
-def _floor(own: set[str], wanted: list[str]) -> list[str]:
-    """A file that starts at 8.9 may compile to stubs for 8.0, which an 8.9 card would then run."""
+def _lowest_target_if_needed(own: set[str], wanted: list[str]) -> list[str]:
+    """Returns the file's own lowest target, if its GPUs would otherwise run the code of a lower one.
+
+    A file that starts at 8.9 may compile to stubs for 8.0, which an 8.9 card would then run.
+    """
     lowest = min((int(name.rstrip("af")) for name in own), default=0)
     numbers = [int(name.rstrip("af")) for name in wanted]
     is_needed = lowest not in numbers and any(number // 10 == lowest // 10 and number < lowest for number in numbers)
@@ -164,7 +181,9 @@ def _floor(own: set[str], wanted: list[str]) -> list[str]:
 def _specialised(name: str, special: list[str]) -> str:
     if not name.isdigit():
         return name
-    return f"{name}a" if f"{name}a" in special else f"{name}f" if _in_a_family(name, special) else name
+    if f"{name}a" in special:
+        return f"{name}a"
+    return f"{name}f" if _in_a_family(name, special) else name
 
 
 def _is_served(name: str, special: list[str]) -> bool:
@@ -173,5 +192,5 @@ def _is_served(name: str, special: list[str]) -> bool:
 
 
 def _in_a_family(number: str, special: list[str]) -> bool:
-    """100f covers 100 and 103: the same major version, and a minor one no lower."""
+    """Returns whether a family covers a target. 100f covers 100 and 103: the same major, and no lower minor."""
     return any(name.endswith("f") and name[:-2] == number[:-1] and name[-2] <= number[-1] for name in special)

@@ -34,7 +34,7 @@ class ObjectName:
 
     @property
     def id(self) -> str:
-        """What a wheel's record calls it."""
+        """Returns the short name by which a wheel's record lists the object."""
         return self.sha256[:16]
 
     @property
@@ -53,7 +53,7 @@ class CachedObject:
 
 
 def save(folder: Path, key: str, code: bytes, messages: bytes, cpu_seconds: float) -> Path:
-    # With the time, an object that is compiled again is another file than the one that a yank withdrew.
+    # The time makes an object that is compiled again differ from the one that a yank withdrew.
     header = {"key": key, "time": time.time(), "messages": messages[:_LONGEST_MESSAGES].decode(errors="replace")}
     content = json.dumps(header).encode() + b"\n" + zlib.compress(code)
     path = folder / str(ObjectName(key, hashlib.sha256(content).hexdigest(), str(round(cpu_seconds * 1000))))
@@ -62,17 +62,19 @@ def save(folder: Path, key: str, code: bytes, messages: bytes, cpu_seconds: floa
 
 
 def find(key: str, paths: Iterable[Path]) -> CachedObject | None:
-    """The first that is whole and has this key."""
+    """Returns the first of the files that has this key and is not damaged."""
     for path in paths:
         name = ObjectName.parse(path.name)
+        if not name or name.key != key:
+            continue
         with suppress(OSError):  # another build may have trimmed the cache
-            if name and name.key == key and is_whole(path, name) and (found := read(path)):
-                return found
+            if is_whole(path, name) and (cached := read(path)):
+                return cached
     return None
 
 
 def is_whole(path: Path, name: ObjectName) -> bool:
-    """Whether it has the hash and the key that its name gives."""
+    """Returns whether the file has the hash and the key that its name gives."""
     start = json.dumps({"key": name.key}).removesuffix("}").encode()
     with path.open("rb") as file:
         has_key = file.read(len(start)) == start

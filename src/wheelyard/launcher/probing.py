@@ -1,4 +1,4 @@
-"""A probe's CUDA files: their host pass is compiled, and their device code is not.
+"""Lets a probe compile the host pass of its CUDA files, and not their device code.
 
 The builder gives nvcc a cicc that makes nothing. The host functions of the kernels are then missing, so each link gets
 stand-ins for them.
@@ -26,26 +26,27 @@ while [ $# -gt 1 ]; do
 done
 """
 _UNDEFINED = re.compile(rb"undefined reference to [`']([\w.$]+)'")
-# What these lack is a fault of the build, which the import must find.
+# These symbols are not kernels. A missing one is a fault of the build, which the import check must find.
 _NO_KERNEL = re.compile(
     r"_?Py|_Z[A-Z]{0,5}\d+(at|c10d?|torch|caffe2|pybind11)[\dI]|(cu|nv)[A-Z]|(cuda|cublas|cudnn|nccl)(Lt)?[A-Z]"
 )
 
 
 def leave_out(command: Command, settings: Settings) -> None:
-    """For a file that is the same with every torch, and so has nothing to show about this one."""
+    """Writes an empty object for a file that is the same with every torch, and so can show nothing about this one."""
     pretend(command)
     _assemble("", command.output or "a.out", settings)
 
 
 def with_stand_ins(link: Command, settings: Settings) -> Command:
+    """Adds to a link an empty function for each kernel that a trial link finds missing."""
     with tempfile.TemporaryDirectory() as folder:
         options = ["-o", f"{folder}/trial", "-Xlinker", "--no-undefined", "-Xlinker", "--no-demangle"]
         words = compiler_words(link.without("-o").plus(*options), settings.workspace, settings)
         errors = subprocess.run(words, capture_output=True, env={**os.environ, "LC_ALL": "C"}, check=False).stderr
-    if not (
-        names := sorted({name for name in map(bytes.decode, _UNDEFINED.findall(errors)) if not _NO_KERNEL.match(name)})
-    ):
+    undefined = {name.decode() for name in _UNDEFINED.findall(errors)}
+    names = sorted(name for name in undefined if not _NO_KERNEL.match(name))
+    if not names:
         return link
     descriptor, path = tempfile.mkstemp(".stand-ins", dir=Path(settings.workspace, "tmp"))
     os.close(descriptor)

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 
 from .flags import stable_path
 from .state import Settings
@@ -30,21 +30,25 @@ class Trace:
     settings: Settings
 
     def reads(self) -> Reads:
-        """Without the compiler's temporary files and its own parts. Empty if the list could not be kept."""
+        """Returns what was read, less the compiler's own and temporary files. It is empty if the list was lost."""
         try:
             with open(self.env["WHEELYARD_READS"], "rb") as file:
                 entries = set(os.fsdecode(file.read()).split("\0")[:-1])
         except FileNotFoundError:
             return Reads()
         compilers = (os.path.realpath(f"{self.settings.workspace}/{name}") + "/" for name in ("toolchain", "cuda/nvvm"))
-        reads, own_parts = Reads(), (*_SYSTEM_FOLDERS, *compilers)
-        for marks, path in ((entry[:2], entry[2:]) for entry in entries):
-            if path.startswith(self.folder) or (marks[1] == "p" and path == "/dev/urandom"):
+        own_parts = (*_SYSTEM_FOLDERS, *compilers)
+        reads = Reads()
+        for entry in entries:
+            was_opened, by_preprocessor, path = entry[0] == "+", entry[1] == "p", entry[2:]
+            if path.startswith(self.folder) or (by_preprocessor and path == "/dev/urandom"):
                 continue
-            if marks[1] == "p":
-                # A folder may have a header's name.
-                (reads.headers if marks[0] == "+" and not os.path.isdir(path) else reads.absent).add(path)
-            elif marks[0] == "+" and not os.path.realpath(path).startswith(own_parts):
+            if by_preprocessor:
+                if was_opened and not os.path.isdir(path):  # a folder may have a header's name
+                    reads.headers.add(path)
+                else:
+                    reads.absent.add(path)
+            elif was_opened and not os.path.realpath(path).startswith(own_parts):
                 reads.others.add(path)
         return reads
 
@@ -52,20 +56,22 @@ class Trace:
 @contextmanager
 def tracing(env: Mapping[str, str], settings: Settings) -> Iterator[Trace]:
     with tempfile.TemporaryDirectory(dir=f"{settings.workspace}/tmp") as folder:
-        open(listing := f"{folder}/reads", "xb").close()
+        listing = f"{folder}/reads"
+        open(listing, "xb").close()
         # By its bare name, as the loader splits LD_PRELOAD at spaces.
         library = {"LD_LIBRARY_PATH": f"{settings.workspace}/toolchain/{LIBRARY_FOLDER}", "LD_PRELOAD": LIBRARY}
         yield Trace(folder, {**env, **library, "TMPDIR": folder, "WHEELYARD_READS": listing}, settings)
 
 
 def stable_paths(paths: Iterable[str], settings: Settings) -> set[str]:
-    folder_of = cache(lambda folder: stable_path(folder, settings))
-    return {os.path.join(folder_of(folder), name) for folder, name in map(os.path.split, paths)}
+    stable_folder = cache(partial(stable_path, settings=settings))
+    return {os.path.join(stable_folder(folder), name) for folder, name in map(os.path.split, paths)}
 
 
-def shortened(absent: Iterable[str]) -> set[str]:
-    """Each path up to its first part that is not a folder. Thousands of lookups share a few of those."""
-    is_folder, short = cache(os.path.isdir), set()
+def shortened_paths(absent: Iterable[str]) -> set[str]:
+    """Cuts each path after its first part that is not a folder. Thousands of lookups share a few such paths."""
+    is_folder = cache(os.path.isdir)
+    short = set()
     for path in absent:
         while (parent := os.path.dirname(path)) and not is_folder(parent):
             path = parent
@@ -74,5 +80,7 @@ def shortened(absent: Iterable[str]) -> set[str]:
 
 
 def kind_of(path: str) -> str:
-    """What lies at a path where the preprocessor found no header."""
-    return "folder" if os.path.isdir(path) else "file" if os.access(path, os.R_OK) else ""
+    """Returns what lies at a path where the preprocessor found no header: "folder", "file", or "" for nothing."""
+    if os.path.isdir(path):
+        return "folder"
+    return "file" if os.access(path, os.R_OK) else ""

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 Kind = Literal["started", "deferred", "compiled", "cached", "left out", "failed", "linked", "note", "advice"]
-_UNKNOWN_FILE = 3 * 1024**3  # a little over what a file that includes torch's headers takes
-_SAMPLE = 3
+_DEFAULT_ESTIMATE = 3 * 1024**3  # a little over what a file that includes torch's headers takes
+_ENOUGH_SAMPLES = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +53,11 @@ class Settings:
 
     @property
     def outbox(self) -> Path:
-        """What the build adds to the cache. The builder takes it there, from outside the sandbox."""
+        """Returns the folder for what the build adds to the cache. The builder collects it from outside the sandbox."""
         return Path(self.workspace, "outbox")
 
     def cache_paths(self, name: str) -> list[Path]:
-        """The newer first."""
+        """Returns the places where a cached file may be, the newer first."""
         return [self.outbox / name, Path(self.cache, name)]
 
     @property
@@ -65,7 +65,7 @@ class Settings:
         return Path(self.workspace, "src")
 
     def original_files(self) -> list[str]:
-        """The source's files, in order, from before the build added any."""
+        """Returns the source's files in order, without any that the build has added."""
         return list(json.loads((self.state / "sources.json").read_bytes()))
 
     def save(self, path: Path) -> None:
@@ -79,7 +79,7 @@ class Settings:
 @dataclass(frozen=True)
 class Entry:
     kind: Kind
-    text: str = ""  # a source's name, a note, or for "started" the working folder
+    text: str = ""  # a source's label or a note; for "started" the working folder, and for "linked" the output
     objects: list[str] = field(default_factory=list)
     cuda: bool = False
     peak_memory: int = 0
@@ -90,7 +90,8 @@ class Entry:
 
 class Journal:
     def __init__(self, state: Path, open_file: Callable[[Path], BinaryIO] = lambda path: path.open("rb")) -> None:
-        self._path, self._open = state / "journal.jsonl", open_file
+        self._path = state / "journal.jsonl"
+        self._open = open_file
         self._offset = 0
         self._entries: list[Entry] = []
 
@@ -105,7 +106,7 @@ class Journal:
         self.add(Entry("note", text))
 
     def entries(self) -> list[Entry]:
-        """All entries so far. Only the new ones are read."""
+        """Returns all entries so far, reading only the new ones from the file."""
         with suppress(FileNotFoundError), self._open(self._path) as file:
             file.seek(self._offset)
             for line in file:
@@ -117,12 +118,15 @@ class Journal:
 
 
 def estimate(label: str, cuda: bool, settings: Settings) -> int:
-    """What this file used before; else the most that the recipe, or the files compiled so far, suggest."""
+    """Returns the memory to reserve for compiling a file.
+
+    That is a little over what it used before; or else the most that the recipe and the files compiled so far suggest.
+    """
     if peak := _recall(label, settings):
         return peak * 11 // 10
     entries = Journal(settings.state).entries()
     peaks = [entry.peak_memory for entry in entries if entry.kind == "compiled" and entry.cuda == cuda]
-    prior = settings.estimate or (_UNKNOWN_FILE if len(peaks) < _SAMPLE else 1)
+    prior = settings.estimate or (_DEFAULT_ESTIMATE if len(peaks) < _ENOUGH_SAMPLES else 1)
     return max(prior, max(peaks, default=0) * 11 // 10)
 
 

@@ -22,7 +22,7 @@ from .arguments import Command
 from .flags import stable_path
 from .state import Journal, Settings, estimate, remember
 
-POLL_SECONDS = 0.3
+_POLL_SECONDS = 0.3
 _OUT_OF_MEMORY = re.compile(
     # A line that starts with white space quotes the source.
     rb"^(Killed$|virtual memory exhausted"
@@ -47,7 +47,7 @@ class Ticket:
 
 
 def threads_for(ticket: Ticket, others: list[Ticket], most: int, *, cores: int, memory: int, free: int) -> int:
-    """How many threads the ticket may start with now; 0 if it must wait. `free` is the machine's spare memory."""
+    """Returns how many threads the ticket may start with now, or 0 to wait. `free` is the machine's spare memory."""
     running = [other for other in others if other.threads]
     if ticket.alone:
         return 0 if running else 1
@@ -66,14 +66,19 @@ def threads_for(ticket: Ticket, others: list[Ticket], most: int, *, cores: int, 
 
 
 def must_yield(ticket: Ticket, others: list[Ticket], memory: int) -> bool:
-    """When the estimates were too low, the compiler that started last loses the least by starting again."""
+    """Returns whether the ticket's compiler must stop and start again later, because the estimates were too low.
+
+    The compiler that started last is chosen, as it loses the least.
+    """
     running = [other for other in others if other.threads]
-    crowded = bool(running) or ticket.threads > 1
-    youngest = all(other.admitted < ticket.admitted for other in running)
-    return crowded and youngest and ticket.used + sum(other.used for other in running) > 0.95 * memory
+    is_crowded = bool(running) or ticket.threads > 1
+    is_youngest = all(other.admitted < ticket.admitted for other in running)
+    return is_crowded and is_youngest and ticket.used + sum(other.used for other in running) > 0.95 * memory
 
 
 class Gate:
+    """Makes one compiler wait until there is a core and memory for it."""
+
     def __init__(self, settings: Settings, need: int, alone: bool) -> None:
         self._settings = settings
         self._tickets = settings.state / "tickets.json"
@@ -82,45 +87,46 @@ class Gate:
 
     def enter(self, most_threads: int) -> None:
         if most_threads > 1:
-            with self._others():
-                pass
-            time.sleep(2 * POLL_SECONDS)  # lets the files that start with this one join the queue
+            with self._other_tickets():
+                pass  # joins the queue
+            time.sleep(2 * _POLL_SECONDS)  # lets the files that start with this one join the queue
         settings = self._settings
         while True:
             _stop_if_orphaned(settings)
-            with self._others() as others:
+            with self._other_tickets() as others:
                 self.ticket.admitted = time.monotonic()
                 self.ticket.threads = threads_for(
                     self.ticket, others, most_threads, cores=settings.cores, memory=settings.memory, free=_free_memory()
                 )
             if self.ticket.threads:
                 return
-            time.sleep(POLL_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
     def may_go_on(self, used: int) -> bool:
-        with self._others() as others:
+        with self._other_tickets() as others:
             self.ticket.used = used
             return not must_yield(self.ticket, others, self._settings.memory)
 
     def leave(self) -> None:
-        with self._others(stay=False):
+        with self._other_tickets(stay=False):
             pass
 
     @contextmanager
-    def _others(self, stay: bool = True) -> Iterator[list[Ticket]]:
+    def _other_tickets(self, stay: bool = True) -> Iterator[list[Ticket]]:
+        """Yields the other tickets under the lock, and then saves them, with ours if it is to `stay`."""
         with self._tickets.open("r+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             # Only the first line counts, so one write replaces the whole, even if we are killed right after it.
             tickets = [Ticket(**fields) for fields in json.loads(file.read().partition(b"\n")[0] or "[]")]
-            others = [one for one in tickets if one.pid != self.ticket.pid and _is_running(one.pid)]
+            others = [other for other in tickets if other.pid != self.ticket.pid and _is_running(other.pid)]
             yield others
             file.seek(0)
             kept = [*others, self.ticket] if stay else others
-            file.write(json.dumps(list(map(vars, kept))).encode() + b"\n")
+            file.write(json.dumps([vars(ticket) for ticket in kept]).encode() + b"\n")
 
 
 def _stop_if_orphaned(settings: Settings) -> None:
-    """After the builder is killed outright, nobody else is left to end the compilers."""
+    """Exits if the builder was killed outright, as nobody else is then left to end the compilers."""
     try:
         with Path(settings.owner_lock).open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -130,7 +136,7 @@ def _stop_if_orphaned(settings: Settings) -> None:
 
 
 def _is_running(pid: int) -> bool:
-    """A process that has ended stays in /proc until its parent reaps it, which may be never."""
+    """Returns whether a process lives. One that has ended stays in /proc until it is reaped, which may be never."""
     try:
         state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1]
     except OSError:
@@ -161,10 +167,11 @@ def supervise(command: Command, label: str, env: Mapping[str, str], settings: Se
     most_threads = len({code.partition(",")[0] for code in command.values("-gencode")})
     alone = False
     while True:
-        attempt = _run_once(command, Gate(settings, need, alone), most_threads, env, settings)
+        attempt = _run_when_admitted(command, Gate(settings, need, alone), most_threads, env, settings)
         if attempt.yielded:
             journal.note(f"{label} was started again later, to stay inside the memory limit")
-            need, most_threads = max(need, attempt.peak_memory) * 3 // 2, 1
+            need = max(need, attempt.peak_memory) * 3 // 2
+            most_threads = 1
         elif attempt.out_of_memory and not alone:
             journal.note(f"{label} was killed for memory, and was run again alone")
             alone = True
@@ -179,18 +186,22 @@ def supervise(command: Command, label: str, env: Mapping[str, str], settings: Se
 
 
 def run_watched(words: Sequence[str], env: Mapping[str, str], settings: Settings) -> tuple[int, bytes]:
-    """For a step that needs too little memory to wait for any. Returns its exit status and messages."""
+    """Runs a step that needs too little memory to wait for any, and returns its exit status and messages."""
     attempt = _run(words, env, settings, may_go_on=lambda group: True)
     return attempt.status, attempt.output
 
 
 def compiler_words(command: Command, workspace: str, settings: Settings) -> list[str]:
-    """The real compiler and its arguments. nvcc spells its own headers' paths as `workspace` is spelt here."""
-    host = ["-ccbin", f"{workspace}/{settings.compilers['g++']}"] if command.is_cuda else []
-    return [f"{workspace}/{settings.compilers[command.tool]}", *host, *command.without("-ccbin").words()]
+    """Returns the real compiler's command line. nvcc spells its own headers' paths as `workspace` is spelt here."""
+    words = [f"{workspace}/{settings.compilers[command.tool]}"]
+    if command.is_cuda:
+        words += ["-ccbin", f"{workspace}/{settings.compilers['g++']}"]
+    return words + command.without("-ccbin").words()
 
 
-def _run_once(command: Command, gate: Gate, most_threads: int, env: Mapping[str, str], settings: Settings) -> Attempt:
+def _run_when_admitted(
+    command: Command, gate: Gate, most_threads: int, env: Mapping[str, str], settings: Settings
+) -> Attempt:
     peak = 0
 
     def may_go_on(group: int) -> bool:
@@ -211,15 +222,16 @@ def _run_once(command: Command, gate: Gate, most_threads: int, env: Mapping[str,
 
 
 def _run(words: Sequence[str], env: Mapping[str, str], settings: Settings, may_go_on: Callable[[int], bool]) -> Attempt:
-    """`may_go_on` is asked again and again, with the id of the program's process group."""
+    """Runs a program until it exits, or until `may_go_on`, which is polled with its process group, says no."""
     yielded = False
     with tempfile.TemporaryFile() as output:
         try:
             program = subprocess.Popen(words, env=env, stdout=output, stderr=output, process_group=0)
         except OSError as error:
             return Attempt(1, f"error: the compiler could not be started: {error}\n".encode(), 0, False)
-        ends: list[tuple[int, int, resource.struct_rusage]] = []
-        waiter = threading.Thread(target=lambda: ends.append(os.wait4(program.pid, 0)))  # a timeout would spin
+        # In a thread, because waiting with a timeout would spin.
+        exits: list[tuple[int, int, resource.struct_rusage]] = []
+        waiter = threading.Thread(target=lambda: exits.append(os.wait4(program.pid, 0)))
         waiter.start()
         try:
             while not yielded and _still_runs(waiter):
@@ -229,15 +241,16 @@ def _run(words: Sequence[str], env: Mapping[str, str], settings: Settings, may_g
             with suppress(ProcessLookupError):
                 os.killpg(program.pid, signal.SIGKILL)
             waiter.join()
-        _, status, usage = ends[0]
+        _, status, usage = exits[0]
         program.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)
-        largest_process, cpu_seconds = usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime
+        largest_process = usage.ru_maxrss * 1024
+        cpu_seconds = usage.ru_utime + usage.ru_stime
         return Attempt(program.returncode, output.read(), largest_process, yielded, cpu_seconds)
 
 
 def _still_runs(waiter: threading.Thread) -> bool:
-    waiter.join(POLL_SECONDS)
+    waiter.join(_POLL_SECONDS)
     return waiter.is_alive()
 
 

@@ -36,7 +36,10 @@ class CompileError(Exception):
 
 
 def may_defer(command: Command, settings: Settings) -> bool:
-    """Only the package's own files wait: a file that setup.py writes to try a flag needs its answer now."""
+    """Returns whether a compile may wait for the link.
+
+    Only the package's own files wait: a file that setup.py writes to try a flag needs its answer now.
+    """
     source = command.sources[0]
     if not settings.unity or command.is_cuda or not source.endswith(CXX_SUFFIXES):
         return False
@@ -46,8 +49,7 @@ def may_defer(command: Command, settings: Settings) -> bool:
 def defer(command: Command, settings: Settings) -> None:
     assert command.output
     # Any other word that looks like an input stays, as it may be the value of an option that we do not know.
-    flags = command.using(argument for argument in command.arguments if argument != Argument("", command.sources[0]))
-    flags = flags.without(*OUTPUT_FLAGS)
+    flags = command.without_argument(Argument("", command.sources[0])).without(*OUTPUT_FLAGS)
     source = os.path.abspath(command.sources[0])  # noqa: PTH100 (links must stay unresolved)
     fields = {"source": source, "folder": str(Path.cwd()), "tool": flags.tool, "words": flags.words()}
     pretend(command, _MAGIC + json.dumps(fields).encode())
@@ -55,10 +57,11 @@ def defer(command: Command, settings: Settings) -> None:
 
 
 def with_real_objects(link: Command, settings: Settings) -> Command:
-    """The link command with its placeholders compiled."""
+    """Compiles the placeholders among a link's inputs, and returns the link with the objects in their place."""
     groups = defaultdict(list)
-    for deferred in filter(None, map(_read_placeholder, link.inputs)):
-        groups[deferred.folder, deferred.flags].append(deferred)
+    for path in link.inputs:
+        if deferred := _read_placeholder(path):
+            groups[deferred.folder, deferred.flags].append(deferred)
     replacements: dict[str, list[str]] = {}
     for (folder, _), files in groups.items():
         files.sort(key=lambda file: file.source)
@@ -66,12 +69,17 @@ def with_real_objects(link: Command, settings: Settings) -> Command:
         with chdir(folder), ThreadPoolExecutor(settings.cores) as pool:
             built = list(pool.map(lambda unit: _build_unit(unit, settings), units))
         for unit, objects in zip(units, built, strict=True):
-            replacements |= {file.placeholder: [] for file in unit} | {unit[0].placeholder: objects}
-    arguments = []
-    for argument in link.arguments:
-        objects_for = replacements.get(os.path.realpath(argument.value or "")) if not argument.name else None
-        arguments += [argument] if objects_for is None else [Argument("", path) for path in objects_for]
-    return link.using(arguments)
+            # The unit's objects take the place of its first placeholder, and its other placeholders go.
+            replacements |= {file.placeholder: [] for file in unit}
+            replacements[unit[0].placeholder] = objects
+    return link.using(replaced for argument in link.arguments for replaced in _replaced(argument, replacements))
+
+
+def _replaced(argument: Argument, replacements: dict[str, list[str]]) -> list[Argument]:
+    if argument.name:
+        return [argument]
+    objects = replacements.get(os.path.realpath(argument.value or ""))
+    return [argument] if objects is None else [Argument("", path) for path in objects]
 
 
 def _read_placeholder(path: str) -> _Deferred | None:
@@ -91,15 +99,18 @@ def _build_unit(files: list[_Deferred], settings: Settings) -> list[str]:
         try:
             return [_compile(_write_unit(files, settings), label, files, settings)]
         except CompileError as error:
+            first_error = next((line for line in str(error).splitlines() if "error" in line), "")
             # Reworded, so that a clash which only unity causes is never reported as the build's first error.
-            first = next((line for line in str(error).splitlines() if "error" in line), "").replace("error: ", "")
+            clash = first_error.replace("error: ", "")
             Journal(settings.state).note(
-                f"{label} do not compile as one unit, so they were built file by file: {first}"
+                f"{label} do not compile as one unit, so they were built file by file: {clash}"
             )
+
+    def compile_alone(file: _Deferred) -> str:
+        return _compile(file.source, label_of(file.source, settings), [file], settings)
+
     with ThreadPoolExecutor(settings.cores) as pool:
-        return list(
-            pool.map(lambda file: _compile(file.source, label_of(file.source, settings), [file], settings), files)
-        )
+        return list(pool.map(compile_alone, files))
 
 
 def _write_unit(files: list[_Deferred], settings: Settings) -> str:

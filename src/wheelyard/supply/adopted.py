@@ -33,16 +33,18 @@ from wheelyard.wheels.repair import relabel, with_rpaths
 
 
 def torch_builds_of(channel: Channel, wheels: Sequence[Path], context: Context) -> list[TorchBuild]:
-    """One for each CPU arch. The indexes are asked only for what may have come out since our table."""
-    table, doubt = known_platforms(), ""
+    """Returns the channel's torch build for each CPU arch. Asks the indexes only if our table may be too old."""
+    table = known_platforms()
+    unreachable = ""
     if _may_be_new(channel, wheels, table):
-        found = discover(context)
-        table, doubt = found.table, "".join(f"; {problem}" for problem in found.unreachable)
+        discovered = discover(context)
+        table = discovered.table
+        unreachable = "".join(f"; {problem}" for problem in discovered.unreachable)
     if builds := [build for build in table.builds.values() if build.channel == channel]:
         return builds
     others = ", ".join(table.cudas_of(channel.torch, "x86_64"))
     only = f", only for {others}" if others else ""
-    raise InputError(f"there is no torch {channel.torch} for CUDA {channel.cuda}{only}{doubt}")
+    raise InputError(f"there is no torch {channel.torch} for CUDA {channel.cuda}{only}{unreachable}")
 
 
 def _may_be_new(channel: Channel, wheels: Sequence[Path], table: Table) -> bool:
@@ -56,16 +58,16 @@ def _may_be_new(channel: Channel, wheels: Sequence[Path], table: Table) -> bool:
 
 
 def _require_fits(wheel: Wheel, binaries: Sequence[Binary], build: TorchBuild, torchs_cudas: Sequence[str]) -> None:
-    """For a wheel that was built elsewhere: neither its label nor its code names another torch or CUDA."""
+    """Refuses a wheel whose label or code names another torch or CUDA than the channel's."""
     labels = [wheel.name.label, wheel.metadata.get("version", "").partition("+")[2], wheel.name.build_tag or ""]
-    said = [
+    contradictions = [
         *label_contradictions(" ".join(labels), build, torchs_cudas),
-        *code_contradictions({b.member: b.elf for b in binaries}, build),
+        *code_contradictions({binary.member: binary.elf for binary in binaries}, build),
     ]
-    if said:
+    if contradictions:
         abi = "the C++11 ABI" if build.cxx11_abi else "the old C++ ABI"
         raise wheel.refuse(
-            f"{said[0]}, but the channel has CUDA {build.cuda}, torch {build.torch} and {abi}. "
+            f"{contradictions[0]}, but the channel has CUDA {build.cuda}, torch {build.torch} and {abi}. "
             "If it was built against a release of torch, name that one with --cuda and --torch"
         )
 
@@ -88,9 +90,8 @@ class Adoption:
         """Returns the relabelled wheel, in `scratch`, and its record. `inventories` are by project."""
         self.report(Phase(path.name, "labelling"))
         with open_wheel(path) as wheel:
-            require_disk(
-                scratch, path.stat().st_size + 2 * sum(one.file_size for one in wheel.members), f"adopting {path.name}"
-            )
+            unpacked_size = sum(member.file_size for member in wheel.members)
+            require_disk(scratch, path.stat().st_size + 2 * unpacked_size, f"adopting {path.name}")
             build, cell, recipe = self._identify(wheel)
             inventory = inventories.get(recipe.distribution) or Inventory(())
             number = self.build_number or inventory.present_build(cell.version, cell.channel)
@@ -128,28 +129,25 @@ class Adoption:
         )
 
     def _identify(self, wheel: Wheel) -> tuple[TorchBuild, Cell, Recipe]:
-        """The version is the file name's, without its label: upstream's METADATA often has no label, or another."""
-        name, channel = wheel.path.name, self.channel
-        project, stated = WheelName.parse(name).project, canonicalize_name(wheel.metadata.get("name", ""))
-        rules = self.rules_for(project)
-        if project == "torch" or stated != project or rules.distribution != project:
-            raise wheel.refuse(
-                "it is torch itself" if project == "torch" else f"it is {stated}, not {rules.distribution}"
-            )
+        """Returns the torch build, the cell and the recipe that a wheel belongs to.
+
+        The version is the file name's, without its label: upstream's METADATA often has no label, or another.
+        """
+        channel = self.channel
+        name = WheelName.parse(wheel.path.name)
+        stated = canonicalize_name(wheel.metadata.get("name", ""))
+        rules = self.rules_for(name.project)
+        if name.project == "torch":
+            raise wheel.refuse("it is torch itself")
+        if stated != name.project or rules.distribution != name.project:
+            raise wheel.refuse(f"it is {stated}, not {rules.distribution}")
         for build in self.builds:
-            if pythons := [
-                python for python in build.pythons if tags_serve(WheelName.parse(name).tags, python, build.arch)
-            ]:
-                version = parse_wheel_filename(name)[1].public
+            if pythons := [python for python in build.pythons if tags_serve(name.tags, python, build.arch)]:
+                version = parse_wheel_filename(wheel.path.name)[1].public
                 cell = Cell(rules.package, version, channel, pythons[0], build.arch)
                 recipe = rules.recipe_for(cell.axes)
-                # Neither of these says anything of code that was compiled elsewhere.
-                overrides = {name: one for name, one in recipe.overrides.items() if name != "torch"}
-                return (
-                    build,
-                    cell,
-                    replace(recipe, overrides=overrides, usage=replace(recipe.usage, cpu_level=wheel.cpu_level)),
-                )
-        raise wheel.refuse(
-            f"torch {channel.torch} with CUDA {channel.cuda} has no Linux build for {WheelName.parse(name).tags}"
-        )
+                # The recipe's torch override and CPU level say nothing of code that was compiled elsewhere.
+                overrides = {project: override for project, override in recipe.overrides.items() if project != "torch"}
+                usage = replace(recipe.usage, cpu_level=wheel.cpu_level)
+                return build, cell, replace(recipe, overrides=overrides, usage=usage)
+        raise wheel.refuse(f"torch {channel.torch} with CUDA {channel.cuda} has no Linux build for {name.tags}")

@@ -13,7 +13,7 @@ def compile_wheel(work: CellWork) -> WheelRecord:
 
 
 def probe_wheel(work: CellWork, out: BuiltFolder | None = None) -> WheelRecord:
-    """Does all of the build but its device code. If that fails, `work.is_probing` stays set."""
+    """Builds everything but the device code. If that fails, `work.is_probing` stays set."""
     work.is_probing = True
     record = CellBuild(work, Probe(), out).run()
     work.is_probing = False

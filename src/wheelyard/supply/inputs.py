@@ -38,7 +38,8 @@ def fetch_inputs(
     job: BuildJob, out: BuiltFolder, open_store: OpenStore, context: Context, report: Reporter
 ) -> JobInputs:
     fetcher = _Fetcher(job, out, open_store, context, report)
-    needed, blocked = {}, {}
+    needed = {}
+    blocked = {}
     for cell in job.cells:
         try:
             needed[cell] = fetcher.needed_wheels(cell)
@@ -61,35 +62,43 @@ class _Fetcher:
     def __init__(
         self, job: BuildJob, out: BuiltFolder, open_store: OpenStore, context: Context, report: Reporter
     ) -> None:
-        self._job, self._out, self._context, self._report = job, out, context, report
+        self._job = job
+        self._out = out
+        self._context = context
+        self._report = report
         self._open_store = cache(open_store)
         self._inventories: dict[str, Inventory | WheelyardError] = {}
 
     def needed_wheels(self, cell: Cell) -> list[Path]:
-        """They stay in the output folder, where `gpu-test` finds them too. Raises BlockedError if one has no wheel."""
+        """Returns the wheels that a cell needs, or raises BlockedError if one is missing.
+
+        They stay in the output folder, where `gpu-test` finds them too.
+        """
         wheels = [self._needed_wheel(need, cell) for need in self._job.needs_of(cell)]
         for earlier in set(self._out.needed_wheels(cell)) - set(wheels):
             earlier.unlink()
         return wheels
 
     def reusable_wheel(self, cell: Cell) -> tuple[Path, WheelRecord] | None:
-        """A stable-ABI wheel that was built for an older torch. One that is damaged or out of reach costs a build."""
-        job, kept = self._job, BuiltFolder(self._out.needs / "stable-abi")
+        """Returns an older torch's stable-ABI wheel. One that is damaged or out of reach only costs a build."""
+        job = self._job
+        kept = BuiltFolder(self._out.needs / "stable-abi")
         if found := self._reusable_in(self._out, cell):
             return found
         with suppress(StoreError, InputError):
-            live = self._inventory_of(job.recipe.distribution).live_wheels
-            if record := next((wheel for wheel in live if job.can_reuse(wheel, cell)), None):
+            inventory = self._inventory_of(job.recipe.distribution)
+            if record := next((wheel for wheel in inventory.live_wheels if job.can_reuse(wheel, cell)), None):
                 path = self._download(WheelLink(record.filename, record.sha256, None), kept.path)
                 kept.add(record)
                 return path, record
-            if self._inventory_of(job.recipe.distribution).wheels_ever:
+            if inventory.wheels_ever:
                 return None  # what an earlier run fetched may have been yanked since
         return self._reusable_in(kept, cell)
 
     def objects(self) -> tuple[list[Path], set[str]]:
         """Returns the job's objects, and the ids of those that must not be used."""
-        folders, withdrawn = folders_of(self._job), set[str]()
+        folders = folders_of(self._job)
+        withdrawn: set[str] = set()
 
         def fetched() -> list[Path]:
             return sorted(path for folder in folders for path in (self._out.needs / folder).glob("*.obj"))
@@ -111,7 +120,7 @@ class _Fetcher:
         if link := next((link for link in need.wheels if link.wheel_name.serves(wanted)), None):
             return self._fetch_needed(link, folder, need)
         if built := self._out.wheel_for(wanted, need.build_number):
-            return _copied(built, folder)
+            return _copy_into(built, folder)
         if failure := self._out.failure_of(wanted):
             raise BlockedError(need.unmet(f"failed: {failure.error}"))
         try:
@@ -135,10 +144,9 @@ class _Fetcher:
         except (StoreError, InputError) as error:
             if not link.url:
                 raise BlockedError(need.unmet(f"is out of reach: {error}")) from None
+        remote = RemoteFile(filename=link.filename, url=link.url, sha256=link.sha256)
         try:
-            return _copied(
-                download(RemoteFile(filename=link.filename, url=link.url, sha256=link.sha256), self._context), folder
-            )
+            return _copy_into(download(remote, self._context), folder)
         except MachineError as error:
             raise BlockedError(need.unmet(f"is out of reach: {error}")) from None
 
@@ -163,7 +171,7 @@ class _Fetcher:
         path = self._out.needs / stored.entry.key
         with suppress(FileNotFoundError):
             if is_whole(cached, stored.name):
-                _copied(cached, path.parent)
+                _copy_into(cached, path.parent)
                 return
         try:
             with written_aside(path) as partial:
@@ -174,18 +182,19 @@ class _Fetcher:
             )
 
     def _inventory_of(self, project: str) -> Inventory:
-        """A store that is out of reach is asked once, and not for each cell."""
+        """Returns a project's inventory. An error is kept too, so that a store that is out of reach is asked once."""
         if project not in self._inventories:
             try:
                 self._inventories[project] = RecordLog(self._open_store().records).inventory_of(project)
             except (StoreError, InputError) as error:
                 self._inventories[project] = error
-        if isinstance(found := self._inventories[project], WheelyardError):
-            raise found
-        return found
+        inventory = self._inventories[project]
+        if isinstance(inventory, WheelyardError):
+            raise inventory
+        return inventory
 
 
-def _copied(file: Path, folder: Path) -> Path:
+def _copy_into(file: Path, folder: Path) -> Path:
     with written_aside(folder / file.name) as partial:
         shutil.copyfile(file, partial)
     return folder / file.name

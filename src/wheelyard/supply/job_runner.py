@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wheelyard.builder.advice import advice_for
+from wheelyard.builder.advice import Stage, advice_for
 from wheelyard.builder.cell_build import CellBuild
 from wheelyard.builder.cell_work import CellWork, JobWork
 from wheelyard.builder.container import find_engine
@@ -30,7 +30,7 @@ from wheelyard.wheels.built import BuiltFolder
 
 # Leaves a checked wheel in the output folder and returns its record, or returns None to let the next supplier try.
 Supplier = Callable[[CellWork], WheelRecord | None]
-SUPPLIERS: Sequence[Supplier] = (reuse_wheel, compile_wheel)
+_SUPPLIERS: Sequence[Supplier] = (reuse_wheel, compile_wheel)
 _PROBE_SUPPLIERS: Sequence[Supplier] = (reuse_wheel, probe_wheel)
 
 
@@ -43,12 +43,12 @@ class Outcome:
     blocked: str | None = None  # why it was not tried
 
 
-def can_build_here(job: BuildJob) -> bool:
+def _can_build_here(job: BuildJob) -> bool:
     return (platform.system(), platform.machine()) == ("Linux", job.arch)
 
 
-def require_sources(jobs: Sequence[BuildJob], mirrors: Mirrors) -> None:
-    """A version that does not exist is bad input, and is said before the first download."""
+def _require_sources(jobs: Sequence[BuildJob], mirrors: Mirrors) -> None:
+    """Raises InputError for a version that has no sdist, before anything is downloaded."""
     problems = []
     for job in jobs:
         if isinstance(job.source, SdistSource):
@@ -61,23 +61,24 @@ def require_sources(jobs: Sequence[BuildJob], mirrors: Mirrors) -> None:
 
 
 def runnable_jobs(jobs: Sequence[Job], context: Context, report: Reporter) -> list[Job]:
-    """Those that this machine can run, once their sources are known to exist."""
-    here = [job for job in jobs if isinstance(job, VendorJob) or can_build_here(job)]
-    if others := sorted({job.arch for job in build_jobs_in(jobs) if not can_build_here(job)}):
+    """Returns the jobs that this machine can run, after checking that their sources and tools exist."""
+    here = [job for job in jobs if isinstance(job, VendorJob) or _can_build_here(job)]
+    if others := sorted({job.arch for job in build_jobs_in(jobs) if not _can_build_here(job)}):
         message = f"{len(jobs) - len(here)} job(s) need a Linux machine with an {others[0]} CPU"
         if not here:
             raise MachineError(f"{message}; run this there")
         report(Notice(f"{message}, and are left out"))
-    for container in {job.container for job in build_jobs_in(here) if job.builder == "cibuildwheel"}:
+    build_jobs = build_jobs_in(here)
+    for container in {job.container for job in build_jobs if job.builder == "cibuildwheel"}:
         find_engine(container)
-    require_sources(build_jobs_in(here), context.mirrors)
-    if build_jobs_in(here):
+    _require_sources(build_jobs, context.mirrors)
+    if build_jobs:
         require_sandbox(context, report)
     return here
 
 
-def supply_job(shared: JobWork, suppliers: Sequence[Supplier] = SUPPLIERS) -> list[Outcome]:
-    """Leaves in the output folder what `publish` needs."""
+def supply_job(shared: JobWork, suppliers: Sequence[Supplier] = _SUPPLIERS) -> list[Outcome]:
+    """Gets each of a job's cells its wheel, and leaves in the output folder what `publish` needs."""
     job, out = shared.job, shared.out
     out.create()
     outcomes: list[Outcome] = []
@@ -93,7 +94,7 @@ def supply_job(shared: JobWork, suppliers: Sequence[Supplier] = SUPPLIERS) -> li
 
 
 def probe_job(shared: JobWork, logs: BuiltFolder) -> list[Outcome]:
-    """The job's own output folder is scratch, and only its logs are kept, in `logs`."""
+    """Probes a job's cells. The job's own output folder is temporary, so the logs are copied to `logs`."""
     outcomes = []
     for outcome in supply_job(shared, _PROBE_SUPPLIERS):
         log = logs.log_of(outcome.cell).with_suffix(".probe.log")
@@ -103,8 +104,7 @@ def probe_job(shared: JobWork, logs: BuiltFolder) -> list[Outcome]:
 
 
 def compile_shard(shared: JobWork, shard: Shard) -> Cost:
-    """Kernels are the same for every Python, so the first cell that passes its probe will do."""
-
+    """Compiles a shard for the first cell that passes its probe. Any will do, as every Python has the same kernels."""
     shared.out.create()
     for cell in shared.job.cells:
         work = CellWork(shared, cell)
@@ -118,12 +118,15 @@ def compile_shard(shared: JobWork, shard: Shard) -> Cost:
 
 
 def _supply_cell(work: CellWork, suppliers: Sequence[Supplier]) -> Outcome:
-    cell, log = work.cell, work.shared.out.log_of(work.cell)
+    cell = work.cell
+    log = work.shared.out.log_of(cell)
     if blocked := work.shared.inputs.blocked.get(cell):
         return Outcome(cell, log, blocked=blocked)
     try:
-        wheels = (supply(work) for supply in suppliers)
-        return Outcome(cell, log, wheel=next(filter(None, wheels), None))
+        for supply in suppliers:
+            if wheel := supply(work):
+                return Outcome(cell, log, wheel=wheel)
+        return Outcome(cell, log)
     except ProgramError as error:
         failure = blame(error)
     except (CellError, MachineError) as error:
@@ -134,14 +137,18 @@ def _supply_cell(work: CellWork, suppliers: Sequence[Supplier]) -> Outcome:
 
 
 def _record_failure(work: CellWork, failure: CellError | MachineError) -> str:
-    """Leaves its record in the output folder, and returns its message."""
+    """Writes a failure's record to the output folder, and returns the message for the user."""
     job, context = work.job, work.context
     message = redact(str(failure), context.mirrors)
-    if advice := advice_for(failure, work.phase, work.script):
+    if advice := advice_for(failure, work.stage, work.script):
         message = f"{message.rstrip('.!')}. {advice}"
-    if work.is_probing and job.probes_first and (work.phase in {"compiling", "repairing"} or "symbol" in message):
+    may_be_probes_fault = work.stage in {Stage.COMPILING, Stage.REPAIRING} or "symbol" in message
+    if work.is_probing and job.probes_first and may_be_probes_fault:
         message = f"{message.rstrip('.!')}. If only its probe is at fault, set `probe: false`"
-    phase, cause = (work.phase, failure.cause) if isinstance(failure, CellError) else (UNFINISHED, None)
+    if isinstance(failure, CellError):
+        phase, cause = work.phase, failure.cause
+    else:
+        phase, cause = UNFINISHED, None
     public = message.replace(str(context.cache.root), "<cache>")
     with suppress(OSError):  # a full disk is the very error that the outcome reports
         work.shared.out.add(job.failure(work.cell, phase, public, work.cost(), cause))

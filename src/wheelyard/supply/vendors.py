@@ -18,10 +18,11 @@ from wheelyard.wheels.recording import SuppliedWheel, check_and_record
 
 
 def vendor_wheels(job: VendorJob, context: Context) -> Iterator[tuple[Path | None, WheelRecord]]:
-    """Each wheel's record, with its file if that is to be copied into the store."""
+    """Yields each wheel's file and record. The file is None unless it is to be copied into the store."""
     source = job.source
     for file in source.files:
-        if not (cell := next(filter(file.wheel_name.serves, job.cells), None)):
+        cell = next(filter(file.wheel_name.serves, job.cells), None)
+        if not cell:
             continue
         path = _download(file, source, context) if source.copy else None
         supplied = SuppliedWheel(
@@ -38,10 +39,10 @@ def vendor_wheels(job: VendorJob, context: Context) -> Iterator[tuple[Path | Non
 
 
 def _facts_from_index(file: VendorFile, source: WheelsSource, context: Context) -> WheelFacts:
-    size = file.sha256 and (file.size or _size_of(file, context))
-    if file.sha256 and size:
-        sha256 = file.sha256
-    else:
+    sha256, size = file.sha256, file.size
+    if sha256 and not size:
+        size = _size_of(file, context)
+    if not (sha256 and size):
         path = _download(file, source, context)
         sha256, size = sha256_of(path), path.stat().st_size
     return WheelFacts(
@@ -61,7 +62,8 @@ def _size_of(file: VendorFile, context: Context) -> int | None:
 def _download(file: VendorFile, source: WheelsSource, context: Context) -> Path:
     url = with_credentials_of(source.url, file.url)
     if MASK in url:
-        listed = files_of(file.wheel_name.project, source.url, context.mirrors)
-        if not (url := next((one.url for one in listed if one.filename == file.filename), "")):
+        listing = files_of(file.wheel_name.project, source.url, context.mirrors)
+        url = next((listed.url for listed in listing if listed.filename == file.filename), "")
+        if not url:
             raise MachineError(f"its vendor no longer lists {file.filename}; plan again")
     return download(RemoteFile(filename=file.filename, url=url, sha256=file.sha256), context)

@@ -17,9 +17,10 @@ from wheelyard.system.files import absolute, file_lock, naming, remove_tree, wri
 
 OWNER_LOCK = "owner.lock"
 CACHE_TAG = "CACHEDIR.TAG"
-_OWN_CACHE, _OWN_COMPILER_CACHE = "wheelyard-cache", "wheelyard-objects"
-_OURS = ".made-by-wheelyard"
-_IN_USE = "locks/in-use.lock"
+_OWN_CACHE = "wheelyard-cache"
+_OWN_COMPILER_CACHE = "wheelyard-objects"
+_OWNERSHIP_MARKER = ".made-by-wheelyard"
+_IN_USE_LOCK = "locks/in-use.lock"
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,12 @@ class Cache:
 
     @property
     def projects(self) -> Path:
-        """The part of the compiler cache that builds read and fill."""
+        """Returns the part of the compiler cache that builds read and fill."""
         return self.objects / "projects"
 
     @property
     def obsolete_objects(self) -> list[Path]:
-        """The folders in which wheelyard 0.1.0 kept objects, beside whatever else the user has there."""
+        """Returns the folders in which wheelyard 0.1.0 kept objects. They may also hold the user's files."""
         objects = self.objects.parent if self.objects.name == _OWN_COMPILER_CACHE else self.objects
         if self.root.name == _OWN_CACHE and objects == self.root / "objects":
             objects = self.root.parent / "objects"
@@ -55,14 +56,14 @@ class Cache:
     def lock(self, name: str) -> AbstractContextManager[object]:
         self._tag()
         (self.root / "locks").mkdir(exist_ok=True)
-        _share_until_exit(self.root / _IN_USE)
+        _share_until_exit(self.root / _IN_USE_LOCK)
         return file_lock(self.root / "locks" / f"{name}.lock")
 
     @contextmanager
     def alone(self) -> Iterator[bool]:
-        """Whether no other command is using the cache. If none is, any that starts waits until the block ends."""
-        (self.root / _IN_USE).parent.mkdir(parents=True, exist_ok=True)
-        with (self.root / _IN_USE).open("ab") as file:
+        """Yields whether no other command is using the cache. If none is, any that starts waits for the block."""
+        (self.root / _IN_USE_LOCK).parent.mkdir(parents=True, exist_ok=True)
+        with (self.root / _IN_USE_LOCK).open("ab") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -73,12 +74,12 @@ class Cache:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder on the cache's disk, where hard links work. Those of killed runs are removed first."""
+        """Yields a temporary folder on the cache's disk, where hard links work. Removes those of killed runs first."""
         work = self.root / "work"
         with self.lock("work"):
             work.mkdir(exist_ok=True)
-            for folder in filter(_is_abandoned, work.iterdir()):
-                remove_tree(folder)
+            for abandoned in filter(_is_abandoned, work.iterdir()):
+                remove_tree(abandoned)
             folder = Path(tempfile.mkdtemp(prefix="w", dir=work))
             owner = (folder / OWNER_LOCK).open("w")
             fcntl.flock(owner, fcntl.LOCK_EX)
@@ -89,10 +90,10 @@ class Cache:
                 remove_tree(folder)
 
     def _tag(self) -> None:
-        """Backup programs leave a tagged folder out, and so does a source folder around it."""
+        """Marks the cache's folders, so that backups and copies of a source folder around them leave them out."""
         for folder in (self.root, self.objects):
-            if not (folder / _OURS).exists():
-                write_whole(folder / _OURS, b"")
+            if not (folder / _OWNERSHIP_MARKER).exists():
+                write_whole(folder / _OWNERSHIP_MARKER, b"")
             if not (folder / CACHE_TAG).exists():
                 write_whole(folder / CACHE_TAG, b"Signature: 8a477f597d28d172789f06886806bc55\n")
 
@@ -102,9 +103,14 @@ def _default_folder() -> Path:
 
 
 def _own_folder_in(folder: Path, name: str) -> Path:
-    """A folder that a variable names, or that a link leads to, may hold the user's files. So we make one inside it."""
+    """Returns `folder` if it is ours alone, and otherwise its subfolder `name`.
+
+    A folder that a variable names, or that a link leads to, may hold the user's files.
+    """
     is_default = folder == _default_folder() and not folder.is_symlink()
-    return folder if is_default or (absolute(folder) / _OURS).exists() else folder / name
+    if is_default or (absolute(folder) / _OWNERSHIP_MARKER).exists():
+        return folder
+    return folder / name
 
 
 @cache

@@ -1,6 +1,7 @@
-"""Confines a program by the kernel's own means, and then becomes it. environments/sandbox.py says what it may reach.
+"""Runs a program under bubblewrap or Landlock. environments/sandbox.py decides what it may reach.
 
-`python -m wheelyard.system.confinement REQUEST COMMAND...`. With no arguments, it prints the means that work here.
+Usage: `python -m wheelyard.system.confinement REQUEST COMMAND...`
+With no arguments, it prints the mechanisms that this kernel supports.
 """
 
 import ctypes
@@ -23,7 +24,7 @@ from seccompy import ArgCmp, CmpOp
 
 
 class Confinement(TypedDict):
-    bubblewrap: str | None  # None: Landlock
+    bubblewrap: str | None  # the program's path, or None to use Landlock
     readable: list[str]
     writable: list[str]
     devices: list[str]
@@ -34,9 +35,12 @@ class Confinement(TypedDict):
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _NEW_NAMESPACES = 0x10000000 | 0x20000 | 0x40000000  # CLONE_NEWUSER, CLONE_NEWNS and CLONE_NEWNET
 _MS_PRIVATE_TREE = 0x40000 | 0x4000
-_CAPABILITY_VERSION, _DAC_OVERRIDE = 0x20080522, 1 << 1
+_CAPABILITY_VERSION = 0x20080522
+_DAC_OVERRIDE = 1 << 1
 _X32 = 0x40000000  # on x86-64, each call has a second number
-_INT, _SOCKET_TYPE = 0xFFFFFFFF, 0xF  # the kernel ignores the other bits of such arguments
+# The kernel ignores all other bits of an int argument, and of a socket's type.
+_INT_MASK = 0xFFFFFFFF
+_SOCKET_TYPE_MASK = 0xF
 
 _READ = AccessFS.EXECUTE | AccessFS.READ_FILE | AccessFS.READ_DIR
 _WRITE = AccessFS(sum(AccessFS)) & ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK)
@@ -63,22 +67,24 @@ class _Filter:
         self._filter.load()
 
 
-def _bits(argument: int, mask: int, value: int) -> ArgCmp:
-    return ArgCmp(argument, CmpOp.MASKED_EQ, value, mask)
+def _argument_is(index: int, mask: int, value: int) -> ArgCmp:
+    return ArgCmp(index, CmpOp.MASKED_EQ, value, mask)
 
 
 def _common_filter() -> _Filter:
-    """Neither namespaces nor Landlock cover the user's key ring, or a virtual machine's socket to its host."""
+    """Blocks what neither namespaces nor Landlock cover: the user's key ring, and a VM's socket to its host."""
     calls = _Filter()
     for call in ("keyctl", "add_key", "request_key", "io_uring_setup"):  # io_uring can open sockets unseen
         calls.fail(call, errno.ENOSYS)
-    calls.fail("socket", errno.EAFNOSUPPORT, _bits(0, _INT, socket.AF_VSOCK))
+    calls.fail("socket", errno.EAFNOSUPPORT, _argument_is(0, _INT_MASK, socket.AF_VSOCK))
     return calls
 
 
 def _become_bubblewrap(program: str, request: Confinement, command: Sequence[str]) -> NoReturn:
     options = ["--unshare-ipc", "--unshare-pid", "--unshare-uts", "--unshare-cgroup-try", "--die-with-parent"]
-    options += ["--cap-drop", "ALL", "--as-pid-1", *([] if request["network"] else ["--unshare-net"])]
+    options += ["--cap-drop", "ALL", "--as-pid-1"]
+    if not request["network"]:
+        options.append("--unshare-net")
     options += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", *_mounts(request)]
     options += ["--chdir", str(Path.cwd())]
     for name, value in request["env"].items():
@@ -92,7 +98,7 @@ def _become_bubblewrap(program: str, request: Confinement, command: Sequence[str
 
 
 def _mounts(request: Confinement) -> Iterator[str]:
-    """Each path is mounted where it really is, and the links that lead there are made again."""
+    """Yields bubblewrap's options to mount each path where it really is, and to recreate the links that lead there."""
     groups = {"--ro-bind": request["readable"], "--bind": request["writable"], "--dev-bind": request["devices"]}
     places = sorted((Path(path).resolve(), option) for option, paths in groups.items() for path in paths)
     # The folders on the way to a mount in /tmp would seem to be writable.
@@ -102,7 +108,7 @@ def _mounts(request: Confinement) -> Iterator[str]:
         yield from ("--tmpfs", str(folder))
     mounted: dict[Path, str] = {}
     for path, option in places:
-        if option not in map(mounted.get, [path, *path.parents]):
+        if not any(mounted.get(place) == option for place in (path, *path.parents)):
             mounted[path] = option
             yield from (option, str(path), str(path))
     for link in sorted({link for paths in groups.values() for path in paths for link in _links_to(Path(path))}):
@@ -115,7 +121,8 @@ def _mounts(request: Confinement) -> Iterator[str]:
 def _links_to(path: Path) -> Iterator[Path]:
     for step in (path, *path.parents):
         if step.is_symlink():
-            yield (link := step.parent.resolve() / step.name)
+            link = step.parent.resolve() / step.name
+            yield link
             yield from _links_to(link.parent / link.readlink())
 
 
@@ -129,7 +136,8 @@ def _enter_landlock(request: Confinement) -> None:
 
         allow(["/proc", *request["readable"]], _READ)
         allow([*request["writable"], *request["devices"], *_PLAIN_DEVICES], _WRITE)
-        allow(["/proc/self"] if request["devices"] else [], _WRITE)  # the driver names its threads there
+        if request["devices"]:
+            allow(["/proc/self"], _WRITE)  # the driver names its threads there
         allow(["/dev/shm"], _WRITE & ~AccessFS.READ_DIR)  # for Python's multiprocessing
         calls = _filter_beside_landlock(rules.handled_fs, request["network"])
         rules.restrict()
@@ -138,12 +146,13 @@ def _enter_landlock(request: Confinement) -> None:
 
 
 def _filter_beside_landlock(handled: AccessFS, network: bool) -> _Filter:
-    """Closes what this kernel's Landlock does not."""
-    calls, is_unix = _common_filter(), _bits(0, _INT, socket.AF_UNIX)
+    """Blocks the calls that this kernel's Landlock cannot restrict."""
+    calls = _common_filter()
+    is_unix = _argument_is(0, _INT_MASK, socket.AF_UNIX)
     if AccessFS.RESOLVE_UNIX not in handled:  # Docker and ssh-agent listen on such sockets
         for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
-            calls.fail("socket", errno.EACCES, is_unix, _bits(1, _SOCKET_TYPE, kind))
-            calls.fail("socketpair", errno.EACCES, _bits(1, _SOCKET_TYPE, kind))
+            calls.fail("socket", errno.EACCES, is_unix, _argument_is(1, _SOCKET_TYPE_MASK, kind))
+            calls.fail("socketpair", errno.EACCES, _argument_is(1, _SOCKET_TYPE_MASK, kind))
         if network:
             calls.fail("socket", errno.EACCES, is_unix)
         else:
@@ -154,30 +163,31 @@ def _filter_beside_landlock(handled: AccessFS, network: bool) -> _Filter:
     if AccessFS.TRUNCATE not in handled:
         calls.fail("truncate", errno.EACCES)
         calls.fail("openat2", errno.ENOSYS)
-        for call, flags in (("open", 1), ("openat", 2)):
+        for call, flags_index in (("open", 1), ("openat", 2)):
             for mode in (os.O_RDONLY, os.O_ACCMODE):
-                calls.fail(call, errno.EACCES, _bits(flags, os.O_ACCMODE | os.O_TRUNC, mode | os.O_TRUNC))
-    for call, mode in (("chmod", 1), ("fchmod", 1), ("fchmodat", 2), ("fchmodat2", 2)):
-        calls.fail(call, errno.EPERM, _bits(mode, stat.S_ISUID, stat.S_ISUID))
+                calls.fail(call, errno.EACCES, _argument_is(flags_index, os.O_ACCMODE | os.O_TRUNC, mode | os.O_TRUNC))
+    for call, mode_index in (("chmod", 1), ("fchmod", 1), ("fchmodat", 2), ("fchmodat2", 2)):
+        calls.fail(call, errno.EPERM, _argument_is(mode_index, stat.S_ISUID, stat.S_ISUID))
     calls.fail("setsid", 0)  # it seems to succeed, and the process stays in the session that we end
     return calls
 
 
 def _drop_capabilities() -> None:
-    """Root may still read another user's environment, where the rules allow that."""
-    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+    """Drops all but CAP_DAC_OVERRIDE, so that root can still read another user's environment where the rules allow."""
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
+    sets = (ctypes.c_uint32 * 6)()
     _LIBC.capget(header, sets)
     kept = sets[0] & _DAC_OVERRIDE
     if _LIBC.capset(header, (ctypes.c_uint32 * 6)(kept, kept)):
         raise OSError(ctypes.get_errno(), "cannot drop root's privileges")
 
 
-def _working_means() -> Iterator[str]:
-    """Ubuntu 24.04 lets a user make a namespace, but not mount anything in it."""
+def _working_mechanisms() -> Iterator[str]:
     with suppress(OSError):
         if landlockpy.supported() and seccompy.supported():
             yield "landlock"
-    if not (_LIBC.unshare(_NEW_NAMESPACES) or _LIBC.mount(None, b"/", None, _MS_PRIVATE_TREE, None)):
+    # Ubuntu 24.04 lets a user make a namespace, but not mount anything in it.
+    if _LIBC.unshare(_NEW_NAMESPACES) == 0 and _LIBC.mount(None, b"/", None, _MS_PRIVATE_TREE, None) == 0:
         yield "namespaces"
 
 
@@ -190,6 +200,6 @@ def main(request_file: str, *command: str) -> NoReturn:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if len(sys.argv) > 1:
         main(*sys.argv[1:])
-    print(*_working_means())
+    print(*_working_mechanisms())

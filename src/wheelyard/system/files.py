@@ -17,7 +17,7 @@ from wheelyard.model.errors import MachineError
 from wheelyard.model.text import format_size
 
 PARTIAL_SUFFIX = ".partial"
-# In a store or a folder of built wheels, so that a source folder around it can leave it out.
+# Marks a store or a folder of built wheels, so that a copy of a source folder around it can leave it out.
 OUTPUT_MARKER = ".wheelyard"
 _DISK_FULL = {errno.ENOSPC, errno.EDQUOT}
 
@@ -28,7 +28,7 @@ def is_written_aside(name: str) -> bool:
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """A failed write does not say which file it was, and so which disk is full."""
+    """Adds `path` to a write error that names no file, so that the user learns which disk is full."""
     try:
         yield
     except OSError as error:
@@ -72,7 +72,7 @@ def open_beneath(root: Path, path: Path) -> BinaryIO:
 
 
 def remove_tree(root: Path) -> None:
-    """Also removes the folders that a build has made read-only."""
+    """Removes a tree, including the folders that a build has made read-only."""
     shutil.rmtree(root, ignore_errors=True)
     for top, names, _ in os.walk(root):
         for folder in (Path(top, name) for name in names):
@@ -83,7 +83,7 @@ def remove_tree(root: Path) -> None:
 
 
 def absolute(path: str | Path, folder: Path = Path()) -> Path:
-    """As a shell would read it, starting at `folder`."""
+    """Resolves a path as a shell in `folder` would, expanding `~`."""
     return Path(folder, os.path.expanduser(path)).resolve()  # noqa: PTH111 (pathlib's raises for an unknown user)
 
 
@@ -92,7 +92,7 @@ def is_address(location: str) -> bool:
 
 
 def resolve_location(location: str, folder: Path = Path()) -> str:
-    """The one spelling of a store's location. A relative path starts at `folder`."""
+    """Returns the canonical form of a store's location. A relative path starts at `folder`."""
     return location.rstrip("/") if is_address(location) else str(absolute(location, folder))
 
 
@@ -120,14 +120,17 @@ def require_disk(folder: Path, needed: int, purpose: str) -> None:
 
 @contextmanager
 def file_lock(path: Path) -> Iterator[None]:
-    """The folder must exist. Unlike filelock's, this one waits without polling, and imports no asyncio."""
+    """Holds an exclusive lock on a file, whose folder must exist.
+
+    Unlike the filelock package, this waits without polling and does not import asyncio.
+    """
     with path.open("ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
 
 
 def digest_of_files(paths: Iterable[Path], root: Path) -> str:
-    """Of their contents, and of their names from `root`."""
+    """Returns a digest of the files' contents and of their paths relative to `root`."""
     digest = hashlib.sha256()
     for path in paths:
         if path.is_file() or path.is_symlink():

@@ -14,18 +14,18 @@ def certificate_variables() -> dict[str, str]:
 
 
 def proxy_variables() -> dict[str, str]:
-    """A proxy that is written without its scheme gets one, so that its password is recognised as such."""
+    """Returns the user's proxy variables, adding any missing scheme so that a password is recognised as one."""
     variables = inherited(*_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES))
     return {name: f"http://{text}" if "@" in text and "://" not in text else text for name, text in variables.items()}
 
 
 def build_network_variables() -> dict[str, str]:
-    """What a stranger's code may know of the network."""
+    """Returns the network settings that a package's code may see, which hold no credentials."""
     return {**{name: without_credentials(url) for name, url in proxy_variables().items()}, **certificate_variables()}
 
 
 def download_variables() -> dict[str, str]:
-    """The whole environment of a tool that fetches for us. HOME gives it the user's .netrc."""
+    """Returns the whole environment of a tool that downloads for us. HOME gives it the user's .netrc."""
     return {**inherited("PATH", "HOME", "NETRC", "TMPDIR", "LANG"), **proxy_variables(), **certificate_variables()}
 
 

@@ -1,7 +1,6 @@
 """The one place that starts other programs, and keeps their logs."""
 
 import fcntl
-import math
 import os
 import secrets
 import select
@@ -10,7 +9,7 @@ import signal
 import subprocess
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,12 +25,13 @@ from wheelyard.system.files import naming
 
 _TICK_SECONDS = 1.0
 _READ_SIZE = 1 << 16
+_LONGEST_LINE = 16 * _READ_SIZE
 _KEPT_CHUNKS = 4096
-_MARKER = "WHEELYARD_PROCESS"  # a variable that descendants inherit, whichever session they move to
+_MARKER_VARIABLE = "WHEELYARD_PROCESS"  # descendants inherit it, whichever session they move to
 
 
 class Log:
-    """One file that gets everything done for a cell. It never holds a credential or a mirror's address."""
+    """The log of everything done for one cell. It never holds a credential or a mirror's address."""
 
     def __init__(self, path: Path, mirrors: Mirrors) -> None:
         self.path = path
@@ -47,16 +47,12 @@ class Log:
 @dataclass(frozen=True)
 class Finished:
     status: int
-    output: str  # stdout and stderr together; of a very long one, the end
+    output: str  # stdout and stderr together; only the end, if it is very long
     timed_out: bool = False
 
     @property
     def failed(self) -> bool:
         return self.status != 0
-
-
-class _TimedOutError(Exception):
-    pass
 
 
 def run(
@@ -69,9 +65,9 @@ def run(
     timeout: float | None = None,
     ends_daemons: bool = False,
 ) -> Finished:
-    """Run a program to its end. However this returns or raises, nothing of the program's session is left running.
+    """Runs a program to its end. However this returns or raises, nothing of the program's session is left running.
 
-    `ends_daemons` also ends those that left the session. git's and podman's own must stay.
+    `ends_daemons` also ends the descendants that left the session. It is optional, as git's and podman's must stay.
     `watch` is called once a second with the memory that the program and its descendants hold.
     """
     words = [os.fspath(word) for word in command]
@@ -88,7 +84,7 @@ def run(
     try:
         process = subprocess.Popen(
             words,
-            env={**env, _MARKER: marker} if marker else env,
+            env={**env, _MARKER_VARIABLE: marker} if marker else env,
             cwd=cwd,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -97,14 +93,13 @@ def run(
         )
     except FileNotFoundError:
         raise MachineError(f"{words[0]} was not found; install it, or put it on PATH") from None
-    timed_out = False
     with process:
         try:
-            for text in _output_of(process, watch, timeout):
+            for text in _whole_lines(_output_of(process, watch, timeout)):
                 keep(text)
-        except _TimedOutError:
-            timed_out = True
-            keep(f"\nerror: stopped after {timeout:.0f} s without finishing\n")
+            timed_out = process.returncode is None
+            if timed_out:
+                keep(f"\nerror: stopped after {timeout:.0f} s without finishing\n")
         finally:
             _end_all(process.pid, marker)
     return Finished(process.returncode, "".join(chunks), timed_out)
@@ -112,46 +107,57 @@ def run(
 
 def _output_of(
     process: subprocess.Popen[bytes], watch: Callable[[int], None] | None, timeout: float | None
-) -> Iterator[str]:
-    """Yields whole lines, so that no secret is split between two pieces."""
+) -> Iterator[bytes]:
+    """Yields the program's output until it exits or the time is up. In the second case, it has no return code yet."""
     assert process.stdout
     pipe = process.stdout.fileno()
     started = last_tick = time.monotonic()
-    pending = b""
-    is_open, left_to_read = True, math.inf
-    while left_to_read > 0:
-        # What it left behind may hold the pipe open, and write on. So only what is in the pipe by its end is read.
-        if left_to_read == math.inf and process.poll() is not None:
-            left_to_read = fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)
+    is_open = True
+    while process.poll() is None:
         if not is_open:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_TICK_SECONDS)
-                break
-        elif select.select([pipe], [], [], _TICK_SECONDS if process.returncode is None else 0)[0]:
+                return
+        elif _is_readable(pipe, _TICK_SECONDS):
             chunk = os.read(pipe, _READ_SIZE)
-            is_open, left_to_read, pending = bool(chunk), left_to_read - len(chunk), pending + chunk
-            end = pending.rfind(b"\n") + 1 if len(pending) < 16 * _READ_SIZE else len(pending)
-            yield pending[:end].decode(errors="replace")
-            pending = pending[end:]
-        elif process.returncode is not None:
-            break
+            is_open = bool(chunk)
+            yield chunk
         now = time.monotonic()
-        if timeout is not None and now - started > timeout and process.returncode is None:
-            yield pending.decode(errors="replace")
-            raise _TimedOutError
+        if timeout is not None and now - started > timeout:
+            return
         if watch and now - last_tick >= _TICK_SECONDS:
             last_tick = now
-            watch(sum(_private_memory(member) for member in _session(process.pid)))
+            watch(sum(_private_memory(member) for member in _session_members(process.pid)))
+    # A descendant may hold the pipe open and keep writing, so read only what is in the pipe now.
+    if _is_readable(pipe, 0):
+        yield os.read(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
+
+
+def _is_readable(pipe: int, timeout: float) -> bool:
+    readable, _, _ = select.select([pipe], [], [], timeout)
+    return bool(readable)
+
+
+def _whole_lines(chunks: Iterable[bytes]) -> Iterator[str]:
+    """Decodes output in pieces that end with a line, so that no secret is split between two and escapes redaction."""
+    pending = b""
+    for chunk in chunks:
+        pending += chunk
+        end = pending.rfind(b"\n") + 1 if len(pending) < _LONGEST_LINE else len(pending)
+        yield pending[:end].decode(errors="replace")
+        pending = pending[end:]
     yield pending.decode(errors="replace")
 
 
-def _session(leader: int) -> list[psutil.Process]:
-    """The living members. A process group would not do: ninja gives each compiler one of its own."""
+def _session_members(leader: int) -> list[psutil.Process]:
+    """Returns a session's live processes. A process group would not do: ninja gives each compiler one of its own."""
     members = []
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
-            if os.getsid(pid) == leader and (member := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
-                members.append(member)
+            if os.getsid(pid) == leader:
+                member = psutil.Process(pid)
+                if member.status() != psutil.STATUS_ZOMBIE:
+                    members.append(member)
     return members
 
 
@@ -163,17 +169,22 @@ def _private_memory(process: psutil.Process) -> int:
     return int(memory.rss - memory.shared)
 
 
-def _marked(marker: str) -> list[psutil.Process]:
+def _marked_processes(marker: str) -> list[psutil.Process]:
     found = []
     for process in psutil.process_iter():
         with suppress(OSError, psutil.Error):
-            if process.environ().get(_MARKER) == marker:
+            if process.environ().get(_MARKER_VARIABLE) == marker:
                 found.append(process)
     return found
 
 
 def _end_all(leader: int, marker: str | None) -> None:
-    while members := [*_session(leader), *(_marked(marker) if marker else ())]:
+    while True:
+        members = _session_members(leader)
+        if marker:
+            members += _marked_processes(marker)
+        if not members:
+            return
         for member in members:
             with suppress(psutil.NoSuchProcess):
                 member.send_signal(signal.SIGKILL)
@@ -184,21 +195,20 @@ def _end_all(leader: int, marker: str | None) -> None:
 class SandboxOptions:
     is_on: bool = True
     allows_network: bool = False
-    is_required: bool = True  # False: where the kernel offers no means, the work goes on without one
-    may_download: bool = True  # bubblewrap, where the system has none
+    is_required: bool = True  # if not, the work goes on without a sandbox where the kernel supports none
+    may_download: bool = True  # whether bubblewrap may be downloaded, where the system has none
 
 
 @dataclass(frozen=True)
 class Context:
-    """What every step that fetches or runs something needs."""
+    """The settings and folders that every step needs in order to fetch or run something."""
 
     cache: Cache
     mirrors: Mirrors
     log: Log | None = None
     matrix_folder: Path = Path()  # where a source's relative path starts
-    environments: dict[str, Environment] = field(
-        default_factory=dict
-    )  # users' own, by Python: reading one takes seconds
+    # The user's own environments, by Python. They are kept because inspecting one takes seconds.
+    environments: dict[str, Environment] = field(default_factory=dict)
     sandbox: SandboxOptions = SandboxOptions()
     indexes: PackageIndexes | None = None  # the user's own, in place of PyPI or its mirror
 
@@ -217,23 +227,24 @@ class Context:
         blameless: bool = False,
         ends_daemons: bool = False,
     ) -> str:
-        """Run a program that must succeed, and return its output. `task` completes "... failed"."""
+        """Runs a program that must succeed, and returns its output. `task` is the subject of "... failed"."""
         finished = run(command, env=env, log=self.log, cwd=cwd, watch=watch, timeout=timeout, ends_daemons=ends_daemons)
         if finished.failed:
-            was_killed = finished.status < 0 and not finished.timed_out
-            killed = f"\nerror: ended by signal {-finished.status}" if was_killed else ""
-            output = redact(finished.output, self.mirrors) + killed
+            output = redact(finished.output, self.mirrors)
+            if finished.status < 0 and not finished.timed_out:
+                output += f"\nerror: ended by signal {-finished.status}"
             raise ProgramError(task, output, blameless, finished.timed_out, finished.status)
         return finished.output
 
 
 def own_python_variables() -> dict[str, str]:
-    """What `sys.executable` needs in order to start and to find our packages, from whichever folder it starts in."""
+    """Returns the variables that `sys.executable` needs to start and to find our packages, from any working folder."""
 
     def folders_in(name: str) -> list[Path]:
         return [Path(folder).absolute() for folder in os.environ.get(name, "").split(os.pathsep) if folder]
 
     variables = {name: folders_in(name) for name in ("PYTHONPATH", "PYTHONUSERBASE")}
-    # As setup-python's does on a self-hosted runner.
-    variables["LD_LIBRARY_PATH"] = [one for one in folders_in("LD_LIBRARY_PATH") if any(one.glob("libpython3*.so*"))]
+    # Some Pythons find libpython only this way, such as setup-python's on a self-hosted runner.
+    library_folders = folders_in("LD_LIBRARY_PATH")
+    variables["LD_LIBRARY_PATH"] = [folder for folder in library_folders if any(folder.glob("libpython3*.so*"))]
     return {name: os.pathsep.join(map(str, folders)) for name, folders in variables.items() if folders}

@@ -20,13 +20,13 @@ class Limits:
 
 
 def limits_of(cores: int | None, memory: int | None) -> Limits:
-    """Those that were stated, and the machine's for the rest."""
+    """Returns the given limits, with the machine's in place of any that is not given."""
     machine = machine_limits()
     return Limits(cores or machine.cores, memory or machine.memory)
 
 
 def machine_limits(cgroup_root: Path = _CGROUP_ROOT, own_cgroups: Path = _OWN_CGROUPS) -> Limits:
-    """The tightest of the machine, CPU affinity, and every cgroup (v1 or v2) that holds this process."""
+    """Returns the tightest limits of the machine, CPU affinity, and every cgroup (v1 or v2) that holds this process."""
     cores = [len(os.sched_getaffinity(0))]
     memory = [psutil.virtual_memory().available]
     for group in _cgroups(cgroup_root, own_cgroups):
@@ -39,13 +39,13 @@ def machine_limits(cgroup_root: Path = _CGROUP_ROOT, own_cgroups: Path = _OWN_CG
 
 
 def cpu_seconds() -> float:
-    """Spent so far by this process and the children that it has waited for."""
+    """Returns the CPU time used so far by this process and the children that it has waited for."""
     usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
 def _cgroups(root: Path, own_cgroups: Path) -> Iterator[Path]:
-    for line in _text(own_cgroups).splitlines():
+    for line in _read_or_empty(own_cgroups).splitlines():
         _, controllers, path = line.split(":", 2)
         own = Path(path.lstrip("/"))
         for folder in (own, *own.parents):
@@ -53,17 +53,17 @@ def _cgroups(root: Path, own_cgroups: Path) -> Iterator[Path]:
 
 
 def _numbers(group: Path, name: str) -> list[int]:
-    """No limit is spelt "max" or -1, and so gives no number."""
-    return [int(word) for word in _text(group / name).split() if word.isdigit()]
+    """Returns the numbers in a cgroup's file. "No limit" is spelt "max" or -1, and gives no number."""
+    return [int(word) for word in _read_or_empty(group / name).split() if word.isdigit()]
 
 
 def _unreclaimable(group: Path) -> int:
-    """File pages also count as use, but the kernel gives them back."""
-    statistics = dict(line.split() for line in _text(group / "memory.stat").splitlines())
+    """Returns the memory that a cgroup uses, less its file pages, which the kernel can take back."""
+    statistics = dict(line.split() for line in _read_or_empty(group / "memory.stat").splitlines())
     return sum(int(statistics.get(name, 0)) for name in ("anon", "shmem", "total_rss", "total_shmem"))
 
 
-def _text(path: Path) -> str:
+def _read_or_empty(path: Path) -> str:
     try:
         return path.read_text()
     except OSError:

@@ -2,7 +2,6 @@
 
 import os
 
-UNTRUSTED = "WHEELYARD_UNTRUSTED"
 # What each CI service sets for a pull request or merge request, and leaves unset or "false" otherwise.
 _PULL_REQUEST_VARIABLES = (
     "CI_MERGE_REQUEST_IID",  # GitLab
@@ -22,7 +21,7 @@ _PULL_REQUEST_VARIABLES = (
 
 
 def is_untrusted() -> bool:
-    is_set = (
-        os.environ.get(name, "").lower() not in {"", "0", "false"} for name in (UNTRUSTED, *_PULL_REQUEST_VARIABLES)
-    )
-    return os.environ.get("GITHUB_EVENT_NAME", "").startswith("pull_request") or any(is_set)
+    if os.environ.get("GITHUB_EVENT_NAME", "").startswith("pull_request"):
+        return True
+    names = ("WHEELYARD_UNTRUSTED", *_PULL_REQUEST_VARIABLES)
+    return any(os.environ.get(name, "").lower() not in {"", "0", "false"} for name in names)
