@@ -6,6 +6,7 @@ from wheelyard.diagnose.explaining import COLOUR, MAX_LINE, explain
 from wheelyard.model.errors import NETWORK_CLOSED, CellError, MachineError, ProgramError
 
 BUILD = "the build"  # the task that runs the package's build backend
+_MAX_SEARCHED = 4 * MAX_LINE  # how many characters of a line are searched
 _NEEDS_NETWORK = (
     "It tried to reach the network, which the sandbox closes. If it needs that, set `network: true` in its recipe or "
     "the matrix, or add --allow-network"
@@ -37,7 +38,7 @@ _NETWORK = re.compile(
     r"|could not read Username|Permission denied \(publickey",
     re.IGNORECASE,
 )
-# Every index has these. uv says this of one that refuses its password.
+# Every index has these packages, so uv says this only of an index that refuses its password.
 _INDEX_REFUSED = re.compile(r" (torch|setuptools|wheel|packaging|numpy) was not found in the package registry")
 _FILE_SYSTEM = re.compile(
     r"\(os error \d+\)|Input/output error|Too many open files|the compiler could not be started"
@@ -54,50 +55,54 @@ _GPU_TROUBLE = re.compile(
 
 
 def blame(error: ProgramError) -> CellError | MachineError:
+    """Turns a program's failure into a CellError if the package is at fault, and a MachineError if not."""
     if error.timed_out:
-        fix = (
-            "If it is only slow, raise the recipe's `timeout`;"
-            if error.task == BUILD
-            else "The machine may be overloaded;"
-        )
-        return MachineError(f"{error}. {fix} run again")
+        if error.task == BUILD:
+            return MachineError(f"{error}. If it is only slow, raise the recipe's `timeout`; run again")
+        return MachineError(f"{error}. The machine may be overloaded; run again")
     explanation = explain([error.output], read_warnings=False)
-    lines = [COLOUR.sub("", line[: 4 * MAX_LINE]).rstrip() for line in error.output.splitlines()]
+    lines = [COLOUR.sub("", line[:_MAX_SEARCHED]).rstrip() for line in error.output.splitlines()]
     cause = explanation.cause
-    if cause and cause.id == "wheel-download-failed" and any(map(_COMPILER.search, lines)):
+    if cause and cause.id == "wheel-download-failed" and _first_line_with(_COMPILER, lines):
         cause = None  # the build got over that, and went on to compile
-    last = next((line.strip()[:MAX_LINE] for line in reversed(lines) if line.strip()), "no output")
-    first = own_error(lines) or last
-    if error.was_offline and not any(map(_COMPILER.search, lines)) and any(map(_NETWORK.search, lines)):
-        return CellError(f"{error.task} failed: {first}. {_NEEDS_NETWORK}", NETWORK_CLOSED)
+    last_line = next((line.strip()[:MAX_LINE] for line in reversed(lines) if line.strip()), "no output")
+    error_line = own_error(lines) or last_line
+    failed = f"{error.task} failed: {error_line}"
+    if error.was_offline and not _first_line_with(_COMPILER, lines) and _first_line_with(_NETWORK, lines):
+        return CellError(f"{failed}. {_NEEDS_NETWORK}", NETWORK_CLOSED)
     if cause and cause.machine:
         return MachineError(f"{error.task} failed: {explanation.line}. {cause.meaning} Fix that, and run again")
-    if stopped := next(filter(_STOPPED.search, lines), None):
-        return MachineError(f"{error.task} failed: {stopped.strip()[:MAX_LINE]}. The machine may be out of memory")
-    if _INDEX_REFUSED.search(first):
-        return MachineError(f"{error.task} failed: {first} Check the mirrors and their passwords")
-    if _NETWORK.search(first):
-        return MachineError(f"{error.task} failed: {first}. Check the network, proxy and mirrors, and run again")
-    if error.blameless or _FILE_SYSTEM.search(first):
-        return MachineError(f"{error.task} failed: {first}. Fix that, and run again")
-    return CellError(f"{error.task} failed: {first}", cause.id if cause else None)
+    if stopped := _first_line_with(_STOPPED, lines):
+        return MachineError(f"{error.task} failed: {stopped}. The machine may be out of memory")
+    if _INDEX_REFUSED.search(error_line):
+        return MachineError(f"{failed} Check the mirrors and their passwords")
+    if _NETWORK.search(error_line):
+        return MachineError(f"{failed}. Check the network, proxy and mirrors, and run again")
+    if error.blameless or _FILE_SYSTEM.search(error_line):
+        return MachineError(f"{failed}. Fix that, and run again")
+    return CellError(failed, cause.id if cause else None)
 
 
 def own_error(lines: list[str]) -> str | None:
-    """The compiler's word outranks a traceback, whose last exception is the one that escaped."""
-    lines = [line[: 4 * MAX_LINE] for line in lines]
-    own = [index for index, line in enumerate(lines) if not _ECHO.search(line)]
-    searches = [(_COMPILER, own), (_CONFIGURING, own), (_RESOLVER, own), (_EXCEPTION, own[::-1]), (_GENERIC, own)]
-    for pattern, indexes in searches:
-        found = next((index for index in indexes if pattern.search(lines[index])), None)
-        if found is not None:
-            text = lines[found] if pattern is _COMPILER else _with_continuation(lines, found)
-            return " ".join(text.split())[:MAX_LINE]
+    """Returns the line that states the original error, and not a later echo of it. A compiler's error comes first."""
+    lines = [line[:_MAX_SEARCHED] for line in lines]
+    candidates = [index for index, line in enumerate(lines) if not _ECHO.search(line)]
+    for pattern in (_COMPILER, _CONFIGURING, _RESOLVER, _EXCEPTION, _GENERIC):
+        # The last exception of a traceback is the one that escaped.
+        indexes = reversed(candidates) if pattern is _EXCEPTION else candidates
+        for index in indexes:
+            if pattern.search(lines[index]):
+                text = lines[index] if pattern is _COMPILER else _with_continuation(lines, index)
+                return " ".join(text.split())[:MAX_LINE]
     return None
 
 
+def _first_line_with(pattern: re.Pattern[str], lines: list[str]) -> str | None:
+    return next((line.strip()[:MAX_LINE] for line in lines if pattern.search(line)), None)
+
+
 def _with_continuation(lines: list[str], start: int) -> str:
-    """CMake, uv and rattler put the cause on indented lines below the heading."""
+    """Joins a line with the indented lines below it, where CMake, uv and rattler put the cause."""
     end = start + 1
     while end < min(len(lines), start + 8) and lines[end][:1] in {" ", "└", "├", "│", "╰"}:
         end += 1
@@ -105,8 +110,8 @@ def _with_continuation(lines: list[str], start: int) -> str:
 
 
 def gpu_trouble_in(output: str) -> str | None:
-    """The line that shows a GPU which is busy, full or broken, and so says nothing of the code that ran on it."""
-    return next((line.strip()[:MAX_LINE] for line in output.splitlines() if _GPU_TROUBLE.search(line)), None)
+    """Returns the line that shows a busy, full or broken GPU. Such a failure says nothing of the code that ran."""
+    return _first_line_with(_GPU_TROUBLE, output.splitlines())
 
 
 def is_machines_fault(error: CellError | ProgramError) -> bool:

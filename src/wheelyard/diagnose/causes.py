@@ -1,4 +1,4 @@
-"""The causes of failure, and the phrases that show each, as causes.toml and the recipes' own give them."""
+"""Reads the known causes of failure, and the phrases that show each, from our causes.toml and the recipes' own."""
 
 import re
 import tomllib
@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import resources
 from importlib.resources.abc import Traversable
+from typing import Any
 
 _WILDCARD_REACH = 160
+_CHARACTER_PATTERNS = {" ": r"\s{1,200}+", "#": r"\d{1,12}+"}
 START_OF_NAME = re.compile(r"(?<![\w-])")
 
 
 @dataclass(frozen=True)
 class Phrase:
+    """A text to look for in a log, in the syntax that causes.toml describes."""
+
     text: str
 
     @cached_property
@@ -28,9 +32,15 @@ class Phrase:
         return re.compile(first + "".join(f"(?>[^\\n]{{0,{_WILDCARD_REACH}}}?{part})" for part in rest))
 
     def matches(self, text: str) -> Iterator[re.Match[str]]:
-        found = self.pattern.finditer(text) if self.word in text else iter(())
-        # Tested apart: a pattern that opens with a lookbehind is tried at every character.
-        return (one for one in found if not self.text.startswith("^") or START_OF_NAME.match(text, one.start()))
+        if self.word not in text:
+            return
+        for match in self.pattern.finditer(text):
+            # `^` is not in the pattern, because one that opens with a lookbehind is tried at every character.
+            if not self.text.startswith("^") or START_OF_NAME.match(text, match.start()):
+                yield match
+
+    def is_in(self, text: str) -> bool:
+        return any(self.matches(text))
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,8 @@ class Cause:
 
 @dataclass(frozen=True, eq=False)
 class Sign:
+    """A phrase that points to a cause, with the conditions under which it counts."""
+
     cause: Cause
     phrase: Phrase
     kind: str  # says, while_building, while_compiling or hints
@@ -52,57 +64,62 @@ class Sign:
 
 
 @cache
-def _entries() -> list[dict[str, object]]:
+def _entries() -> list[dict[str, Any]]:
     entries = _read(resources.files(__package__) / "causes.toml")
     for recipe in sorted(resources.files("wheelyard").joinpath("recipes").iterdir(), key=lambda folder: folder.name):
-        for entry in _read(recipe / "causes.toml"):
-            entries.insert([one["id"] for one in entries].index(entry["before"]), entry)
+        for recipe_entry in _read(recipe / "causes.toml"):
+            ids = [entry["id"] for entry in entries]
+            entries.insert(ids.index(recipe_entry["before"]), recipe_entry)
     return entries
 
 
-def _read(file: Traversable) -> list[dict[str, object]]:
+def _read(file: Traversable) -> list[dict[str, Any]]:
     return list(tomllib.loads(file.read_text(encoding="utf-8"))["cause"]) if file.is_file() else []
 
 
 @cache
 def causes() -> dict[str, Cause]:
-    described = [entry for entry in _entries() if "meaning" in entry]
     return {
-        str(one["id"]): Cause(str(one["id"]), str(one["meaning"]), str(one["fix"]), "machine" in one)
-        for one in described
+        entry["id"]: Cause(entry["id"], entry["meaning"], entry["fix"], machine="machine" in entry)
+        for entry in _entries()
+        if "meaning" in entry
     }
 
 
 @cache
 def signs() -> list[Sign]:
-    """The most telling first."""
-
-    def phrases(entry: dict[str, object], key: str) -> tuple[Phrase, ...]:
-        texts = entry.get(key)
-        return tuple(map(Phrase, texts)) if isinstance(texts, list) else ()
-
-    found = [
+    """Returns every sign, the most telling first: in the order of causes.toml, but with the hints last."""
+    all_signs = [
         Sign(
-            causes()[str(entry["id"])],
-            phrase,
-            kind,
-            phrases(entry, "unless"),
-            phrases(entry, "only_with"),
-            "in_warnings" in entry,
+            cause=causes()[entry["id"]],
+            phrase=phrase,
+            kind=kind,
+            unless=_phrases(entry, "unless"),
+            only_with=_phrases(entry, "only_with"),
+            in_warnings="in_warnings" in entry,
         )
         for entry in _entries()
         for kind in ("says", "while_building", "while_compiling", "hints")
-        for phrase in phrases(entry, kind)
+        for phrase in _phrases(entry, kind)
     ]
-    return sorted(found, key=lambda sign: sign.kind == "hints")
+    return sorted(all_signs, key=lambda sign: sign.kind == "hints")
+
+
+def _phrases(entry: dict[str, Any], key: str) -> tuple[Phrase, ...]:
+    return tuple(Phrase(text) for text in entry.get(key, ()))
 
 
 def _as_regex(text: str) -> str:
-    def choice(piece: str) -> str:
-        return f"(?:{'|'.join(map(_plain, piece[1:-1].split('|')))})" if piece.startswith("{") else _plain(piece)
+    """Translates a part of a phrase that has no wildcard."""
+    regex = ""
+    for piece in re.split(r"(\{.*?\})", text, flags=re.DOTALL):
+        if piece.startswith("{"):
+            choices = "|".join(_escaped(choice) for choice in piece[1:-1].split("|"))
+            regex += f"(?:{choices})"
+        else:
+            regex += _escaped(piece)
+    return regex
 
-    return "".join(map(choice, re.split(r"(\{.*?\})", text, flags=re.DOTALL)))
 
-
-def _plain(text: str) -> str:
-    return "".join({" ": r"\s{1,200}+", "#": r"\d{1,12}+"}.get(char) or re.escape(char) for char in text)
+def _escaped(text: str) -> str:
+    return "".join(_CHARACTER_PATTERNS.get(char, re.escape(char)) for char in text)

@@ -8,6 +8,7 @@ from wheelyard.diagnose.causes import START_OF_NAME, Cause, Phrase, Sign, causes
 from wheelyard.model.axes import parse_cuda
 
 MAX_LINE = 600
+_MAX_NAMES = 50
 _OVERLAP = 4000
 COLOUR = re.compile(r"\x1b\[[0-9;?]{0,24}[A-Za-z]")
 # The same, after pasting has dropped the escape character.
@@ -78,42 +79,44 @@ class Explanation:
 
 @dataclass
 class _Scan:
-    lines: dict[Sign, str] = field(default_factory=dict)
-    warnings: dict[Sign, str] = field(default_factory=dict)
-    conditions: set[Phrase] = field(default_factory=set)  # those of `unless` and `only_with` that the log has
-    shown: set[str] = field(default_factory=lambda: {"says"})
+    """What the pieces of a log that have been read so far show."""
+
+    lines: dict[Sign, str] = field(default_factory=dict)  # the first line with each sign
+    warnings: dict[Sign, str] = field(default_factory=dict)  # the same, for signs inside a warning
+    conditions: set[Phrase] = field(default_factory=set)  # the `unless` and `only_with` phrases that the log has
+    active_kinds: set[str] = field(default_factory=lambda: {"says"})  # the kinds of sign that count in this log
     failed_packages: tuple[str, ...] = ()
     named_packages: tuple[str, ...] = ()
-    torch: tuple[str | None, str | None] = (None, None)
+    torch: str | None = None
+    cuda: str | None = None
     python: str | None = None
     arch: str | None = None
 
     def read(self, text: str) -> None:
-        if "nstalled " in text and (successes := list(_SUCCESS.finditer(text))):
+        if last_success := _last_success(text):
             # Whatever went wrong before an install that succeeded was got over.
-            self._read_facts(text[: successes[-1].start()])
+            self._read_facts(text[: last_success.start()])
             self.lines.clear()
             self.warnings.clear()
-            self.shown = {"says"}
-            text = text[successes[-1].start() :]
+            self.active_kinds = {"says"}
+            text = text[last_success.start() :]
         self._read_facts(text)
         for sign in signs():
             if sign not in self.lines:
                 self._look_for(sign, text)
-        if "while_building" not in self.shown and any(any(phrase.matches(text)) for phrase in _BUILDING):
-            self.shown.add("while_building")
-        if "while_compiling" not in self.shown and _COMPILING.search(text):
-            self.shown |= {"while_building", "while_compiling"}
-        may_show_failure = "hints" not in self.shown and any(
-            word in text for word in ("rror", "RROR", "FAILED", "Failed")
-        )
-        if may_show_failure and any(not _is_in_warning(one) for one in _FAILURE.finditer(text)):
-            self.shown.add("hints")
+        if "while_building" not in self.active_kinds and any(phrase.is_in(text) for phrase in _BUILDING):
+            self.active_kinds.add("while_building")
+        if "while_compiling" not in self.active_kinds and _COMPILING.search(text):
+            self.active_kinds |= {"while_building", "while_compiling"}
+        if "hints" not in self.active_kinds and _shows_failure(text):
+            self.active_kinds.add("hints")
 
     def best_of(self, lines: dict[Sign, str]) -> tuple[Cause | None, str | None]:
+        """Returns the cause and the line of the most telling of these signs whose conditions hold."""
         for sign in signs():
             has_support = not sign.only_with or not self.conditions.isdisjoint(sign.only_with)
-            if sign in lines and sign.kind in self.shown and has_support and self.conditions.isdisjoint(sign.unless):
+            is_ruled_out = not self.conditions.isdisjoint(sign.unless)
+            if sign in lines and sign.kind in self.active_kinds and has_support and not is_ruled_out:
                 return sign.cause, lines[sign]
         return None, None
 
@@ -126,50 +129,74 @@ class _Scan:
                 self.warnings[sign] = _line_of(match)
 
     def _read_facts(self, text: str) -> None:
-        unseen = {one for sign in signs() for one in (*sign.unless, *sign.only_with)} - self.conditions
-        self.conditions |= {one for one in unseen if any(one.matches(text))}
+        unseen = {phrase for sign in signs() for phrase in (*sign.unless, *sign.only_with)} - self.conditions
+        self.conditions |= {phrase for phrase in unseen if phrase.is_in(text)}
         edges = text[:20_000] + "\n" + text[-20_000:]
         for match in _TORCH.finditer(edges):
-            torch, tag = match.groups()[:2] if match[1] else match.groups()[2:]
-            if tag or torch != self.torch[0]:
-                self.torch = (torch, parse_cuda(tag) if tag else None)
-        self.python = next(reversed(_PYTHON.findall(edges)), self.python)
-        self.arch = next(map("".join, reversed(_ARCH.findall(edges))), self.arch)
+            torch = match[1] or match[3]
+            cuda_tag = match[2] or match[4]
+            if cuda_tag or torch != self.torch:
+                self.torch = torch
+                self.cuda = parse_cuda(cuda_tag) if cuda_tag else None
+        if pythons := _last_first(_PYTHON, edges):
+            self.python = pythons[0]
+        if archs := _last_first(_ARCH, edges):
+            self.arch = archs[0]
         self.failed_packages = _last_first(_FAILED_PACKAGE, edges, self.failed_packages)
         self.named_packages = _last_first(_NAMED_PACKAGE, edges, self.named_packages)
 
 
-def _last_first(pattern: re.Pattern[str], text: str, earlier: tuple[str, ...]) -> tuple[str, ...]:
-    names = map("".join, reversed(pattern.findall(text)))
-    return tuple(dict.fromkeys([*names, *earlier]))[:50]
+def _last_success(text: str) -> re.Match[str] | None:
+    if "nstalled " not in text:  # much quicker than the pattern
+        return None
+    successes = list(_SUCCESS.finditer(text))
+    return successes[-1] if successes else None
+
+
+def _shows_failure(text: str) -> bool:
+    if not any(word in text for word in ("rror", "RROR", "FAILED", "Failed")):  # much quicker than the pattern
+        return False
+    return any(not _is_in_warning(match) for match in _FAILURE.finditer(text))
+
+
+def _last_first(pattern: re.Pattern[str], text: str, earlier: tuple[str, ...] = ()) -> tuple[str, ...]:
+    """Returns the distinct names that a pattern captures, the last first, and then the earlier names."""
+    names = ["".join(groups) for groups in reversed(pattern.findall(text))]  # only one group of a match is not empty
+    return tuple(dict.fromkeys([*names, *earlier]))[:_MAX_NAMES]
 
 
 def explain(pieces: Iterable[str], read_warnings: bool = True) -> Explanation:
-    scan, tail = _Scan(), ""
+    scan = _Scan()
+    tail = ""
     for text in _cleaned(pieces):
         scan.read(text)
         tail = text[-50_000:]
     cause, line = scan.best_of(scan.lines)
-    failed = "hints" in scan.shown
+    failed = "hints" in scan.active_kinds
     if not cause and not failed:
         if line := _unfinished_compile(tail):
             cause = causes()["build-stalled"]
         elif read_warnings:
             cause, line = scan.best_of(scan.warnings)
     packages = scan.failed_packages or scan.named_packages
-    return Explanation(cause, line, failed or bool(cause), tail, packages, *scan.torch, scan.python, scan.arch)
+    return Explanation(
+        cause, line, failed or bool(cause), tail, packages, scan.torch, scan.cuda, scan.python, scan.arch
+    )
 
 
 def _unfinished_compile(tail: str) -> str | None:
-    last_lines = [one for one in tail.splitlines() if one.strip()][-3:]
-    compiling = list(filter(_COMPILING.search, last_lines))
-    if not compiling or any(map(_SUCCESS.search, last_lines)):
+    """Returns the line of the compile that the log stops in, or None if it does not stop in one."""
+    last_lines = [line for line in tail.splitlines() if line.strip()][-3:]
+    compiling = [line for line in last_lines if _COMPILING.search(line)]
+    if not compiling or any(_SUCCESS.search(line) for line in last_lines):
         return None
-    return None if _COMPILE_IS_OVER.search(tail, tail.rfind(compiling[-1])) else compiling[-1][:MAX_LINE]
+    if _COMPILE_IS_OVER.search(tail, tail.rfind(compiling[-1])):
+        return None
+    return compiling[-1][:MAX_LINE]
 
 
 def _cleaned(pieces: Iterable[str]) -> Iterator[str]:
-    """Each piece starts with the end of the one before, so that no phrase is cut in two."""
+    """Yields each piece without colours and line prefixes. The pieces overlap, so that no phrase is cut in two."""
     carried = "\n"
     for piece in pieces:
         raw = carried + piece
@@ -182,19 +209,22 @@ def _cleaned(pieces: Iterable[str]) -> Iterator[str]:
             .replace("\r", "\n")
             .replace("\xa0", " ")
         )
-        yield _PREFIX.sub("\n", _STAMP.sub("\n", _PASTED_COLOUR.sub("", COLOUR.sub("", text)))) + "\n"
+        text = _PASTED_COLOUR.sub("", COLOUR.sub("", text))
+        yield _PREFIX.sub("\n", _STAMP.sub("\n", text)) + "\n"
 
 
 def _is_in_warning(match: re.Match[str]) -> bool:
-    """By the last word of severity before it on its line, since a log may have lost its line breaks."""
-    text, start = match.string, match.start() + 1
+    """Whether the last severity word up to the match on its line is a warning. A log may have lost its line breaks."""
+    text = match.string
+    start = match.start() + 1  # a match may begin with a line break
     line_start = max(text.rfind("\n", max(start - 300, 0), start), start - 300, 0)
     words = list(_SEVERITY.finditer(text, line_start, match.end()))
     return bool(words and words[-1]["warning"])
 
 
 def _line_of(match: re.Match[str]) -> str:
-    text, start, end = match.string, match.start() + 1, match.end() - 1
+    text = match.string
+    start, end = match.start() + 1, match.end() - 1  # a match may begin or end with a line break
     before = text[max(start - 300, 0) : start].rpartition("\n")[2]
     after = text[end : end + 300].partition("\n")[0]
     return " ".join((before + text[start:end] + after).split())[:MAX_LINE]

@@ -20,16 +20,16 @@ from wheelyard.supply.adopted import Adoption
 
 
 def adopt(wheels: Sequence[Path], adoption: Adoption, publisher: Publisher) -> Publication:
-    """A wheel that is refused does not stop the others."""
-    publication, context, report = Publication(), adoption.context, adoption.report
+    """Labels, checks and publishes the wheels. A wheel that is refused does not stop the others."""
+    publication = Publication()
     projects = [name.project for path in wheels if (name := WheelName.find(path.name))]
     listing = publisher.require_readable((project, adoption.channel) for project in projects)
-    theirs = {group: keys for group, keys in listing.items() if group.project in projects}
-    inventories = publisher.log.inventory_in(theirs).by_project
+    listing = {group: keys for group, keys in listing.items() if group.project in projects}
+    inventories = publisher.log.inventory_in(listing).by_project
     if adoption.run_imports:
-        require_sandbox(context, report)
-    for path in _one_for_each_name(wheels, adoption.builds, publication):
-        with context.cache.scratch() as scratch:
+        require_sandbox(adoption.context, adoption.report)
+    for path in _without_rivals(wheels, adoption.builds, publication):
+        with adoption.context.cache.scratch() as scratch:
             try:
                 adopted, record = adoption.supply(path, inventories, scratch)
             except (CellError, MachineError) as error:
@@ -38,7 +38,7 @@ def adopt(wheels: Sequence[Path], adoption: Adoption, publisher: Publisher) -> P
                 verdict = "was not checked" if is_machines_fault(error) else "is refused"
                 publication.refusals.append(f"{path.name} {verdict}: {blame(error)}")
             else:
-                report(Phase(path.name, "publishing"))
+                adoption.report(Phase(path.name, "publishing"))
                 publication.wheels.append((record, publisher.add_wheel(adopted, record)))
     if publication.wheels:
         publisher.pages.update()
@@ -46,31 +46,42 @@ def adopt(wheels: Sequence[Path], adoption: Adoption, publisher: Publisher) -> P
     return publication
 
 
-def _one_for_each_name(
-    wheels: Sequence[Path], builds: Sequence[TorchBuild], publication: Publication
-) -> Iterator[Path]:
-    """Labels and build tags give way to ours, so several files may get one name, which only one can have for good."""
-    rivals: dict[object, list[tuple[BuildTag, Path]]] = defaultdict(list)
+def _without_rivals(wheels: Sequence[Path], builds: Sequence[TorchBuild], publication: Publication) -> Iterator[Path]:
+    """Yields the wheels, but of several that would be published under the same name, only the one that pip would take.
+
+    Our label replaces a wheel's own label and build tag, and only one file can ever have the name that results.
+    """
+    rivals_by_name: dict[object, list[tuple[BuildTag, Path]]] = defaultdict(list)
     for path in wheels:
         try:
-            name, version, build_tag, tags = parse_wheel_filename(path.name)
+            project, version, build_tag, tags = parse_wheel_filename(path.name)
         except InvalidWheelFilename:
-            yield path  # to be refused
+            yield path  # it will be refused
             continue
-        label, table = f"{version.local or ''} {''.join(map(str, build_tag))}", known_platforms()
-        fitting = (one for one in builds if path.name.endswith(f"_{one.arch}.whl"))
-        if any(any(label_contradictions(label, one, table.cudas_of(one.torch, one.arch))) for one in fitting):
-            yield path  # the same: a release's folder has wheels for every torch
+        label = f"{version.local or ''} {''.join(map(str, build_tag))}"
+        if _is_for_another_torch(path, label, builds):
+            yield path  # it will be refused too; a release's folder has wheels for every torch
         else:
-            rivals[name, Version(version.public), tags].append((build_tag, path))
-    for group in rivals.values():
-        highest, chosen = max(group, key=lambda pair: pair[0])
-        others = [(build_tag, path) for build_tag, path in group if not filecmp.cmp(path, chosen, shallow=False)]
-        label = WheelName.parse(chosen.name).version
-        if unclear := [path for tag, path in others if tag == highest or WheelName.parse(path.name).version != label]:
+            rivals_by_name[project, Version(version.public), tags].append((build_tag, path))
+    for rivals in rivals_by_name.values():
+        highest_tag, chosen = max(rivals, key=lambda rival: rival[0])
+        others = [(tag, path) for tag, path in rivals if not filecmp.cmp(path, chosen, shallow=False)]
+        chosen_version = WheelName.parse(chosen.name).version
+        ambiguous = [
+            path for tag, path in others if tag == highest_tag or WheelName.parse(path.name).version != chosen_version
+        ]
+        if ambiguous:
             publication.refusals.append(
-                f"{chosen} and {unclear[0]} are refused: they differ, but would get one name; adopt one"
+                f"{chosen} and {ambiguous[0]} are refused: they differ, but would get one name; adopt one"
             )
             continue
         publication.notes += [f"{path.name} is left out for {chosen.name}, as pip would do" for _, path in others]
         yield chosen
+
+
+def _is_for_another_torch(wheel: Path, label: str, builds: Sequence[TorchBuild]) -> bool:
+    return any(
+        any(label_contradictions(label, build, known_platforms().cudas_of(build.torch, build.arch)))
+        for build in builds
+        if wheel.name.endswith(f"_{build.arch}.whl")
+    )

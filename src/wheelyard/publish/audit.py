@@ -8,7 +8,7 @@ from wheelyard.publish.page_writer import PageWriter
 from wheelyard.publish.rebuilds import outranked_rebuilds, partial_rebuilds
 from wheelyard.store.interface import ListedFile, Store
 from wheelyard.store.inventory import Inventory, PublishedWheel
-from wheelyard.store.layout import FILES, OBJECTS
+from wheelyard.store.layout import FILES, OBJECTS, sha256_in_key
 from wheelyard.store.losses import LostRecord, find_disagreements, find_losses, linked_files
 from wheelyard.store.objects import objects_in
 from wheelyard.store.record_log import RecordLog
@@ -20,58 +20,58 @@ _RESTORE = "publish that wheel again or restore it from a backup; failing that, 
 
 class StoreAudit:
     def __init__(self, store: Store, deep: bool) -> None:
-        """`deep` reads every file again."""
-        self._store, self._deep = store, deep
+        """A `deep` audit also reads every file, and compares its hash."""
+        self._store = store
+        self._deep = deep
         self._log = RecordLog(store.records, trust_snapshots=False)
         self._pages = PageWriter(self._log, store)
 
     def findings(self) -> list[Finding]:
-        """A publish that is under way shows as a page that is behind."""
+        """Returns what is wrong with the store. A publish that is under way shows as a page that is behind."""
         linked = linked_files(self._store)
-        if losses := find_losses(self._store):  # files and pages cannot be judged without them
-            return [Finding(one.key, one.problem, _fix_for(one)) for one in losses]
+        if losses := find_losses(self._store):  # files and pages cannot be judged without their records
+            return [Finding(loss.key, loss.problem, _fix_for(loss)) for loss in losses]
         if disagreements := find_disagreements(self._log.originals(), self._store):
-            return [Finding(one.key, one.problem, one.fix) for one in disagreements]
+            return [Finding(disagreement.key, disagreement.problem, disagreement.fix) for disagreement in disagreements]
         inventory = self._log.inventory()
-        wheels = {one.key: one for one in inventory.wheels if not one.wheel.link}
-        live = inventory.live_wheels
-        files = {entry.key: entry for entry in self._store.files.entries(FILES)}
-        findings = [finding for published in wheels.values() for finding in self._files_of(published, files)]
-        recorded = self._log.known_files()
-        unrecorded = {sha256: page for sha256, page in linked.items() if sha256 not in recorded}
-        findings += [
-            Finding(f"{FILES}{sha256}/", f"{page} links it, but its record is gone", _NO_COPY)
-            for sha256, page in unrecorded.items()
-        ]
-        findings += [
-            Finding(key, "no live wheel's record names it", "`wheelyard prune` deletes it", harmless=True)
-            for key in files
-            if key.removesuffix(".metadata") not in wheels and key.split("/")[1] not in unrecorded
-        ]
+        findings = list(self._check_files(inventory, linked))
         if self._deep:
-            findings += self._objects_of(inventory)
-        findings += [*partial_rebuilds(live), *outranked_rebuilds(live)]
+            findings += self._check_objects(inventory)
+        findings += partial_rebuilds(inventory.live_wheels)
+        findings += outranked_rebuilds(inventory.live_wheels)
         for key, expected in self._pages.expected_pages():
             stored = self._store.site.read(key)
             if not stored or stored.content != expected:
                 findings.append(Finding(key, "it differs from the records" if stored else "it is missing", _REINDEX))
         return findings
 
-    def _objects_of(self, inventory: Inventory) -> Iterator[Finding]:
-        objects, fix = objects_in(self._store.files, OBJECTS), "the next build that needs it compiles it again"
-        for one in objects:
-            if self._store.files.sha256(one.entry.key) != one.name.sha256:
-                yield Finding(one.entry.key, "this object is damaged", fix, harmless=True)
-        stored, retired = {one.name.id for one in objects}, inventory.retired
+    def _check_files(self, inventory: Inventory, linked: dict[str, str]) -> Iterator[Finding]:
+        wheels = {published.key: published for published in inventory.wheels if not published.wheel.link}
+        files = {entry.key: entry for entry in self._store.files.entries(FILES)}
+        for published in wheels.values():
+            yield from self._check_wheel(published, files)
+        recorded = self._log.known_files()
+        unrecorded = {sha256: page for sha256, page in linked.items() if sha256 not in recorded}
+        for sha256, page in unrecorded.items():
+            yield Finding(f"{FILES}{sha256}/", f"{page} links it, but its record is gone", _NO_COPY)
+        for key in files:
+            if key.removesuffix(".metadata") not in wheels and sha256_in_key(key) not in unrecorded:
+                yield Finding(key, "no live wheel's record names it", "`wheelyard prune` deletes it", harmless=True)
+
+    def _check_objects(self, inventory: Inventory) -> Iterator[Finding]:
+        fix = "the next build that needs it compiles it again"
+        objects = objects_in(self._store.files, OBJECTS)
+        for stored in objects:
+            if self._store.files.sha256(stored.entry.key) != stored.name.sha256:
+                yield Finding(stored.entry.key, "this object is damaged", fix, harmless=True)
+        stored_ids = {stored.name.id for stored in objects}
         for wheel in inventory.live_wheels:
-            if (
-                wheel.channel not in retired
-                and not wheel.may_hold_stale_objects
-                and (absent := set(wheel.objects) - stored)
-            ):
+            if wheel.channel in inventory.retired or wheel.may_hold_stale_objects:
+                continue
+            if absent := set(wheel.objects) - stored_ids:
                 yield Finding(wheel.filename, f"the store lacks its object {min(absent)}", fix, harmless=True)
 
-    def _files_of(self, published: PublishedWheel, files: dict[str, ListedFile]) -> Iterator[Finding]:
+    def _check_wheel(self, published: PublishedWheel, files: dict[str, ListedFile]) -> Iterator[Finding]:
         wheel = published.wheel
         for key, sha256 in ((published.key, wheel.sha256), (f"{published.key}.metadata", wheel.metadata_sha256)):
             if key not in files:

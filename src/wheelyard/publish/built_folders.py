@@ -38,41 +38,42 @@ class FolderPublisher:
     report: Reporter
 
     def publish(self, folder: BuiltFolder, jobs: Sequence[Job]) -> Publication:
-        """Also lists the wheels of each vendor among the jobs. A file that is refused does not stop the others."""
-        publication, log = Publication(), self.publisher.log
+        """Publishes the folder's wheels, failures and objects, and the wheels of each vendor among the jobs.
+
+        A file that is refused does not stop the others.
+        """
         if folder.is_untrusted and not is_untrusted():
             return Publication(refusals=[f"{folder.path} is refused: {_UNTRUSTED}"])
-        claims = _claims(folder, build_jobs_in(jobs), publication.refusals)
-        vendors = [job for job in jobs if isinstance(job, VendorJob)]
-        places = [(record.project, record.channel) for record, _ in claims]
-        self.publisher.require_readable([*places, *((job.recipe.distribution, job.channel) for job in vendors)])
-        tests = [record for record, _ in claims if isinstance(record, GpuTestRecord)]
+        publication = Publication()
+        build_jobs = build_jobs_in(jobs)
+        vendor_jobs = [job for job in jobs if isinstance(job, VendorJob)]
+        claims = _claims(folder, build_jobs, publication.refusals)
+        records = [record for record, _ in claims]
+        places = [(record.project, record.channel) for record in records]
+        places += [(job.recipe.distribution, job.channel) for job in vendor_jobs]
+        self.publisher.require_readable(places)
+        tests = [record for record in records if isinstance(record, GpuTestRecord)]
         for record, job in claims:
             if isinstance(record, FailureRecord):
                 self._add_failures([replace(record, time=min(record.time, now()))], publication)
             elif isinstance(record, WheelRecord):
                 own_tests = [test for test in tests if test.sha256 == record.sha256]
                 self._add_wheel(folder.path / record.filename, record, job, own_tests, publication)
-        for vendor in vendors:
-            self.report(Phase(vendor.id, f"{'copying' if vendor.source.copy else 'listing'} the vendor's wheels"))
-            try:
-                for path, wheel in vendor_wheels(vendor, self.context):
-                    publication.wheels.append((wheel, self.publisher.add_wheel(path, wheel)))
-            except (CellError, MachineError) as error:
-                publication.refusals.append(str(error))
+        for vendor_job in vendor_jobs:
+            self._add_vendor_wheels(vendor_job, publication)
         publication.notes = self.publisher.make_current(publication.in_store)
         self.publisher.pages.update()
         publication.notes += self.publisher.notes_on(publication.in_store)
-        failed = {test.sha256 for test in tests if not test.passed}
-        wheels = (record for record, _ in claims if isinstance(record, WheelRecord) and record.sha256 in failed)
-        suspect = {object_id for wheel in wheels for object_id in wheel.objects}
-        publication.objects = upload_objects(folder, build_jobs_in(jobs), suspect, log, self.publisher.store.files)
+        suspect_ids = _objects_that_failed_on_a_gpu(records, tests)
+        publication.objects = upload_objects(
+            folder, build_jobs, suspect_ids, self.publisher.log, self.publisher.store.files
+        )
         return publication
 
     def record_unfinished(self, job: BuildJob, publication: Publication) -> None:
-        """For the cells of a workflow's job that left nothing, as when it timed out or lost its runner.
+        """Records a failure for each cell that a workflow's job left nothing for, as after a timeout or a lost runner.
 
-        They stay missing. The records send the job to the back of the queue, with more shards.
+        The cells stay missing. The records send the job to the back of the queue, with more shards.
         """
         failed = {failure.cell for failure in publication.failures}
         cells = [
@@ -90,10 +91,9 @@ class FolderPublisher:
     ) -> None:
         self.report(Phase(record.cell.id, "publishing"))
         try:
-            if held := self.publisher.holds(record):  # publishing it again can only restore its file
-                record = _verified(
-                    path, record, replace(job, build_number=held.inputs.build_number), self.context.cache
-                )
+            if stored := self.publisher.stored_record_of(record):  # publishing it again can only restore its file
+                original_job = replace(job, build_number=stored.inputs.build_number)
+                record = _verified(path, record, original_job, self.context.cache)
             else:
                 record = _verified(path, record, job, self.context.cache)
                 _require_inputs_of(job, record)
@@ -110,8 +110,19 @@ class FolderPublisher:
             for test in tests:
                 self.publisher.log.add(test)
 
+    def _add_vendor_wheels(self, job: VendorJob, publication: Publication) -> None:
+        self.report(Phase(job.id, f"{'copying' if job.source.copy else 'listing'} the vendor's wheels"))
+        try:
+            for path, wheel in vendor_wheels(job, self.context):
+                publication.wheels.append((wheel, self.publisher.add_wheel(path, wheel)))
+        except (CellError, MachineError) as error:
+            publication.refusals.append(str(error))
+
     def _require_original(self, record: WheelRecord) -> None:
-        """One file name is one file in every channel, and a yank covers them all."""
+        """Refuses a reused stable-ABI wheel unless the same file is live in the channel that it was built for.
+
+        One file name is one file in every channel, and a yank covers them all.
+        """
         if not record.is_reused:
             return
         live = self.publisher.log.inventory_of(record.project).live_wheels
@@ -128,7 +139,8 @@ class FolderPublisher:
 
 
 def _claims(folder: BuiltFolder, jobs: Sequence[BuildJob], refusals: list[str]) -> list[tuple[BuildRecord, BuildJob]]:
-    allowed = {cell: job for job in jobs for cell in job.cells}
+    """Returns the folder's records, each with its job. Adds a refusal for each file that no job accounts for."""
+    job_by_cell = {cell: job for job in jobs for cell in job.cells}
     claims = []
     for file in folder.record_files():
         try:
@@ -136,7 +148,7 @@ def _claims(folder: BuiltFolder, jobs: Sequence[BuildJob], refusals: list[str]) 
         except CellError as error:
             refusals.append(str(error))
             continue
-        job = allowed.get(record.cell)
+        job = job_by_cell.get(record.cell)
         if job and record.project == job.recipe.distribution:
             claims.append((record, job))
         else:
@@ -147,10 +159,21 @@ def _claims(folder: BuiltFolder, jobs: Sequence[BuildJob], refusals: list[str]) 
         if not folder.record_files_of(wheel)
     ]
     # A stable-ABI wheel is published in its own channel before any other.
-    return sorted(claims, key=lambda claim: isinstance(claim[0], WheelRecord) and claim[0].is_reused)
+    return sorted(claims, key=lambda claim: _is_reused(claim[0]))
+
+
+def _is_reused(record: BuildRecord) -> bool:
+    return isinstance(record, WheelRecord) and record.is_reused
+
+
+def _objects_that_failed_on_a_gpu(records: Sequence[BuildRecord], tests: Sequence[GpuTestRecord]) -> set[str]:
+    failed = {test.sha256 for test in tests if not test.passed}
+    wheels = [record for record in records if isinstance(record, WheelRecord) and record.sha256 in failed]
+    return {object_id for wheel in wheels for object_id in wheel.objects}
 
 
 def _verified(path: Path, claimed: WheelRecord, job: BuildJob, cache: Cache) -> WheelRecord:
+    """Checks a wheel, and returns its record with all that can be read from the file read again."""
     if path.is_symlink() or not path.is_file():
         raise CellError(f"{path.name!r} is refused: it is missing, or is a link")
     with open_wheel(path) as wheel, cache.scratch() as scratch:
@@ -172,7 +195,7 @@ def _verified(path: Path, claimed: WheelRecord, job: BuildJob, cache: Cache) -> 
 
 
 def _require_inputs_of(job: BuildJob, wheel: WheelRecord) -> None:
-    """A trial build, or one of an older source, would take its name for good."""
+    """Refuses a wheel that is not what the job asks for: a trial or outdated build would take its name for good."""
     changed = job.differences_from(wheel)
     if not changed and wheel.gpu_code and not all(wheel.gpu_code.has(parse_gpu(gpu)) for gpu in job.gpus):
         changed = ["GPU list"]
@@ -191,7 +214,7 @@ def _require_gpu_test(record: WheelRecord, job: BuildJob, tests: Sequence[GpuTes
 
 
 def _gpu_failures(wheel: WheelRecord, job: BuildJob, error: str) -> list[FailureRecord]:
-    """Without these, the schedule would pay for the same wheel in every run."""
+    """Returns a failure for each cell that the wheel fills. Without these, every scheduled run would build it again."""
     time = min(wheel.time, now())  # so that publishing it twice adds one record
     cells = [cell for cell in job.cells if wheel.fills(cell, job.build_number)]
     return [replace(job.failure(cell, "testing on a GPU", error, wheel.cost), time=time) for cell in cells]

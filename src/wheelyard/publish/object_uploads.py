@@ -16,40 +16,44 @@ from wheelyard.wheels.built import BuiltFolder
 
 
 def upload_objects(
-    built: BuiltFolder, jobs: Sequence[BuildJob], suspect: Set[str], log: RecordLog, files: Files
+    built: BuiltFolder, jobs: Sequence[BuildJob], suspect_ids: Set[str], log: RecordLog, files: Files
 ) -> int:
-    """Takes only what lies in these jobs' own folders, and is what its name says. Returns how many were new."""
+    """Uploads the objects in these jobs' own folders whose hashes match their names. Returns how many were new."""
     if is_untrusted() or built.is_untrusted or not built.objects.is_dir():
         return 0
     uploaded = 0
-    for folder, project in {folder: job.recipe.distribution for job in jobs for folder in folders_of(job)}.items():
-        if not (paths := sorted((built.path / folder).glob("*.obj"))):
+    project_by_folder = {folder: job.recipe.distribution for job in jobs for folder in folders_of(job)}
+    for folder, project in project_by_folder.items():
+        paths = sorted((built.path / folder).glob("*.obj"))
+        if not paths:
             continue
-        unwanted = log.inventory_of(project).withdrawn_objects | suspect
-        stored = [one for one in objects_in(files, folder) if one.name.id not in unwanted]
+        unwanted_ids = log.inventory_of(project).withdrawn_objects | suspect_ids
+        in_store = [stored for stored in objects_in(files, folder) if stored.name.id not in unwanted_ids]
         for path in paths:
             name = ObjectName.parse(path.name)
-            if not name or name.id in unwanted or path.is_symlink() or not (path.is_file() and is_whole(path, name)):
+            if not name or name.id in unwanted_ids:
                 continue
-            if not any(_keep_if_whole(one, files) for one in stored if one.name.key == name.key):
+            if path.is_symlink() or not path.is_file() or not is_whole(path, name):
+                continue
+            if not any(_keep_if_whole(stored, files) for stored in in_store if stored.name.key == name.key):
                 files.upload(folder + path.name, path, name.sha256)
                 uploaded += 1
     return uploaded
 
 
 def delete_withdrawn_objects(project: str, inventory: Inventory, files: Files) -> None:
-    """The yank's record is what keeps builds from using them, so a credential that may not delete is no error."""
     if withdrawn := inventory.withdrawn_objects:
+        # The yank's record is what keeps builds from using them, so a credential that may not delete is no error.
         with suppress(StoreError):
-            for one in objects_in(files, f"{OBJECTS}{project}/"):
-                if one.name.id in withdrawn:
-                    files.delete(one.entry)
+            for stored in objects_in(files, f"{OBJECTS}{project}/"):
+                if stored.name.id in withdrawn:
+                    files.delete(stored.entry)
 
 
-def _keep_if_whole(one: StoredObject, files: Files) -> bool:
-    """Returns whether it is whole, and deletes it if not."""
+def _keep_if_whole(stored: StoredObject, files: Files) -> bool:
+    """Returns whether a stored object's hash matches its name, and deletes the object if not."""
     with suppress(StoreError):
-        if files.sha256(one.entry.key) == one.name.sha256:
+        if files.sha256(stored.entry.key) == stored.name.sha256:
             return True
-        files.delete(one.entry)
+        files.delete(stored.entry)
     return False

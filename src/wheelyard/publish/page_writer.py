@@ -22,7 +22,7 @@ from wheelyard.site import simple
 from wheelyard.site.coverage import picker_settings
 from wheelyard.site.install_py import install_script
 from wheelyard.store.interface import Store
-from wheelyard.store.layout import CATALOG, Listing, ProjectChannel
+from wheelyard.store.layout import CATALOG, Listing, ProjectChannel, catalog_key, keys_by_project
 from wheelyard.store.losses import (
     require_agreement,
     require_records_of_catalog,
@@ -35,7 +35,8 @@ from wheelyard.store.record_log import RecordLog
 # It is only a hint: an old copy costs some needless reading.
 _PROGRESS = "snapshots/pages.json"
 _PAGE_FORMAT = 5  # raise it when old pages will not do beside new ones; the next publisher then writes them all
-_ROUNDS, _ROUNDS_FOR_SHARED = 200, 8
+_ROUNDS = 200
+_ROUNDS_FOR_SHARED = 8
 
 
 @dataclass(frozen=True)
@@ -47,60 +48,65 @@ class Page:
 
 class PageWriter:
     def __init__(self, log: RecordLog, store: Store) -> None:
-        self._log, self._store = log, store
+        self._log = log
+        self._store = store
 
     def require_readable(self, groups: Iterable[ProjectChannel]) -> Listing:
-        """Raises now what `update` would raise once these have new records. Returns the store's listing."""
+        """Raises now what `update` would raise once these groups have new records. Returns the store's listing."""
         view = StoreView(self._log, self._store)
-        behind = self._progress(view.listing, self._read_progress())[1]
+        _, behind = self._progress(view.listing, self._read_progress())
         self._require_no_foreign_pages(view)
         view.read_for([*groups, *behind])
         return view.listing
 
     def update(self, everything: bool = False) -> int:
-        """Update the pages that have new records, or all pages. Returns how many were written.
+        """Updates the pages that have new records, or all pages. Returns how many were written.
 
         For all pages, the log must be one that trusts no snapshot.
         """
-        # Before the listing, so that it holds nothing newer.
+        # The progress is read before the listing, so that it holds nothing newer than the listing does.
         done = {} if everything else self._read_progress()
-        groups = self._log.record_keys()
-        current, behind = self._progress(groups, done)
+        listing = self._log.record_keys()
+        digests, behind = self._progress(listing, done)
         if everything:
             self._require_no_foreign_pages(StoreView(self._log, self._store))
-            for project in dict.fromkeys(group.project for group in groups):
-                keys = [key for group, own in groups.items() if group.project == project for key in own]
+            for project, keys in keys_by_project(listing).items():
                 require_records_of_catalog(project, keys, self._store)
             require_agreement(self._log.originals(), self._store)
-        if not (behind or everything):
+        elif not behind:
             return 0
-        pending = self._pages_of(behind, list(groups))
-        written, complete = 0, True
-        for number in range(_ROUNDS):
-            lost, count = self._try_once(pending)
-            written += count
-            pending = [page for page in lost if not page.shared or number < _ROUNDS_FOR_SHARED]
-            complete = complete and len(pending) == len(lost)
-            if not pending:
-                break
-            time.sleep(random.uniform(0, min(0.02 * 2**number, 1)))
-        else:
-            raise StoreError(
-                f"other writers kept changing {pending[0].key}. The records are safe; run `wheelyard index`"
-            )
+        written, is_complete = self._write(self._pages_of(behind, list(listing)))
         self._log.save_snapshots()
-        if complete:
-            self._store.records.write(
-                _PROGRESS, json.dumps({group.path: digest for group, digest in current.items()}).encode()
-            )
+        if is_complete:
+            progress = {group.path: digest for group, digest in digests.items()}
+            self._store.records.write(_PROGRESS, json.dumps(progress).encode())
         return written
 
+    def _write(self, pages: list[Page]) -> tuple[int, bool]:
+        """Writes the pages, and tries again where another writer comes first.
+
+        Returns how many were written, and whether all are up to date: it may give up on a shared page.
+        """
+        written = 0
+        is_complete = True
+        for attempt in range(_ROUNDS):
+            conflicts, count = self._try_once(pages)
+            written += count
+            pages = [page for page in conflicts if not page.shared or attempt < _ROUNDS_FOR_SHARED]
+            if len(pages) < len(conflicts):
+                is_complete = False
+            if not pages:
+                return written, is_complete
+            time.sleep(random.uniform(0, min(0.02 * 2**attempt, 1)))
+        raise StoreError(f"other writers kept changing {pages[0].key}. The records are safe; run `wheelyard index`")
+
     def _require_no_foreign_pages(self, view: StoreView) -> None:
-        """A new store may be named after a folder that holds a site of the user's own."""
+        """Refuses to start a store in a place that holds a site of the user's own."""
         if view.listing or self._store.records.read(_PROGRESS):
             return
-        for page in _pages_with_one_key([], []):
-            if (old := self._store.site.read(page.key)) and old.content != page.render(view):
+        for page in _shared_pages():
+            old = self._store.site.read(page.key)
+            if old and old.content != page.render(view):
                 if self._log.record_keys():  # another writer has just begun
                     return
                 raise StoreError(
@@ -113,93 +119,98 @@ class PageWriter:
     ) -> tuple[dict[ProjectChannel, str], list[ProjectChannel]]:
         """Returns a digest for each folder of records, and the folders whose pages are behind."""
         require_records_of_projects(listing, done.keys(), self._store)
-        channels, digests = self._log.inventory_of_channels(listing), {}
+        channels = self._log.inventory_of_channels(listing)
+        digests = {}
         for group, keys in listing.items():
             current = channels.current(group.channel)
             digests[group] = digest_of([_PAGE_FORMAT, keys, current.channel.label, current.sequence])
         return digests, [group for group, digest in digests.items() if done.get(group.path) != digest]
 
     def expected_pages(self) -> Iterator[tuple[str, bytes]]:
-        """Each page's key, and what it should hold now."""
+        """Yields each page's key, and what it should hold now."""
         view = StoreView(self._log, self._store)
-        for page in self._pages_of(list(view.listing), list(view.listing)) if view.listing else ():
+        groups = list(view.listing)
+        if not groups:
+            return
+        for page in self._pages_of(groups, groups):
             if (content := page.render(view)) is not None:
                 yield page.key, content
 
-    def _pages_of(self, groups: list[ProjectChannel], everything: list[ProjectChannel]) -> list[Page]:
-        """A page comes before those that link to it."""
-        pages = {page.key: page for page in _pages_with_one_key(groups, _listings_of(groups, everything))}
+    def _pages_of(self, changed: list[ProjectChannel], all_groups: list[ProjectChannel]) -> list[Page]:
+        """Returns the pages that change with these groups' records. A page comes before those that link to it."""
+        pages = {page.key: page for page in (*_own_pages(changed, all_groups), *_shared_pages())}
         return [replace(page, key=key) for page in pages.values() for key in self._store.hosting.keys_of_page(page.key)]
 
     def _try_once(self, pages: list[Page]) -> tuple[list[Page], int]:
-        """Returns the pages that another writer changed first, and how many were written."""
+        """Writes the pages that differ. Returns those that another writer changed first, and how many were written."""
         before = [self._store.site.read(page.key) for page in pages]
         view = StoreView(self._log, self._store)
         # All are rendered before any is written, so that a record that cannot be read leaves the store as it was.
         rendered = [page.render(view) for page in pages]
-        recorded = self._log.known_files()
+        recorded_hashes = self._log.known_files()
         for page, old, content in zip(pages, before, rendered, strict=True):
             lists_one_project = "/simple/" in page.key or page.key.startswith(CATALOG)
             if old and old.content != content and lists_one_project:
-                require_records_of_links(page.key, old.content, recorded, self._store)
-        lost, written = [], 0
+                require_records_of_links(page.key, old.content, recorded_hashes, self._store)
+        conflicts = []
+        written = 0
         for page, old, content in zip(pages, before, rendered, strict=True):
             if content is None or (old and old.content == content):
                 continue
             if self._store.site.write_if(page.key, content, old.etag if old else None):
                 written += 1
             else:
-                lost.append(page)
-        return lost, written
+                conflicts.append(page)
+        return conflicts, written
 
     def _read_progress(self) -> dict[str, str]:
-        with suppress(ValueError, TypeError):
-            return dict(json.loads(stored.content)) if (stored := self._store.records.read(_PROGRESS)) else {}
+        if stored := self._store.records.read(_PROGRESS):
+            with suppress(ValueError, TypeError):
+                return dict(json.loads(stored.content))
         return {}
 
 
-def _listings_of(groups: list[ProjectChannel], everything: list[ProjectChannel]) -> list[ProjectChannel]:
-    """The project pages that change with these groups. A wheel with no torch is on those of every torch of its CUDA."""
-    changed, listings = set(groups), list(groups)
+def _index_entries_of(changed: list[ProjectChannel], all_groups: list[ProjectChannel]) -> list[ProjectChannel]:
+    """Returns the projects whose index pages change with these groups, each with the channel of that index.
+
+    These are more than the groups themselves, as a wheel that needs no torch is on every index of its CUDA.
+    """
+    entries = list(changed)
+    changed_groups = set(changed)
+    changed_channels = {group.channel for group in changed}
     releases = [build.channel for build in known_platforms().builds.values()]
-    channels = dict.fromkeys([*releases, *(group.channel for group in everything)])
-    busy = {group.channel for group in groups}
-    for channel in channels:
-        others = set(channel.offered) - {channel}
-        for group in everything:
-            if group.channel in others and (group in changed or channel in busy):
-                listings.append(replace(group, channel=channel))
-    return listings
+    for channel in dict.fromkeys([*releases, *(group.channel for group in all_groups)]):
+        also_offered = set(channel.offered) - {channel}
+        for group in all_groups:
+            if group.channel in also_offered and (group in changed_groups or channel in changed_channels):
+                entries.append(replace(group, channel=channel))
+    return entries
 
 
-def _pages_with_one_key(groups: list[ProjectChannel], listings: list[ProjectChannel]) -> Iterator[Page]:
-    for group in listings:
+def _own_pages(changed: list[ProjectChannel], all_groups: list[ProjectChannel]) -> Iterator[Page]:
+    """Yields the pages of the projects and channels that have changed."""
+    index_entries = _index_entries_of(changed, all_groups)
+    for group in index_entries:
         folder = f"{group.channel.path}/simple/{group.project}"
         yield Page(f"{folder}/index.html", partial(StoreView.project_page, render=simple.project_html, group=group))
         yield Page(f"{folder}/index.json", partial(StoreView.project_page, render=simple.project_json, group=group))
-    for group in groups:
+    for group in changed:
         yield Page(f"packages/{group.project}/{group.channel.name}.html", partial(StoreView.details_page, group=group))
-    for channel in dict.fromkeys(group.channel for group in listings):
-        folder = f"{channel.path}/simple"
-        yield Page(
-            f"{folder}/index.html", partial(StoreView.projects_page, render=simple.projects_html, channel=channel)
-        )
-        yield Page(
-            f"{folder}/index.json", partial(StoreView.projects_page, render=simple.projects_json, channel=channel)
-        )
+    for channel in dict.fromkeys(group.channel for group in index_entries):
+        projects_page = partial(StoreView.projects_page, channel=channel)
+        yield Page(f"{channel.path}/simple/index.html", partial(projects_page, render=simple.projects_html))
+        yield Page(f"{channel.path}/simple/index.json", partial(projects_page, render=simple.projects_json))
         yield Page(f"{channel.folder}/index.html", partial(StoreView.channel_page, channel=channel))
         # This replaces the page above wherever a channel's folder is that of its index.
         yield Page(f"{channel.path}/index.html", partial(StoreView.index_page, channel=channel))
-    for project in dict.fromkeys(group.project for group in groups):
-        yield Page(
-            f"catalog/{project}.json", partial(StoreView.package_page, render=site_pages.catalog_json, project=project)
-        )
-        yield Page(
-            f"packages/{project}.html", partial(StoreView.package_page, render=site_pages.package_html, project=project)
-        )
-        yield Page(
-            f"picker/{project}.json", partial(StoreView.package_page, render=site_pages.picker_json, project=project)
-        )
+    for project in dict.fromkeys(group.project for group in changed):
+        package_page = partial(StoreView.package_page, project=project)
+        yield Page(catalog_key(project), partial(package_page, render=site_pages.catalog_json))
+        yield Page(f"packages/{project}.html", partial(package_page, render=site_pages.package_html))
+        yield Page(f"picker/{project}.json", partial(package_page, render=site_pages.picker_json))
+
+
+def _shared_pages() -> Iterator[Page]:
     yield Page("catalog.json", StoreView.projects_catalog, shared=True)
     for name in site_pages.ASSETS:
         yield Page(f"assets/{name}", _fixed(site_pages.asset(name)), shared=True)

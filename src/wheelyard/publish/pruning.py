@@ -8,7 +8,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from datetime import timedelta
 
-from wheelyard.jobs.records import Record, VoidRecord, WheelRecord, now
+from wheelyard.jobs.records import VoidRecord, WheelRecord, now
 from wheelyard.model.channels import Channel
 from wheelyard.model.errors import StoreError
 from wheelyard.model.platforms import known_platforms
@@ -16,7 +16,7 @@ from wheelyard.model.wheel_names import WheelName
 from wheelyard.publish.publisher import Publisher
 from wheelyard.store.interface import ListedFile
 from wheelyard.store.inventory import Inventory, PublishedWheel
-from wheelyard.store.layout import FILES, OBJECTS, is_obsolete_object
+from wheelyard.store.layout import FILES, OBJECTS, file_key, is_obsolete_object, sha256_in_key
 from wheelyard.store.losses import find_losses, linked_files, require_agreement
 from wheelyard.store.objects import StoredObject, objects_in
 
@@ -33,14 +33,14 @@ class Prunable:
     size: int
     why: str
     entries: tuple[ListedFile, ...]
-    listings: tuple[PublishedWheel, ...] = ()  # to take off the pages first
-    void: VoidRecord | None = None  # to claim first
-    is_removed: bool = False
+    is_wheel: bool = False  # and not an object or an unfinished upload
+    listings: tuple[PublishedWheel, ...] = ()  # the wheel in each of its channels, to be marked as removed first
+    void: VoidRecord | None = None  # for a wheel with no record, to claim its name first
 
 
 def find_prunable(ages: Ages, publisher: Publisher) -> tuple[list[Prunable], list[str]]:
-    """Also returns what is old enough but stays, and why."""
-    # Files before records: a file that is published in between must not look like an orphan.
+    """Returns what can be deleted, and a line for each file that is old enough but stays, with the reason."""
+    # List the files before the records, so that a file that is published in between does not look like an orphan.
     files: dict[str, list[ListedFile]] = {}
     for entry in publisher.store.files.entries(FILES):
         files.setdefault(entry.key.removesuffix(".metadata"), []).append(entry)
@@ -59,7 +59,7 @@ def find_prunable(ages: Ages, publisher: Publisher) -> tuple[list[Prunable], lis
     for key, entries in files.items():
         if key in named or now() - max(entry.modified for entry in entries) < ages.orphan:
             continue
-        if page := linked.get(_hash_in(key)):
+        if page := linked.get(sha256_in_key(key)):
             kept.append(f"{key}: no record names it, but {page} links it; run `wheelyard audit`")
         elif orphan := _orphan(key, entries, inventory.channels):
             found.append(orphan)
@@ -75,73 +75,80 @@ def find_prunable(ages: Ages, publisher: Publisher) -> tuple[list[Prunable], lis
 
 
 def prune(found: list[Prunable], publisher: Publisher) -> list[Prunable]:
-    """Returns those that were deleted. One that was published or restored meanwhile is not."""
-    dead = [one for one in found if _record_as_dead(one, publisher)]
+    """Deletes the files, except any that were published or restored meanwhile. Returns those that it deleted."""
+    dead = [prunable for prunable in found if _record_as_dead(prunable, publisher)]
     publisher.pages.update()
     # The pages have the last word: one may be stale, though its records have not changed.
     linked = linked_files(publisher.store) if dead else {}
-    dead = [one for one in dead if _hash_in(one.key) not in linked or not (one.listings or one.void or one.is_removed)]
-    for one in dead:
-        for entry in one.entries:
+    deleted = []
+    for prunable in dead:
+        if prunable.is_wheel and sha256_in_key(prunable.key) in linked:
+            continue
+        for entry in prunable.entries:
             publisher.store.files.delete(entry)
-    return dead
+        deleted.append(prunable)
+    return deleted
 
 
 def _long_yanked(
     wheels: list[PublishedWheel], files: dict[str, list[ListedFile]], retired: Set[Channel], age: timedelta
 ) -> tuple[list[Prunable], list[str]]:
-    found, kept = [], []
-    on_page = Counter((one.wheel.project, one.wheel.channel) for one in wheels if not one.removed)
+    """Returns the wheels that have long been yanked in all their channels, and a line for each such that stays."""
+    found = []
+    kept = []
+    wheels_on_page = Counter(_page_of(published) for published in wheels if not published.removed)
     by_file = defaultdict(list)
     for published in wheels:
         by_file[published.key].append(published)
-    for key, listings in by_file.items():
-        wheel, entries = listings[0].wheel, tuple(files.get(key, ()))
-        listed = tuple(one for one in listings if not one.removed)
-        pages = [(one.wheel.project, one.wheel.channel) for one in listed]
-        times = [one.status.time for one in listed if one.status and one.yanked is not None]
-        if not listed:
+    for key, all_listings in by_file.items():
+        wheel = all_listings[0].wheel
+        entries = tuple(files.get(key, ()))
+        listings = tuple(published for published in all_listings if not published.removed)
+        pages = [_page_of(published) for published in listings]
+        yank_times = [published.status.time for published in listings if published.status and not published.is_live]
+        if not listings:
             if entries:
-                found.append(Prunable(key, wheel.size, "removed by an earlier prune", entries, is_removed=True))
-        elif len(times) < len(listed) or now() - max(times) < age:
+                found.append(Prunable(key, wheel.size, "removed by an earlier prune", entries, is_wheel=True))
+        elif len(yank_times) < len(listings) or now() - max(yank_times) < age:
             continue
         elif any(closed.offers(channel) for _, channel in pages for closed in retired):
             kept.append(f"{wheel.filename}: its channel is retired, and a lock file may name it")
         elif wheel.is_vendors:
             kept.append(f"{wheel.filename}: a vendor's file may be in other channels too")
-        elif any(on_page[page] == 1 for page in pages):
+        elif any(wheels_on_page[page] == 1 for page in pages):
             kept.append(f"{wheel.filename}: it is the last on its page, and uv fails on an empty page")
         else:
-            on_page.subtract(pages)
-            found.append(Prunable(key, wheel.size, f"yanked on {max(times):%Y-%m-%d}", entries, listed))
+            wheels_on_page.subtract(pages)
+            why = f"yanked on {max(yank_times):%Y-%m-%d}"
+            found.append(Prunable(key, wheel.size, why, entries, is_wheel=True, listings=listings))
     return found, kept
 
 
+def _page_of(published: PublishedWheel) -> tuple[str, Channel]:
+    return published.wheel.project, published.wheel.channel
+
+
 def _unused_objects(objects: list[StoredObject], inventory: Inventory, age: timedelta) -> list[Prunable]:
-    """A young one that no wheel holds may be a shard's, or belong to a build that is not finished."""
-    withdrawn = inventory.withdrawn_objects
-    wheels = (
-        published.wheel for published in inventory.wheels_ever if published.wheel.channel not in inventory.retired
-    )
-    held = {object_id for wheel in wheels for object_id in wheel.objects}
+    wheels = [published.wheel for published in inventory.wheels_ever]
+    held = {object_id for wheel in wheels if wheel.channel not in inventory.retired for object_id in wheel.objects}
     found = []
-    for one in objects:
-        if one.name.id in withdrawn:
-            found.append(Prunable(one.entry.key, one.entry.size, "an object of a yanked wheel", (one.entry,)))
-        elif is_obsolete_object(one.entry.key):
+    for stored in objects:
+        entry = stored.entry
+        if stored.name.id in inventory.withdrawn_objects:
+            why = "an object of a yanked wheel"
+        elif is_obsolete_object(entry.key):
             why = "an object of wheelyard 0.1.0, which no build uses"
-            found.append(Prunable(one.entry.key, one.entry.size, why, (one.entry,)))
-        elif one.name.id not in held and now() - one.entry.modified >= age:
-            found.append(Prunable(one.entry.key, one.entry.size, "an object that no wheel holds", (one.entry,)))
+        # A young object that no wheel holds may be a shard's, or belong to a build that is not finished.
+        elif stored.name.id not in held and now() - entry.modified >= age:
+            why = "an object that no wheel holds"
+        else:
+            continue
+        found.append(Prunable(entry.key, entry.size, why, (entry,)))
     return found
 
 
-def _hash_in(key: str) -> str:
-    return key.removeprefix(FILES).partition("/")[0]
-
-
 def _orphan(key: str, entries: list[ListedFile], channels: Sequence[Channel]) -> Prunable | None:
-    """None if the file's name does not say which channel's record would have claimed it."""
+    """Describes a file that has no record, or returns None if its name does not say which channel it belongs to."""
     filename = key.rpartition("/")[2]
     name = WheelName.find(filename)
     if not (name and name.built_for):
@@ -152,14 +159,18 @@ def _orphan(key: str, entries: list[ListedFile], channels: Sequence[Channel]) ->
     if len(owners) != 1:
         return None
     void = VoidRecord(project=name.project, channel=owners[0], filename=filename)
-    return Prunable(key, sum(entry.size for entry in entries), "no record names it", tuple(entries), void=void)
+    size = sum(entry.size for entry in entries)
+    return Prunable(key, size, "no record names it", tuple(entries), is_wheel=True, void=void)
 
 
-def _record_as_dead(one: Prunable, publisher: Publisher) -> bool:
-    if one.listings:
-        return all(publisher.add_status(listed, "removed", listed.yanked or "")[0].removed for listed in one.listings)
-    return not (one.void and _is_its_record(publisher.log.add(one.void), one.key))
-
-
-def _is_its_record(record: Record, key: str) -> bool:
-    return isinstance(record, WheelRecord) and PublishedWheel(record).key == key
+def _record_as_dead(prunable: Prunable, publisher: Publisher) -> bool:
+    """Adds the records that let a file be deleted. Returns False if another writer restored or published it first."""
+    for published in prunable.listings:
+        updated, _ = publisher.add_status(published, "removed", published.yanked or "")
+        if not updated.removed:
+            return False
+    if prunable.void:
+        holder = publisher.log.add(prunable.void)
+        if isinstance(holder, WheelRecord) and file_key(holder.sha256, holder.filename) == prunable.key:
+            return False
+    return True

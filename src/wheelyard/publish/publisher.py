@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import count
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeGuard
 
 from wheelyard.jobs.records import (
     CurrentTorchRecord,
@@ -30,6 +29,7 @@ from wheelyard.store.record_log import RecordLog
 from wheelyard.wheels.archive import open_wheel
 
 MAX_REASON = 1000
+_Status = Literal["yanked", "restored", "removed"]
 
 
 class Result(StrEnum):
@@ -57,7 +57,7 @@ class Publication:
 
 
 class Publisher:
-    """All that changes a store goes through one of these, which holds its records and its pages."""
+    """Makes every change to a store, and holds the store's record log and page writer."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -65,38 +65,43 @@ class Publisher:
         self.pages = PageWriter(self.log, store)
 
     def add_wheel(self, path: Path | None, record: WheelRecord) -> Result:
-        """The file goes first and the record second, so that a page never links to what is not there.
+        """Uploads a wheel, and then adds its record, so that a page never links to what is not there.
 
         A `path` of None lists a file that stays where it is. The caller updates the pages.
         """
-        key = record_key(record)
-        if not self.store.records.read(key):
+        holder = self._read_record(record_key(record))
+        if holder is None:
             self._upload(path, record, is_new=True)
-            return Result.PUBLISHED if _is_same(self.log.add(replace(record, time=now())), record) else Result.LOST
-        if not _is_same(self.log.read([key])[0], record) or self._is_removed(record):
+            holder = self.log.add(replace(record, time=now()))
+            return Result.PUBLISHED if _is_same(holder, record) else Result.LOST
+        if not _is_same(holder, record) or self._is_removed(record):
             return Result.LOST
         self._upload(path, record, is_new=False)  # restores a file that was lost
         return Result.UNCHANGED
 
-    def holds(self, record: WheelRecord) -> WheelRecord | None:
-        """The store's record of this very file, if it has one."""
-        key = record_key(record)
-        held = self.log.read([key])[0] if self.store.records.read(key) else None
-        return held if isinstance(held, WheelRecord) and held.sha256 == record.sha256 else None
+    def stored_record_of(self, record: WheelRecord) -> WheelRecord | None:
+        """Returns the store's record of this very file, if it has one."""
+        holder = self._read_record(record_key(record))
+        return holder if _is_same(holder, record) else None
 
     def require_readable(self, places: Iterable[tuple[str, Channel]]) -> Listing:
-        """Call it before writing to these projects and channels, so that a store that we cannot read stays as it is."""
+        """Raises unless these projects and channels can be read, and returns the store's listing.
+
+        Call it before writing to them, so that a store that we cannot read stays as it is.
+        """
         return self.pages.require_readable({ProjectChannel(*place) for place in places})
 
     def set_retired(self, selection: Selection, is_retired: bool) -> list[Channel]:
-        """Returns the channels that this changed."""
-        groups = self.log.record_keys()
-        chosen = {group.channel: group.project for group in groups if selection.admits(group.channel.axes)}
-        unmatched = selection.unmatched_in([channel.axes for channel in chosen])
-        if unmatched:
-            raise InputError(*(f"{one} matches no channel in the store, so nothing was changed" for one in unmatched))
+        """Retires or reopens the selected channels. Returns those that this changed."""
+        listing = self.log.record_keys()
+        chosen = {group.channel: group.project for group in listing if selection.admits(group.channel.axes)}
+        if unmatched := selection.unmatched_in([channel.axes for channel in chosen]):
+            raise InputError(
+                *(f"{selector} matches no channel in the store, so nothing was changed" for selector in unmatched)
+            )
         self.require_readable((project, channel) for channel, project in chosen.items())
-        inventory, changed = self.log.inventory_of_channels(groups), []
+        inventory = self.log.inventory_of_channels(listing)
+        changed = []
         for channel, project in chosen.items():
             if (channel in inventory.retired) != is_retired:
                 last = inventory.last_retirements.get(channel)
@@ -124,37 +129,45 @@ class Publisher:
         return notes
 
     def find(self, filenames: Iterable[str], selection: Selection) -> list[PublishedWheel]:
-        """The wheels with these names, or with no names all wheels, narrowed by the selection.
+        """Returns the selected wheels that have these file names, or all selected wheels if no name is given.
 
         One of our files comes with its listings in every channel, of which a stable-ABI wheel has several.
         """
         names = set(filenames)
-        projects = [name.project for name in map(WheelName.find, names) if name]
-        wheels = (self.log.inventory_of(*projects) if names else self.log.inventory()).wheels
-        named = [one for one in wheels if not names or one.wheel.filename in names]
-        found = [one for one in named if any(map(selection.admits, _cells_of(one, selection)))]
+        if names:
+            projects = [name.project for name in map(WheelName.find, names) if name]
+            wheels = self.log.inventory_of(*projects).wheels
+            candidates = [published for published in wheels if published.wheel.filename in names]
+        else:
+            wheels = candidates = self.log.inventory().wheels
+        found = [published for published in candidates if any(map(selection.admits, _cells_of(published, selection)))]
         if absent := sorted(names - {published.wheel.filename for published in found}):
             raise InputError(*(f"the store has no wheel {name}; give its whole file name" for name in absent))
         if not found:
             raise InputError("no wheel in the store matches the selectors")
-        if unmatched := selection.unmatched_in([cell for one in found for cell in _cells_of(one, selection)]):
-            raise InputError(*(f"{one} matches no wheel in the store, so nothing was changed" for one in unmatched))
-        shared = {published.key for published in found if not published.wheel.is_vendors}
-        return found + [one for one in wheels if one.key in shared and one not in found]
+        cells = [cell for published in found for cell in _cells_of(published, selection)]
+        if unmatched := selection.unmatched_in(cells):
+            raise InputError(
+                *(f"{selector} matches no wheel in the store, so nothing was changed" for selector in unmatched)
+            )
+        our_files = {published.key for published in found if not published.wheel.is_vendors}
+        return found + [published for published in wheels if published.key in our_files and published not in found]
 
     def set_yanked(self, wheels: Iterable[PublishedWheel], reason: str | None) -> list[PublishedWheel]:
-        """A reason of None takes the yank back. Returns the wheels that this changed."""
-        if reason is not None and len(reason := " ".join(reason.split())) > MAX_REASON:
-            raise InputError(f"a reason is at most {MAX_REASON:,} characters; link to the rest")
-        if reason and not reason.isprintable():
-            raise InputError("the reason has a character that is not text; type it again")
-        wheels, changed = list(wheels), []
-        self.require_readable((one.wheel.project, one.wheel.channel) for one in wheels)
+        """Yanks the wheels, or takes their yank back if the reason is None. Returns the wheels that this changed."""
+        if reason is not None:
+            reason = " ".join(reason.split())
+            if len(reason) > MAX_REASON:
+                raise InputError(f"a reason is at most {MAX_REASON:,} characters; link to the rest")
+            if not reason.isprintable():
+                raise InputError("the reason has a character that is not text; type it again")
+        status: _Status = "restored" if reason is None else "yanked"
+        wheels = list(wheels)
+        self.require_readable((published.wheel.project, published.wheel.channel) for published in wheels)
+        changed = []
         for published in wheels:
             while published.yanked != reason and not published.removed:
-                published, is_ours = self.add_status(
-                    published, "restored" if reason is None else "yanked", reason or ""
-                )
+                published, is_ours = self.add_status(published, status, reason or "")
                 if is_ours:
                     changed.append(published)
         self.pages.update()
@@ -163,25 +176,23 @@ class Publisher:
         return changed
 
     def notes_on(self, wheels: Sequence[WheelRecord]) -> list[str]:
-        """What the maintainer should know, now that these are published."""
-        rebuilt = {(one.project, one.channel, one.cell.version) for one in wheels if one.inputs.build_number > 1}
+        """Returns a note for each rebuild among these wheels that installers will not treat as expected."""
+        rebuilt = {_release_of(wheel) for wheel in wheels if wheel.inputs.build_number > 1}
         live = self.log.inventory_of(*(project for project, _, _ in rebuilt)).live_wheels
         findings = [
-            *partial_rebuilds(one for one in live if (one.project, one.channel, one.cell.version) in rebuilt),
+            *partial_rebuilds(wheel for wheel in live if _release_of(wheel) in rebuilt),
             *outranked_rebuilds(live),
         ]
-        return [f"{one.subject}: {one.problem}; {one.fix}" for one in findings]
+        return [f"{finding.subject}: {finding.problem}; {finding.fix}" for finding in findings]
 
     def wheels_sharing_objects(self, wheels: Sequence[WheelRecord]) -> list[WheelRecord]:
-        """The live wheels that hold an object of one of these."""
+        """Returns the live wheels that hold an object of any of these wheels."""
         ids = {object_id for wheel in wheels for object_id in wheel.objects}
         live = self.log.inventory_of(*(wheel.project for wheel in wheels)).live_wheels
         return [wheel for wheel in live if not ids.isdisjoint(wheel.objects)]
 
-    def add_status(
-        self, published: PublishedWheel, status: Literal["yanked", "restored", "removed"], reason: str
-    ) -> tuple[PublishedWheel, bool]:
-        """Returns the wheel with its next status, and whether that is ours: another writer may have come first."""
+    def add_status(self, published: PublishedWheel, status: _Status, reason: str) -> tuple[PublishedWheel, bool]:
+        """Adds a wheel's next status. Returns the updated wheel, and False if another writer's status came first."""
         wheel = published.wheel
         sequence = published.status.sequence + 1 if published.status else 1
         ours = StatusRecord(
@@ -196,13 +207,16 @@ class Publisher:
         assert isinstance(holder, StatusRecord)
         return replace(published, status=holder), holder == ours
 
+    def _read_record(self, key: str) -> Record | None:
+        return self.log.read([key])[0] if self.store.records.read(key) else None
+
     def _is_removed(self, record: WheelRecord) -> bool:
-        """A wheel's statuses are numbered from 1, so they are found with no listing."""
+        # A wheel's statuses are numbered from 1, so the last is found with no listing.
         last = None
-        for key in (status_key(record, sequence) for sequence in count(1)):
-            if not self.store.records.read(key):
-                break
-            (last,) = self.log.read([key])
+        sequence = 1
+        while status := self._read_record(status_key(record, sequence)):
+            last = status
+            sequence += 1
         return isinstance(last, StatusRecord) and last.status == "removed"
 
     def _upload(self, path: Path | None, record: WheelRecord, is_new: bool) -> None:
@@ -215,18 +229,24 @@ class Publisher:
             self.store.files.upload(key, path, record.sha256)
         with open_wheel(path) as wheel:
             metadata = wheel.dist_info_file("METADATA")
-        if is_new or not (old := self.store.files.read(f"{key}.metadata")) or old.content != metadata:
+        stored_metadata = None if is_new else self.store.files.read(f"{key}.metadata")
+        if not stored_metadata or stored_metadata.content != metadata:
             self.store.files.write(f"{key}.metadata", metadata)
 
 
-def _is_same(holder: Record, record: WheelRecord) -> bool:
+def _is_same(holder: Record | None, record: WheelRecord) -> TypeGuard[WheelRecord]:
     return isinstance(holder, WheelRecord) and holder.sha256 == record.sha256
 
 
+def _release_of(wheel: WheelRecord) -> tuple[str, Channel, str]:
+    return wheel.project, wheel.channel, wheel.cell.version
+
+
 def _cells_of(published: PublishedWheel, selection: Selection) -> list[dict[str, str]]:
-    """A package answers to either of its names, and an abi3 wheel to every Python that it serves."""
-    wheel, cell = published.wheel, published.wheel.cell
-    pythons = [one for one in selection.choices.get("python", ()) if one[0].isdigit()]
+    """Returns the axes that select a wheel: either name of its package, and any Python that an abi3 wheel serves."""
+    wheel = published.wheel
+    cell = wheel.cell
+    pythons = [choice for choice in selection.choices.get("python", ()) if choice[0].isdigit()]
     return [
         cell.axes | {"package": package, "python": python}
         for package in (cell.package, wheel.project)

@@ -8,7 +8,7 @@ from wheelyard.model.reports import Finding
 
 
 def partial_rebuilds(live: Iterable[WheelRecord]) -> Iterator[Finding]:
-    """A lock file holds one label of a version. So a rebuild that lacks a Python leaves that Python with no wheel."""
+    """Finds the rebuilds that lack a Python. A lock file holds one label of a version, so that Python gets no wheel."""
     versions = defaultdict(list)
     for wheel in live:
         if not wheel.is_vendors and "+" in wheel.filename:
@@ -17,7 +17,7 @@ def partial_rebuilds(live: Iterable[WheelRecord]) -> Iterator[Finding]:
         number = max(wheel.inputs.build_number for wheel in wheels)
         newest = [wheel for wheel in wheels if wheel.inputs.build_number == number]
         older = (wheel.cell for wheel in wheels if wheel.inputs.build_number < number)
-        lacking = (cell for cell in older if not any(one.wheel_name.serves(cell) for one in newest))
+        lacking = (cell for cell in older if not any(wheel.wheel_name.serves(cell) for wheel in newest))
         if left_out := sorted({f"Python {cell.python} on {cell.arch}" for cell in lacking}):
             yield Finding(
                 f"{project} {version} in {channel.path}",
@@ -27,13 +27,17 @@ def partial_rebuilds(live: Iterable[WheelRecord]) -> Iterator[Finding]:
 
 
 def outranked_rebuilds(live: Iterable[WheelRecord]) -> Iterator[Finding]:
-    """Installers compare labels as text, so one that names an older torch, or none, sorts below an earlier build's."""
+    """Finds the wheels that installers prefer to their own rebuilds.
+
+    Installers compare labels as text, so a label that names an older torch, or none, sorts below an earlier build's.
+    """
     alike = defaultdict(list)
     for wheel in live:
         if not wheel.is_vendors:
             alike[wheel.project, wheel.cell.version, wheel.cell.channel.cuda, wheel.cell.arch].append(wheel)
     for wheels in alike.values():
-        for new in (wheel for wheel in wheels if wheel.inputs.build_number > 1):
+        rebuilds = [wheel for wheel in wheels if wheel.inputs.build_number > 1]
+        for new in rebuilds:
             for old in wheels:
                 is_replaced = old.inputs.build_number < new.inputs.build_number and new.wheel_name.serves(old.cell)
                 if is_replaced and old.channel.offers(new.channel) and old.wheel_name.rank > new.wheel_name.rank:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 import requests
@@ -29,7 +30,8 @@ from wheelyard.system.files import sha256_of
 from wheelyard.system.processes import Context
 from wheelyard.wheels.archive import open_wheel
 
-UPLOADED, UNCHANGED = "uploaded", "unchanged"
+UPLOADED = "uploaded"
+UNCHANGED = "unchanged"
 _OTHER_FILE = "the registry has another file under this name"
 _YANKED = "it is yanked in the store, but the registry still offers it; yank or delete it there"
 _SIGN_IN = "set TWINE_USERNAME and TWINE_PASSWORD to those of a user who may upload there"
@@ -40,11 +42,11 @@ _DUPLICATE = re.compile(
 )
 _PAUSES = (0.5, 2.0, 5.0)  # an index may show a new file late
 _ANSWER_SECONDS = 900  # a registry may read gigabytes before it answers
-# Those of a wheel's metadata that a registry is sent beside the file.
+# The fields of a wheel's metadata that a registry is sent beside the file.
 _FIELDS = (
-    *("name", "version", "metadata_version", "summary", "description", "description_content_type", "author"),
-    *("author_email", "home_page", "license", "classifiers", "requires_python", "requires_dist", "provides_extra"),
-)
+    "name", "version", "metadata_version", "summary", "description", "description_content_type", "author",
+    "author_email", "home_page", "license", "classifiers", "requires_python", "requires_dist", "provides_extra",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Upload:
 
 @dataclass(frozen=True)
 class Registry:
-    """Both URLs may hold {channel}, {cuda}, {torch} and {label}."""
+    """A registry to upload to. Both URLs may hold {channel}, {cuda}, {torch} and {label}."""
 
     url: str
     check_url: str | None  # of the simple index, to leave out what it has
@@ -65,79 +67,90 @@ class Registry:
     def upload(
         self, by_channel: Mapping[Channel, Sequence[PublishedWheel]], store: Store, context: Context, report: Reporter
     ) -> Iterator[Upload]:
-        """One that is refused does not stop the others."""
-        urls = [_filled(self.url, channel) for channel in by_channel]
-        if len(set(urls)) < len(urls):
+        """Uploads each live wheel, and yields how that went. A wheel that is refused does not stop the others."""
+        if len({_filled(self.url, channel) for channel in by_channel}) < len(by_channel):
             raise InputError(
                 "in one index for several channels, installers would replace their users' torch. "
                 "Put {channel}, {label}, or {cuda} and {torch} in the URL, or select one channel"
             )
-        for (channel, listed), url in zip(by_channel.items(), map(without_credentials, urls), strict=True):
-            for published in listed:
-                if published.yanked is not None:
-                    with suppress(MachineError):
-                        if self._still_offers(published.wheel, channel):
-                            yield Upload(published.wheel.filename, channel.path, url, _YANKED)
+        for channel, wheels in by_channel.items():
+            url = self._upload_url(channel)
+            for published in wheels:
+                wheel = published.wheel
+                if not published.is_live:
+                    if self._still_offers(wheel, channel):  # twine's protocol has no way to yank
+                        yield Upload(wheel.filename, channel.path, url, _YANKED)
                     continue
-                report(Phase(published.wheel.filename, f"uploading to {url}"))
+                report(Phase(wheel.filename, f"uploading to {url}"))
                 try:
-                    result = self._check(published.wheel, channel) or self._send(published, channel, store, context)
+                    result = self._check(wheel, channel) or self._send(published, channel, store, context)
                 except (CellError, MachineError, StoreError) as error:
                     result = str(error)
-                yield Upload(published.wheel.filename, channel.path, url, result)
+                yield Upload(wheel.filename, channel.path, url, result)
+
+    def _upload_url(self, channel: Channel) -> str:
+        return without_credentials(_filled(self.url, channel))
 
     @property
     def _login(self) -> tuple[str, str] | None:
-        """With none, requests looks in .netrc."""
+        """The user name and password, from the URL or twine's variables. With None, requests looks in .netrc."""
         address = urlsplit(self.url)
         password = unquote(address.password or "") or os.environ.get("TWINE_PASSWORD")
         username = unquote(address.username or "") or os.environ.get("TWINE_USERNAME", "__token__")
         return (username, password) if password else None
 
     def _check(self, wheel: WheelRecord, channel: Channel) -> str | None:
-        """What `check_url` says of the file, if it lists its name."""
         return self._state_on(_filled(self.check_url, channel), wheel) if self.check_url else None
 
     def _still_offers(self, wheel: WheelRecord, channel: Channel) -> bool:
-        """twine's protocol has no way to yank."""
-        found = self._listed_on(_filled(self.check_url, channel), wheel) if self.check_url else None
-        return bool(found and not found.yanked)
+        if not self.check_url:
+            return False
+        try:
+            listed = self._listed_on(_filled(self.check_url, channel), wheel)
+        except MachineError:
+            return False
+        return listed is not None and not listed.yanked
 
     def _state_on(self, url: str, wheel: WheelRecord) -> str | None:
-        if not (found := self._listed_on(url, wheel)):
+        """Returns UNCHANGED if an index lists this file, _OTHER_FILE if another has its name, and otherwise None."""
+        listed = self._listed_on(url, wheel)
+        if not listed:
             return None
-        return UNCHANGED if found.sha256 in {None, wheel.sha256} else _OTHER_FILE
+        return UNCHANGED if listed.sha256 in {None, wheel.sha256} else _OTHER_FILE
 
     def _listed_on(self, url: str, wheel: WheelRecord) -> IndexFile | None:
         index = urlsplit(url)
+        registry = urlsplit(without_credentials(self.url))
         # The password goes only to the scheme and host that it is for.
-        if self._login and index[:2] == urlsplit(without_credentials(self.url))[:2]:
-            index = index._replace(netloc=f"{':'.join(quote(part, safe='') for part in self._login)}@{index.netloc}")
-        files = files_of.__wrapped__(wheel.project, index.geturl(), Mirrors())
+        if self._login and (index.scheme, index.netloc) == (registry.scheme, registry.netloc):
+            login = ":".join(quote(part, safe="") for part in self._login)
+            index = index._replace(netloc=f"{login}@{index.netloc}")
+        files = files_of.__wrapped__(wheel.project, index.geturl(), Mirrors())  # uncached, as uploads change it
         return next((file for file in files if file.filename == wheel.filename), None)
 
     def _state_after_sending(self, wheel: WheelRecord, channel: Channel) -> str | None:
-        """With no `check_url`, the index is looked for where devpi, Artifactory, Nexus and GitLab have it."""
         if self.check_url:
             for pause in _PAUSES:
                 if state := self._check(wheel, channel):
                     return state
                 time.sleep(pause)
             return self._check(wheel, channel)
-        top = without_credentials(_filled(self.url, channel)).rstrip("/").removesuffix("/legacy")
+        # Look for the index where devpi, Artifactory, Nexus and GitLab have it.
+        base_url = self._upload_url(channel).rstrip("/").removesuffix("/legacy")
         for name in ("+simple", "simple"):
             with suppress(MachineError):
-                if state := self._state_on(f"{top}/{name}", wheel):
+                if state := self._state_on(f"{base_url}/{name}", wheel):
                     return state
         return None
 
     def _send(self, published: PublishedWheel, channel: Channel, store: Store, context: Context) -> str:
         wheel = published.wheel
         with context.cache.scratch() as scratch:
-            store.files.download(published.key, path := scratch / wheel.filename)
+            path = scratch / wheel.filename
+            store.files.download(published.key, path)
             if sha256_of(path) != wheel.sha256:
                 raise StoreError(f"the store's {path.name} is damaged; run `wheelyard audit --deep`")
-            answer = self._post(path, wheel, without_credentials(_filled(self.url, channel)))
+            answer = self._post(path, wheel, self._upload_url(channel))
         if answer.is_redirect or answer.status_code in {HTTPStatus.UNAUTHORIZED, HTTPStatus.NOT_FOUND}:
             return _explained(answer)
         state = self._state_after_sending(wheel, channel)
@@ -150,55 +163,60 @@ class Registry:
         return "it took the file, but --check-url does not list it; check both URLs" if self.check_url else UPLOADED
 
     def _post(self, path: Path, wheel: WheelRecord, url: str) -> requests.Response:
-        with open_wheel(path) as archive:
-            metadata = {name: archive.metadata.get(name, []) for name in _FIELDS}
+        fields = _form_fields(path, wheel)
         with path.open("rb") as file, new_session() as session, reaching("upload it", Mirrors()):
-            md5 = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-            file.seek(0)
-            fields = {":action": "file_upload", "protocol_version": "1", "filetype": "bdist_wheel", **metadata}
-            fields |= {
-                "pyversion": wheel.wheel_name.tags.partition("-")[0],
-                "sha256_digest": wheel.sha256,
-                "md5_digest": md5,
-            }
-            pairs = [
-                (name, one) for name, value in fields.items() for one in (value if isinstance(value, list) else [value])
-            ]
-            body = MultipartEncoder([*pairs, ("content", (path.name, file, "application/octet-stream"))])
-            headers, timeout = {"Content-Type": body.content_type}, (TIMEOUT[0], _ANSWER_SECONDS)
+            body = MultipartEncoder([*fields, ("content", (path.name, file, "application/octet-stream"))])
+            headers = {"Content-Type": body.content_type}
+            timeout = (TIMEOUT[0], _ANSWER_SECONDS)
             return session.post(url, body, headers=headers, auth=self._login, allow_redirects=False, timeout=timeout)
 
 
 def wheels_by_channel(publisher: Publisher, selection: Selection) -> dict[Channel, list[PublishedWheel]]:
-    """For each selected channel, the selected files that its index has, yanked or not."""
-    of_wheel = Selection({axis: one for axis, one in selection.choices.items() if axis not in CHANNEL_AXES})
-    held = [one for one in publisher.find([], of_wheel) if not one.wheel.link]
+    """Returns the selected wheels on each selected channel's index, yanked or not, whose files are in the store."""
+    by_wheel = Selection({axis: choices for axis, choices in selection.choices.items() if axis not in CHANNEL_AXES})
+    by_channel = Selection({axis: choices for axis, choices in selection.choices.items() if axis in CHANNEL_AXES})
+    stored = [published for published in publisher.find([], by_wheel) if not published.wheel.link]
     listing = publisher.log.record_keys()
     inventory = publisher.log.inventory_of_channels(listing)
     channels = dict.fromkeys(inventory.current(group.channel).channel for group in listing)
     selected = [channel for channel in channels if selection.admits(channel.axes)]
-    of_channel = Selection({axis: one for axis, one in selection.choices.items() if axis in CHANNEL_AXES})
-    if unmatched := of_channel.unmatched_in([channel.axes for channel in selected]):
-        raise InputError(*(f"{one} matches no channel in the store" for one in unmatched))
-    offered = {one: [wheel for wheel in held if one.offers(wheel.wheel.channel)] for one in selected}
-    return {channel: wheels for channel, wheels in offered.items() if wheels}
+    if unmatched := by_channel.unmatched_in([channel.axes for channel in selected]):
+        raise InputError(*(f"{selector} matches no channel in the store" for selector in unmatched))
+    offered = {}
+    for channel in selected:
+        if wheels := [published for published in stored if channel.offers(published.wheel.channel)]:
+            offered[channel] = wheels
+    return offered
+
+
+def _form_fields(path: Path, wheel: WheelRecord) -> list[tuple[str, Any]]:
+    """Returns the fields that go with a wheel in an upload. A field that has several values is repeated."""
+    fields: list[tuple[str, Any]] = [(":action", "file_upload"), ("protocol_version", "1"), ("filetype", "bdist_wheel")]
+    with open_wheel(path) as archive:
+        for name in _FIELDS:
+            value = archive.metadata.get(name, [])
+            values = value if isinstance(value, list) else [value]
+            fields += [(name, text) for text in values]
+    with path.open("rb") as file:
+        md5 = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+    python_tag = wheel.wheel_name.tags.partition("-")[0]
+    return [*fields, ("pyversion", python_tag), ("sha256_digest", wheel.sha256), ("md5_digest", md5)]
 
 
 def _filled(url: str, channel: Channel) -> str:
-    torch = channel.label.removeprefix(channel.cuda_tag) or channel.torch
-    for name, value in {
-        "channel": channel.path,
-        "cuda": channel.cuda_tag,
-        "torch": torch,
-        "label": channel.label,
-    }.items():
-        url = url.replace(f"{{{name}}}", value)
+    torch = channel.runtime.label or channel.torch
+    values = {"{channel}": channel.path, "{cuda}": channel.cuda_tag, "{torch}": torch, "{label}": channel.label}
+    for placeholder, value in values.items():
+        url = url.replace(placeholder, value)
     return url
 
 
 def _explained(answer: requests.Response) -> str:
-    status, text = answer.status_code, " ".join(re.sub(r"<[^>]{0,500}>", " ", answer.text[:10_000]).split())
-    said = f"it answered {status} {answer.reason}" + (f" ({text[:200]})" if text else "")
+    status = answer.status_code
+    text = " ".join(re.sub(r"<[^>]{0,500}>", " ", answer.text[:10_000]).split())  # without HTML tags
+    said = f"it answered {status} {answer.reason}"
+    if text:
+        said += f" ({text[:200]})"
     if answer.is_redirect:
         return f"{said}, as for signing in; give the URL that takes uploads, and {_SIGN_IN}"
     if status == HTTPStatus.CONFLICT and "upstream" in text.lower():

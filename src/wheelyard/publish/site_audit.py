@@ -22,39 +22,44 @@ _LONGEST_CACHE_SECONDS = 600
 
 
 def audit_site(url: str, store: Store | None) -> list[Finding]:
-    """With the store, pages are compared with its own; without, with what the host gives past its cache."""
+    """Returns what is wrong with how a site is hosted. Given the store, it compares the pages with the store's own."""
     with new_session() as session, reaching(f"audit {url}", Mirrors()):
         session.auth = lambda request: request  # not even .netrc
         findings = list(_SiteAudit(url.rstrip("/") + "/", store, session).findings())
-    # One mistake shows on every page, and is said once.
-    return list({(finding.problem, finding.fix): finding for finding in reversed(findings)}.values())[::-1]
+    # One mistake shows on every page. It is said once, with its first page, at the place where it last showed.
+    first_of: dict[tuple[str, str], Finding] = {}
+    for finding in findings:
+        mistake = finding.problem, finding.fix
+        first_of[mistake] = first_of.pop(mistake, finding)
+    return list(first_of.values())
 
 
 class _SiteAudit:
     def __init__(self, root: str, store: Store | None, session: requests.Session) -> None:
-        self._root, self._store, self._session = root, store, session
+        self._root = root
+        self._store = store
+        self._session = session
 
     def findings(self) -> Iterator[Finding]:
         home = self._get(self._root + "index.html")
-        channels = dict.fromkeys(match[0] for match in CHANNEL_PATH.finditer(home.text if home.ok else ""))
-        if not channels:
+        channels = dict.fromkeys(match[0] for match in CHANNEL_PATH.finditer(home.text))
+        if not home.ok or not channels:
             problem = "it lists no channel" if home.ok else f"it answers {home.status_code}"
             yield Finding(home.url, problem, f"{_PUBLIC}: it is the top of the store, and something must be published")
             return
-        yield from self._staleness("", home)
+        yield from self._check_freshness("", home)
         for channel in channels:
-            yield from self._missing_project(channel)
-            findings, projects = self._page(f"{channel}/simple/")
+            yield from self._check_missing_project(channel)
+            findings, projects = self._check_page(f"{channel}/simple/")
             yield from findings
             for project in projects:
                 folder = f"{channel}/simple/{project.text}/"
-                findings, wheels = self._page(folder)
+                findings, wheels = self._check_page(folder)
                 yield from findings
-                # The newest that is in the store stands for the rest.
-                for link in [link for link in wheels if link.url.startswith(self._root)][-1:]:
-                    yield from self._wheel(link)
+                if in_store := [link for link in wheels if link.url.startswith(self._root)]:
+                    yield from self._check_wheel(in_store[-1])  # the newest stands for the rest
 
-    def _missing_project(self, channel: str) -> Iterator[Finding]:
+    def _check_missing_project(self, channel: str) -> Iterator[Finding]:
         answer = self._get(f"{self._root}{channel}/simple/no-such-project-{secrets.token_hex(4)}/")
         if answer.status_code != HTTPStatus.NOT_FOUND:
             fix = "on S3, grant s3:ListBucket to whoever may get objects, or have the CDN turn 403 into 404"
@@ -64,29 +69,32 @@ class _SiteAudit:
                 fix if answer.status_code == HTTPStatus.FORBIDDEN else "turn off the host's fallback or login page",
             )
 
-    def _page(self, folder: str) -> tuple[list[Finding], list[Link]]:
+    def _check_page(self, folder: str) -> tuple[list[Finding], list[Link]]:
+        """Returns what is wrong with how a folder's page is served, and the page's links."""
         answer = self._get(self._root + folder)
         if not answer.ok or not _DIGEST.search(answer.content):
-            beside = self._get(f"{self._root}{folder}index.html").ok
-            problem = "a folder's URL does not give its page" if beside else f"it answers {answer.status_code}"
-            return [
-                Finding(answer.url, problem, "have the host serve index.html for a folder" if beside else _PUBLIC)
-            ], []
-        findings = list(self._staleness(folder, answer))
+            if self._get(f"{self._root}{folder}index.html").ok:
+                problem, fix = "a folder's URL does not give its page", "have the host serve index.html for a folder"
+            else:
+                problem, fix = f"it answers {answer.status_code}", _PUBLIC
+            return [Finding(answer.url, problem, fix)], []
+        findings = list(self._check_freshness(folder, answer))
         kind = answer.headers.get("Content-Type", "none").partition(";")[0].strip().lower()
         if kind not in {"text/html", "application/vnd.pypi.simple.v1+html"}:
             problem = f"a page has the content type {kind}, which pip and uv refuse"
             findings.append(Finding(answer.url, problem, "serve pages as text/html; a copying tool may have lost that"))
         return findings, RepositoryPage.from_html(answer.content, base_url=answer.url).links
 
-    def _staleness(self, folder: str, answer: requests.Response) -> Iterator[Finding]:
+    def _check_freshness(self, folder: str, answer: requests.Response) -> Iterator[Finding]:
         if self._store:
             stored = self._store.site.read(f"{folder}index.html")
             fresh = [stored.content] if stored else []
         else:
+            # A random query gets past the host's cache.
             uncached = (f"{self._root}{folder}{name}?{secrets.token_hex(4)}" for name in ("", "index.html"))
             fresh = [self._get(url).content for url in uncached]
-        if {digest for content in fresh for digest in _DIGEST.findall(content)} - set(_DIGEST.findall(answer.content)):
+        fresh_digests = {digest for content in fresh for digest in _DIGEST.findall(content)}
+        if not fresh_digests.issubset(_DIGEST.findall(answer.content)):
             yield Finding(answer.url, "a page is stale: the store has a newer one", _STALE)
         ages = re.findall(r"max-?age=(\d+)", answer.headers.get("Cache-Control", ""))
         if any(int(age) > _LONGEST_CACHE_SECONDS for age in ages):
@@ -94,7 +102,7 @@ class _SiteAudit:
                 answer.url, "pages may be cached for long, so new wheels and yanks show late", _STALE, harmless=True
             )
 
-    def _wheel(self, link: Link) -> Iterator[Finding]:
+    def _check_wheel(self, link: Link) -> Iterator[Finding]:
         url = urldefrag(link.url).url
         status = self._status(url)
         if status >= HTTPStatus.BAD_REQUEST:

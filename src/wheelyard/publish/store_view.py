@@ -12,22 +12,22 @@ from wheelyard.site import pages
 from wheelyard.site.pages import Overview, ProjectRecords
 from wheelyard.store.interface import Store
 from wheelyard.store.inventory import Inventory, PublishedWheel
-from wheelyard.store.layout import ProjectChannel
+from wheelyard.store.layout import ProjectChannel, keys_by_project
 from wheelyard.store.losses import require_agreement, require_records_of_catalog
 from wheelyard.store.record_log import SAMPLES, RecordLog
 
 
 class StoreView:
-    """Reads only the records that the pages which are asked for are made from."""
+    """Renders pages on request, and reads only the records that those pages need."""
 
     def __init__(self, log: RecordLog, store: Store) -> None:
-        self._log, self._store = log, store
+        self._log = log
+        self._store = store
         self.listing = log.record_keys()
         self._channels = log.inventory_of_channels(self.listing)
-        self._keys_by_project: dict[str, list[str]] = defaultdict(list)
+        self._keys_by_project = keys_by_project(self.listing)
         self._keys_by_channel: dict[Channel, list[str]] = defaultdict(list)
         for group, keys in self.listing.items():
-            self._keys_by_project[group.project] += keys
             self._keys_by_channel[group.channel] += keys
         self._channels_by_path: dict[str, list[Channel]] = defaultdict(list)
         for channel in self._keys_by_channel:
@@ -36,7 +36,7 @@ class StoreView:
         self._inventories: dict[Channel, Inventory] = {}
         self._offered: dict[Channel, dict[str, list[PublishedWheel]]] = {}
 
-    def read_for(self, groups: Sequence[ProjectChannel]) -> list[Overview]:
+    def read_for(self, groups: Sequence[ProjectChannel]) -> None:
         """Reads every record that the pages of these projects and channels are made from."""
         for project in dict.fromkeys(group.project for group in groups):
             keys = self._keys_by_project.get(project, [])
@@ -46,7 +46,7 @@ class StoreView:
             require_records_of_catalog(project, keys, self._store)
         for channel in {channel for group in groups for channel in self._sharing_index_with(group.channel)}:
             self._inventory_of(channel)
-        return self._overviews
+        _ = self._overviews  # this reads the records that the home page is made from
 
     def project_page(
         self, render: Callable[[str, list[PublishedWheel], str, str], bytes], group: ProjectChannel
@@ -67,7 +67,7 @@ class StoreView:
         return self._listing_page(channel, channel.folder, self._digest_of(channel.offered))
 
     def index_page(self, channel: Channel) -> bytes:
-        """The page beside a channel's index, which lists what that index offers now."""
+        """Renders the page beside a channel's index, which lists what that index offers now."""
         digest = self._digest_of(self._sharing_index_with(channel))
         return self._listing_page(self._channels.current(channel).channel, channel.path, digest)
 
@@ -77,7 +77,7 @@ class StoreView:
 
     def package_page(self, render: Callable[[ProjectRecords], bytes], project: str) -> bytes:
         if project not in self._projects:
-            keys = self._keys_by_project[project]
+            keys = self._keys_by_project.get(project, [])
             inventory = Inventory(self._log.read(keys, f"projects/{project}"))
             self._projects[project] = ProjectRecords(project, inventory, digest_of(keys))
         return render(self._projects[project])
@@ -89,12 +89,12 @@ class StoreView:
         return pages.home_html(self._overviews, self._channels.retired, digest_of(list(self.listing.values())))
 
     def _listing_page(self, channel: Channel, folder: str, digest: str) -> bytes:
-        wheels = [published for wheels in self._offered_in(channel).values() for published in wheels]
+        wheels = [published for offered in self._offered_in(channel).values() for published in offered]
         return pages.channel_html(channel, wheels, folder, channel in self._channels.retired, digest)
 
     @cached_property
     def _overviews(self) -> list[Overview]:
-        """Made from the keys and one record of each project, so that the cost does not grow with the wheels."""
+        """A summary of each project, from its keys and one record, so that the cost does not grow with the wheels."""
         keys_of: dict[str, list[str]] = defaultdict(list)
         channels_of: dict[str, list[Channel]] = defaultdict(list)
         for group, keys in self.listing.items():
@@ -104,21 +104,24 @@ class StoreView:
         self._log.read([keys[-1] for keys in keys_of.values()], SAMPLES)
         overviews = []
         for project, keys in keys_of.items():
-            records = (self._log.read([key])[0] for key in reversed(keys))
-            if sample := next((record for record in records if isinstance(record, WheelRecord)), None):
-                overviews.append(Overview(project, sample, len(keys), list(dict.fromkeys(channels_of[project]))))
+            channels = list(dict.fromkeys(channels_of[project]))
+            for key in reversed(keys):
+                (sample,) = self._log.read([key])
+                if isinstance(sample, WheelRecord):  # a void record has a wheel's key too
+                    overviews.append(Overview(project, sample, len(keys), channels))
+                    break
         return overviews
 
     def _sharing_index_with(self, channel: Channel) -> list[Channel]:
-        """The channels whose records this one's index is made from."""
-        own = self._channels_by_path.get(channel.path) or [channel]
-        return list(dict.fromkeys(offered for channel in own for offered in channel.offered))
+        """Returns the channels whose records this channel's index is made from."""
+        at_same_path = self._channels_by_path.get(channel.path) or [channel]
+        return list(dict.fromkeys(offered for sibling in at_same_path for offered in sibling.offered))
 
     def _digest_of(self, channels: Iterable[Channel]) -> str:
         return digest_of([key for channel in channels for key in self._keys_by_channel.get(channel, ())])
 
     def _on_index_of(self, channel: Channel) -> dict[str, list[PublishedWheel]]:
-        """A project that has wheels only for an environment's earlier torch is left with an empty page."""
+        """Returns an index's wheels by project. The list is empty if all are for an environment's earlier torch."""
         projects = (project for shared in self._sharing_index_with(channel) for project in self._offered_in(shared))
         return {project: [] for project in projects} | self._offered_in(self._channels.current(channel).channel)
 

@@ -27,42 +27,53 @@ class Row(NamedTuple):
 
     @property
     def order(self) -> tuple[Any, ...]:
-        channel = self.channel
-        versions = torch_order(channel.torch), as_version(channel.cuda)
-        return as_version(self.version), channel.runtime.is_known_by_version, *versions, self.arch, channel.name
+        return (
+            as_version(self.version),
+            self.channel.runtime.is_known_by_version,
+            torch_order(self.channel.torch),
+            as_version(self.channel.cuda),
+            self.arch,
+            self.channel.name,
+        )
 
 
 @dataclass(frozen=True)
 class CellStatus:
     state: str  # built, yanked or failed
-    python: str  # that it was built with; an abi3 wheel serves others too
+    python: str  # the one that it was built with; an abi3 wheel serves others too
     anchor: str
     reason: str = ""
     wheel: WheelRecord | None = None
     has_yanked_build: bool = False
 
 
-Coverage = dict[Row, dict[str, CellStatus]]  # by Python
+Coverage = dict[Row, dict[str, CellStatus]]  # each row's statuses, by Python
 
 
 def coverage_of(inventory: Inventory) -> Coverage:
-    """What each cell of one project has: a live wheel, a yanked one, or a failure. The newest rows come first."""
+    """Returns what each cell of a project has: a live wheel, a yanked one, or a failure. The newest rows come first."""
     rows: Coverage = defaultdict(dict)
     for cell, failure in inventory.open_failures.items():
         rows[Row.of(cell)][cell.python] = CellStatus("failed", cell.python, cell.id, failure.cause or failure.phase)
-    yanked = {Row.of(published.wheel.cell) for published in inventory.wheels if not published.is_live}
-    for cell in (cell for published in inventory.wheels for cell in _cells_served_by(published.wheel)):
+    yanked_rows = {Row.of(published.wheel.cell) for published in inventory.wheels if not published.is_live}
+    served_cells = (cell for published in inventory.wheels for cell in _cells_served_by(published.wheel))
+    for cell in served_cells:
         if published := inventory.wheel_for(cell):
-            row, wheel, state = Row.of(cell), published.wheel, "built" if published.is_live else "yanked"
-            reason = published.yanked or ""
+            row = Row.of(cell)
             rows[row][cell.python] = CellStatus(
-                state, wheel.cell.python, published.anchor, reason, wheel, row in yanked
+                state="built" if published.is_live else "yanked",
+                python=published.wheel.cell.python,
+                anchor=published.anchor,
+                reason=published.yanked or "",
+                wheel=published.wheel,
+                has_yanked_build=row in yanked_rows,
             )
     return {row: rows[row] for row in sorted(rows, key=lambda row: row.order, reverse=True)}
 
 
 def _cells_served_by(wheel: WheelRecord) -> Iterator[Cell]:
-    cell, tags = wheel.cell, wheel.wheel_name.tags
+    cell = wheel.cell
+    tags = wheel.wheel_name.tags
     yield cell
     if "-abi3-" in tags or "-none-" in tags:
         for python in known_platforms().build_for(cell.channel, cell.arch).pythons:
@@ -71,7 +82,7 @@ def _cells_served_by(wheel: WheelRecord) -> Iterator[Cell]:
 
 
 def impossible_pythons(row: Row, statuses: dict[str, CellStatus], pythons: Sequence[str]) -> set[str]:
-    """The Pythons that torch or the package does not support. A torch that the table lacks rules out none."""
+    """Returns the Pythons that torch or the package does not support. A torch that the table lacks rules out none."""
     table = known_platforms()
     supported = pythons if table.lacks(row.channel, row.arch) else table.build_for(row.channel, row.arch).pythons
     limits = {status.wheel.requires_python for status in statuses.values() if status.wheel}
@@ -83,48 +94,65 @@ def impossible_pythons(row: Row, statuses: dict[str, CellStatus], pythons: Seque
 
 
 def picker_data(coverage: Coverage) -> dict[str, Any]:
-    """A row is version, torch, CUDA and arch, then the positions of its Pythons and of its outcome in shared lists."""
-    outcomes: dict[tuple[Any, ...], tuple[int, CellStatus]] = {}
-    pythons: dict[tuple[str, ...], int] = {}
+    """Returns a project's coverage in the compact form that picker.js reads.
+
+    A row is [version, torch, CUDA, arch, an index into `pythons`, an index into `outcomes`]. Rows share those two
+    lists, as most have the same Pythons and the same outcome.
+    """
     rows = []
-    for row, by_python in coverage.items():
-        alike = defaultdict(list)
-        for python in sorted(by_python, key=python_order):
-            one = by_python[python]
-            of_wheel = one.wheel and (one.wheel.gpu_code, repr(one.wheel.usage), "+" in one.wheel.filename)
-            key = (one.state, one.reason, one.has_yanked_build, of_wheel)
-            alike[outcomes.setdefault(key, (len(outcomes), one))[0]].append(python)
-        for torch, possible in _torches_served_by(row, list(by_python)).items():
-            axes = row.version, torch, row.channel.cuda, row.arch
-            both = ((one, tuple(python for python in served if python in possible)) for one, served in alike.items())
-            rows += [[*axes, pythons.setdefault(served, len(pythons)), one] for one, served in both if served]
-    return {"rows": rows, "pythons": list(pythons), "outcomes": [_described(one) for _, one in outcomes.values()]}
+    outcomes: list[dict[str, Any]] = []
+    outcome_indexes: dict[tuple[object, ...], int] = {}
+    python_indexes: dict[tuple[str, ...], int] = {}
+    for row, statuses in coverage.items():
+        pythons_by_outcome = defaultdict(list)
+        for python in sorted(statuses, key=python_order):
+            key = _outcome_key(statuses[python])
+            if key not in outcome_indexes:
+                outcome_indexes[key] = len(outcomes)
+                outcomes.append(_outcome(statuses[python]))
+            pythons_by_outcome[outcome_indexes[key]].append(python)
+        for torch, supported in _torches_served_by(row, list(statuses)).items():
+            for outcome_index, pythons in pythons_by_outcome.items():
+                if served := tuple(python for python in pythons if python in supported):
+                    python_index = python_indexes.setdefault(served, len(python_indexes))
+                    rows.append([row.version, torch, row.channel.cuda, row.arch, python_index, outcome_index])
+    return {"rows": rows, "pythons": list(python_indexes), "outcomes": outcomes}
 
 
 def _torches_served_by(row: Row, pythons: Sequence[str]) -> dict[str, Sequence[str]]:
-    """The torches whose indexes offer the row's wheels, each with the Pythons that it has."""
-    builds = (build for build in known_platforms().builds.values() if build.cuda == row.channel.cuda)
+    """Returns the torches whose indexes offer the row's wheels, each with the Pythons that it supports."""
     offering = {
-        build.torch: build.pythons for build in builds if build.arch == row.arch and build.channel.offers(row.channel)
+        build.torch: build.pythons
+        for build in known_platforms().builds.values()
+        if build.cuda == row.channel.cuda and build.arch == row.arch and build.channel.offers(row.channel)
     }
     return {**offering, row.channel.torch: pythons}
 
 
-def _described(outcome: CellStatus) -> dict[str, Any]:
-    described: dict[str, Any] = {"state": outcome.state, "reason": outcome.reason}
-    if wheel := outcome.wheel:
+def _outcome_key(status: CellStatus) -> tuple[object, ...]:
+    """Returns a value that is equal for the cells of a project that the picker shows alike."""
+    key = (status.state, status.reason, status.has_yanked_build)
+    if wheel := status.wheel:
+        return (*key, wheel.gpu_code, repr(wheel.usage), "+" in wheel.filename)
+    return key
+
+
+def _outcome(status: CellStatus) -> dict[str, Any]:
+    outcome: dict[str, Any] = {"state": status.state, "reason": status.reason}
+    if wheel := status.wheel:
         has_label = "+" in wheel.filename
-        described["gpus"] = [one for one in known_platforms().gpu_names if wheel.gpu_code.runs_on(one)]
-        described["blanks"] = site_blanks(
-            wheel.project, wheel.usage, has_label, outcome.has_yanked_build and not has_label
-        )
-    return described
+        skip_yanked = status.has_yanked_build and not has_label
+        outcome["gpus"] = [gpu for gpu in known_platforms().gpu_names if wheel.gpu_code.runs_on(gpu)]
+        outcome["blanks"] = site_blanks(wheel.project, wheel.usage, has_label, skip_yanked)
+    return outcome
 
 
 def picker_settings() -> bytes:
-    """What the picker needs for every project: the commands with their blanks, and which torches exist."""
+    """Returns what the picker needs for every project: the commands with their blanks, and which torches exist."""
     table = known_platforms()
-    builds = [[one.torch, one.cuda, one.arch, one.on_pypi, " ".join(one.pythons)] for one in table.builds.values()]
+    builds = [
+        [build.torch, build.cuda, build.arch, build.on_pypi, " ".join(build.pythons)] for build in table.builds.values()
+    ]
     document = {
         "texts": {
             "onPypi": site_texts(on_pypi=True),
@@ -134,7 +162,7 @@ def picker_settings() -> bytes:
         "notes": SITE_NOTES,
         "builds": builds,
         "unsupportedGpus": {
-            cuda: [one for one in table.gpu_names if not toolkit.runs_on(one)]
+            cuda: [gpu for gpu in table.gpu_names if not toolkit.runs_on(gpu)]
             for cuda, toolkit in table.toolkits.items()
         },
     }

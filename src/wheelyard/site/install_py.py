@@ -9,7 +9,7 @@ from wheelyard import __version__
 from wheelyard.model.errors import MachineError
 from wheelyard.model.platforms_file import read_table
 
-_FIRST = ("main.py", "pipeline.py")  # for a reader
+_FIRST_MODULES = ("main.py", "pipeline.py")  # where a reader of the script should start
 _START = """\
 #!/usr/bin/env python3
 # Installs the wheels that fit this Python's torch, and proves that they import. It never compiles or replaces torch.
@@ -52,11 +52,11 @@ def install_script() -> bytes:
     }
     table = pprint.pformat(read_table(), width=120, sort_dicts=False)
     files["wheelyard/model/platforms_file.py"] = f"def read_table():\n    return {table}\n"
-    # hatch_build.py put it there, as the release that wheelyard itself uses may not run on Python 3.8.
-    copy = metadata.distribution("wheelyard").read_text("extra_metadata/packaging.json")
-    if not copy:
+    # hatch_build.py ships a copy of `packaging`, as the release that wheelyard itself uses may not run on Python 3.8.
+    packaging_files = metadata.distribution("wheelyard").read_text("extra_metadata/packaging.json")
+    if not packaging_files:
         raise MachineError("this wheelyard lacks the files that install.py is made from; install it again")
-    files |= json.loads(copy)
+    files |= json.loads(packaging_files)
     entries = "".join(f"\nFILES[{name!r}] = {_literal(text)}\n" for name, text in files.items())
     return (_START.format(version=__version__) + entries + _END).encode("ascii", "backslashreplace")
 
@@ -65,11 +65,11 @@ def _modules_in(package: str) -> dict[str, str]:
     modules = {
         file.name: file for file in resources.files(f"wheelyard.{package}").iterdir() if file.name.endswith(".py")
     }
-    names = dict.fromkeys([*_FIRST, *sorted(modules)])
+    names = dict.fromkeys([*_FIRST_MODULES, *sorted(modules)])
     return {f"wheelyard/{package}/{name}": modules[name].read_text("utf-8") for name in names if name in modules}
 
 
 def _literal(text: str) -> str:
-    """Keeps the line breaks, so that people can read the script before they run it."""
-    escaped = text.replace("\\", "\\\\").replace("'" * 3, "\\'" * 3)
-    return "'" * 3 + f"\\\n{escaped.rstrip()}\n" + "'" * 3
+    """Returns text as a string literal that keeps its line breaks, so that people can read the script first."""
+    escaped = text.replace("\\", "\\\\").replace("'''", r"\'\'\'")
+    return f"'''\\\n{escaped.rstrip()}\n'''"

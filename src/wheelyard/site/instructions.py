@@ -23,32 +23,31 @@ _CHECK_TORCH = (
     're.match("{torch}[.][0-9]+([+]{tag})? with CUDA {cuda}, from (?!conda|a folder)", t) or '
     'sys.exit("These wheels need an official release of torch {torch} with CUDA {cuda}, not " + t)'
 )
-# Not from `pip list`, whose output depends on the user's settings. With no torch, it prints nothing.
+# Prints a pin for the installed torch, if there is one. The output of `pip list` would depend on the user's settings.
 _PRINT_PIN = (
     'import importlib.metadata as m; print(*["torch==" + d.version for d in m.distributions(name="torch")][:1])'
 )
 
-
-PIP, UV = Installer.pip_of("python"), Installer(("uv", "pip", "install"), is_uv=True)
+PIP = Installer.pip_of("python")
+UV = Installer(("uv", "pip", "install"), is_uv=True)
 
 
 def shell_steps(
     installer: Installer, packages: Packages, channel: Channel, on_pypi: bool, index: Sequence[str]
 ) -> list[str]:
-    """For an environment with or without torch. Each runs only if the one before succeeded."""
-    check = _CHECK_TORCH.format(torch=channel.torch, cuda=channel.cuda, tag=channel.cuda_tag)
-    for_torch = [
-        _python(installer, check),
-        keeping_torch(installer, installer.torch_command(packages, channel, on_pypi)),
-    ]
-    return [
-        *(for_torch if channel.runtime.pins else ()),
-        shlex.join(installer.replacing_command(packages.built, index)),
-        keeping_torch(installer, installer.command(packages, index)),
-    ]
+    """Returns the commands that install the packages, with or without a torch there. Join them with `&&`."""
+    steps = []
+    if channel.runtime.pins:
+        check = _CHECK_TORCH.format(torch=channel.torch, cuda=channel.cuda, tag=channel.cuda_tag)
+        steps.append(_python(installer, check))
+        steps.append(keeping_torch(installer, installer.torch_command(packages, channel, on_pypi)))
+    steps.append(shlex.join(installer.replacing_command(packages.built, index)))
+    steps.append(keeping_torch(installer, installer.command(packages, index)))
+    return steps
 
 
 def keeping_torch(installer: Installer, command: Sequence[str]) -> str:
+    """Returns an install command as a shell line that also pins whichever torch is installed when it runs."""
     return f"{shlex.join(command)} $({_python(installer, _PRINT_PIN)})"
 
 
@@ -71,7 +70,7 @@ def pip_command(project: str, cell: Cell, usage: Usage, store_url: str) -> str:
 
 
 def script_command(names: str, store_url: str) -> str:
-    """For someone who does not know their versions."""
+    """Returns the command that finds the user's versions itself, and installs the wheels that fit them."""
     url = without_credentials(store_url)
     if url.startswith("s3://"):
         return f"wheelyard install {names} --index {shlex.quote(url)}"

@@ -45,9 +45,11 @@ class ProjectRecords:
     """What one project's records amount to, worked out once for all its pages."""
 
     def __init__(self, project: str, inventory: Inventory, digest: str) -> None:
-        self.project, self.digest = project, digest
+        self.project = project
+        self.digest = digest
         self.package = _package_name(project, inventory)
-        self.wheels, self.failures = inventory.wheels, list(inventory.open_failures.values())
+        self.wheels = inventory.wheels
+        self.failures = list(inventory.open_failures.values())
         self.coverage = coverage_of(inventory)
 
 
@@ -56,16 +58,16 @@ def asset(name: str) -> bytes:
 
 
 def home_html(overviews: Sequence[Overview], retired: Set[Channel], digest: str) -> bytes:
+    channels = {channel for overview in overviews for channel in overview.channels}
     by_torch: dict[str, list[Channel]] = defaultdict(list)
-    channels = _newest_first({channel for one in overviews for channel in one.channels})
     environments = []
-    for channel in channels:
+    for channel in _newest_first(channels):
         if channel.runtime.is_known_by_version:
             by_torch[channel.torch].append(channel)
         else:
             environments.append(channel)
-    pickable = [one for one in overviews if one.is_in_picker]
-    first = next((one.project for one in pickable if one.wheels <= _MOST_WHEELS_UNASKED), "")
+    pickable = [overview for overview in overviews if overview.is_in_picker]
+    first = next((overview.project for overview in pickable if overview.wheels <= _MOST_WHEELS_UNASKED), "")
     return render(
         "home.html",
         overviews=overviews,
@@ -96,11 +98,11 @@ def channel_html(
 
 
 def package_html(records: ProjectRecords) -> bytes:
-    """Only the grid, so that it stays small. Each cell links to the details."""
-    pythons = sorted({python for outcomes in records.coverage.values() for python in outcomes}, key=python_order)
+    """Renders a project's coverage grid. To keep the page small, each cell links to its details on another."""
+    pythons = sorted({python for statuses in records.coverage.values() for python in statuses}, key=python_order)
     grid = defaultdict(list)
-    for row, outcomes in records.coverage.items():
-        grid[row.version].append((row, outcomes, impossible_pythons(row, outcomes, pythons)))
+    for row, statuses in records.coverage.items():
+        grid[row.version].append((row, statuses, impossible_pythons(row, statuses, pythons)))
     return render(
         "package.html",
         **vars(records),
@@ -125,13 +127,13 @@ def details_html(project: str, channel: Channel, inventory: Inventory, digest: s
 
 
 def picker_json(records: ProjectRecords) -> bytes:
-    """What the home page's picker knows of one project. It is fetched only when that project is picked."""
-    coverage = {row: outcomes for row, outcomes in records.coverage.items() if row.channel.runtime.is_known_by_version}
+    """Renders what the home page's picker knows of one project. It is fetched only when that project is picked."""
+    coverage = {row: statuses for row, statuses in records.coverage.items() if row.channel.runtime.is_known_by_version}
     return json.dumps({"records": records.digest} | picker_data(coverage), separators=(",", ":")).encode()
 
 
 def catalog_json(records: ProjectRecords) -> bytes:
-    """URLs are relative to the catalog."""
+    """Renders a project's catalog, which install.py reads. Its URLs are relative to itself."""
     entries = records_to_data([published.wheel for published in records.wheels])
     for published, entry in zip(records.wheels, entries, strict=True):
         del entry["objects"]  # they would double what an installer downloads
@@ -142,15 +144,16 @@ def catalog_json(records: ProjectRecords) -> bytes:
 
 
 def projects_json(overviews: Sequence[Overview], digest: str) -> bytes:
-    names = {name: one.project for one in overviews for name in (one.package, one.project)}
+    names = {name: overview.project for overview in overviews for name in (overview.package, overview.project)}
     return json.dumps({"schema": CATALOG_SCHEMA, "records": digest, "projects": names}).encode()
 
 
 def _package_name(project: str, inventory: Inventory) -> str:
-    return next(
-        (one.cell.package for one in inventory.records if isinstance(one, WheelRecord | FailureRecord)), project
-    )
+    for record in inventory.records:
+        if isinstance(record, WheelRecord | FailureRecord):
+            return record.cell.package
+    return project
 
 
 def _newest_first(channels: Iterable[Channel]) -> list[Channel]:
-    return sorted(channels, key=lambda one: (torch_order(one.torch), as_version(one.cuda)), reverse=True)
+    return sorted(channels, key=lambda channel: (torch_order(channel.torch), as_version(channel.cuda)), reverse=True)

@@ -39,29 +39,25 @@ SITE_NOTES = {
 
 
 def site_texts(on_pypi: bool, runtime: Runtime = _ANY_RELEASE) -> dict[str, str]:
-    """What the site offers to copy, by tool."""
+    """Returns the text to copy for each tool, with its blanks unfilled."""
     channel = Channel("@cuda@", runtime)
     index = [*index_options(_ROOT, channel), "@trusted@"]
-    pip, uv = (shell_steps(installer, _PACKAGES, channel, on_pypi, index) for installer in (PIP, UV))
+    pip_steps = shell_steps(PIP, _PACKAGES, channel, on_pypi, index)
+    uv_steps = shell_steps(UV, _PACKAGES, channel, on_pypi, index)
     return {
         "auto": script_command("@names@", _ROOT),
-        "pip": " &&\n".join(pip) + "\n@exports@",
-        "uv": " &&\n".join(uv) + "\n@exports@",
-        "requirements": _requirements(pip[:-1], channel, index, on_pypi),
+        "pip": " &&\n".join(pip_steps) + "\n@exports@",
+        "uv": " &&\n".join(uv_steps) + "\n@exports@",
+        "requirements": _requirements(pip_steps[:-1], channel, index, on_pypi),
         "pyproject": _pyproject(channel, on_pypi),
-        "docker": "\n".join([
-            "FROM python:@python@-slim",
-            "@docker-packages@",
-            *([f"RUN {shlex.join(PIP.torch_command(_PACKAGES, channel, on_pypi))}"] if runtime.pins else []),
-            f"RUN {pip[-1]}",
-            "@docker-variables@",
-        ]),
-    }  # fmt: skip
+        "docker": _dockerfile(pip_steps[-1], channel, on_pypi),
+    }
 
 
 def site_blanks(project: str, usage: Usage, has_label: bool, skip_yanked: bool) -> dict[str, list[str]]:
-    """One package's share of `site_texts`."""
-    wanted, built = (pinned(name, "@version@", skip_yanked) for name in (usage.install, project))
+    """Returns what one package puts in each blank of `site_texts`."""
+    wanted = pinned(usage.install, "@version@", skip_yanked)
+    built = pinned(project, "@version@", skip_yanked)
     variables = usage.variables("/usr/local/lib/python@python@/site-packages")
     apt = "RUN apt-get update && apt-get install --yes --no-install-recommends"
     blanks = {
@@ -118,6 +114,13 @@ def _pyproject(channel: Channel, on_pypi: bool) -> str:
     if not on_pypi:
         lines += ['torch = { index = "pytorch" }', "@torch-sources@", *index("pytorch", torch_index(channel))]
     return "\n".join([*lines, *index("wheelyard", channel_url(_ROOT, channel)), "@indexes@", "@comments@"])
+
+
+def _dockerfile(install_step: str, channel: Channel, on_pypi: bool) -> str:
+    lines = ["FROM python:@python@-slim", "@docker-packages@"]
+    if channel.runtime.pins:
+        lines.append(f"RUN {shlex.join(PIP.torch_command(_PACKAGES, channel, on_pypi))}")
+    return "\n".join([*lines, f"RUN {install_step}", "@docker-variables@"])
 
 
 def _toml_items(texts: Iterable[str]) -> list[str]:

@@ -39,8 +39,9 @@ def _file(published: PublishedWheel, root: str) -> dict[str, Any]:
         "requires-python": wheel.requires_python,
         "size": wheel.size,
         "upload-time": published.upload_time,
-        "yanked": None if published.yanked is None else published.yanked or True,
     }
+    if published.yanked is not None:
+        fields["yanked"] = published.yanked or True  # PEP 691 allows no empty reason
     return {name: value for name, value in fields.items() if value is not None}
 
 

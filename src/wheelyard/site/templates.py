@@ -31,32 +31,35 @@ def render(template: str, **values: object) -> bytes:
     return _environment().get_template(template).render(**values).encode(errors="replace")
 
 
-# These two are not Jinja macros, which took a third of the time of `index`.
+# These two are not Jinja macros, which would take a third of the time of `wheelyard index`.
 def wheel_link(published: PublishedWheel, root: str) -> Markup:
-    """With all that an installer reads from it."""
-    wheel, yanked = published.wheel, published.yanked
-    text = f'href="{escape(published.url(root))}#sha256={wheel.sha256}"'
+    """Returns the link to a wheel, with every attribute that an installer reads."""
+    wheel = published.wheel
+    attributes = f'href="{escape(published.url(root))}#sha256={wheel.sha256}"'
     if wheel.requires_python:
-        text += f' data-requires-python="{escape(wheel.requires_python)}"'
-    # Not its old name too: with that, pip 22.3 to 23.1 refuse a wheel whose name has an underscore or a capital.
+        attributes += f' data-requires-python="{escape(wheel.requires_python)}"'
+    # No data-dist-info-metadata: with it, pip 22.3 to 23.1 refuse a wheel whose name has an underscore or a capital.
     if wheel.metadata_sha256:
-        text += f' data-core-metadata="sha256={escape(wheel.metadata_sha256)}"'
-    if yanked is not None:
-        text += f' data-yanked="{escape(yanked)}"'
-    return Markup(f'<a {text} data-upload-time="{published.upload_time}">{escape(wheel.filename)}</a>')
+        attributes += f' data-core-metadata="sha256={escape(wheel.metadata_sha256)}"'
+    if (reason := published.yanked) is not None:
+        attributes += f' data-yanked="{escape(reason)}"'
+    return Markup(f'<a {attributes} data-upload-time="{published.upload_time}">{escape(wheel.filename)}</a>')
 
 
 def wheel_facts(published: PublishedWheel) -> Markup:
-    """Those that are not known are left out."""
-    wheel, cost = published.wheel, published.wheel.cost
-    tests = [f"{'passed' if one.passed else 'failed'} on {one.gpu}, driver {one.driver}" for one in published.gpu_tests]
+    """Returns what is known of a wheel, as the items of a description list."""
+    wheel = published.wheel
+    cost = wheel.cost
+    tests = [
+        f"{'passed' if test.passed else 'failed'} on {test.gpu}, driver {test.driver}" for test in published.gpu_tests
+    ]
     spent = f"{cost.cpu_seconds / 60:.1f} CPU-minutes, {format_size(cost.peak_memory)}"
     facts = {
         "Yanked": published.yanked,
         "Channel": wheel.channel.path,
         "Size": format_size(wheel.size),
         "sha256": wheel.sha256,
-        "GPU targets": ", ".join([*wheel.gpu_code.cubins, *(f"{one} as PTX" for one in wheel.gpu_code.ptx)]),
+        "GPU targets": ", ".join([*wheel.gpu_code.cubins, *(f"{gpu} as PTX" for gpu in wheel.gpu_code.ptx)]),
         "CPU level": wheel.usage.cpu_level,
         "Source": ", ".join(f"{name} {value}" for name, value in wheel.source.items()),
         "Toolchain": ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in wheel.toolchain.items()),

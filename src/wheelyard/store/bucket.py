@@ -5,18 +5,16 @@ import math
 import re
 from base64 import b64encode
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
-from botocore.exceptions import (
-    BotoCoreError,
-)
+from botocore.exceptions import BotoCoreError
 
 from wheelyard.model.errors import StoreError
 from wheelyard.model.text import MB
@@ -29,27 +27,37 @@ PART_SIZE = 16 * MB
 _PARTS_AT_ONCE = 4
 _MAX_PARTS = 10_000
 _PROBE = f"{SNAPSHOTS}probe"
+_Value = TypeVar("_Value")
 
 
 def open_bucket(bucket: str, path: str, single_writer: bool) -> Store:
-    s3, prefix = S3Client(bucket), "".join(f"{part}/" for part in path.split("/") if part)
-    host, top = urlsplit(s3.endpoint).hostname or "", f"{s3.endpoint}/{bucket}"
-    # For a bucket outside the configured region, only the form with no region in it is passed on.
+    s3 = S3Client(bucket)
+    prefix = "".join(f"{part}/" for part in path.split("/") if part)
+    host = urlsplit(s3.endpoint).hostname or ""
+    # For a bucket outside the configured region, AWS passes on only the form of URL that names no region.
     if re.fullmatch(r"s3(\.us-east-1)?\.amazonaws\.com", host) and "." not in bucket:
-        top = f"https://{bucket}.s3.amazonaws.com"
-    url, is_r2 = f"{top}/{quote(prefix)}".rstrip("/"), host.endswith(".r2.cloudflarestorage.com")
-    hosting = Hosting(url, finds_index_html=False, is_never_public=is_r2, has_top_key=bool(prefix))
-    keys = BucketStore(s3, prefix, single_writer)
-    return Store(records=keys, files=keys, site=keys, hosting=hosting)
+        bucket_url = f"https://{bucket}.s3.amazonaws.com"
+    else:
+        bucket_url = f"{s3.endpoint}/{bucket}"
+    hosting = Hosting(
+        url=f"{bucket_url}/{quote(prefix)}".rstrip("/"),
+        finds_index_html=False,
+        is_never_public=host.endswith(".r2.cloudflarestorage.com"),
+        has_top_key=bool(prefix),
+    )
+    storage = BucketStore(s3, prefix, single_writer)
+    return Store(records=storage, files=storage, site=storage, hosting=hosting)
 
 
 class BucketStore:
     def __init__(self, s3: S3Client, prefix: str, single_writer: bool) -> None:
-        self._s3, self._prefix, self._single_writer = s3, prefix, single_writer
+        self._s3 = s3
+        self._prefix = prefix
+        self._single_writer = single_writer
 
     def read(self, key: str) -> Document | None:
         try:
-            return self._get(key, lambda response: Document(response["Body"].read(), response["ETag"]))  # type: ignore[no-any-return]
+            return self._get(key, lambda response: Document(response["Body"].read(), response["ETag"]))
         except RefusedError as refusal:
             if refusal.code == "NoSuchKey":
                 return None
@@ -66,7 +74,7 @@ class BucketStore:
                 hashed.update(chunk)
             return hashed.hexdigest()
 
-        return str(self._get(key, digest))
+        return self._get(key, digest)
 
     def download(self, key: str, file: Path) -> None:
         def save(response: Any) -> None:
@@ -84,7 +92,7 @@ class BucketStore:
                 raise StoreError(f"cannot get s3://{self._s3.bucket}/{key}: {type(error).__name__}") from None
 
         try:
-            response = self._get(key, None)
+            response = self._s3.call("get_object", Key=self._prefix + key)
         except RefusedError as refusal:
             if refusal.code != "NoSuchKey":
                 raise
@@ -105,7 +113,7 @@ class BucketStore:
         return sorted(entries, key=lambda entry: entry.key)
 
     def unfinished_uploads(self) -> list[ListedFile]:
-        # With no Prefix, which MinIO takes for a whole key.
+        # The request has no Prefix, because MinIO takes that for a whole key.
         markers = {"KeyMarker": "NextKeyMarker", "UploadIdMarker": "NextUploadIdMarker"}
         return [
             ListedFile(item["Key"].removeprefix(self._prefix), 0, item["Initiated"], item["UploadId"])
@@ -114,19 +122,20 @@ class BucketStore:
         ]
 
     def write_if(self, key: str, content: bytes, etag: str | None) -> bool:
-        if self._has_conditions:
+        if self._uses_conditional_writes:
             return self._put_if(key, content, etag)
         current = self.read(key)
-        if unchanged := (current.etag if current else None) == etag:
-            self._put(key, content)
-        return unchanged
+        if (current.etag if current else None) != etag:
+            return False
+        self._put(key, content)
+        return True
 
     def write(self, key: str, content: bytes) -> None:
-        self._require_safe()
+        self._require_safe_writes()
         self._put(key, content)
 
     def upload(self, key: str, file: Path, sha256: str) -> None:
-        self._require_safe()
+        self._require_safe_writes()
         size = file.stat().st_size
         parts = _parts_of(file, max(PART_SIZE, math.ceil(size / _MAX_PARTS)), sha256)
         if size <= PART_SIZE:
@@ -135,12 +144,14 @@ class BucketStore:
         upload = {"Key": self._prefix + key}
         upload["UploadId"] = self._s3.call("create_multipart_upload", **upload, **_headers(key))["UploadId"]
         try:
-            self._s3.call("complete_multipart_upload", **upload, MultipartUpload={"Parts": self._send(parts, upload)})
+            sent = self._send_parts(parts, upload)
+            self._s3.call("complete_multipart_upload", **upload, MultipartUpload={"Parts": sent})
         except BaseException as error:
             with suppress(StoreError):  # `prune` will find it
                 self._s3.call("abort_multipart_upload", **upload)
             # A retry finds no upload if its first try completed it.
-            if not (isinstance(error, RefusedError) and error.code == "NoSuchUpload" and self.sha256(key) == sha256):
+            may_be_complete = isinstance(error, RefusedError) and error.code == "NoSuchUpload"
+            if not may_be_complete or self.sha256(key) != sha256:
                 raise
 
     def delete(self, entry: ListedFile) -> None:
@@ -150,8 +161,8 @@ class BucketStore:
             self._s3.call("delete_object", Key=self._prefix + entry.key)
 
     @cached_property
-    def _has_conditions(self) -> bool:
-        """Some services refuse conditional writes, and some ignore the condition."""
+    def _uses_conditional_writes(self) -> bool:
+        """Probes the service, as some refuse conditional writes and some ignore the condition."""
         if self._single_writer:
             return False
         with suppress(_NotImplementedError):
@@ -163,19 +174,21 @@ class BucketStore:
             "if only one will ever run at a time, say so with --single-writer, or `single_writer: true` in the matrix",
         )
 
-    def _require_safe(self) -> None:
-        """Before the first write, so that a refusal leaves the store as it was."""
-        _ = self._has_conditions
+    def _require_safe_writes(self) -> None:
+        """Runs the probe before the first write, so that a refusal leaves the store as it was."""
+        _ = self._uses_conditional_writes
 
-    def _get(self, key: str, consume: Any) -> Any:
-        return self._s3.call("get_object", consume, Key=self._prefix + key)
+    def _get(self, key: str, consume: Callable[[Any], _Value]) -> _Value:
+        value: _Value = self._s3.call("get_object", consume, Key=self._prefix + key)
+        return value
 
     def _put(self, key: str, content: bytes, **condition: str) -> None:
         self._s3.call("put_object", Key=self._prefix + key, **_body(content), **_headers(key), **condition)
 
     def _put_if(self, key: str, content: bytes, etag: str | None) -> bool:
+        condition = {"IfMatch": etag} if etag else {"IfNoneMatch": "*"}
         try:
-            self._put(key, content, **({"IfMatch": etag} if etag else {"IfNoneMatch": "*"}))
+            self._put(key, content, **condition)
         except RefusedError as refusal:
             if refusal.status == HTTPStatus.NOT_IMPLEMENTED:
                 raise _NotImplementedError(str(refusal)) from None
@@ -184,8 +197,8 @@ class BucketStore:
             raise
         return True
 
-    def _send(self, parts: Iterator[bytes], upload: dict[str, str]) -> list[dict[str, Any]]:
-        """Only a few parts are in memory at a time."""
+    def _send_parts(self, parts: Iterator[bytes], upload: dict[str, str]) -> list[dict[str, Any]]:
+        """Uploads the parts in parallel, with only a few in memory at a time."""
 
         def send(number: int, part: bytes) -> dict[str, Any]:
             response = self._s3.call("upload_part", **upload, PartNumber=number, **_body(part))
@@ -205,10 +218,11 @@ class _NotImplementedError(StoreError):
     pass
 
 
-def _parts_of(file: Path, size: int, sha256: str) -> Iterator[bytes]:
+def _parts_of(file: Path, part_size: int, sha256: str) -> Iterator[bytes]:
+    """Yields the file in parts, and raises StoreError after the last if it does not have this hash."""
     digest = hashlib.sha256()
     with file.open("rb") as stream:
-        while part := stream.read(size):
+        while part := stream.read(part_size):
             digest.update(part)
             yield part
     if digest.hexdigest() != sha256:

@@ -4,12 +4,14 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import BinaryIO
 
 from wheelyard.model.errors import InputError, StoreError
+from wheelyard.model.text import MB
 from wheelyard.store.hosting import Hosting
 from wheelyard.store.interface import Document, ListedFile, Store, Stream
 from wheelyard.store.layout import FILES, RECORDS
@@ -30,7 +32,7 @@ class FolderStore:
     root: Path
 
     def read(self, key: str) -> Document | None:
-        # Without pathlib or a context manager, which cost more than reading a record does.
+        # This avoids pathlib and `_doing`, which cost more than reading a record does.
         try:
             with open(f"{self.root}/{key}", "rb", buffering=0) as file:  # noqa: PTH123
                 content = file.read()
@@ -53,10 +55,13 @@ class FolderStore:
 
     @contextmanager
     def stream(self, key: str) -> Iterator[Stream | None]:
+        if not os.path.isfile(self.root / key):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+            yield None
+            return
         with self._doing("read", key):
-            file = (self.root / key).open("rb") if os.path.isfile(self.root / key) else None  # noqa: PTH113 (any name)
-        with file or nullcontext():
-            yield Stream(os.fstat(file.fileno()).st_size, iter(lambda: file.read(1 << 20), b"")) if file else None
+            file = (self.root / key).open("rb")
+        with file:
+            yield Stream(os.fstat(file.fileno()).st_size, _chunks_of(file))
 
     def keys(self, prefix: str) -> list[str]:
         with self._doing("list", prefix):
@@ -85,7 +90,7 @@ class FolderStore:
 
     def upload(self, key: str, file: Path, sha256: str) -> None:
         with self._doing("write", key), file.open("rb") as source, written_aside(self.root / key) as partial:
-            if _write(partial, iter(lambda: source.read(1 << 20), b""), durable=True) != sha256:
+            if _write(partial, _chunks_of(source), durable=True) != sha256:
                 raise StoreError(f"{file.name} changed while it was being published; publish again")
 
     def delete(self, entry: ListedFile) -> None:
@@ -127,8 +132,13 @@ class FolderStore:
         return StoreError(f"cannot {verb} {self.root / key}: {error.strerror}")
 
 
+def _chunks_of(file: BinaryIO) -> Iterator[bytes]:
+    while chunk := file.read(MB):
+        yield chunk
+
+
 def _write(path: Path, chunks: Iterable[bytes], durable: bool) -> str:
-    """Returns the sha256 of what was written."""
+    """Writes the chunks to a file, and returns their sha256."""
     digest = hashlib.sha256()
     with path.open("wb") as file:
         for chunk in chunks:

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from wheelyard.store.layout import FILES, OBJECTS, RECORDS
 
 SIMPLE_JSON = "application/vnd.pypi.simple.v1+json"
-_BY_SUFFIX = {
+_CONTENT_TYPES = {
     ".html": "text/html; charset=utf-8",
     ".json": "application/json",
     ".css": "text/css; charset=utf-8",
@@ -28,7 +28,7 @@ class Hosting:
         return self.url.startswith("file:")
 
     def keys_of_page(self, key: str) -> list[str]:
-        """pip asks for FOLDER/, so a host that does not look for index.html needs the page under that key too."""
+        """Returns the keys to write a page under. pip asks for FOLDER/, where some hosts do not look for index.html."""
         folder, slash, name = key.rpartition("/")
         needs_copy = name == "index.html" and not self.finds_index_html and (folder or self.has_top_key)
         return [key, folder + slash] if needs_copy else [key]
@@ -36,10 +36,10 @@ class Hosting:
 
 def content_type(key: str) -> str:
     if key.endswith("/") or not key:
-        return _BY_SUFFIX[".html"]
+        return _CONTENT_TYPES[".html"]
     if "/simple/" in key and key.endswith("/index.json"):
         return SIMPLE_JSON
-    return _BY_SUFFIX.get(PurePosixPath(key).suffix, "application/octet-stream")
+    return _CONTENT_TYPES.get(PurePosixPath(key).suffix, "application/octet-stream")
 
 
 def cache_control(key: str) -> str:

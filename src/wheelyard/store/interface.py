@@ -36,13 +36,13 @@ class Stream:
 
 
 class Part(Protocol):
-    """What each of the three parts can do."""
+    """The operations that all three parts of a store have."""
 
     def keys(self, prefix: str) -> list[str]:
         """Lists the keys under a prefix that ends in a slash, in order."""
 
     def read(self, key: str) -> Document | None:
-        """Returns None if the key does not exist."""
+        """Returns a key's content and ETag, or None if the key does not exist."""
 
     def stream(self, key: str) -> AbstractContextManager[Stream | None]:
         """Gives the content as it arrives, or None if the key does not exist."""
@@ -51,7 +51,7 @@ class Part(Protocol):
 
 
 class Documents(Part, Protocol):
-    """Small keys that many writers may want to write at once."""
+    """A part that holds small documents, which many writers may want to write at once."""
 
     def read_many(self, keys: Sequence[str]) -> list[Document | None]:
         """Reads the keys as quickly as this kind of store allows, and keeps their order."""
@@ -61,7 +61,7 @@ class Documents(Part, Protocol):
 
 
 class Files(Part, Protocol):
-    """Keys of any size, which never change. They are never held in memory whole."""
+    """A part that holds files of any size. They never change, and are never held in memory whole."""
 
     def entries(self, prefix: str) -> list[ListedFile]: ...
 
@@ -74,7 +74,7 @@ class Files(Part, Protocol):
         """Saves a key that exists as this file."""
 
     def upload(self, key: str, file: Path, sha256: str) -> None:
-        """The key appears whole and with that hash, or not at all."""
+        """Stores a file atomically: the key appears whole and with this hash, or not at all."""
 
     def delete(self, entry: ListedFile) -> None: ...
 
@@ -95,7 +95,7 @@ class Store:
         return not any(self.part_with(prefix).keys(prefix) for prefix in (CATALOG, RECORDS, FILES))
 
     def find_links(self, channel: Channel) -> list[str]:
-        """The channel's page, if an installer on this machine can read it. A bucket's may not be public."""
+        """Returns the channel's page as a --find-links URL, if it is local. A bucket's page may not be public."""
         page = f"{channel.folder}/index.html"
         is_readable = self.hosting.is_local and self.site.read(page)
         return [f"{self.hosting.url}/{page}"] if is_readable else []

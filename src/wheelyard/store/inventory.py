@@ -36,7 +36,7 @@ class PublishedWheel:
 
     @property
     def yanked(self) -> str | None:
-        """Why it is yanked, which may be empty. None if it is not."""
+        """The reason for the wheel's yank, which may be empty, or None if it is not yanked."""
         return self.status.reason if self.status and self.status.status != "restored" else None
 
     @property
@@ -52,9 +52,12 @@ class PublishedWheel:
         return file_key(self.wheel.sha256, self.wheel.filename)
 
     def url(self, root: str) -> str:
-        """`root` leads from the page to the top of the store. `+` is escaped, as S3 reads it as a space."""
+        """Returns the wheel's URL on a page from which `root` leads to the top of the store."""
+        if self.wheel.link:
+            return self.wheel.link
         key = self.key
-        return self.wheel.link or root + (key.replace("+", "%2B") if _PLAIN_KEY.fullmatch(key) else quote(key))
+        # `+` is escaped, as S3 reads it as a space.
+        return root + (key.replace("+", "%2B") if _PLAIN_KEY.fullmatch(key) else quote(key))
 
     @property
     def anchor(self) -> str:
@@ -71,7 +74,7 @@ class CurrentChannel(NamedTuple):
 
 
 class Inventory:
-    """A pure function of some records: all of a store's, or all of some projects or channels."""
+    """Answers questions from records alone: all those of a store, or all those of some projects or channels."""
 
     def __init__(self, records: Iterable[Record]) -> None:
         self.records = list(records)
@@ -82,10 +85,10 @@ class Inventory:
 
     @cached_property
     def by_project(self) -> "dict[str, Inventory]":
-        records = defaultdict(list)
+        by_project = defaultdict(list)
         for record in self.records:
-            records[record.project].append(record)
-        return {project: Inventory(own) for project, own in records.items()}
+            by_project[record.project].append(record)
+        return {project: Inventory(records) for project, records in by_project.items()}
 
     @cached_property
     def wheels_ever(self) -> list[PublishedWheel]:
@@ -116,11 +119,11 @@ class Inventory:
         return sorted(live, key=lambda wheel: wheel.inputs.build_number)
 
     def wheels_of_job(self, version: str, channel: Channel, arch: str) -> Sequence[PublishedWheel]:
-        """Every wheel ever published for one job, of any Python and build. The records must be one project's."""
+        """Returns every wheel ever published for a job, of any Python and build. The records must be one project's."""
         return self._by_job.get((as_version(version), channel, arch), ())
 
     def wheel_for(self, cell: Cell, build_number: int = 1) -> PublishedWheel | None:
-        """The wheel that fills a cell with this build or a later one. A live one comes first, and then the newest.
+        """Returns the wheel that fills a cell with this build or a later one, preferring a live one, then the newest.
 
         The records must be one project's: a cell names its package, and a matrix may rename that.
         """
@@ -129,28 +132,30 @@ class Inventory:
         return max(filling, key=_preference, default=None)
 
     def builds_of(self, version: str, channel: Channel) -> list[PublishedWheel]:
-        """Every wheel ever published of one project's version in one channel."""
+        """Returns every wheel ever published of one project's version in one channel."""
         return [published for arch in ARCHS for published in self.wheels_of_job(version, channel, arch)]
 
     def present_build(self, version: str, channel: Channel) -> int:
-        """The build that a new wheel joins. A lock file holds one label, so all Pythons and CPUs must share it."""
+        """Returns the build number for a new wheel. A lock file holds one label, so all Pythons and CPUs share it."""
         wheels = self.builds_of(version, channel)
         live = [published for published in wheels if published.is_live]
         return max((published.wheel.inputs.build_number for published in live or wheels), default=1)
 
     def why_no_live_wheel(self, cell: Cell, build_number: int) -> str | None:
-        """Completes "it needs a package, which ...". None if the cell has a live wheel."""
+        """Returns the end of the sentence "it needs a package, which ...", or None if the cell has a live wheel."""
         if published := self.wheel_for(cell, build_number):
             return None if published.is_live else "is yanked"
         failure = self.open_failures.get(cell)
         return f"failed: {failure.error}" if failure else "has no wheel yet"
 
     def offered_in(self, channel: Channel) -> dict[str, list[PublishedWheel]]:
-        """By project, the wheels on a channel's index. A project whose wheels were all removed has an empty list."""
-        by_project: dict[str, list[PublishedWheel]] = defaultdict(list)
+        """Returns the wheels on a channel's index, by project. The list is empty if all a project's were removed."""
+        by_project: dict[str, list[PublishedWheel]] = {}
         for offered in channel.offered:
             for published in self._by_channel.get(offered, ()):
-                by_project[published.wheel.project] += [] if published.removed else [published]
+                wheels = by_project.setdefault(published.wheel.project, [])
+                if not published.removed:
+                    wheels.append(published)
         return {project: _without_replaced_yanks(by_project[project]) for project in sorted(by_project)}
 
     @cached_property
@@ -191,7 +196,7 @@ class Inventory:
         return {channel for channel, record in self.last_retirements.items() if record.kind == "retired"}
 
     def current(self, channel: Channel) -> CurrentChannel:
-        """The channel that this one's index lists now. Only an environment's moves on, when its torch is replaced."""
+        """Returns the channel that this channel's index lists now. It differs once an environment has a new torch."""
         return self._current_by_path.get(channel.path) or CurrentChannel(channel, 0)
 
     @cached_property
@@ -225,7 +230,7 @@ def _preference(published: PublishedWheel) -> tuple[bool, bool, int]:
 
 
 def _without_replaced_yanks(wheels: list[PublishedWheel]) -> list[PublishedWheel]:
-    """uv takes the highest build tag of a version even if it is yanked, so such a build gives way to a live one."""
+    """Leaves out each yanked wheel that a live one replaces, as uv takes the highest build tag even if it is yanked."""
 
     def version_and_tags(published: PublishedWheel) -> tuple[str, str]:
         name = published.wheel.wheel_name

@@ -1,4 +1,4 @@
-"""Opens the store that a location names. Each kind of store has its line here."""
+"""Chooses the kind of store that a location names."""
 
 import re
 
@@ -10,7 +10,7 @@ from wheelyard.system.files import absolute, is_address
 
 
 def open_store(location: str, single_writer: bool = False) -> Store:
-    """`single_writer` is the user's promise that nobody else is writing, for a bucket with no conditional writes."""
+    """Opens a folder or a bucket. With `single_writer`, nobody else writes, so a bucket needs no conditional writes."""
     if match := re.fullmatch(r"s3://([\w.-]+)(?:/(.*))?", location, re.IGNORECASE):
         from wheelyard.store.bucket import open_bucket  # boto3 is slow to import
 

@@ -1,6 +1,7 @@
 """Where things are in a store. docs/store.md describes it; released layouts never change."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 
 from wheelyard.jobs.jobs import BuildJob
@@ -49,13 +50,25 @@ def file_key(sha256: str, filename: str) -> str:
     return f"{FILES}{sha256}/{filename}"
 
 
+def sha256_in_key(key: str) -> str:
+    return key.removeprefix(FILES).partition("/")[0]
+
+
+def catalog_key(project: str) -> str:
+    return f"{CATALOG}{project}.json"
+
+
+def snapshot_key(name: str) -> str:
+    return f"{SNAPSHOTS}{name}.json"
+
+
 def files_linked_by(page: bytes) -> set[str]:
-    """Their hashes."""
+    """Returns the sha256 of each of the store's files that a page links to."""
     return {sha256.decode() for sha256 in _LINKED_FILE.findall(page)}
 
 
 def objects_folder(job: BuildJob, sees_torch: bool) -> str:
-    """A job reads and writes only these two, so an object reaches no other package or source."""
+    """Returns one of a job's two folders of objects. It uses no others, so none reaches another package or source."""
     source = f"{job.version}-{digest_of(job.source.identity)}"
     torch = job.channel.label if sees_torch else "any-torch"
     return f"{OBJECTS}{job.recipe.distribution}/{source}/{job.object_set}{_CHECKED_KEYS}/{torch}/"
@@ -66,7 +79,7 @@ def is_obsolete_object(key: str) -> bool:
 
 
 def record_key(record: Record) -> str:
-    """A wheel's record is keyed by its file name, which is how a name keeps its hash for good."""
+    """Returns where a record is stored. A wheel's is keyed by its file name, so the name keeps its hash for good."""
     if isinstance(record, StatusRecord):
         return status_key(record, record.sequence)
     if isinstance(record, WheelRecord | VoidRecord):
@@ -92,20 +105,31 @@ def is_about_a_channel(key: str) -> bool:
 
 
 def is_key_of(key: str, record: Record) -> bool:
-    """A name that is a digest may be an earlier wheelyard's, of a record with fewer fields."""
     if isinstance(record, FailureRecord | GpuTestRecord):
+        # These keys end in a digest of the record, which had fewer fields if an earlier wheelyard wrote it.
         return key.startswith(f"{_folder_of(record)}{record.kind}-")
     return key == record_key(record)
 
 
 def by_project_channel(keys: list[str]) -> Listing:
-    """Anything that is not a record's key, such as an editor's backup or a file manager's copy, is left out."""
+    """Groups records' keys by folder. Any other key, such as an editor's backup or a stray copy, is left out."""
     groups: dict[tuple[str, ...], list[str]] = {}
     for key in keys:
         if match := _RECORD_KEY.fullmatch(key):
             groups.setdefault(match.groups(), []).append(key)
     return {
-        ProjectChannel(project, channel): keys
-        for (project, path), keys in groups.items()
-        if (channel := Channel.from_folder(path))
+        ProjectChannel(project, channel): group_keys
+        for (project, folder), group_keys in groups.items()
+        if (channel := Channel.from_folder(folder))
     }
+
+
+def keys_in(listing: Listing) -> list[str]:
+    return [key for keys in listing.values() for key in keys]
+
+
+def keys_by_project(listing: Listing) -> dict[str, list[str]]:
+    by_project: dict[str, list[str]] = defaultdict(list)
+    for group, keys in listing.items():
+        by_project[group.project] += keys
+    return dict(by_project)

@@ -19,8 +19,11 @@ class StoredObject:
 
 
 def objects_in(files: Files, prefix: str) -> list[StoredObject]:
-    named = ((ObjectName.parse(entry.key.rpartition("/")[2]), entry) for entry in files.entries(prefix))
-    return [StoredObject(name, entry) for name, entry in named if name]
+    return [
+        StoredObject(name, entry)
+        for entry in files.entries(prefix)
+        if (name := ObjectName.parse(entry.key.rpartition("/")[2]))
+    ]
 
 
 def folders_of(job: BuildJob) -> list[str]:
