@@ -122,13 +122,13 @@ def cache(parts: tuple[str, ...], clean: bool, as_json: bool) -> None:
     context, known = Context(Cache.from_environment(), Mirrors()), cache_upkeep.PARTS
     if unknown := [name for name in parts if name not in known]:
         raise InputError(f"the cache has no part {unknown[0]!r}{nearest(unknown[0], known)}")
-    sizes = before = cache_upkeep.sizes_of_parts(context)
+    sizes = before = cache_upkeep.sizes_of_parts(context.cache)
     in_use = []
     if clean:
-        in_use = cache_upkeep.clean(parts or [name for name, part in known.items() if part.is_download], context)
-        sizes = cache_upkeep.sizes_of_parts(context)
+        in_use = cache_upkeep.clean(parts or [name for name, part in known.items() if part.is_disposable], context)
+        sizes = cache_upkeep.sizes_of_parts(context.cache)
     freed = max(0, sum(before.values()) - sum(sizes.values()))
-    lines = table([(name, format_size(sizes[name]), known[name].holds) for name in parts or known]).splitlines()
+    lines = table([(name, format_size(sizes[name]), known[name].description) for name in parts or known]).splitlines()
     lines.append(f"{format_size(sum(sizes.values()))} in {context.cache.root}.")
     if clean:
         busy = " A build is running, so what it may need was left; run this again after it." if in_use else ""

@@ -14,20 +14,23 @@ from wheelyard.environments.venvs import Venv
 from wheelyard.model.errors import CellError, WheelyardError
 from wheelyard.system.files import open_beneath
 
-# Runs a command in a sandbox, with more variables.
+# Runs a command in a sandbox, with extra environment variables.
 Runner = Callable[[Sandbox, Sequence[str], Mapping[str, str]], object]
 
 
 @contextmanager
 def build_backend(project: Path, venv: Venv, sandbox: Sandbox, run: Runner) -> Iterator[build.ProjectBuilder]:
     def call_hook(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
-        script, messages = Path(cmd[1]), Path(cmd[-1])
-        opened = replace(sandbox, readable=[*sandbox.readable, script.parent], writable=[*sandbox.writable, messages])
-        run(opened, cmd, extra_environ or {})
-        require_own_file(messages, messages / "output.json")
+        script_folder = Path(cmd[1]).parent
+        control_folder = Path(cmd[-1])  # holds the hook's input and output
+        widened = replace(
+            sandbox, readable=[*sandbox.readable, script_folder], writable=[*sandbox.writable, control_folder]
+        )
+        run(widened, cmd, extra_environ or {})
+        require_own_file(control_folder, control_folder / "output.json")
 
     try:
-        with warnings.catch_warnings(action="ignore"):  # the backend's own, passed on by `build`
+        with warnings.catch_warnings(action="ignore"):  # `build` passes on the backend's warnings
             yield build.ProjectBuilder(project, python_executable=str(venv.python), runner=call_hook)
     except build.BuildBackendException as error:
         if isinstance(error.exception, WheelyardError | OSError):
@@ -36,7 +39,7 @@ def build_backend(project: Path, venv: Venv, sandbox: Sandbox, run: Runner) -> I
 
 
 def require_own_file(folder: Path, path: Path) -> Path:
-    """We read it from outside the sandbox, where a link could lead to any file."""
+    """Returns `path` if it is a regular file in `folder`. Outside the sandbox, a link could lead us to any file."""
     try:
         open_beneath(folder, path).close()
     except OSError:
@@ -45,7 +48,10 @@ def require_own_file(folder: Path, path: Path) -> Path:
 
 
 def from_an_index(requirements: Iterable[str]) -> list[str]:
-    """uv fetches a URL with the user's files, network and .netrc, so a package may not choose one."""
+    """Returns the requirements, and raises CellError if one names a URL.
+
+    uv fetches a URL with the user's files, network and .netrc, so a package may not choose one.
+    """
     requirements = list(requirements)
     for text in requirements:
         try:

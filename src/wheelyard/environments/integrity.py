@@ -14,7 +14,7 @@ def sizes_under(root: Path) -> dict[str, int]:
     return {path.removeprefix(f"{root}/"): _size(path) for path in paths}
 
 
-def resized(root: Path, sizes: Mapping[str, int]) -> list[str]:
+def resized_files(root: Path, sizes: Mapping[str, int]) -> list[str]:
     return [name for name, size in sizes.items() if _size(f"{root}/{name}") != size]
 
 
@@ -26,18 +26,28 @@ def _size(path: str) -> int:
 
 
 def damaged_distributions(site_packages: Path) -> list[str]:
-    """Those with a file that no RECORD has at its size. Some distributions overwrite each other's files."""
-    claims: dict[str, dict[str, int]] = defaultdict(dict)
+    """Returns the names of the distributions that have a missing file, or a file of the wrong size.
+
+    Some distributions overwrite each other's files, so a size is right if any RECORD states it.
+    """
+    claims: dict[str, dict[str, int]] = defaultdict(dict)  # by file: the size that each distribution records
     for distribution, name, size in _recorded_files(site_packages):
         claims[name][distribution] = size
-    damaged = (sizes for name, sizes in claims.items() if _size(f"{site_packages}/{name}") not in sizes.values())
-    return sorted({distribution for sizes in damaged for distribution in sizes})
+    damaged: set[str] = set()
+    for name, sizes in claims.items():
+        if _size(f"{site_packages}/{name}") not in sizes.values():
+            damaged.update(sizes.keys())
+    return sorted(damaged)
 
 
 def _recorded_files(site_packages: Path) -> Iterator[tuple[str, str, int]]:
-    """The distribution, name and size of each."""
+    """Yields the distribution, name and size of each file that a RECORD lists."""
     for record in site_packages.glob("*.dist-info/RECORD"):
+        distribution = record.parent.name.partition("-")[0]
         # Not installer's parser, which stops at the torn line that a damaged RECORD ends in.
         for row in csv.reader(record.read_text("utf-8", "replace").splitlines()):
-            if len(row) == 3 and row[2].isdigit() and not row[0].endswith(("/", _SKIPPED_SUFFIX)):
-                yield record.parent.name.partition("-")[0], row[0], int(row[2])
+            if len(row) != 3:
+                continue
+            name, _, size = row
+            if size.isdigit() and not name.endswith(("/", _SKIPPED_SUFFIX)):
+                yield distribution, name, int(size)

@@ -1,10 +1,10 @@
-"""Requirements that have no wheel and need no compiler. uv would build them with no sandbox, so we build them."""
+"""Builds the requirements that have no wheel and need no compiler, as uv would build them with no sandbox."""
 
 import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from importlib import metadata
+from itertools import product
 from pathlib import Path
 
 import build
@@ -26,23 +26,29 @@ from wheelyard.sources.sdists import unpack
 from wheelyard.system.files import sha256_of, written_aside
 from wheelyard.system.processes import Context
 
-_MOST_SECONDS = 1800
+_BUILD_SECONDS = 1800
 
 
 def needed_versions(venv: Venv, requirements: Iterable[str], cell: Cell) -> dict[str, SpecifierSet]:
-    """What is asked of each project, by these requirements and by those of theirs that are installed."""
-    found = metadata.distributions(path=[str(venv.site_packages)])
-    requires = {canonicalize_name(one.name): one.requires or [] for one in found}
+    """Returns the allowed versions of each project that the requirements need, directly or through installed ones."""
+    installed = metadata.distributions(path=[str(venv.site_packages)])
+    dependencies = {canonicalize_name(distribution.name): distribution.requires or [] for distribution in installed}
     versions: dict[str, SpecifierSet] = {}
-    to_follow, followed = [(text, "") for text in requirements], set()
+    to_follow = [(text, "") for text in requirements]  # each with the extra that its marker is evaluated for
+    followed = set()
     while to_follow:
-        text, extra = pair = to_follow.pop()
-        with suppress(InvalidRequirement):  # a wheel's bare URL
-            if pair not in followed and applies(requirement := Requirement(text), cell.python, cell.arch, extra):
-                followed.add(pair)
-                name = canonicalize_name(requirement.name)
-                versions[name] = versions.get(name, SpecifierSet()) & requirement.specifier
-                to_follow += [(text, extra) for text in requires.get(name, ()) for extra in ("", *requirement.extras)]
+        text, extra = to_follow.pop()
+        if (text, extra) in followed:
+            continue
+        followed.add((text, extra))
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:  # a wheel's bare URL
+            continue
+        if applies(requirement, cell.python, cell.arch, extra):
+            project = canonicalize_name(requirement.name)
+            versions[project] = versions.get(project, SpecifierSet()) & requirement.specifier
+            to_follow += product(dependencies.get(project, ()), ["", *requirement.extras])
     return versions
 
 
@@ -61,38 +67,40 @@ def newest_sdist(
 
 
 def wheel_from(sdist: IndexFile, project: str, base: Path, indexes: Sequence[str], context: Context) -> Path:
-    """Its path in the cache. `base` is the Python that builds it."""
+    """Returns the sdist's wheel from the cache, and builds it with the Python `base` if need be."""
     archive = download(sdist, context)
-    name = digest_of([sha256_of(archive), str(base), list(indexes)])
-    kept = context.cache.root / "sdist-wheels" / name
-    with context.cache.lock(f"sdist-{name}"):
-        if not (wheel := next(kept.glob("*.whl"), None)):
-            with context.cache.scratch() as scratch:
-                built = _build(archive, base, indexes, scratch, context)
-                if WheelName.parse(built.name).project != project:
-                    raise CellError(f"{sdist.filename} builds {built.name}, which is not {project}")
-                with written_aside(wheel := kept / built.name) as partial:
-                    shutil.copyfile(built, partial)
-    return wheel
+    key = digest_of([sha256_of(archive), str(base), list(indexes)])
+    folder = context.cache.root / "sdist-wheels" / key
+    with context.cache.lock(f"sdist-{key}"):
+        if cached := next(folder.glob("*.whl"), None):
+            return cached
+        with context.cache.scratch() as scratch:
+            built = _build(archive, base, indexes, scratch, context)
+            if WheelName.parse(built.name).project != project:
+                raise CellError(f"{sdist.filename} builds {built.name}, which is not {project}")
+            with written_aside(folder / built.name) as partial:
+                shutil.copyfile(built, partial)
+        return folder / built.name
 
 
 def _build(archive: Path, base: Path, indexes: Sequence[str], scratch: Path, context: Context) -> Path:
-    source, home, out, task = scratch / "source", scratch / "home", scratch / "out", f"building {archive.name}"
+    task = f"building {archive.name}"
+    source, home, out = scratch / "source", scratch / "home", scratch / "out"
     unpack(archive, source)
     home.mkdir()
     out.mkdir()
     venv = Venv.create(scratch / "env", base, context)
-    env = {"PATH": f"{venv.python.parent}{os.pathsep}{os.defpath}", "LANG": "C.UTF-8"}
-    env |= dict.fromkeys(["HOME", "TMPDIR"], str(home))
+    search_path = f"{venv.python.parent}{os.pathsep}{os.defpath}"
+    env = {"PATH": search_path, "LANG": "C.UTF-8", "HOME": str(home), "TMPDIR": str(home)}
 
-    def run(sandbox: Sandbox, command: Sequence[str], more: Mapping[str, str]) -> None:
-        sandbox.run(task, command, context, env={**env, **more}, cwd=source, timeout=_MOST_SECONDS)
+    def run(sandbox: Sandbox, command: Sequence[str], extra_env: Mapping[str, str]) -> None:
+        sandbox.run(task, command, context, env={**env, **extra_env}, cwd=source, timeout=_BUILD_SECONDS)
 
     try:
         with build_backend(source, venv, Sandbox([source, home, out], venv.paths), run) as backend:
             venv.install(task, from_an_index(backend.build_system_requires), indexes, context)
-            if further := from_an_index(backend.get_requires_for_build("wheel")):
-                venv.install(task, further, indexes, context)
+            if dynamic_requires := from_an_index(backend.get_requires_for_build("wheel")):
+                venv.install(task, dynamic_requires, indexes, context)
             return require_own_file(out, Path(backend.build("wheel", out)))
     except build.BuildException as error:
         raise CellError(f"{archive.name} cannot be built: {error}") from None

@@ -37,13 +37,13 @@ _USER = {"USER": "wheelyard", "LOGNAME": "wheelyard"}
 
 
 @dataclass(frozen=True)
-class _Means:
-    bubblewrap: str | None  # None: Landlock
+class _Mechanism:
+    bubblewrap: str | None  # the program's path, or None for Landlock
 
 
 @dataclass(frozen=True)
 class Sandbox:
-    """What a program may reach, beside the system's own programs and libraries."""
+    """Lists what a program may reach, besides the system's own programs and libraries."""
 
     writable: Sequence[Path]
     readable: Sequence[Path] = ()
@@ -60,45 +60,53 @@ class Sandbox:
         watch: Callable[[int], None] | None = None,
         timeout: float | None = None,
     ) -> str:
-        """As `Context.run`. The program gets no variable but `env` and, if the network is open, the way out."""
-        means = _means_for(context)
-        network = context.sandbox.allows_network or not means
-        env = {**_USER, **(build_network_variables() if network else {}), **env}
-        if not means:
+        """Runs a program in the sandbox, as `Context.run` does outside it.
+
+        The program inherits no variables, except the proxy and certificate settings if the network is open.
+        """
+        mechanism = _mechanism_for(context)
+        has_network = context.sandbox.allows_network or not mechanism
+        network_variables = build_network_variables() if has_network else {}
+        env = {**_USER, **network_variables, **env}
+        if not mechanism:
             return context.run(task, command, env=env, cwd=cwd, watch=watch, timeout=timeout, ends_daemons=True)
         with tempfile.NamedTemporaryFile() as request:
-            Path(request.name).write_bytes(self._request(means, network, env))
+            Path(request.name).write_bytes(self._request(mechanism, has_network, env))
             confined = [*_CONFINEMENT, request.name, *command]
             try:
                 return context.run(task, confined, env=_own_variables(), cwd=cwd, watch=watch, timeout=timeout)
             except ProgramError as error:
-                if error.status - 128 in set(signal.Signals):  # as bubblewrap and the shell pass a signal on
-                    error = ProgramError(task, f"{error.output}\nerror: ended by signal {error.status - 128}")
-                error.was_offline = not network
+                signal_number = error.status - 128  # as bubblewrap and the shell pass a signal on
+                if signal_number in set(signal.Signals):
+                    error = ProgramError(task, f"{error.output}\nerror: ended by signal {signal_number}")
+                error.was_offline = not has_network
                 raise error from None
 
-    def _request(self, means: _Means, network: bool, env: Mapping[str, str]) -> bytes:
-        system = [Path(folder, name) for folder, names in _SYSTEM.items() for name in names.split()]
-        certificates = map(Path, certificate_variables().values() if network else ())
-        devices = (device for pattern in _GPU_DEVICES for device in Path("/dev").glob(pattern))
+    def _request(self, mechanism: _Mechanism, has_network: bool, env: Mapping[str, str]) -> bytes:
+        system_paths = [Path(folder, name) for folder, names in _SYSTEM.items() for name in names.split()]
+        if has_network:
+            system_paths += map(Path, certificate_variables().values())
+        gpu_devices = (device for pattern in _GPU_DEVICES for device in Path("/dev").glob(pattern))
         request = {
-            "bubblewrap": means.bubblewrap,
-            "readable": _existing([*system, *certificates, *self.readable]),
-            "writable": _existing(self.writable),
-            "devices": _existing(devices if self.has_gpu else ()),
-            "network": network,
+            "bubblewrap": mechanism.bubblewrap,
+            "readable": _grantable([*system_paths, *self.readable]),
+            "writable": _grantable(self.writable),
+            "devices": _grantable(gpu_devices) if self.has_gpu else [],
+            "network": has_network,
             "env": env,
         }
         return json.dumps(request).encode()
 
 
 def require_sandbox(context: Context, report: Reporter) -> None:
-    """Says before the work starts what this machine's sandbox lacks. Raises MachineError if it must have one."""
+    """Reports what this machine's sandbox lacks. Raises MachineError if a sandbox is required and there is none."""
     if not context.sandbox.is_on:
         return
-    if not (means := _means_for(context)):
-        report(Notice(f"{_best_means_for(context)}, so the package's code runs with no sandbox, as it would under pip"))
-    elif not means.bubblewrap:
+    mechanism = _mechanism_for(context)
+    if not mechanism:
+        reason = _best_mechanism_for(context)
+        report(Notice(f"{reason}, so the package's code runs with no sandbox, as it would under pip"))
+    elif not mechanism.bubblewrap:
         report(
             Notice(
                 "the sandbox uses Landlock, as bubblewrap cannot be used here. A package can still see whether a file "
@@ -108,50 +116,54 @@ def require_sandbox(context: Context, report: Reporter) -> None:
 
 
 def is_sandboxed(context: Context) -> bool:
-    return _means_for(context) is not None
+    return _mechanism_for(context) is not None
 
 
-def _means_for(context: Context) -> _Means | None:
+def _mechanism_for(context: Context) -> _Mechanism | None:
     if not context.sandbox.is_on:
         return None
-    if isinstance(means := _best_means_for(context), _Means):
-        return means
+    best = _best_mechanism_for(context)
+    if isinstance(best, _Mechanism):
+        return best
     if context.sandbox.is_required:
         raise MachineError(
-            f"{means}, so a package's code could read your files and credentials. Fix that or, if you trust every "
+            f"{best}, so a package's code could read your files and credentials. Fix that or, if you trust every "
             "package and its requirements, add --no-sandbox"
         )
     return None
 
 
-def _best_means_for(context: Context) -> _Means | str:
-    return _best_means(context.cache if context.sandbox.may_download else None, context.mirrors)
+def _best_mechanism_for(context: Context) -> _Mechanism | str:
+    return _best_mechanism(context.cache if context.sandbox.may_download else None, context.mirrors)
 
 
 @cache
-def _best_means(downloads: Cache | None, mirrors: Mirrors) -> _Means | str:
-    """Or why there is none. The system's bubblewrap goes first, as its policy may allow namespaces to that alone."""
-    if (installed := shutil.which("bwrap")) and _works(_Means(installed)):
-        return _Means(installed)
+def _best_mechanism(downloads: Cache | None, mirrors: Mirrors) -> _Mechanism | str:
+    """Returns the strongest mechanism that works on this machine, or the reason why none does."""
+    # The system's own bubblewrap goes first, as its security policy may allow namespaces to that program alone.
+    installed = shutil.which("bwrap")
+    if installed and _works(_Mechanism(installed)):
+        return _Mechanism(installed)
     probe = run(_CONFINEMENT, env=_own_variables(), timeout=_PROBE_SECONDS)
     if probe.failed:
         raise ProgramError("trying the sandbox", probe.output, blameless=True)
-    working = probe.output.split()
-    if "namespaces" in working and downloads:
+    kernel_features = probe.output.split()
+    if "namespaces" in kernel_features and downloads:
         with suppress(ProgramError):
             folder = conda_programs("bubblewrap", ["bubblewrap"], Context(downloads, mirrors))
-            if _works(means := _Means(str(folder / "bwrap"))):
-                return means
-    if "landlock" in working and _works(_Means(None)):
-        return _Means(None)
-    if "namespaces" in working:
+            downloaded = _Mechanism(str(folder / "bwrap"))
+            if _works(downloaded):
+                return downloaded
+    if "landlock" in kernel_features and _works(_Mechanism(None)):
+        return _Mechanism(None)
+    if "namespaces" in kernel_features:
         return "this kernel has no Landlock, and no bubblewrap that works is installed or could be downloaded"
     return "this kernel offers neither user namespaces nor Landlock"
 
 
-def _works(means: _Means) -> bool:
+def _works(mechanism: _Mechanism) -> bool:
     with tempfile.NamedTemporaryFile() as request:
-        Path(request.name).write_bytes(Sandbox(writable=())._request(means, network=False, env={}))
+        Path(request.name).write_bytes(Sandbox(writable=())._request(mechanism, has_network=False, env={}))
         command = [*_CONFINEMENT, request.name, "/bin/sh", "-c", ":"]
         return not run(command, env=_own_variables(), cwd=Path("/"), timeout=_PROBE_SECONDS).failed
 
@@ -160,8 +172,8 @@ def _own_variables() -> dict[str, str]:
     return inherited("HOME") | own_python_variables()
 
 
-def _existing(paths: Iterable[Path]) -> list[str]:
-    """A path that is granted for a library or a package in it must not bring the whole home folder."""
+def _grantable(paths: Iterable[Path]) -> list[str]:
+    """Returns the paths that exist, less any that would expose the whole home folder for the sake of one library."""
     home = Path.home().resolve()
-    found = dict.fromkeys(path.absolute() for path in paths if os.path.exists(path))  # noqa: PTH110 (pathlib's may raise)
-    return [str(path) for path in found if not home.is_relative_to(path.resolve())]
+    existing = dict.fromkeys(path.absolute() for path in paths if os.path.exists(path))  # noqa: PTH110 (pathlib's may raise)
+    return [str(path) for path in existing if not home.is_relative_to(path.resolve())]

@@ -1,4 +1,4 @@
-"""Solves and installs conda environments. The only module that imports rattler.
+"""Solves and installs conda environments. No other module imports rattler.
 
 It runs as a program of its own, so that rattler gets our certificate settings and gives its memory back:
 `python -m wheelyard.environments.solver REQUEST ANSWER`.
@@ -20,9 +20,9 @@ from wheelyard.jobs.targets import name_version_build
 
 
 async def solve(gateway: rattler.Gateway, channel: str, glibc: str, environment: dict[str, Any]) -> dict[str, str]:
-    """For the oldest system that our wheels claim, not for this one, so that any builder can install the answer."""
+    """Solves for the oldest system that our wheels support, so that any builder can install the solution."""
     system = {"__unix": "0", "__linux": "4.18", "__glibc": glibc}
-    virtual = [
+    virtual_packages = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in system.items()
     ]
@@ -33,10 +33,10 @@ async def solve(gateway: rattler.Gateway, channel: str, glibc: str, environment:
             environment["specs"],
             gateway=gateway,
             platforms=[environment["subdir"], "noarch"],
-            virtual_packages=virtual,
+            virtual_packages=virtual_packages,
             constraints=["{} =={} {}".format(*name_version_build(package)) for package in packages],
         )
-        return {f"{one.subdir}/{one.file_name}": one.sha256.hex() for one in records if one.sha256}
+        return {f"{record.subdir}/{record.file_name}": record.sha256.hex() for record in records if record.sha256}
 
     if environment["preferred"]:
         with suppress(SolverError):
@@ -45,7 +45,7 @@ async def solve(gateway: rattler.Gateway, channel: str, glibc: str, environment:
 
 
 async def install(packages: dict[str, str], prefix: str, channel: str, cache: Path, client: rattler.Client) -> None:
-    """Needs no repodata. rattler checks each download against its hash."""
+    """Installs exactly these packages, without reading repodata. rattler checks each download against its hash."""
     base_url = rattler.Channel(channel).base_url.rstrip("/")
     records = []
     for package, sha256 in packages.items():
@@ -59,8 +59,10 @@ async def install(packages: dict[str, str], prefix: str, channel: str, cache: Pa
 
 
 async def answer_to(request: dict[str, Any]) -> list[dict[str, str] | str]:
-    """For each environment to solve, its packages or why it has none."""
-    channel, cache, client = os.environ["WHEELYARD_CHANNEL"], Path(request["cache"]), rattler.Client.default_client()
+    """Carries out a request. Returns, for each environment to solve, its packages or the reason why it has none."""
+    channel = os.environ["WHEELYARD_CHANNEL"]
+    cache = Path(request["cache"])
+    client = rattler.Client.default_client()
     if "install" in request:
         await install(request["install"], request["prefix"], channel, cache, client)
     gateway = rattler.Gateway(cache_dir=cache / "repodata", client=client)
@@ -73,10 +75,12 @@ async def answer_to(request: dict[str, Any]) -> list[dict[str, str] | str]:
     return answers
 
 
-async def main(request: str, answer: str) -> NoReturn:
+async def main(request_file: str, answer_file: str) -> NoReturn:
+    request = json.loads(Path(request_file).read_bytes())
     status = 0
     try:
-        Path(answer).write_text(json.dumps(await answer_to(json.loads(Path(request).read_bytes()))), encoding="utf-8")
+        answers = await answer_to(request)
+        Path(answer_file).write_text(json.dumps(answers), encoding="utf-8")
     except (GatewayError, InstallerError) as error:
         print(f"error: failed to fetch from conda-forge: {' '.join(str(error).split())}", file=sys.stderr, flush=True)
         status = 1

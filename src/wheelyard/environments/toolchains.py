@@ -1,4 +1,4 @@
-"""nvcc, gcc and a glibc 2.28 sysroot from conda-forge. The machine's own compilers and CUDA are never used."""
+"""Installs nvcc, gcc and a glibc 2.28 sysroot from conda-forge. The machine's own compilers and CUDA are never used."""
 
 import os
 import re
@@ -55,7 +55,7 @@ class Toolchain:
 
     @property
     def digest(self) -> str:
-        """Of every package, since cicc, ptxas and the sysroot can each change without nvcc."""
+        """A digest of every package, since cicc, ptxas and the sysroot can each change without nvcc."""
         return digest_of([_REVISION, self.environment.packages, self.assembler])
 
     @property
@@ -66,7 +66,7 @@ class Toolchain:
         return versions | {"ptxas": self.assembler.version if self.assembler else versions["nvcc"]}
 
     def program(self, name: str) -> Path:
-        """One of gcc's or binutils' programs."""
+        """Returns the path of one of gcc's or binutils' programs."""
         return _program(self.prefix, self.arch, name)
 
 
@@ -80,7 +80,7 @@ def toolchain_for(target: Target, context: Context) -> Toolchain:
 
 
 def _spec(target: Target) -> CondaSpec:
-    """Its name also stands for what `_finish` adds."""
+    """Returns the toolchain's spec, under a name that changes with what `_finish` adds to the environment."""
     additions = digest_of([_REVISION, target.libstdcxx, target.assembler])
     return replace(target.toolchain, name=f"{target.toolchain.name}-{additions[:4]}")
 
@@ -93,19 +93,24 @@ def _finish(prefix: Path, target: Target, context: Context) -> None:
     _make_manylinux(prefix, target, context)
     if target.assembler:
         _replace_assembler(prefix, target.assembler, context)
-    (folder := prefix / reads.LIBRARY_FOLDER).mkdir()
+    folder = prefix / reads.LIBRARY_FOLDER
+    folder.mkdir()
     source = Path(reads.__file__).with_suffix(".c")
-    flags = ["-O2", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", str(source), "-ldl", "-o", reads.LIBRARY]
-    _prepare([str(_program(prefix, target.arch, "gcc")), *flags], folder, prefix, context)
+    arguments = ["-O2", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", str(source), "-ldl", "-o", reads.LIBRARY]
+    _run_program([_program(prefix, target.arch, "gcc"), *arguments], folder, prefix, context)
 
 
-def _prepare(command: Sequence[str], folder: Path, prefix: Path, context: Context) -> None:
+def _run_program(command: Sequence[str | Path], folder: Path, prefix: Path, context: Context) -> None:
     context.run("preparing the toolchain", command, cwd=folder, env={"PATH": str(prefix / "bin")}, blameless=True)
 
 
 def _replace_assembler(prefix: Path, wheel: PinnedWheel, context: Context) -> None:
-    """The front end and headers stay the toolkit's, so its code needs no later runtime, nor its PTX a later driver."""
-    # It is known by its hash, so any index may serve it.
+    """Replaces the toolkit's ptxas and nvlink with those of NVIDIA's wheel.
+
+    The front end and headers stay the toolkit's, so the compiled code needs no later runtime, nor its PTX a later
+    driver.
+    """
+    # The wheel is known by its hash, so any index may serve it.
     places = (indexes_in(context), PackageIndexes((pypi_url(context.mirrors),)))
     files = (file for indexes in places for file in files_in(indexes, wheel.project, context.mirrors))
     file = next((file for file in files if file.sha256 == wheel.sha256), None)
@@ -123,52 +128,53 @@ def _replace_assembler(prefix: Path, wheel: PinnedWheel, context: Context) -> No
 
 
 def _make_manylinux(prefix: Path, target: Target, context: Context) -> None:
-    """Make conda's gcc link as a manylinux image's does.
+    """Makes conda's gcc link as a manylinux image's does.
 
     As shipped, it puts its own folder in every RPATH, and binds to its own libstdc++, so that as little as
     `condition_variable::wait` needs a newer system than the wheel's tag promises. We link to the oldest libstdc++ that
     the tag allows, and take whatever is newer from the static library.
     """
     (specs,) = prefix.glob("lib/gcc/*/*/specs")
-    # Programs keep it: a build may run one that it has just linked. The specs split a path at its spaces.
-    rpath = b"%{!static:%{!shared:-rpath " + os.fsencode(re.sub(r"[ %]", r"\\\g<0>", f"{prefix}/lib")) + b"}}"
+    escaped_folder = re.sub(r"[ %]", r"\\\g<0>", f"{prefix}/lib")  # the specs split a path at its spaces
+    # Programs keep the RPATH, since a build may run one that it has just linked.
+    rpath = b"%{!static:%{!shared:-rpath " + os.fsencode(escaped_folder) + b"}}"
     write_whole(specs, re.sub(rb"%\{!static:-rpath [^}]*\}", lambda match: rpath, specs.read_bytes()))
 
     folder = specs.parent
     oldest = conda_environment(target.libstdcxx, context)
     shutil.copyfile(oldest.prefix / "lib" / "libstdc++.so.6", folder / "libstdc++_manylinux.so")
     (folder / "streams.cpp").write_text(_STREAMS)
-    for command in (
-        [_program(prefix, target.arch, "g++"), "-O2", "-fPIC", "-c", "streams.cpp"],
-        [_program(prefix, target.arch, "ar"), "rcsD", "libstdc++_streams.a", "streams.o"],
-    ):
-        _prepare([*map(str, command)], folder, prefix, context)
+    compiler, archiver = _program(prefix, target.arch, "g++"), _program(prefix, target.arch, "ar")
+    _run_program([compiler, "-O2", "-fPIC", "-c", "streams.cpp"], folder, prefix, context)
+    _run_program([archiver, "rcsD", "libstdc++_streams.a", "streams.o"], folder, prefix, context)
     for link in list(prefix.glob("**/libstdc++.so")):
         write_whole(link, b"GROUP(-lstdc++_manylinux -lstdc++_streams -l:libstdc++.a)\n")
 
 
 def make_cuda_home(home: Path, toolchain: Toolchain, venv: Venv) -> None:
-    """A CUDA_HOME with the usual layout, made of links into the toolchain and into torch's NVIDIA wheels.
+    """Makes a CUDA_HOME with the usual layout, out of links into the toolchain and into torch's NVIDIA wheels.
 
     Where both have a file, the toolchain's wins: its headers are the ones that match nvcc.
     """
     roots = [toolchain.cuda_target, *sorted(venv.site_packages.glob("nvidia/*/"))]
     libraries = [path for root in roots for path in root.glob("lib/*") if path.name != "cmake"]
     libraries += [path for path in venv.outside_libraries if NVIDIA_LIBRARY.match(path.name)]
-    _merge(home / "include", (path for root in roots for path in root.glob("include/*")))
-    _merge(home / "lib64", libraries)
+    _link_into(home / "include", (path for root in roots for path in root.glob("include/*")))
+    _link_into(home / "lib64", libraries)
     for library in sorted((home / "lib64").glob("lib*.so.*")):
         _link(library.with_name(library.name.partition(".so.")[0] + ".so"), library)
     programs = toolchain.prefix / "bin"
-    _merge(home / "bin", (programs / name for name in _PROGRAMS if (programs / name).exists()))
-    _merge((home / REAL_NVCC).parent, (programs / name for name in ("nvcc", "nvcc.profile", "crt")))
+    _link_into(home / "bin", (programs / name for name in _PROGRAMS if (programs / name).exists()))
+    _link_into((home / REAL_NVCC).parent, (programs / name for name in ("nvcc", "nvcc.profile", "crt")))
     _link(home / "lib", home / "lib64")
     _link(home / "nvvm", toolchain.prefix / "nvvm")
     # meson insists on this folder, and once it exists nvcc takes it for its top.
-    _merge(home / "targets" / toolchain.cuda_target.name, (home / name for name in ("bin", "include", "lib", "nvvm")))
+    _link_into(
+        home / "targets" / toolchain.cuda_target.name, (home / name for name in ("bin", "include", "lib", "nvvm"))
+    )
 
 
-def _merge(folder: Path, paths: Iterable[Path]) -> None:
+def _link_into(folder: Path, paths: Iterable[Path]) -> None:
     folder.mkdir(parents=True)
     for path in paths:
         if path.name not in {"__init__.py", "__pycache__"}:

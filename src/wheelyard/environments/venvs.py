@@ -1,4 +1,4 @@
-"""Virtual environments. uv fills them with hard links, so a second torch costs no disk."""
+"""Creates and fills virtual environments. uv fills them with hard links, so a second torch costs no disk."""
 
 import fnmatch
 import json
@@ -21,8 +21,8 @@ from wheelyard.system.network import build_network_variables, inherited, proxy_v
 from wheelyard.system.processes import Context
 
 _UNINSTALLABLE = re.compile(r"Failed to (?:install: |read `)(\w[\w.-]*?)(?:-\d|==)")
-_MOST_SECONDS = 6 * 3600  # for gigabytes on a slow line
-_SETTINGS = {
+_UV_SECONDS = 6 * 3600  # for gigabytes on a slow line
+_UV_SETTINGS = {
     "UV_NO_PROGRESS": "1",
     "UV_NO_WRAP": "1",
     "UV_PYTHON_DOWNLOADS": "never",
@@ -33,7 +33,7 @@ _SETTINGS = {
 
 @dataclass(frozen=True)
 class LocalWheels:
-    """The channel's own wheels, for requirements that name them."""
+    """Says where the channel's own wheels are, for requirements that name them."""
 
     needed: Sequence[Path] = ()  # no other version or build of these projects is allowed
     find_links: Sequence[str] = ()  # folders and pages that are searched beside the indexes
@@ -45,7 +45,7 @@ _NO_LOCAL_WHEELS = LocalWheels()
 @dataclass(frozen=True)
 class Venv:
     root: Path
-    base: Path  # its interpreter
+    base: Path  # the interpreter that it was created from
     linked: Sequence[Path] = ()  # the folders of a user's own environment that it has links into
 
     @classmethod
@@ -55,7 +55,7 @@ class Venv:
 
     @property
     def paths(self) -> list[Path]:
-        """All that its Python needs to read."""
+        """The folders that the environment's Python needs to read."""
         return [self.root, self.base.parent.parent, *self.linked]
 
     @property
@@ -69,7 +69,7 @@ class Venv:
 
     @property
     def outside(self) -> Path:
-        """Links to the libraries that a user's own torch takes from outside site-packages."""
+        """The folder of links to the libraries that a user's own torch loads from outside site-packages."""
         return self.root / "outside"
 
     @property
@@ -78,7 +78,7 @@ class Venv:
 
     @property
     def library_path(self) -> list[str]:
-        """What LD_LIBRARY_PATH needs for torch to import."""
+        """The folders that must be on LD_LIBRARY_PATH for torch to import."""
         return [str(self.outside)] if self.outside.exists() else []
 
     @property
@@ -97,36 +97,30 @@ class Venv:
         constraints: Sequence[str] = (),
         excluded: Sequence[str] = (),
     ) -> None:
-        """Each requirement comes from the first of `indexes` that has a wheel of it that fits. Nothing is built."""
-        site_packages = self.site_packages.relative_to(self.root)
-        with context.cache.scratch() as scratch, self._emptied(context) as real:
-            arguments: list[str | Path] = ["pip", "install", "--python", self.python, "--prefix", real]
+        """Installs each requirement from the first of `indexes` that has a fitting wheel of it. Nothing is built."""
+        relative_site = self.site_packages.relative_to(self.root)
+        with context.cache.scratch() as scratch, self._emptied(context) as real_root:
+            site_packages = real_root / relative_site
+            pins = [f"{WheelName.parse(wheel.name).project} @ {wheel.resolve().as_uri()}" for wheel in local.needed]
+            arguments: list[str | Path] = ["pip", "install", "--python", self.python, "--prefix", real_root]
             arguments += ["--index-strategy=unsafe-first-match", "--link-mode=hardlink", "--only-binary=:all:"]
-            pins = [
-                *constraints,
-                *(f"{WheelName.parse(one.name).project} @ {one.resolve().as_uri()}" for one in local.needed),
-            ]
-            # In files, so that no credential shows in the list of processes.
-            for option, lines in {"requirements": requirements, "constraints": pins, "excludes": excluded}.items():
-                if lines or option == "requirements":
-                    (file := scratch / f"{option}.txt").write_text("\n".join(lines), encoding="utf-8")
-                    # uv would split the others' paths at their spaces.
-                    arguments += [f"--{option}={file if option == 'requirements' else file.as_uri()}"]
+            arguments += _file_options(scratch, requirements, [*constraints, *pins], excluded)
             try:
                 run_uv(task, arguments, context, indexes, local.find_links)
-                damaged = damaged_distributions(real / site_packages)
+                damaged = damaged_distributions(site_packages)
             except ProgramError as error:
-                if not (damaged := _UNINSTALLABLE.findall(error.output)):
+                damaged = _UNINSTALLABLE.findall(error.output)
+                if not damaged:
                     raise
             if damaged:
                 run_uv("discarding damaged downloads", ["cache", "clean", *damaged], context, blameless=True)
                 for name in damaged:  # uv cannot uninstall by a damaged RECORD
-                    for folder in (real / site_packages).glob(f"{name}-*.dist-info"):
+                    for folder in site_packages.glob(f"{name}-*.dist-info"):
                         shutil.rmtree(folder)
                 run_uv(task, arguments, context, indexes, local.find_links)
 
     def require_torch_cuda(self, cuda: str) -> None:
-        """A mirror, or our table, can be wrong about which build a file is."""
+        """Checks the installed torch's CUDA, since a mirror or our table can be wrong about which build a file is."""
         text = (self.site_packages / "torch" / "version.py").read_text(encoding="utf-8")
         match = re.search(r"^cuda\b.*= *['\"](\d+\.\d+)", text, re.MULTILINE)
         if not match or match[1] != cuda:
@@ -138,10 +132,16 @@ class Venv:
 
     @contextmanager
     def private_copy(self, with_libraries: bool) -> Iterator[None]:
-        """For a build that edits installed files, which are hard links into the cache. Its edits end with the block."""
+        """Replaces site-packages with a copy for the length of the block.
 
-        def copy(source: str, target: str) -> object:
-            return (shutil.copy2 if with_libraries or ".so" not in Path(source).name else os.link)(source, target)
+        This is for a build that edits installed files, which are otherwise hard links into the cache.
+        """
+
+        def copy(source: str, target: str) -> None:
+            if with_libraries or ".so" not in Path(source).name:
+                shutil.copy2(source, target)
+            else:
+                os.link(source, target)
 
         site = self.site_packages
         shared = site.rename(site.with_name("shared"))
@@ -154,24 +154,44 @@ class Venv:
 
     @contextmanager
     def _emptied(self, context: Context) -> Iterator[Path]:
-        """uv starts the environment's Python, which would run its packages' .pth files with no sandbox around them.
+        """Puts an empty environment in this one's place for the length of the block, and yields where this one is.
 
-        So an empty environment takes its place meanwhile. Yields where the real one is.
+        uv starts the environment's Python, which would run its packages' .pth files with no sandbox around them.
         """
-        real = self.root.rename(self.root.with_name(f"{self.root.name}.real"))
+        real_root = self.root.rename(self.root.with_name(f"{self.root.name}.real"))
         try:
             Venv.create(self.root, self.base, context)
-            yield real
+            yield real_root
         finally:
             remove_tree(self.root)
-            real.rename(self.root)
+            real_root.rename(self.root)
 
     def libraries(self) -> dict[str, Path]:
-        """Every shared library that is installed, by file name. torch's and NVIDIA's come first."""
+        """Returns each shared library's path in site-packages, by file name. Of two, torch's or NVIDIA's wins."""
         site = self.site_packages
         found = (Path(top, name) for top, _, names in os.walk(site) for name in fnmatch.filter(names, "lib*.so*"))
-        paths = [path.relative_to(site) for path in found]
-        return {path.name: path for path in sorted(paths, key=lambda one: (one.parts[0] in {"torch", "nvidia"}, one))}
+        paths = sorted(path.relative_to(site) for path in found)
+        preferred = [path for path in paths if path.parts[0] in {"torch", "nvidia"}]
+        return {path.name: path for path in [*paths, *preferred]}
+
+
+def _file_options(
+    folder: Path, requirements: Sequence[str], constraints: Sequence[str], excluded: Sequence[str]
+) -> list[str]:
+    """Returns uv's options for these lists, which go in files so that no credential shows in the list of processes."""
+
+    def write(name: str, lines: Sequence[str]) -> Path:
+        file = folder / f"{name}.txt"
+        file.write_text("\n".join(lines), encoding="utf-8")
+        return file
+
+    options = [f"--requirements={write('requirements', requirements)}"]
+    # These two are given as URLs, since uv would split their paths at spaces.
+    if constraints:
+        options.append(f"--constraints={write('constraints', constraints).as_uri()}")
+    if excluded:
+        options.append(f"--excludes={write('excludes', excluded).as_uri()}")
+    return options
 
 
 def run_uv(
@@ -185,30 +205,29 @@ def run_uv(
     with context.cache.scratch() as scratch:
         config, home = scratch / "uv.toml", scratch / "home"
         home.mkdir()
-        config.write_text(_config(indexes, find_links), encoding="utf-8")
+        config.write_text(_uv_config(indexes, find_links), encoding="utf-8")
         paths = {
             "HOME": str(home),
             "NETRC": str(absolute(os.environ.get("NETRC") or "~/.netrc")),
             "UV_CACHE_DIR": str(context.cache.root / "uv"),
         }
-        env = inherited("PATH", "TMPDIR", "LANG") | build_network_variables() | paths | _SETTINGS
+        env = inherited("PATH", "TMPDIR", "LANG") | build_network_variables() | paths | _UV_SETTINGS
         context.run(
             task,
             [find_uv_bin(), "--config-file", config, *arguments],
             env=env,
-            timeout=_MOST_SECONDS,
+            timeout=_UV_SECONDS,
             blameless=blameless,
             ends_daemons=True,
         )
 
 
-def _config(indexes: Sequence[str], find_links: Sequence[str]) -> str:
+def _uv_config(indexes: Sequence[str], find_links: Sequence[str]) -> str:
     proxies = {name.lower(): url for name, url in proxy_variables().items() if url}
-    settings: dict[str, object] = {
-        f"{scheme}-proxy": url
-        for scheme in ("http", "https")
-        if (url := proxies.get(f"{scheme}_proxy") or proxies.get("all_proxy"))
-    }
+    settings: dict[str, object] = {}
+    for scheme in ("http", "https"):
+        if proxy := proxies.get(f"{scheme}_proxy") or proxies.get("all_proxy"):
+            settings[f"{scheme}-proxy"] = proxy
     settings["no-proxy"] = proxies.get("no_proxy", "").replace(",", " ").split()
     settings["find-links"] = list(find_links)
     lines = [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in settings.items()]

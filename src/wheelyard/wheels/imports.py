@@ -43,7 +43,7 @@ def install_cleanly(
     environment.install(
         "installing the wheel with its requirements",
         [wheel.resolve().as_uri(), f"{usage.install}=={cell.version}"],
-        list(map(str, pip_constraints(cell.python, cell.arch))) if torch.users else (),
+        list(map(str, pip_constraints(cell.python, cell.arch))) if torch.copied_from else (),
     )
     return environment.venv
 
