@@ -33,7 +33,7 @@ _TORCH_PACKAGES = ("torch", "torchgen", "functorch")
 # conda keeps these at the top of the environment, and not in torch's folder.
 _IN_CONDAS_PREFIX = (
     *(f"include/{name}" for name in ("ATen", "c10", "caffe2", "torch", "fmt", "gloo", "pybind11", "sleef.h")),
-    *(f"share/cmake/{name}" for name in ("ATen", "Caffe2", "InstalledTorch")),
+    *(f"share/cmake/{name}" for name in ("ATen", "Caffe2", "Torch")),
 )
 _NEWER_THAN_THE_SYSTEMS = {"libstdc++.so.6", "libgcc_s.so.1"}
 
