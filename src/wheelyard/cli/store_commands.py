@@ -45,7 +45,7 @@ def publish(
     built = BuiltFolder(folder)
     jobs = list(map(config.with_own_urls, jobs_named(read_plan(plan_file), job_ids, plan_file))) if plan_file else []
     has_only_vendors = jobs and not build_jobs_in(jobs)
-    if not (built.is_one() or has_only_vendors):
+    if not (built.is_build_output() or has_only_vendors):
         raise InputError(f"{folder} holds nothing that `wheelyard build` wrote; give the folder that was its --out")
     if not plan_file:
         jobs = publishable_jobs(config.matrix, built.names(), config.context())

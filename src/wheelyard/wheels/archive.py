@@ -1,4 +1,4 @@
-"""A wheel file, opened with suspicion. Members are streamed, so memory does not grow with the wheel."""
+"""Reads a wheel file that may be hostile. Members are streamed, so memory does not grow with the wheel."""
 
 import hashlib
 import shutil
@@ -50,34 +50,40 @@ class Binary:
 
     @property
     def installed(self) -> PurePosixPath | None:
-        """Its path under site-packages; None for scripts and data."""
+        """The binary's path under site-packages, or None for scripts and data."""
         top, *rest = PurePosixPath(self.member).parts
         if not (top.endswith(".data") and rest):
             return PurePosixPath(self.member)
-        return PurePosixPath(*rest[1:]) if rest[0] in {"platlib", "purelib"} and rest[1:] else None
+        scheme, *parts = rest
+        return PurePosixPath(*parts) if scheme in {"platlib", "purelib"} and parts else None
 
     @property
     def module(self) -> str | None:
-        """Its dotted name, if it is an extension module."""
+        """The binary's dotted name if it is an extension module, or else None."""
         if self.installed is None:
             return None
-        parts = [*self.installed.parent.parts, self.installed.name.partition(".")[0]]
-        return ".".join(parts) if parts[-1] in self.elf.module_inits and all(map(str.isidentifier, parts)) else None
+        name = self.installed.name.partition(".")[0]
+        parts = [*self.installed.parent.parts, name]
+        return ".".join(parts) if name in self.elf.module_inits and all(map(str.isidentifier, parts)) else None
 
 
 class _WheelWithRecord(WheelFile):
-    """For a wheel that is still to be relabelled, whose name need not match its folder, and whose RECORD is read."""
+    """Hands `installer` a .dist-info folder and a RECORD that have been read already.
 
-    def __init__(self, archive: zipfile.ZipFile, dist_info: str, record: list[str]) -> None:
+    Until a wheel is relabelled, its name need not match that folder.
+    """
+
+    def __init__(self, archive: zipfile.ZipFile, dist_info: str, record_lines: list[str]) -> None:
         super().__init__(archive)
-        self._dist_info, self._record = dist_info, record
+        self._dist_info = dist_info
+        self._record_lines = record_lines
 
     @cached_property
     def dist_info_dir(self) -> str:
         return self._dist_info
 
     def read_dist_info(self, filename: str) -> str:
-        return "\n".join(filter(None, self._record)) if filename == "RECORD" else super().read_dist_info(filename)
+        return "\n".join(self._record_lines) if filename == "RECORD" else super().read_dist_info(filename)
 
 
 class Wheel:
@@ -131,8 +137,8 @@ class Wheel:
 
     def require_true_record(self) -> None:
         try:
-            lines = self.dist_info_file("RECORD").decode().splitlines()
-            listed = {name: digest for name, digest, _ in parse_record_file(filter(None, lines))}
+            lines = [line for line in self.dist_info_file("RECORD").decode().splitlines() if line]
+            listed = {name: digest for name, digest, _ in parse_record_file(lines)}
             _WheelWithRecord(self.archive, self.dist_info, lines).validate_record()
         except (InvalidRecordEntry, UnicodeError) as error:
             raise self.refuse(f"its RECORD cannot be read: {error}") from None
@@ -150,7 +156,7 @@ class Wheel:
     def binaries(self, scratch: Path) -> list[Binary]:
         """Extracts the libraries and programs into `scratch`."""
         scratch.mkdir(parents=True, exist_ok=True)
-        found = []
+        binaries = []
         for number, info in enumerate(self.members):
             path = scratch / str(number)
             with self.archive.open(info) as member:
@@ -161,10 +167,10 @@ class Wheel:
                     shutil.copyfileobj(member, output)
             try:
                 if elf := read_elf(path):
-                    found.append(Binary(info.filename, path, elf))
+                    binaries.append(Binary(info.filename, path, elf))
             except ValueError as error:
                 raise self.refuse(f"{info.filename!r} is a damaged binary: {error}") from None
-        return found
+        return binaries
 
     def _require_safe_members(self) -> None:
         if len(self.members) > MAX_MEMBERS or sum(info.file_size for info in self.members) > MAX_UNPACKED:
@@ -181,12 +187,7 @@ class Wheel:
 
 @contextmanager
 def open_wheel(path: Path) -> Iterator[Wheel]:
-    try:
-        parse_wheel_filename(path.name)
-        is_named_well = WHEEL_NAME.fullmatch(path.name)
-    except InvalidWheelFilename:
-        is_named_well = None
-    if not is_named_well:
+    if not _is_wheel_filename(path.name):
         raise CellError(f"{path.name!r} is refused: that is not a wheel's file name, in ASCII and with no spaces")
     if path.stat().st_size > MAX_SIZE:
         raise CellError(f"{path.name} is refused: it is over {format_size(MAX_SIZE)}")
@@ -195,6 +196,14 @@ def open_wheel(path: Path) -> Iterator[Wheel]:
             yield Wheel(path, archive)
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
         raise CellError(f"{path.name} is refused: it is truncated or corrupt ({error})") from None
+
+
+def _is_wheel_filename(name: str) -> bool:
+    try:
+        parse_wheel_filename(name)
+    except InvalidWheelFilename:
+        return False
+    return bool(WHEEL_NAME.fullmatch(name))
 
 
 def record_hash(sha256: bytes) -> str:

@@ -36,9 +36,10 @@ from wheelyard.system.files import OUTPUT_MARKER, digest_of_files, write_whole, 
 from wheelyard.system.trust import is_untrusted
 
 BuildRecord = WheelRecord | FailureRecord | GpuTestRecord
-_GPU_TESTS = "*.gpu-test.json"
+_GPU_TEST = ".gpu-test.json"
+_FAILED = ".failure.json"
+_UNFINISHED = ".unfinished"
 _UNTRUSTED = "UNTRUSTED"
-_FAILED, _UNFINISHED = ".failure.json", ".unfinished"
 
 
 @dataclass(frozen=True)
@@ -55,24 +56,27 @@ class BuiltFolder:
     def is_untrusted(self) -> bool:
         return (self.path / _UNTRUSTED).exists()
 
-    def is_one(self) -> bool:
-        """An artifact may have lost its hidden marker."""
+    def is_build_output(self) -> bool:
+        """Returns whether `build` wrote this folder. A CI artifact may have lost the hidden marker that says so."""
         patterns = (OUTPUT_MARKER, "*.whl", f"*{_FAILED}", f"*{_UNFINISHED}", "objects/*/*/*/*/*.obj")
         return any(any(self.path.glob(pattern)) for pattern in patterns)
 
     def names(self) -> list[str]:
-        """Each starts with a package's name, and holds a channel's label. A shard leaves only objects."""
-        folders = (path.relative_to(self.objects).parts for path in self.objects.glob("*/*/*/*"))
-        return [*(path.name for path in self.path.iterdir()), *map("-".join, folders)]
+        """Returns a name for each thing that was built, which starts with its package and holds its channel's label.
+
+        The folders of objects count too, since a shard leaves nothing else.
+        """
+        object_folders = ["-".join(path.relative_to(self.objects).parts) for path in self.objects.glob("*/*/*/*")]
+        return [path.name for path in self.path.iterdir()] + object_folders
 
     def digest(self) -> str:
-        """Of all that `build` left for `publish`. Empty if there is nothing."""
-        left_out = {*self.path.glob("logs/*.log"), *self.path.glob(_GPU_TESTS)}
+        """Returns a digest of all that `build` left for `publish`, or an empty string if it left nothing."""
+        left_out = {*self.path.glob("logs/*.log"), *self.path.glob(f"*{_GPU_TEST}")}
         return self._digest_of(path for path in self.path.rglob("*") if path not in left_out)
 
     def tests_digest(self) -> str:
-        """Of what `gpu-test` added. Empty if there is nothing."""
-        return self._digest_of(self.path.glob(_GPU_TESTS))
+        """Returns a digest of what `gpu-test` added, or an empty string if it added nothing."""
+        return self._digest_of(self.path.glob(f"*{_GPU_TEST}"))
 
     def log_of(self, cell: Cell) -> Path:
         return self.path / "logs" / f"{cell.id}.log"
@@ -110,40 +114,43 @@ class BuiltFolder:
         return sorted(self.needs_folder(cell).glob("*.whl"))
 
     def wheel_for(self, cell: Cell, build_number: int) -> Path | None:
-        """A checked wheel that fills this cell."""
+        """Returns a checked wheel that fills this cell, if the folder has one."""
         for record in self.wheel_records():
             if record.cell.job_id == cell.job_id and record.fills(cell, build_number):
                 return self.path / record.filename
         return None
 
     def wheel_records(self) -> list[WheelRecord]:
-        return [one for one in self._records(self.path.glob("*.whl.json")) if isinstance(one, WheelRecord)]
+        return [record for record in self._records(self.path.glob("*.whl.json")) if isinstance(record, WheelRecord)]
 
     def failure_of(self, cell: Cell) -> FailureRecord | None:
         records = self._records(self.path / f"{cell.id}{suffix}" for suffix in (_FAILED, _UNFINISHED))
         return next((record for record in records if isinstance(record, FailureRecord)), None)
 
     def wheels_of(self, channel: Channel) -> list[Path]:
-        """The wheels that the channel's index would offer, by their records or else by their labels."""
+        """Returns the wheels that the channel's index would offer, going by their records or else by their labels."""
         labels = {offered.label for offered in channel.offered}
-        found = {self.path / record.filename for record in self.wheel_records() if record.channel.label in labels}
+        wheels = {self.path / record.filename for record in self.wheel_records() if record.channel.label in labels}
         for path in self.path.glob("*.whl"):
             name = WheelName.find(path.name)
             if name and name.built_for and name.built_for.label in labels:
-                found.add(path)
-        return sorted(found)
+                wheels.add(path)
+        return sorted(wheels)
 
     def record_files_of(self, wheel: Path) -> list[Path]:
-        """That of the channel that it was built for comes first."""
+        """Returns a wheel's record files. The first is that of the channel that it was built for."""
         name = glob.escape(f"{wheel.name}.json")
         return [*self.path.glob(name), *sorted(self.path.glob(f"cu*.{name}"))]
 
     def record_files(self) -> list[Path]:
-        patterns = ("*.whl.json", _GPU_TESTS, f"*{_FAILED}", f"*{_UNFINISHED}")
-        return sorted(file for pattern in patterns for file in self.path.glob(pattern))
+        suffixes = (".whl.json", _GPU_TEST, _FAILED, _UNFINISHED)
+        return sorted(file for suffix in suffixes for file in self.path.glob(f"*{suffix}"))
 
     def read(self, file: Path) -> BuildRecord:
-        """The folder may come from a machine that ran strangers' code, so a record must be where it says it is."""
+        """Reads a record, and raises CellError unless it is valid and has the file name that its content gives it.
+
+        The folder may come from a machine that ran strangers' code.
+        """
         if file.is_symlink() or not file.is_file() or file.stat().st_size > MAX_RECORD_SIZE:
             raise CellError(f"{file.name!r} is refused: it is a link, a folder or too large for a record")
         try:
@@ -159,14 +166,18 @@ class BuiltFolder:
         return digest_of_files(files, self.path) if files else ""
 
     def _records(self, files: Iterable[Path]) -> Iterator[BuildRecord]:
-        """Leaves out those that are missing or damaged."""
+        """Yields the records in these files, and skips any file that is missing or damaged."""
         for file in files:
             with suppress(CellError):
                 yield self.read(file)
 
     def _file_of(self, record: BuildRecord) -> Path:
         if isinstance(record, FailureRecord):
-            return self.path / (record.cell.id + (_UNFINISHED if record.is_unfinished else _FAILED))
-        suffix = ".json" if isinstance(record, WheelRecord) else ".gpu-test.json"
-        prefix = f"{record.channel.label}." if isinstance(record, WheelRecord) and record.is_reused else ""
-        return self.path / (prefix + Path(record.filename).name + suffix if "/" not in record.filename else "")
+            suffix = _UNFINISHED if record.is_unfinished else _FAILED
+            return self.path / f"{record.cell.id}{suffix}"
+        if "/" in record.filename:
+            return self.path  # which is no record's file, so that `read` refuses it
+        if isinstance(record, GpuTestRecord):
+            return self.path / f"{record.filename}{_GPU_TEST}"
+        prefix = f"{record.channel.label}." if record.is_reused else ""
+        return self.path / f"{prefix}{record.filename}.json"

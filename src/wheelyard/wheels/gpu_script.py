@@ -17,7 +17,7 @@ from importlib import metadata
 from pathlib import Path
 
 
-def difference(wheel: Path) -> str | None:
+def difference_from_installed(wheel: Path) -> str | None:
     try:
         installed = metadata.distribution(wheel.name.partition("-")[0])
     except metadata.PackageNotFoundError:
@@ -49,37 +49,45 @@ def gpu_by_torch() -> dict[str, str] | None:
 
 
 def gpu_by_driver() -> dict[str, str] | None:
-    """Each call returns 0 if it succeeds."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
-    name, major, minor = ctypes.create_string_buffer(256), ctypes.c_int(), ctypes.c_int()
+    # Each call returns 0 if it succeeds.
     if cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0):
         return None
+    name = ctypes.create_string_buffer(256)
+    major, minor = ctypes.c_int(), ctypes.c_int()
     cuda.cuDeviceGetName(name, len(name), 0)
     cuda.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), 0)
     capability = f"{major.value}.{minor.value}"
     return {"gpu": name.value.decode(), "capability": capability, "driver": driver_version(), "torch": "none"}
 
 
-def main(wheel: str, answer: str, *runtime: str) -> None:
-    problem, find_gpu = difference(Path(wheel)), gpu_by_torch if runtime else gpu_by_driver
-    found = {
-        "difference": problem,
-        "gpu": None if problem else find_gpu(),
-        "site_packages": sysconfig.get_path("platlib"),
-    }
-    Path(answer).write_text(json.dumps(found))
+def write_answer(wheel: Path, answer_file: Path, uses_torch: bool) -> None:
+    difference = difference_from_installed(wheel)
+    gpu = None
+    if not difference:
+        gpu = gpu_by_torch() if uses_torch else gpu_by_driver()
+    answer = {"difference": difference, "gpu": gpu, "site_packages": sysconfig.get_path("platlib")}
+    answer_file.write_text(json.dumps(answer))
 
 
-def can_use_gpu(*runtime: str) -> bool:
-    if not runtime:
+def can_use_gpu(uses_torch: bool) -> bool:
+    if not uses_torch:
         return gpu_by_driver() is not None
-    return bool(importlib.import_module("torch").ones(1 << 20, device="cuda").sum().item() == 1 << 20)
+    torch = importlib.import_module("torch")
+    count = 1 << 20
+    return bool(torch.ones(count, device="cuda").sum().item() == count)
+
+
+def main(arguments: list[str]) -> None:
+    uses_torch = arguments[-1] == "torch"
+    if arguments[0] != "--try":
+        write_answer(Path(arguments[0]), Path(arguments[1]), uses_torch)
+    elif not can_use_gpu(uses_torch):
+        sys.exit("no GPU can be used")
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "--try":
-        sys.exit(None if can_use_gpu(*sys.argv[2:]) else "no GPU can be used")
-    main(*sys.argv[1:])
+    main(sys.argv[1:])

@@ -27,9 +27,11 @@ from wheelyard.system.processes import Context, Log
 from wheelyard.wheels.built import BuiltFolder
 from wheelyard.wheels.imports import install_cleanly
 
-_SMOKE_SECONDS, _PLAIN_TORCH_SECONDS = 1800, 300
+_SMOKE_SECONDS = 1800
+_PLAIN_USE_SECONDS = 300
 _SCRIPT = str(resources.files(__package__) / "gpu_script.py")
-_Run = Callable[[str, Sequence[str | Path], float], None]  # the environment's Python, in the sandbox
+# Runs the environment's Python in the sandbox. Takes a task's name, the arguments and a timeout.
+_Run = Callable[[str, Sequence[str | Path], float], None]
 _NO_GPU = "no NVIDIA GPU was found, so nothing was tested; run `wheelyard gpu-test` on a machine that has one"
 
 
@@ -41,7 +43,10 @@ def run_gpu_test(
     context: Context,
     report: Reporter,
 ) -> GpuTestRecord:
-    """Writes the result beside the wheel. `python` names an environment that has the wheel; else one is made."""
+    """Runs a wheel's smoke test, and writes the result beside the wheel.
+
+    `python` is that of an environment that has the wheel. Without it, a new environment is made.
+    """
     folder = BuiltFolder(wheel.parent)
     built = _record_of(wheel, folder)
     recipe = recipe_for(built.cell)
@@ -52,31 +57,35 @@ def run_gpu_test(
     log = Log(folder.path / "logs" / f"{built.cell.id}.gpu-test.log", context.mirrors)
     context = replace(context.for_recipe(recipe), log=log)
     with context.cache.scratch() as scratch:
-        (home := scratch / "home").mkdir()
-        (smoke := scratch / "smoke.py").write_text(recipe.smoke, encoding="utf-8")
-        env = inherited("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES") | {"LANG": "C.UTF-8"}
-        env |= dict.fromkeys(["HOME", "TMPDIR"], str(home))
-        readable = [Path(_SCRIPT), smoke, wheel.resolve(), *map(Path, filter(None, [shutil.which("nvidia-smi")]))]
+        home, smoke = scratch / "home", scratch / "smoke.py"
+        home.mkdir()
+        smoke.write_text(recipe.smoke, encoding="utf-8")
+        env = inherited("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+        env |= {"LANG": "C.UTF-8", "HOME": str(home), "TMPDIR": str(home)}
+        readable = [Path(_SCRIPT), smoke, wheel.resolve()]
+        if nvidia_smi := shutil.which("nvidia-smi"):
+            readable.append(Path(nvidia_smi))
         if python is None:
             report(Phase(built.cell.id, "installing the wheel"))
             venv = _install(wheel, built, target_for(built.cell), scratch / "env", context)
-            python, readable = venv.python, [*readable, *venv.paths]
+            python = venv.python
+            readable += venv.paths
             if venv.library_path:
-                env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [*venv.library_path, env.get("LD_LIBRARY_PATH")]))
+                folders = [*venv.library_path, env.get("LD_LIBRARY_PATH")]
+                env["LD_LIBRARY_PATH"] = os.pathsep.join(folder for folder in folders if folder)
         sandbox = Sandbox([home], [*readable, *users_python_paths(python, env, context)], has_gpu=True)
 
         def run(task: str, arguments: Sequence[str | Path], timeout: float) -> None:
             sandbox.run(task, [python, "-I", *arguments], context, env=env, cwd=home, timeout=timeout)
 
         report(Phase(built.cell.id, "running the smoke test"))
-        found = _inspect(python, wheel, built.channel, run, home)
-        env |= built.usage.variables(found["site_packages"])
+        facts = _inspect(python, wheel, built.channel, run, home)
+        env |= built.usage.variables(facts["site_packages"])
         error = None
         try:
             run("the smoke test", [smoke], _SMOKE_SECONDS)
         except ProgramError as failure:
-            plain = [_SCRIPT, "--try", *built.channel.runtime.first_imports]
-            error = _fault_of_the_wheel(failure, plain, run)
+            error = _fault_of_the_wheel(failure, built.channel, run)
     record = GpuTestRecord(
         project=built.project,
         cell=built.cell,
@@ -84,18 +93,21 @@ def run_gpu_test(
         sha256=built.sha256,
         passed=not error,
         error=error,
-        **found["gpu"],
+        **facts["gpu"],
     )
     folder.add(record)
     return record
 
 
-def _fault_of_the_wheel(failure: ProgramError, plain: list[str], run: _Run) -> str:
-    """Raises MachineError if the GPU or the machine is to blame, because then the test says nothing of the wheel."""
+def _fault_of_the_wheel(failure: ProgramError, channel: Channel, run: _Run) -> str:
+    """Returns what a failed smoke test shows to be wrong with the wheel.
+
+    Raises MachineError if the GPU or the machine is to blame, because then the test says nothing of the wheel.
+    """
     trouble = gpu_trouble_in(failure.output)
     if not trouble:
         try:
-            run("a plain use of the GPU", plain, _PLAIN_TORCH_SECONDS)
+            run("a plain use of the GPU", [_SCRIPT, "--try", *channel.runtime.first_imports], _PLAIN_USE_SECONDS)
         except ProgramError as error:
             trouble = str(error)
     if trouble:
@@ -104,13 +116,15 @@ def _fault_of_the_wheel(failure: ProgramError, plain: list[str], run: _Run) -> s
         )
     if failure.timed_out:
         return str(failure)  # the GPU answers, so the wheel's own code hangs
-    if isinstance(blamed := blame(failure), MachineError):
+    blamed = blame(failure)
+    if isinstance(blamed, MachineError):
         raise blamed from None
     return str(blamed)
 
 
 def _record_of(wheel: Path, folder: BuiltFolder) -> WheelRecord:
-    record = next(map(folder.read, folder.record_files_of(wheel)), None)
+    files = folder.record_files_of(wheel)
+    record = folder.read(files[0]) if files else None
     if not isinstance(record, WheelRecord) or record.sha256 != sha256_of(wheel):
         raise InputError(
             f"{wheel} does not have its record beside it; give a wheel or folder that `wheelyard build` wrote"
@@ -131,9 +145,9 @@ def _inspect(python: Path, wheel: Path, channel: Channel, run: _Run, home: Path)
     answer = home / "answer.json"
     run(f"looking at {python}", [_SCRIPT, wheel.resolve(), answer, *channel.runtime.first_imports], _SMOKE_SECONDS)
     with open_beneath(home, answer) as file:
-        found: dict[str, Any] = json.load(file)
-    if found["difference"]:
-        raise InputError(f"{python} does not have {wheel.name}: {found['difference']}. Install that wheel there first")
-    if not found["gpu"]:
+        facts: dict[str, Any] = json.load(file)
+    if facts["difference"]:
+        raise InputError(f"{python} does not have {wheel.name}: {facts['difference']}. Install that wheel there first")
+    if not facts["gpu"]:
         raise MachineError(_NO_GPU)
-    return found
+    return facts

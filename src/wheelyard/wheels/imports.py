@@ -35,16 +35,13 @@ _PROBE = Path(__file__).with_name("probe_script.py")
 def install_cleanly(
     wheel: Path, cell: Cell, target: Target, usage: Usage, local: LocalWheels, root: Path, context: Context
 ) -> Venv:
-    """Install as the command that we print would, with the target's newest torch."""
+    """Installs the wheel into a new environment with the target's newest torch, as the command that we print would."""
     torch = torch_releases(target, cell, context)[-1]
-    environment = TorchEnvironment(
-        root, target, cell, WheelName.parse(wheel.name).project, torch, usage, local, context
-    )
-    environment.install(
-        "installing the wheel with its requirements",
-        [wheel.resolve().as_uri(), f"{usage.install}=={cell.version}"],
-        list(map(str, pip_constraints(cell.python, cell.arch))) if torch.copied_from else (),
-    )
+    project = WheelName.parse(wheel.name).project
+    environment = TorchEnvironment(root, target, cell, project, torch, usage, local, context)
+    requirements = [wheel.resolve().as_uri(), f"{usage.install}=={cell.version}"]
+    constraints = list(map(str, pip_constraints(cell.python, cell.arch))) if torch.copied_from else []
+    environment.install("installing the wheel with its requirements", requirements, constraints)
     return environment.venv
 
 
@@ -57,7 +54,7 @@ def check_import(
     local: LocalWheels,
     context: Context,
 ) -> str:
-    """Returns the version of the torch that it was imported with."""
+    """Installs and imports the wheel, and returns the version of the torch that it was imported with."""
     with context.cache.scratch() as scratch:
         venv = install_cleanly(wheel.path, cell, target, usage, local, scratch / "env", context)
         if isinstance(cell.channel.runtime, NoTorch) and venv.torch_version != NO_TORCH:
@@ -66,7 +63,8 @@ def check_import(
         stubs = driver_stubs(target, context)
         for name, stub in stubs.items():
             (venv.root / _DRIVER_FOLDER / name).symlink_to(stub)
-        (home := scratch / "home").mkdir()
+        home = scratch / "home"
+        home.mkdir()
         sandbox = Sandbox([home], [*venv.paths, *stubs.values(), _PROBE])
         _ImportCheck(wheel, binaries, usage, cell.channel.runtime, venv, home, sandbox, context).run()
         return venv.torch_version
@@ -91,7 +89,7 @@ class _ImportCheck:
             loaded = self._probe(imports, libraries, load=[binary for binary in libraries if binary.module])
         except ProgramError:
             loaded = self._probe(imports, libraries, load=[])
-        # Each in a process of its own: a package may hold variants, such as CPU and CUDA, that cannot share one.
+        # The rest get a process each: a package may hold variants, such as CPU and CUDA, that cannot share one.
         for binary in libraries:
             if self._path_of(binary) not in loaded:
                 try:
@@ -111,19 +109,23 @@ class _ImportCheck:
                     )
 
     def _default_imports(self) -> list[str]:
-        """The package named like the distribution, and those with compiled code; failing both, all of them."""
+        """Returns the top-level packages that have compiled code or the project's name, or else all but the tests."""
         paths = [PurePosixPath(info.filename) for info in self.wheel.members]
         tops = {path.parts[0].removesuffix(".py") for path in paths if path.suffix == ".py"}
-        tops = set(filter(str.isidentifier, tops))
+        packages = {top for top in tops if top.isidentifier()}
         compiled = {binary.installed.parts[0] for binary in self.binaries if binary.installed}
-        name = self.wheel.name.project.replace("-", "_")
-        return sorted({top for top in tops if top in compiled or top.lower() == name} or tops - {"test", "tests"})
+        project = self.wheel.name.project.replace("-", "_")
+        chosen = {package for package in packages if package in compiled or package.lower() == project}
+        return sorted(chosen or packages - {"test", "tests"})
 
     def _path_of(self, binary: Binary) -> str:
         return os.path.realpath(self.venv.site_packages / str(binary.installed))
 
     def _probe(self, imports: Sequence[str], binaries: Sequence[Binary], load: Sequence[Binary]) -> set[str]:
-        """Returns the files that the process had loaded by its end."""
+        """Imports `imports`, loads `load`, and checks the symbols of `binaries`, all in one process.
+
+        Returns the files that the process had loaded by its end.
+        """
         try:
             return self._run_probe(imports, binaries, load, prelude="")
         except ProgramError as error:
@@ -134,28 +136,38 @@ class _ImportCheck:
     def _run_probe(
         self, imports: Sequence[str], binaries: Sequence[Binary], load: Sequence[Binary], prelude: str
     ) -> set[str]:
-        request, answer = self.venv.root / "request.json", self.home / "answer.json"
-        described = [
-            {"path": self._path_of(b), "module": b.module, "symbols": b.elf.unversioned_needs, "load": b in load}
-            for b in binaries
-        ]
-        cuda = {"nvidia_library": NVIDIA_LIBRARY.pattern, "own_libraries": sorted(self._own_libraries)}
-        request.write_text(json.dumps({"prelude": prelude, "imports": imports, "binaries": described, **cuda}))
-        answer.unlink(missing_ok=True)
-        command: list[str | Path] = [self.venv.python, "-I", "-X", "faulthandler", _PROBE, request, answer]
-        env, task = self._variables(), "importing the wheel"
-        self.sandbox.run(task, command, self.context, env=env, cwd=self.home, timeout=_IMPORT_SECONDS)
-        if not answer.exists():
+        request = {
+            "prelude": prelude,
+            "imports": imports,
+            "binaries": [
+                {
+                    "path": self._path_of(binary),
+                    "module": binary.module,
+                    "symbols": binary.elf.unversioned_needs,
+                    "load": binary in load,
+                }
+                for binary in binaries
+            ],
+            "nvidia_library": NVIDIA_LIBRARY.pattern,
+            "own_libraries": sorted(self._own_libraries),
+        }
+        request_file, answer_file = self.venv.root / "request.json", self.home / "answer.json"
+        request_file.write_text(json.dumps(request))
+        answer_file.unlink(missing_ok=True)
+        command: list[str | Path] = [self.venv.python, "-I", "-X", "faulthandler", _PROBE, request_file, answer_file]
+        env = self._variables()
+        self.sandbox.run("importing the wheel", command, self.context, env=env, cwd=self.home, timeout=_IMPORT_SECONDS)
+        if not answer_file.exists():
             raise self.wheel.refuse("importing it ends the process")
-        with open_beneath(self.home, answer) as file:
-            result = json.load(file)
-        self._require_own_cuda(result["loaded"])
-        for path, suppliers in result["suppliers"].items():
+        with open_beneath(self.home, answer_file) as file:
+            answer = json.load(file)
+        self._require_own_cuda(answer["loaded"])
+        for path, suppliers in answer["suppliers"].items():
             for symbol, supplier in suppliers.items():
-                if not self._is_fair_supplier(symbol, supplier):
+                if not (supplier and self._is_portable(symbol, Path(supplier))):
                     where = f"only this machine's {Path(supplier).name} has" if supplier else "nothing supplies"
                     raise self.wheel.refuse(f"{Path(path).name} needs the symbol {symbol}, which {where}")
-        return set(result["loaded"])
+        return set(answer["loaded"])
 
     def _variables(self) -> dict[str, str]:
         stated = self.usage.variables(self.venv.site_packages)
@@ -167,12 +179,12 @@ class _ImportCheck:
             "LANG": "C.UTF-8",
             "CUDA_VISIBLE_DEVICES": "",
             "LD_BIND_NOW": "1",
-            "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders)),
+            "LD_LIBRARY_PATH": os.pathsep.join(folder for folder in folders if folder),
         }
 
     @cached_property
     def _own_libraries(self) -> set[str]:
-        """Their real paths, which for a user's own torch are outside the environment."""
+        """The real paths of the environment's libraries, which for a user's own torch lie outside it."""
         site = self.venv.site_packages
         return set(map(os.path.realpath, [*site.rglob("lib*.so*"), *self.venv.outside_libraries]))
 
@@ -184,13 +196,14 @@ class _ImportCheck:
                     "`requires:`, or state what a user must do first under `before_import:`"
                 )
 
-    def _is_fair_supplier(self, symbol: str, supplier: str | None) -> bool:
-        if supplier is None:
-            return False
-        path = Path(supplier)
-        if is_manylinux_library(path.name):
-            versions = versions_of(path, symbol)
+    def _is_portable(self, symbol: str, library: Path) -> bool:
+        """Returns whether every user would find the symbol in this library, as the import here did."""
+        if is_manylinux_library(library.name):
+            versions = versions_of(library, symbol)
             return not versions or not all(map(is_too_new, versions))
-        in_environment = Path(os.path.normpath(path)).is_relative_to(self.venv.root)
-        in_environment = in_environment or os.path.realpath(path) in self._own_libraries
-        return in_environment or path.name in DRIVER_LIBRARIES or path.name.startswith("libpython")
+        return (
+            Path(os.path.normpath(library)).is_relative_to(self.venv.root)
+            or os.path.realpath(library) in self._own_libraries
+            or library.name in DRIVER_LIBRARIES
+            or library.name.startswith("libpython")
+        )

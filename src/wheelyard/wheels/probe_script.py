@@ -18,7 +18,14 @@ _SYSTEM_CUDA = re.compile(r"/(usr/local|usr/lib|opt)/(nvidia/)?cuda")
 
 
 class _SymbolInfo(ctypes.Structure):
-    _fields_ = (("file", ctypes.c_char_p), *((name, ctypes.c_void_p) for name in ("base", "name", "address")))
+    """The Dl_info that dladdr fills in."""
+
+    _fields_ = (
+        ("file", ctypes.c_char_p),
+        ("base", ctypes.c_void_p),
+        ("name", ctypes.c_void_p),
+        ("address", ctypes.c_void_p),
+    )
 
 
 def loaded_files() -> set[str]:
@@ -27,32 +34,33 @@ def loaded_files() -> set[str]:
 
 
 def hide_system_cuda(nvidia_library: re.Pattern[str], own_libraries: set[str]) -> None:
-    """Packages search the usual folders before the NVIDIA wheels. The loader's own search is judged afterwards."""
+    """Hides the machine's CUDA from packages, which search its usual folders before NVIDIA's wheels.
+
+    What the dynamic loader finds by its own search is judged afterwards.
+    """
 
     def is_ours(library: str) -> bool:
         if "/" in library:
             return os.path.realpath(library) in own_libraries
-        folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
-        candidates = [str(path) for path in (Path(folder, library) for folder in folders) if path.exists()]
+        folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+        candidates = [str(Path(folder, library)) for folder in folders if folder and Path(folder, library).exists()]
         return any(is_ours(path) for path in [*candidates, *loaded_files()] if Path(path).name == library)
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in {"os.scandir", "os.listdir", "ctypes.dlopen"} or not isinstance(
-            arguments[0], (str, os.PathLike)
-        ):
-            return
-        path = os.fsdecode(arguments[0])
-        if event != "ctypes.dlopen":
+        if event in {"os.scandir", "os.listdir"} and isinstance(arguments[0], (str, os.PathLike)):
+            path = os.fsdecode(arguments[0])
             if _SYSTEM_CUDA.match(path) and not path.startswith((sys.prefix, sys.base_prefix)):
                 raise FileNotFoundError(2, "No such file or directory", path)
-        elif nvidia_library.match(Path(path).name) and not is_ours(path):
-            raise OSError(f"{path}: cannot open shared object file: no declared requirement supplies it")
+        elif event == "ctypes.dlopen" and isinstance(arguments[0], (str, os.PathLike)):
+            path = os.fsdecode(arguments[0])
+            if nvidia_library.match(Path(path).name) and not is_ours(path):
+                raise OSError(f"{path}: cannot open shared object file: no declared requirement supplies it")
 
     sys.addaudithook(hook)
 
 
 def import_extension(module: str, path: str) -> None:
-    """Unless the package has: under a second name, pybind11 would register its types twice."""
+    """Imports a module unless its file is loaded. Under a second name, pybind11 would register its types twice."""
     files = [getattr(loaded, "__dict__", {}).get("__file__") for loaded in list(sys.modules.values())]
     torch_libraries = sys.modules["torch"].ops.loaded_libraries if "torch" in sys.modules else []
     if path not in {os.path.realpath(file) for file in [*files, *torch_libraries] if isinstance(file, str)}:
@@ -60,14 +68,13 @@ def import_extension(module: str, path: str) -> None:
 
 
 def suppliers(path: str, symbols: list[str]) -> dict[str, str | None]:
-    """The file in which the library finds each symbol, looking first in the libraries that it names."""
+    """Returns the file in which the library finds each symbol, looking first in the libraries that it names."""
     process, library = ctypes.CDLL(None), ctypes.CDLL(path)
     process.dlsym.restype = ctypes.c_void_p
     found: dict[str, str | None] = {}
     for symbol in symbols:
-        address = process.dlsym(ctypes.c_void_p(library._handle), symbol.encode()) or process.dlsym(
-            None, symbol.encode()
-        )
+        name = symbol.encode()
+        address = process.dlsym(ctypes.c_void_p(library._handle), name) or process.dlsym(None, name)
         info = _SymbolInfo()
         if not address:
             found[symbol] = None
@@ -88,8 +95,9 @@ def main(request_file: str, answer_file: str) -> None:
         elif binary["load"]:
             ctypes.CDLL(binary["path"])
     loaded = loaded_files()
-    found = {b["path"]: suppliers(b["path"], b["symbols"]) for b in request["binaries"] if b["path"] in loaded}
-    Path(answer_file).write_text(json.dumps({"loaded": sorted(loaded), "suppliers": found}))
+    checked = [binary for binary in request["binaries"] if binary["path"] in loaded]
+    by_binary = {binary["path"]: suppliers(binary["path"], binary["symbols"]) for binary in checked}
+    Path(answer_file).write_text(json.dumps({"loaded": sorted(loaded), "suppliers": by_binary}))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The one step in which every supplier ends: a wheel is checked, and gets its record."""
+"""Checks a wheel and makes its record. Every wheel ends with this step, however it was supplied."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,8 +44,9 @@ class SuppliedWheel:
 
 
 def check_and_record(supplied: SuppliedWheel, cache: Cache) -> WheelRecord:
-    """Raises CellError or ProgramError if the wheel fails a check."""
-    toolchain, gpu_code = dict(supplied.toolchain), GpuCode()
+    """Runs the wheel's checks and returns its record. Raises CellError or ProgramError if a check fails."""
+    toolchain = dict(supplied.toolchain)
+    gpu_code = GpuCode()
     if isinstance(supplied.file, Path):
         with open_wheel(supplied.file) as wheel, cache.scratch() as scratch:
             facts = wheel.facts()
@@ -90,7 +91,10 @@ def import_check(
     context: Context,
     enter: Callable[[str], None],
 ) -> Check:
-    """An abi3 wheel is imported under the Python of each cell that it serves. `enter` is told each phase."""
+    """Returns a check that imports a wheel under the Python of each cell that it serves: several, if it is abi3.
+
+    `enter` is called with the name of each phase.
+    """
 
     def run(wheel: Wheel, binaries: Sequence[Binary]) -> dict[str, str]:
         versions = {}

@@ -1,6 +1,6 @@
 """Makes a freshly built wheel a manylinux wheel of its channel. The same input always gives the same bytes.
 
-It gets the channel's label and torch pin, and finds torch's and NVIDIA's libraries where pip puts them.
+The wheel gets the channel's label and torch pin, and RPATHs to where pip puts torch's and NVIDIA's libraries.
 """
 
 import csv
@@ -8,6 +8,7 @@ import hashlib
 import io
 import os
 import re
+import stat
 import sys
 import time
 import zipfile
@@ -55,10 +56,10 @@ def repair(
     scratch: Path,
     context: Context,
 ) -> tuple[Path, WheelIdentity]:
-    """Returns the finished wheel, in `scratch`. `install` adds requirements to `venv`, to find their libraries.
+    """Repairs and relabels the `raw` wheel. Returns the finished wheel, which is in `scratch`, and its identity.
 
-    The build environment's libraries are left out. Any other that the wheel needs is copied into it from the
-    `graftable` folders.
+    `install` adds requirements to `venv`, so that their libraries can be found. The libraries of `venv` are left out of
+    the wheel. Any other that it needs is copied into it from the `graftable` folders.
     """
     with open_wheel(raw) as wheel:
         binaries = wheel.binaries(scratch / "raw")
@@ -72,7 +73,8 @@ def repair(
     if recipe.requires:
         install(recipe.requires)
     installed = venv.libraries()
-    supplied = {*installed, *(Path(one.member).name for one in binaries), *(one.name for one in venv.outside_libraries)}
+    supplied = {*installed, *(Path(binary.member).name for binary in binaries)}
+    supplied |= {path.name for path in venv.outside_libraries}
     left_out = sorted(name for name in needed if name in supplied or is_never_copied(name))
     audited = _auditwheel(raw, job.arch, left_out, graftable, scratch / "audited", context)
     with open_wheel(audited) as wheel:
@@ -81,18 +83,28 @@ def repair(
 
 
 def _identity_of(wheel: Wheel, binaries: Sequence[Binary], job: BuildJob) -> WheelIdentity:
-    """A wheel that uses only torch's stable ABI, and sets torch no ceiling, serves later torches too."""
-    torches = filter(is_on_torch, map(Requirement, _requirements_of(wheel, job.recipe)))
-    has_ceiling = any(bound.operator not in {">=", ">"} for torch in torches for bound in torch.specifier)
+    """Returns the wheel's identity. It serves later torches too if it uses only the stable ABI and sets no ceiling."""
+    requirements = map(Requirement, _requirements_of(wheel, job.recipe))
+    bounds = [bound for requirement in requirements if is_on_torch(requirement) for bound in requirement.specifier]
+    has_ceiling = any(bound.operator not in {">=", ">"} for bound in bounds)
     if job.allows_stable_abi and not has_ceiling and uses_only_stable_abi(binary.elf for binary in binaries):
         return job.stable_identity(job.channel)
     return job.identity
 
 
 def with_rpaths(binaries: Sequence[Binary], installed: Mapping[str, Path], context: Context) -> dict[str, Path]:
-    """Fixes the RPATH of each extracted binary, and returns those that changed."""
-    paths = {**installed, **{one.installed.name: Path(one.installed) for one in binaries if one.installed}}
-    return {binary.member: binary.path for binary in binaries if _set_rpath(binary, paths, context)}
+    """Fixes the RPATH of each extracted binary, and returns the files of those that changed, by member name."""
+    own = {binary.installed.name: Path(binary.installed) for binary in binaries if binary.installed}
+    libraries = {**installed, **own}
+    changed = {}
+    for binary in binaries:
+        rpath = _rpath_for(binary, libraries)
+        if rpath != binary.elf.rpath:
+            # RPATH, unlike RUNPATH, outranks LD_LIBRARY_PATH, where users often have another CUDA.
+            options = ["--force-rpath", "--set-rpath", ":".join(rpath)] if rpath else ["--remove-rpath"]
+            context.run(f"setting the RPATH of {binary.member}", [_patchelf(), *options, binary.path], env={})
+            changed[binary.member] = binary.path
+    return changed
 
 
 def _auditwheel(
@@ -109,33 +121,27 @@ def _auditwheel(
     }
     auditwheel = [sys.executable, "-P", "-m", "auditwheel"]
     command: list[str | Path] = [*auditwheel, "repair", *options, "--wheel-dir", folder, raw]
-    # It copies into the wheel whichever library a binary names, by any path.
     folder.mkdir()
+    # auditwheel needs the sandbox, as it copies into the wheel whichever library a binary names, by any path.
     sandbox = Sandbox([folder], [raw, _patchelf(), *graftable, *own_package_paths()])
     sandbox.run("repairing the wheel", command, context, env=env, cwd=folder)
     (audited,) = folder.glob("*.whl")
     return require_own_file(folder, audited)
 
 
-def _set_rpath(binary: Binary, paths: Mapping[str, Path], context: Context) -> bool:
-    """Drop this machine's folders, and add a way to each library that it needs. Returns whether that changed it."""
+def _rpath_for(binary: Binary, libraries: Mapping[str, Path]) -> tuple[str, ...]:
+    """Returns the binary's RPATH without this machine's folders, and with the folder of each library that it needs."""
     folders = list(binary.elf.relative_rpath)
     if binary.installed:
         for name in binary.elf.needed:
-            if name in paths and not is_manylinux_library(name):
-                way = os.path.relpath(f"/{paths[name].parent}", f"/{binary.installed.parent}")
-                folders.append("$ORIGIN" if way == "." else f"$ORIGIN/{way}")
-    rpath = tuple(dict.fromkeys(folders))
-    if rpath == binary.elf.rpath:
-        return False
-    # RPATH, unlike RUNPATH, outranks LD_LIBRARY_PATH, where users often have another CUDA.
-    change = ["--force-rpath", "--set-rpath", ":".join(rpath)] if rpath else ["--remove-rpath"]
-    context.run(f"setting the RPATH of {binary.member}", [_patchelf(), *change, binary.path], env={})
-    return True
+            if name in libraries and not is_manylinux_library(name):
+                relative = os.path.relpath(f"/{libraries[name].parent}", f"/{binary.installed.parent}")
+                folders.append("$ORIGIN" if relative == "." else f"$ORIGIN/{relative}")
+    return tuple(dict.fromkeys(folders))
 
 
 def _patchelf() -> Path:
-    """PyPI's, wherever it was installed: a system's own is often too old."""
+    """Returns the patchelf from PyPI, wherever it was installed. A system's own is often too old."""
     (script,) = (file for file in metadata.files("patchelf") or [] if file.name == "patchelf")
     return Path(str(script.locate())).resolve()
 
@@ -148,35 +154,43 @@ def relabel(
     recipe: Recipe,
     replaced: Mapping[str, Path] = {},
 ) -> Path:
-    """`replaced` gives new content for some members."""
+    """Writes the wheel into `folder` under its new identity. `replaced` gives new content for some members."""
+    rewritten = _relabelled_metadata(wheel, identity, cell, recipe)
     old_stem = wheel.dist_info.removesuffix(".dist-info")
-    requirements = _requirements_of(wheel, recipe)
-    requirements = [*identity.pins, *_without_torch(requirements, wheel, cell)]
-    tags = sorted(map(str, parse_tag(wheel.name.tags)))
-    marks = {"Build": identity.build_tag, "CPU-Level": recipe.usage.cpu_level}
-    texts = {
-        f"{wheel.dist_info}/METADATA": _with_headers(
-            wheel.dist_info_file("METADATA"),
-            {"Version": [identity.version], "Requires-Dist": [*requirements, *recipe.requires]},
-        ),
-        f"{wheel.dist_info}/WHEEL": _with_headers(
-            wheel.dist_info_file("WHEEL"), {"Tag": tags} | {name: [one] if one else [] for name, one in marks.items()}
-        ),
-    }
     outdated = {f"{wheel.dist_info}/RECORD{signature}" for signature in ("", ".jws", ".p7s")}
     members = [info for info in wheel.members if info.filename not in outdated]
-    members.sort(key=lambda info: (info.filename.startswith(wheel.dist_info), info.filename))
+    members.sort(key=lambda info: (info.filename.startswith(wheel.dist_info), info.filename))  # .dist-info goes last
     target = folder / identity.filename(wheel.name.tags)
     record = io.StringIO()
-    rows = csv.writer(record, lineterminator="\n")
+    record_writer = csv.writer(record, lineterminator="\n")
     with written_aside(target) as partial, zipfile.ZipFile(partial, "w") as output:
         for info in members:
             name = re.sub(rf"^{re.escape(old_stem)}(?=\.(dist-info|data)/)", identity.stem, info.filename)
-            with _content(wheel, info.filename, texts, replaced) as content:
-                rows.writerow(_add(output, name, content, info.file_size, bool(info.external_attr >> 16 & 0o100)))
-        rows.writerow([f"{identity.stem}.dist-info/RECORD", "", ""])
-        _add(output, f"{identity.stem}.dist-info/RECORD", io.BytesIO(record.getvalue().encode()), 0, False)
+            is_executable = bool((info.external_attr >> 16) & stat.S_IXUSR)
+            with _open_member(wheel, info.filename, rewritten, replaced) as content:
+                row = _add_member(output, name, content, info.file_size, is_executable)
+            record_writer.writerow(row)
+        record_name = f"{identity.stem}.dist-info/RECORD"
+        record_writer.writerow([record_name, "", ""])
+        _add_member(output, record_name, io.BytesIO(record.getvalue().encode()), rough_size=0, is_executable=False)
     return target
+
+
+def _relabelled_metadata(wheel: Wheel, identity: WheelIdentity, cell: Cell, recipe: Recipe) -> dict[str, bytes]:
+    """Returns the new METADATA and WHEEL files, by their old member names."""
+    requirements = _without_torch(_requirements_of(wheel, recipe), wheel, cell)
+    headers_by_file = {
+        "METADATA": {"Version": [identity.version], "Requires-Dist": [*identity.pins, *requirements, *recipe.requires]},
+        "WHEEL": {
+            "Tag": sorted(map(str, parse_tag(wheel.name.tags))),
+            "Build": [identity.build_tag] if identity.build_tag else [],
+            "CPU-Level": [recipe.usage.cpu_level] if recipe.usage.cpu_level else [],
+        },
+    }
+    return {
+        f"{wheel.dist_info}/{name}": _with_headers(wheel.dist_info_file(name), headers)
+        for name, headers in headers_by_file.items()
+    }
 
 
 def _requirements_of(wheel: Wheel, recipe: Recipe) -> list[str]:
@@ -185,14 +199,14 @@ def _requirements_of(wheel: Wheel, recipe: Recipe) -> list[str]:
         try:
             kept += overridden([text], recipe.overrides)
             if canonicalize_name(Requirement(text).name) not in recipe.overrides:
-                from_an_index([text])
+                from_an_index([text])  # refuses a URL
         except InvalidRequirement:
             raise wheel.refuse(f"its requirement {text!r} cannot be read") from None
     return kept
 
 
 def _without_torch(requirements: Sequence[str], wheel: Wheel, cell: Cell) -> list[str]:
-    """The pin replaces the package's own torch requirement, which must allow the channel if it applies."""
+    """Drops the package's own requirement on torch, which our pin replaces. It must allow the channel's torch."""
     kept = []
     for text in requirements:
         requirement = Requirement(text)
@@ -204,29 +218,30 @@ def _without_torch(requirements: Sequence[str], wheel: Wheel, cell: Cell) -> lis
 
 
 def _with_headers(document: bytes, headers: Mapping[str, Sequence[str]]) -> bytes:
-    """Replace some headers, and leave every other byte as it is."""
+    """Replaces some headers of a METADATA or WHEEL file, and leaves the others and the body as they are."""
     head, *body = re.split(rb"\r?\n\r?\n", document, maxsplit=1)
     fields = re.split(rb"\r?\n(?![ \t])", head.rstrip(b"\r\n"))
     for name, values in headers.items():
-        old = [field.lower().startswith(f"{name.lower()}:".encode()) for field in fields]
-        position = old.index(True) if any(old) else len(fields)
-        fields = [field for field, is_old in zip(fields, old, strict=True) if not is_old]
-        fields[position:position] = [
-            f"{name}: {' '.join(value.splitlines())}".encode() for value in dict.fromkeys(values)
-        ]
+        prefix = f"{name.lower()}:".encode()
+        position = next((index for index, field in enumerate(fields) if field.lower().startswith(prefix)), len(fields))
+        new_fields = [f"{name}: {' '.join(value.splitlines())}".encode() for value in dict.fromkeys(values)]
+        later_fields = [field for field in fields[position:] if not field.lower().startswith(prefix)]
+        fields = [*fields[:position], *new_fields, *later_fields]
     return b"\n".join(fields) + b"\n" + b"".join(b"\n" + text for text in body)
 
 
-def _content(wheel: Wheel, name: str, texts: Mapping[str, bytes], replaced: Mapping[str, Path]) -> IO[bytes]:
-    if name in texts:
-        return io.BytesIO(texts[name])
+def _open_member(wheel: Wheel, name: str, rewritten: Mapping[str, bytes], replaced: Mapping[str, Path]) -> IO[bytes]:
+    if name in rewritten:
+        return io.BytesIO(rewritten[name])
     return replaced[name].open("rb") if name in replaced else wheel.archive.open(name)
 
 
-def _add(output: zipfile.ZipFile, name: str, content: IO[bytes], rough_size: int, executable: bool) -> list[str]:
-    """Returns the member's row in RECORD."""
+def _add_member(
+    output: zipfile.ZipFile, name: str, content: IO[bytes], rough_size: int, is_executable: bool
+) -> list[str]:
+    """Writes a member with a fixed date and mode, and returns its row for RECORD."""
     info = zipfile.ZipInfo(name, time.gmtime(SOURCE_DATE_EPOCH)[:6])
-    info.external_attr = (0o100755 if executable else 0o100644) << 16
+    info.external_attr = (0o100755 if is_executable else 0o100644) << 16
     info.compress_type = zipfile.ZIP_DEFLATED
     info.file_size = rough_size  # tells zipfile whether it needs zip64
     digest = hashlib.sha256()
