@@ -37,7 +37,12 @@ if TYPE_CHECKING:
 @plan_options
 @json_option
 def plan(config: CommandConfig, options: "PlanOptions", as_json: bool) -> None:
-    """Show which cells are missing, published, failed, stale or skipped."""
+    """Show the state of each cell, and what building would cost.
+
+    A cell is one version of a package for one torch, CUDA, Python and CPU architecture. It is missing, published,
+    failed, stale or skipped. Nothing is built. With --json, the output is a saved plan for `build --plan` and
+    `publish --plan`.
+    """
     from wheelyard.cli.summaries import describe_plan
     from wheelyard.plan.plan_file import plan_to_json
     from wheelyard.plan.resolution import solved_plan
@@ -50,15 +55,30 @@ def plan(config: CommandConfig, options: "PlanOptions", as_json: bool) -> None:
 @config_options
 @plan_options
 @saved_plan_options
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="built", help="Default: built.")
-@click.option("--probe", is_flag=True, help="Do all but compile device code, to see if each selected cell would fail.")
-@click.option("--shard", type=Parsed("I/N", parse_shard), help="Only compile this slice into the compiler cache.")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="built",
+    help="The folder to write the wheels, their records and the logs to. Default: built.",
+)
+@click.option(
+    "--probe",
+    is_flag=True,
+    help="Find out quickly whether the selected cells would fail, whatever their state: "
+    "do all of a build except compile the device code, and keep no wheel.",
+)
+@click.option(
+    "--shard",
+    type=Parsed("I/N", parse_shard),
+    help="Compile only part I of N of each job's files, such as 1/3, and make no wheel. "
+    "A later build takes the objects from the compiler cache or the store.",
+)
 @click.option(
     "--merge-cache",
     "shard_caches",
     multiple=True,
     type=click.Path(file_okay=False, path_type=Path),
-    help="A shard's cache, or a folder of them, to take objects from; repeatable.",
+    help="Before building, take the compiled objects from a shard's cache, or from a folder of caches. Repeatable.",
 )
 @limit_options
 @sandbox_options
@@ -75,7 +95,10 @@ def build(
     limits: "Limits",
     as_json: bool,
 ) -> None:
-    """Build, repair and check the missing cells into a folder."""
+    """Build, repair and check the missing cells into a folder.
+
+    Nothing is written to the store, so this needs no credential. `wheelyard publish` uploads the folder.
+    """
     from wheelyard.builder.compiler_cache import merge_caches
     from wheelyard.builder.workspace import Shard
     from wheelyard.cli.summaries import Summary
@@ -87,25 +110,28 @@ def build(
 
     if probe and (shard or shard_caches):
         raise InputError("a probe compiles no kernels, so it takes neither --shard nor --merge-cache")
-    summary, folder = Summary(), BuiltFolder(out.resolve())
+    summary = Summary()
+    folder = BuiltFolder(out.resolve())
     with showing_progress() as report:
         if plan_file:
             jobs, context = config.saved_jobs(plan_file, job_ids, options)
             jobs = runnable_jobs(jobs, context, report)
         else:
-            supplied = tuple(
-                name.project for wheel in folder.path.glob("*.whl") if (name := WheelName.find(wheel.name))
-            )
-            options = replace(options, reads_sdists=True, supplied=supplied, every_cell=probe)
-            planned, context = config.plan(replace(options, with_needs=options.with_needs or probe)), config.context()
+            names = (WheelName.find(wheel.name) for wheel in folder.path.glob("*.whl"))
+            supplied = tuple(name.project for name in names if name)
+            with_needs = options.with_needs or probe
+            options = replace(options, reads_sdists=True, supplied=supplied, every_cell=probe, with_needs=with_needs)
+            planned = config.plan(options)
+            context = config.context()
             summary.add_left_alone(planned)
             for note in planned.notes:
                 report(Notice(note))
             jobs, _ = with_solved_targets(runnable_jobs(planned.jobs, context, report), context)
-        if shard_caches:
-            report(Notice(f"{merge_caches(shard_caches, build_jobs_in(jobs), context)} shard cache(s) were merged"))
 
         to_build = build_jobs_in(jobs)
+        if shard_caches:
+            merged = merge_caches(shard_caches, to_build, context)
+            report(Notice(f"{merged} shard cache(s) were merged"))
         for package in sorted({job.package for job in jobs} - {job.package for job in to_build}):
             report(Notice(f"{package} has its vendor's wheels, which `release` or `publish --plan` lists"))
         runner = LocalRunner(lambda: config.store, limits, context, report, searches_store=not plan_file)
@@ -130,7 +156,11 @@ def build(
 @sandbox_options
 @json_option
 def release(config: CommandConfig, options: "PlanOptions", limits: "Limits", as_json: bool) -> None:
-    """Plan, build and publish, and print the pip command."""
+    """Plan, build and publish, and print the pip command.
+
+    This does the work of `build` and `publish` job by job, so what is finished is in the store even if the run is
+    stopped.
+    """
     from wheelyard.cli.summaries import Summary
     from wheelyard.releasing import LocalRunner, release
 
@@ -151,12 +181,21 @@ def release(config: CommandConfig, options: "PlanOptions", limits: "Limits", as_
 @click.argument(
     "paths", metavar="[WHEEL_OR_FOLDER]...", nargs=-1, default=["built"], type=click.Path(exists=True, path_type=Path)
 )
-@click.option("--python", metavar="PATH", help="Use this environment, which has the wheel, and download nothing.")
+@click.option(
+    "--python",
+    metavar="PATH",
+    help="Test in the environment that has this Python or folder, and download nothing. "
+    "The wheel must be installed there. Default: a new environment for each wheel.",
+)
 @config_options
 @sandbox_options
 @json_option
 def gpu_test(paths: tuple[Path, ...], python: str | None, config: CommandConfig, as_json: bool) -> None:
-    """Run each built wheel's smoke test on this machine's GPU, and note the result for `publish`."""
+    """Run the smoke tests of built wheels on this machine's GPU.
+
+    Each WHEEL_OR_FOLDER is a wheel that `wheelyard build` wrote, or a folder of them. The default is the folder built.
+    The result is written beside each wheel, for `publish` to record.
+    """
     from wheelyard.environments.sandbox import require_sandbox
     from wheelyard.installer.inspection import find_interpreter
     from wheelyard.jobs.records import record_to_data
@@ -164,21 +203,22 @@ def gpu_test(paths: tuple[Path, ...], python: str | None, config: CommandConfig,
     from wheelyard.plan.resolution import target_of
     from wheelyard.wheels.gpu_tests import run_gpu_test
 
+    wheels = wheels_in(paths)
+    context = config.context()
+    context = replace(context, sandbox=replace(context.sandbox, may_download=not python))
+    interpreter = Path(find_interpreter(python)) if python else None
+
     def recipe_for(cell: "Cell") -> "Recipe":
         return config.rules_for(cell.package).recipe_for(cell.axes)
 
     def target_for(cell: "Cell") -> "Target":
-        return target_of(
-            cell, context, NamedEnvironments(config.matrix.environments if config.has_matrix else {}, context)
-        )
+        environments = config.matrix.environments if config.has_matrix else {}
+        return target_of(cell, context, NamedEnvironments(environments, context))
 
-    wheels, context = wheels_in(paths), config.context()
-    interpreter = Path(find_interpreter(python)) if python else None
-    context = replace(context, sandbox=replace(context.sandbox, may_download=not python))
     with showing_progress() as report:
         require_sandbox(context, report)
         tests = [run_gpu_test(wheel, recipe_for, target_for, interpreter, context, report) for wheel in wheels]
-    lines = [f"{one.filename} on {one.gpu}, driver {one.driver}: {one.error or 'passed'}" for one in tests]
+    lines = [f"{test.filename} on {test.gpu}, driver {test.driver}: {test.error or 'passed'}" for test in tests]
     print_result(as_json, lines, tests=[record_to_data(test) for test in tests])
     if not all(test.passed for test in tests):
         raise SystemExit(1)
@@ -192,10 +232,16 @@ def gpu_test(paths: tuple[Path, ...], python: str | None, config: CommandConfig,
     "groups",
     multiple=True,
     type=Parsed("A,B", parse_gpus),
-    help="GPU targets to assemble from the oldest one's PTX; repeatable. Default: those of the recipe's `shared_ptx`.",
+    help="A group of GPU targets, such as 8.0,9.0, to assemble from the PTX of the oldest. Repeatable. "
+    "Default: the groups in the recipe's `shared_ptx`.",
 )
 @click.option(
-    "--file", "patterns", multiple=True, default=["*.cu"], metavar="PATTERN", help="Only these CUDA files; repeatable."
+    "--file",
+    "patterns",
+    multiple=True,
+    default=["*.cu"],
+    metavar="PATTERN",
+    help="Compare only the CUDA files whose paths match this glob pattern. Repeatable. Default: `*.cu`.",
 )
 @limit_options
 @sandbox_options
@@ -208,7 +254,11 @@ def check_ptx(
     limits: "Limits",
     as_json: bool,
 ) -> None:
-    """Check that GPU targets get the same machine code from one PTX as each does from its own."""
+    """Check that several GPU targets can share one PTX.
+
+    This tests a recipe's `shared_ptx`. It compiles the CUDA files of the selected packages both ways, and fails unless
+    each target gets the same machine code from the shared PTX as from its own.
+    """
     from wheelyard.builder.ptx_check import Comparison, compare_code, jobs_to_check
     from wheelyard.jobs.jobs import build_jobs_in
     from wheelyard.plan.planner import make_plan
@@ -222,10 +272,10 @@ def check_ptx(
         jobs, _ = with_solved_targets(jobs_to_check(build_jobs_in(planned), groups), context)
         for job in build_jobs_in(jobs):
             comparisons += compare_code(job, patterns, limits, context, report)
-    sources = dict.fromkeys(f"{one.package} {one.version}: `checked_on: {one.checked_on}`" for one in comparisons)
+    sources = dict.fromkeys(
+        f"{comparison.package} {comparison.version}: `checked_on: {comparison.checked_on}`"
+        for comparison in comparisons
+    )
     print_result(as_json, [*map(str, comparisons), *sources], comparisons=list(map(vars, comparisons)))
-    if not all(one.is_identical for one in comparisons):
+    if not all(comparison.is_identical for comparison in comparisons):
         raise SystemExit(1)
-
-
-COMMANDS = (plan, build, release, gpu_test, check_ptx)

@@ -13,45 +13,69 @@ from wheelyard.cli.options import config_options, plan_options
 from wheelyard.cli.output import printable, showing_progress
 from wheelyard.model.errors import InputError, WheelyardError
 from wheelyard.model.text import counted
-from wheelyard.system.files import sha256_of
 
 if TYPE_CHECKING:
     from wheelyard.jobs.plans import Plan
     from wheelyard.plan.package_jobs import PlanOptions
 
+_job_option = click.option("--job", "job_id", required=True, metavar="ID", help="The id of the job in plan.json.")
+_plan_sha256_option = click.option(
+    "--plan-sha256",
+    required=True,
+    metavar="HASH",
+    help="The SHA-256 of plan.json, as `ci plan` gave it to the job. Nothing is done if the file differs.",
+)
+
 
 @click.group()
 def ci() -> None:
-    """The steps of the GitHub workflows."""
+    """Run a step of the GitHub workflows.
+
+    The workflows that `wheelyard init --github` writes call these commands. They pass plan.json and the folder built/
+    between them, and write their results to GITHUB_OUTPUT and GITHUB_STEP_SUMMARY.
+    """
 
 
 @ci.command()
 @config_options
 @plan_options
-@click.option("--dry-run", is_flag=True, help="Show the plan, and start no job.")
-@click.option("--stages", type=click.IntRange(2, 16), required=True, help="How many stages the workflow has.")
+@click.option("--dry-run", is_flag=True, help="Show the plan, but give the workflow no job to start.")
+@click.option(
+    "--stages",
+    type=click.IntRange(2, 16),
+    required=True,
+    help="The number of stages that the workflow has. A job runs in a later stage than its shards and the jobs that it "
+    "needs, and is left for a later run if there is none.",
+)
 def plan(config: CommandConfig, options: "PlanOptions", dry_run: bool, stages: int) -> None:
-    """Save the plan for this run, and give its jobs to the workflow."""
+    """Save this run's plan, and give its jobs to the workflow."""
     from wheelyard.ci.fan_out import batches
     from wheelyard.ci.sessions import job_sessions
     from wheelyard.ci.steps import PLAN, staged
+    from wheelyard.system.files import sha256_of
 
     if os.environ.get("GITHUB_ACTIONS") and config.store.hosting.is_local and not dry_run:
         raise InputError("a folder store would go with its runner; set the variable WHEELYARD_STORE to s3://BUCKET")
     max_jobs = options.max_jobs or config.matrix.max_jobs
     planned, by_stage = staged(config.plan(replace(options, max_jobs=max_jobs)), config.matrix, stages)
     _save(planned, "Plan (dry run)" if dry_run else "Plan", config)
-    sessions, digest = set(job_sessions(config.matrix)), sha256_of(PLAN)
+    sessions = set(job_sessions(config.matrix))
+    plan_sha256 = sha256_of(PLAN)
     for number, stage in enumerate(by_stage, start=1):
-        started = [] if dry_run else batches(stage, sessions, digest)
-        _append("GITHUB_OUTPUT", f"{'batches' if number == 1 else f'batches_{number}'}={json.dumps(started)}\n")
+        output = "batches" if number == 1 else f"batches_{number}"
+        started = [] if dry_run else batches(stage, sessions, plan_sha256)
+        _append("GITHUB_OUTPUT", f"{output}={json.dumps(started)}\n")
 
 
 @ci.command()
 @click.argument("base", type=click.Path(path_type=Path))
 @config_options
 def preview(base: Path, config: CommandConfig) -> None:
-    """Show what the matrix adds to the one at BASE, and pick its cells to build and to probe. Reads no store."""
+    """Show what a pull request adds to the matrix.
+
+    BASE is the matrix file as it was before the change. Of each package that has new or changed cells, this gives the
+    workflow one cell to build, and the oldest and newest to probe. It reads no store.
+    """
     from wheelyard.ci import fan_out
     from wheelyard.ci.sessions import job_sessions
     from wheelyard.ci.steps import changes_since
@@ -69,11 +93,14 @@ def preview(base: Path, config: CommandConfig) -> None:
 
 
 @ci.command()
-@click.option("--job", "job_id", required=True, metavar="ID")
-@click.option("--plan-sha256", required=True, metavar="HASH", help="What `ci plan` said of plan.json.")
+@_job_option
+@_plan_sha256_option
 @config_options
 def fetch(job_id: str, plan_sha256: str, config: CommandConfig) -> None:
-    """Copy the wheels and objects that one job needs into built/, for a builder that cannot read the store."""
+    """Copy the wheels and objects that a job needs into built/.
+
+    This is for a builder that cannot read the store.
+    """
     from wheelyard.ci.steps import BUILT, job_of_this_run
     from wheelyard.jobs.jobs import build_jobs_in
     from wheelyard.supply.inputs import fetch_inputs
@@ -82,15 +109,20 @@ def fetch(job_id: str, plan_sha256: str, config: CommandConfig) -> None:
     out = BuiltFolder(BUILT)
     with showing_progress() as report:
         for job in build_jobs_in([job_of_this_run(job_id, plan_sha256)]):
-            for cell, why in fetch_inputs(job, out, lambda: config.store, config.context(), report).blocked.items():
-                click.echo(f"blocked {cell.id}: {printable(why)}")
+            inputs = fetch_inputs(job, out, lambda: config.store, config.context(), report)
+            for cell, reason in inputs.blocked.items():
+                click.echo(f"blocked {cell.id}: {printable(reason)}")
     _append("GITHUB_OUTPUT", f"sha256={BuiltFolder(out.needs).digest()}\n")
 
 
 @ci.command()
 @config_options
 def digest(config: CommandConfig) -> None:
-    """Give the workflow the digests of built/. Any job can replace an artifact, but not another job's outputs."""
+    """Give the workflow the digests of built/.
+
+    One digest covers the build, and one the GPU tests. Later steps check the artifact against them, since any job can
+    replace an artifact, but not another job's outputs.
+    """
     from wheelyard.ci.steps import BUILT
     from wheelyard.wheels.built import BuiltFolder
 
@@ -103,23 +135,31 @@ def digest(config: CommandConfig) -> None:
 @click.argument("sha256")
 @config_options
 def verify(path: Path, sha256: str, config: CommandConfig) -> None:
-    """Fail unless a downloaded artifact is what its job made."""
+    """Fail unless a downloaded artifact is what its job made.
+
+    PATH is the downloaded file or folder. SHA256 is the digest that `ci plan`, `ci fetch` or `ci digest` gave for it.
+    """
     from wheelyard.ci.steps import require_digest
 
     require_digest(path, sha256)
 
 
 @ci.command()
-@click.option("--job", "job_id", required=True, metavar="ID")
-@click.option("--plan-sha256", required=True, metavar="HASH", help="What `ci plan` said of plan.json.")
+@_job_option
+@_plan_sha256_option
 @click.option(
     "--built-sha256",
     required=True,
     metavar="HASH",
-    help="What `ci digest` said of the build; empty if it left nothing.",
+    help="The digest that `ci digest` gave for the build. It is empty if the build left nothing.",
 )
-@click.option("--tests-sha256", metavar="HASH", default="", help="What `ci digest` said of the GPU tests.")
-@click.option("--shard", is_flag=True, help="The build was a shard, which leaves only objects.")
+@click.option(
+    "--tests-sha256",
+    metavar="HASH",
+    default="",
+    help="The digest that `ci digest` gave for the GPU tests. Default: empty, for a job that ran none.",
+)
+@click.option("--shard", is_flag=True, help="Publish only compiled objects, because the build was a shard.")
 @config_options
 def publish(
     job_id: str,
@@ -129,7 +169,7 @@ def publish(
     shard: bool,
     config: CommandConfig,
 ) -> None:
-    """Publish built/ for one job, and record the cells that it left unfinished."""
+    """Publish built/ for one job, and record its unfinished cells."""
     from wheelyard.ci.steps import job_of_this_run, publish_job
     from wheelyard.cli.summaries import print_publication
     from wheelyard.publish.built_folders import FolderPublisher
@@ -147,7 +187,10 @@ def publish(
 @ci.command()
 @config_options
 def summary(config: CommandConfig) -> None:
-    """Sum up how the plan's jobs ended. Fails if a cell has no wheel, or an index could not be reached."""
+    """Summarise how the plan's jobs ended.
+
+    This fails if a planned cell has no wheel, or if an index could not be reached.
+    """
     from wheelyard.ci.steps import summary_of_run
 
     text, problems = summary_of_run(config.log, config.url_for_users)
@@ -164,11 +207,8 @@ def _save(planned: "Plan", heading: str, config: CommandConfig) -> None:
 
 
 def _append(variable: str, text: str) -> None:
-    """To the file that GitHub names, and to the log."""
+    """Appends text to the file that one of GitHub's variables names, and prints it for the log."""
     click.echo(text, nl=False)
     if path := os.environ.get(variable):
         with Path(path).open("a", encoding="utf-8") as file:
             file.write(text)
-
-
-COMMANDS = (ci,)

@@ -29,7 +29,7 @@ DEFAULT_MATRIX = Path("matrix.yaml")
 
 @dataclass
 class CommandConfig:
-    """Each is opened only when it is asked for."""
+    """Opens a command's matrix and store, each only when it is first asked for."""
 
     matrix_file: Path | None
     store_location: str | None
@@ -48,7 +48,7 @@ class CommandConfig:
 
     @cached_property
     def locations(self) -> "Locations":
-        """The matrix's `url` and `single_writer` are those of its own store, and of no other."""
+        """The store and mirrors to use. The matrix's `url` and `single_writer` hold only for its own store."""
         from wheelyard.config.matrix import Locations
         from wheelyard.system.files import resolve_location
 
@@ -61,7 +61,8 @@ class CommandConfig:
             try:
                 locations = read_locations(self.matrix_file or DEFAULT_MATRIX)
             except InputError:
-                if self.matrix_file or not self.store_location:  # else it is only a file that lies in this folder
+                # With --store, a broken matrix that only happens to lie in this folder is no obstacle.
+                if self.matrix_file or not self.store_location:
                     raise
         if self.store_location and resolve_location(self.store_location) != locations.store:
             return Locations(self.store_location, mirrors=locations.mirrors, private=locations.private)
@@ -71,7 +72,7 @@ class CommandConfig:
     def store(self) -> "Store":
         from wheelyard.store.kinds import open_store
 
-        _stated_url()  # a bad one is said before anything is written
+        _url_from_environment()  # refuses a bad WHEELYARD_URL before anything is written
         return open_store(self.locations.store, self.single_writer or self.locations.single_writer)
 
     @cached_property
@@ -87,12 +88,12 @@ class CommandConfig:
         return Publisher(self.store)
 
     def require_something_published(self) -> None:
-        """A mistyped location must not pass for a healthy, empty store."""
+        """Refuses an empty store, so that a mistyped location does not pass for a healthy one."""
         if self.store.is_empty():
             raise InputError(f"nothing is published at {self.store.hosting.url}; check --store or the matrix's `store`")
 
     def rules_for(self, name: str) -> "RecipeRules":
-        """The matrix's rules for a package, or for one that it lacks, the recipe's."""
+        """Returns the matrix's rules for a package, or its recipe's if the matrix does not list it."""
         from wheelyard.config.recipe_book import RecipeBook
 
         if not self.has_matrix:
@@ -102,11 +103,11 @@ class CommandConfig:
 
     @property
     def store_url(self) -> str:
-        return _stated_url() or self.locations.url or self.store.hosting.url
+        return _url_from_environment() or self.locations.url or self.store.hosting.url
 
     @property
     def url_for_users(self) -> str:
-        """For a private bucket with no address of its own, its location."""
+        """The address to put in install commands. For a private bucket with no URL of its own, it is s3://BUCKET."""
         hosting = self.store.hosting
         if self.locations.private and self.store_url == hosting.url and not hosting.is_local:
             return self.locations.store
@@ -135,7 +136,7 @@ class CommandConfig:
         return plan
 
     def with_own_urls(self, job: "Job") -> "Job":
-        """A saved plan has only the masked URL of a vendor whose files are copied."""
+        """Returns the job with the matrix's URL for its vendor. A saved plan masks it if the files are copied."""
         if not (isinstance(job.source, WheelsSource) and job.source.copy):
             return job
         package = self.matrix.package_named(job.package) if self.has_matrix else None
@@ -146,13 +147,14 @@ class CommandConfig:
         return job
 
     def saved_jobs(self, path: Path, ids: Sequence[str], options: "PlanOptions") -> "tuple[list[Job], Context]":
-        """The jobs of a saved plan that these options select, and the context in which to run them."""
+        """Returns the jobs of a saved plan that these options select, and the context in which to run them."""
         from wheelyard.plan.plan_file import jobs_named, matrix_folder_of, narrowed, read_plan
 
-        saved, context = read_plan(path), self.context()
+        saved = read_plan(path)
+        context = self.context()
         context = replace(context, mirrors=saved.mirrors.with_secrets_of(context.mirrors))
         for name, url in vars(context.mirrors).items():
-            if MASK in (url or ""):
+            if url and MASK in url:
                 raise InputError(
                     f"{path}: names the {name} mirror {url} without its path, which may hold a token. "
                     "Give a matrix with the same `mirrors` as --matrix"
@@ -162,7 +164,7 @@ class CommandConfig:
         return narrowed(jobs_named(saved, ids, path), saved, options), context
 
 
-def _stated_url() -> str | None:
+def _url_from_environment() -> str | None:
     url = os.environ.get("WHEELYARD_URL", "").rstrip("/")
     try:
         return url if not url or url.startswith("file://") else parse_url(url)

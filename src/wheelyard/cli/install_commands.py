@@ -23,16 +23,20 @@ if TYPE_CHECKING:
     from wheelyard.diagnose.explaining import Explanation
     from wheelyard.system.processes import SandboxOptions
 
-_python_option = click.option("--python", metavar="PATH", help="The environment's Python. Default: `python` on PATH.")
-_BUILD_ONE = "Add --build to build a wheel that the index lacks. It needs no CUDA toolkit."
+_python_option = click.option(
+    "--python",
+    metavar="PATH",
+    help="The environment to work on, given by its Python or its folder. Default: `python` on PATH.",
+)
+_BUILD_ADVICE = "Add --build to build a wheel that the index lacks. It needs no CUDA toolkit."
 _MOST_NAMES = 12
-_SERVED = "http://127.0.0.1:8000"
-_GET_THE_REST = "Run it again with `pip install -v ... 2>&1 | tee install.log`, and explain the whole of that file."
+_SERVE_URL = "http://127.0.0.1:8000"  # where `wheelyard serve` listens by default
+_FULL_LOG_ADVICE = "Run it again with `pip install -v ... 2>&1 | tee install.log`, and explain the whole of that file."
 
 
 @contextmanager
-def _within_reach(index: str | None) -> Iterator[str | None]:
-    """Installers cannot sign S3 requests, so a bucket is served to them on loopback."""
+def _reachable_url(index: str | None) -> Iterator[str | None]:
+    """Yields the index as installers can read it. They cannot sign S3 requests, so a bucket is served on loopback."""
     if not (index and index.lower().startswith("s3://")):
         yield index
         return
@@ -42,14 +46,16 @@ def _within_reach(index: str | None) -> Iterator[str | None]:
     store = open_store(index.rstrip("/"))
     if not store.site.read("catalog.json"):
         raise InputError(f"nothing is published at {index}; --index is the store's top")
-    for name in ("no_proxy", "NO_PROXY"):
-        others = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-        os.environ[name] = "*" if others == "*" else ",".join(filter(None, [others, "127.0.0.1"]))
+    no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    if no_proxy != "*":
+        no_proxy = f"{no_proxy},127.0.0.1" if no_proxy else "127.0.0.1"
+    os.environ.update(no_proxy=no_proxy, NO_PROXY=no_proxy)
     with serving_privately(store) as url:
         yield url
 
 
-def _import(*arguments: Any) -> None:
+def _import_in_sandbox(*arguments: Any) -> None:
+    """Loads the sandbox's modules only once there is something to import, as they are slow to load."""
     from wheelyard.install.sandboxed_imports import import_in_sandbox
 
     import_in_sandbox(*arguments)
@@ -70,33 +76,70 @@ def _parse_gpu(text: str) -> str:
     multiple=True,
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="A requirements file; repeatable.",
+    help="Install from this requirements file. Whatever needs no compiling is left to pip or uv. Repeatable.",
 )
-@click.option("--index", envvar="WHEELYARD_URL", metavar="URL", help="The top of the store: a URL, a folder or s3://.")
-@click.option("--build", is_flag=True, help="Build what no index has, for exactly this environment.")
-@_python_option
-@click.option("--dry-run", is_flag=True, help="Only resolve, and print the commands.")
-@click.option("--torch", type=Parsed("torch", parse_torch), help="The torch to install for, if there is none yet.")
-@click.option("--cuda", type=Parsed("cuda", parse_cuda), help="Its CUDA.")
-@click.option("--gpu", type=Parsed("gpu", _parse_gpu), help="The GPUs that will run it, such as H100 or 8.0,9.0.")
-@click.option("--python-version", type=Parsed("python", parse_python), help="With --dry-run: another Python.")
-@click.option("--arch", type=Parsed("arch", parse_arch), help="With --dry-run: another CPU.")
 @click.option(
-    "--recipes", type=click.Path(exists=True, file_okay=False, path_type=Path), help="With --build: your own recipes."
+    "--index",
+    envvar="WHEELYARD_URL",
+    metavar="URL",
+    help="The store to take wheels from: the URL of its top, its folder, or s3://BUCKET/PREFIX. "
+    "Default: the variable WHEELYARD_URL.",
+)
+@click.option(
+    "--build",
+    is_flag=True,
+    help="Build any wheel that the store lacks, for exactly this environment. This needs no store and no CUDA toolkit.",
+)
+@_python_option
+@click.option("--dry-run", is_flag=True, help="Choose the wheels and print the commands, but change nothing.")
+@click.option(
+    "--torch",
+    type=Parsed("torch", parse_torch),
+    help="The torch version to install for, such as 2.11. It is installed too if the environment has no torch. "
+    "Default: the environment's.",
+)
+@click.option(
+    "--cuda",
+    type=Parsed("cuda", parse_cuda),
+    help="The CUDA version to install for, such as 13.0, if the environment has no torch yet. "
+    "Default: that of the environment's torch.",
+)
+@click.option(
+    "--gpu",
+    type=Parsed("gpu", _parse_gpu),
+    help="The GPUs that will run the packages, by name or compute capability, such as H100 or 8.0,9.0. "
+    "Default: this machine's.",
+)
+@click.option(
+    "--python-version",
+    type=Parsed("python", parse_python),
+    help="With --dry-run, print the commands for this Python version, such as 3.12. Default: the environment's.",
+)
+@click.option(
+    "--arch",
+    type=Parsed("arch", parse_arch),
+    help="With --dry-run, print the commands for this CPU architecture: x86_64 or aarch64. Default: the environment's.",
+)
+@click.option(
+    "--recipes",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="With --build, also use the recipes in this folder, each at PACKAGE/recipe.yaml. "
+    "They take the place of built-in recipes of the same name.",
 )
 @click.option(
     "-C",
     "--config-settings",
     multiple=True,
     metavar="KEY=VALUE",
-    help="With --build: for the build backend; repeatable.",
+    help="With --build, pass this setting to the build backend of each PKG. Repeatable.",
 )
 @click.option(
     "--env",
     "variables",
     multiple=True,
     metavar="NAME[=VALUE]",
-    help="With --build: a variable for the build; repeatable.",
+    help="With --build, set this environment variable for the build of each PKG. "
+    "A NAME alone passes on your own value. Repeatable.",
 )
 @cores_option
 @memory_option
@@ -109,6 +152,11 @@ def install(
     build: bool,
     python: str | None,
     dry_run: bool,
+    torch: str | None,
+    cuda: str | None,
+    gpu: str | None,
+    python_version: str | None,
+    arch: str | None,
     recipes: Path | None,
     config_settings: tuple[str, ...],
     variables: tuple[str, ...],
@@ -116,9 +164,12 @@ def install(
     memory: int | None,
     sandbox: "SandboxOptions",
     as_json: bool,
-    **flags: str | None,
 ) -> None:
-    """Install the wheels that fit an environment, and prove that they import. With --build, PKG may be a folder."""
+    """Install wheels that fit your torch, and check that they import.
+
+    Each PKG is a requirement, such as flash-attn or flash-attn==2.8.3. With --build, it may also be a folder or a git
+    URL. The environment's torch is never replaced, and if anything fails, the environment is left as it was.
+    """
     from uv import find_uv_bin
 
     from wheelyard.install.command import BuildOptions, requirements_of, sources_for
@@ -128,32 +179,43 @@ def install(
         raise InputError("name the packages to install, or a requirements file with -r")
     if not (index or build or files):
         raise InputError("give --index URL to install from a store, or --build to build on this machine")
-    stated = {name.removesuffix("_version"): value for name, value in flags.items() if value}
+    flags = {"torch": torch, "cuda": cuda, "gpu": gpu, "python": python_version, "arch": arch}
+    stated = {name: value for name, value in flags.items() if value}
     sandbox = replace(sandbox, is_required=False, may_download=build)  # its user is about to run the package anyway
-    building = BuildOptions(build, recipes, config_settings, variables, cores, memory, sandbox)
-    found = requirements_of(packages, files, building)
+    build_options = BuildOptions(build, recipes, config_settings, variables, cores, memory, sandbox)
+    requirements = requirements_of(packages, files, build_options)
     try:
-        with showing_progress() as report, _within_reach(index) as url:
-            options = InstallOptions(python, stated, dry_run, find_uv_bin, partial(_import, sandbox, report))
-            result = install(found, partial(sources_for, found, url, building, report), options, report)
+        with showing_progress() as report, _reachable_url(index) as url:
+            options = InstallOptions(python, stated, dry_run, find_uv_bin, partial(_import_in_sandbox, sandbox, report))
+            sources = partial(sources_for, requirements, url, build_options, report)
+            result = install(requirements, sources, options, report)
     except ProgramError as error:
         from wheelyard.diagnose.blame import blame
 
         raise WheelyardError(f"{blame(error)}. The environment is as it was; `wheelyard doctor` may say more") from None
     lines, data = result.lines(), result.data()
-    if url and url != index:  # that address is gone by now
-        lines = [line.replace(url, _SERVED) for line in lines]
-        lines += [f"Those commands need `wheelyard serve --store {index}` to be running."] if dry_run else []
-        data["commands"] = [command.replace(url, _SERVED) for command in data["commands"]]
+    if url and url != index:  # the loopback server has stopped by now
+        lines = [line.replace(url, _SERVE_URL) for line in lines]
+        if dry_run:
+            lines.append(f"Those commands need `wheelyard serve --store {index}` to be running.")
+        data["commands"] = [command.replace(url, _SERVE_URL) for command in data["commands"]]
     print_result(as_json, lines, **data)
 
 
 @click.command()
 @_python_option
-@click.option("--index", metavar="URL", help="A store, to ask whether it has yanked an installed wheel.")
+@click.option(
+    "--index",
+    metavar="URL",
+    help="Also ask the store at this URL, folder or s3:// location whether it has yanked an installed wheel.",
+)
 @json_option
 def doctor(python: str | None, index: str | None, as_json: bool) -> None:
-    """Describe an environment for a bug report, and find the extensions that do not fit it."""
+    """Describe an environment, and find extensions that do not fit.
+
+    The description is meant for a bug report. Every installed extension is examined, whoever built it, and nothing but
+    torch is imported. The exit status is 1 if there is a problem.
+    """
     from wheelyard.install.doctor import examine
     from wheelyard.installer.catalog import Catalog
     from wheelyard.installer.inspection import read_environment
@@ -165,83 +227,101 @@ def doctor(python: str | None, index: str | None, as_json: bool) -> None:
         "wheelyard": __version__,
         "system": f"{environment.system} {environment.arch}, glibc {environment.glibc}",
         "python": environment.python,
-        "torch": "not installed" if not torch else torch.error or torch.version,
-        "torch's CUDA": torch.cuda or "none" if torch else "none",
+        "torch": (torch.error or torch.version) if torch else "not installed",
+        "torch's CUDA": torch.cuda if torch and torch.cuda else "none",
         "C++11 ABI": str(int(torch.cxx11_abi)) if torch and not torch.error else "unknown",
         "torch's id": torch_id_of(environment) or "unknown",
         "driver": environment.driver or "not found",
         "GPU": ", ".join(f"{gpu.name} ({gpu.capability})" for gpu in environment.gpus) or "not found",
     }
-    compiled = {name: one.version for name, one in sorted(environment.distributions.items()) if one.libraries}
+    distributions = sorted(environment.distributions.items())
+    compiled = {name: distribution.version for name, distribution in distributions if distribution.libraries}
     shown = [(name, version) for name, version in compiled.items() if not name.startswith(("nvidia-", "cuda-"))]
-    heading = [*table(list(facts.items())).splitlines(), "", *table(shown).splitlines(), ""]
-    with _within_reach(index) as url:
+    heading = [*table(list(facts.items())), "", *table(shown), ""]
+    with _reachable_url(index) as url:
         findings = examine(environment, Catalog(url) if url else None)
     print_findings(as_json, findings, heading, environment=facts, compiled_packages=compiled)
 
 
 @click.command()
 @click.argument("log", metavar="[FILE]", type=click.File("rb"), default="-")
-@click.option("--index", metavar="URL", help="A store in which to look for a wheel that would avoid it.")
+@click.option(
+    "--index",
+    metavar="URL",
+    help="Also look in the store at this URL, folder or s3:// location for a wheel that would avoid the failure.",
+)
 @json_option
 def explain(log: BinaryIO, index: str | None, as_json: bool) -> None:
-    """Read a failed install's log, from a file or standard input, and give its cause and fix."""
+    """Read the log of a failed install, and give its cause and fix.
+
+    FILE is the log, such as the output of `pip install -v`. The default is standard input.
+    """
     from wheelyard.diagnose.blame import own_error
     from wheelyard.diagnose.explaining import explain
 
     text = io.TextIOWrapper(log, encoding="utf-8-sig", errors="replace")
-    found = explain(iter(lambda: text.read(1 << 20), ""))
+    chunks = iter(partial(text.read, 1 << 20), "")
+    explanation = explain(chunks)
     text.detach()
-    cause = found.cause
-    line = found.line or (own_error(found.tail.splitlines()) if found.failed else None)
-    incomplete = found.failed and (not line or (cause is not None and cause.id == "build-stalled"))
+    cause = explanation.cause
+    line = explanation.line or (own_error(explanation.tail.splitlines()) if explanation.failed else None)
+    is_stalled = cause is not None and cause.id == "build-stalled"
+    incomplete = explanation.failed and (not line or is_stalled)
     if cause:
         lines = [f"Line:  {line}", f"Cause: {cause.meaning} ({cause.id})", f"Fix:   {cause.fix}"]
     elif line:
         lines = ["No known cause is in this log. Its error seems to be:", f"  {line}"]
+    elif explanation.failed:
+        lines = ["This log says that something failed, but not why."]
     else:
-        lines = ["This log says that something failed, but not why." if found.failed else "This log shows no failure."]
+        lines = ["This log shows no failure."]
     if incomplete:
-        lines.append(f"The log stops before the real error, or lacks it. {_GET_THE_REST}")
-    advice, wheel = _wheel_for(found, index) if index and found.failed else ([], None)
-    details = {
-        "meaning": cause and cause.meaning,
-        "fix": cause and cause.fix,
-        "incomplete": incomplete,
-        "wheel": wheel,
-    }
-    print_result(as_json, lines + advice, cause=cause and cause.id, line=line, **details)
+        lines.append(f"The log stops before the real error, or lacks it. {_FULL_LOG_ADVICE}")
+    wheel = None
+    if index and explanation.failed:
+        advice, wheel = _suggest_wheel(explanation, index)
+        lines += advice
+    print_result(
+        as_json,
+        lines,
+        cause=cause.id if cause else None,
+        line=line,
+        meaning=cause.meaning if cause else None,
+        fix=cause.fix if cause else None,
+        incomplete=incomplete,
+        wheel=wheel,
+    )
 
 
-def _wheel_for(found: "Explanation", index: str) -> tuple[list[str], dict[str, Any] | None]:
-    """For people, and for programs."""
+def _suggest_wheel(explanation: "Explanation", index: str) -> tuple[list[str], dict[str, Any] | None]:
+    """Looks for a wheel that would avoid the failure. Returns the lines to print, and the wheel as JSON data."""
     from wheelyard.install.suggesting import suggest
     from wheelyard.installer.catalog import Catalog
 
-    with _within_reach(index) as url:
+    with _reachable_url(index) as url:
         catalog = Catalog(str(url))
-        suggestion = suggest(found, catalog)
+        suggestion = suggest(explanation, catalog)
     package, candidate = suggestion.package, suggestion.candidate
-    # `install` reads the real environment, where a log gives only hints.
-    shown = without_credentials(catalog.url) if url == index else index
-    command = shlex.join(["wheelyard", "install", package or "NAME", "--index", shown])
+    shown_index = without_credentials(catalog.url) if url == index else index
+    # We suggest `install` because it reads the real environment, of which a log gives only hints.
+    command = shlex.join(["wheelyard", "install", package or "NAME", "--index", shown_index])
     if not package:
         names = ", ".join(sorted(catalog.projects)[:_MOST_NAMES])
         if len(catalog.projects) > _MOST_NAMES:
             names += ", ..."
         unnamed = f"The log names none of the index's packages ({names}). If it is about one:"
-        return [unnamed, f"  {command}", _BUILD_ONE], None
-    facts = {"torch": found.torch, "CUDA": found.cuda, "Python": found.python}
+        return [unnamed, f"  {command}", _BUILD_ADVICE], None
+    facts = {"torch": explanation.torch, "CUDA": explanation.cuda, "Python": explanation.python}
     if not candidate:
-        shown = ", ".join(f"{name} {value}" for name, value in (facts | {"CPU": found.arch}).items() if value)
+        shown = ", ".join(f"{name} {value}" for name, value in (facts | {"CPU": explanation.arch}).items() if value)
         lacking = f"The index has no wheel of {package}"
         if shown:
             lacking += f" for what the log shows ({shown})"
-        return [f"{lacking}. This names the nearest:", f"  {command} --dry-run", _BUILD_ONE], None
+        return [f"{lacking}. This names the nearest:", f"  {command} --dry-run", _BUILD_ADVICE], None
+    lines = [f"Wheel: {candidate.filename}"]
     guessed = [name for name, value in facts.items() if not value]
-    doubt = f"That is a guess, as the log does not show your {' or '.join(guessed)}. This installs the one that fits:"
-    wheel = {"filename": candidate.filename, "command": command, "guessed": [name.lower() for name in guessed]}
-    return [f"Wheel: {candidate.filename}", *([doubt] if guessed else []), f"  {command}"], wheel
-
-
-COMMANDS = (install, doctor, explain)
+    if guessed:
+        unknown = " or ".join(guessed)
+        lines.append(f"That is a guess, as the log does not show your {unknown}. This installs the one that fits:")
+    lines.append(f"  {command}")
+    return lines, {"filename": candidate.filename, "command": command, "guessed": [name.lower() for name in guessed]}

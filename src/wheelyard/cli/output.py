@@ -1,4 +1,4 @@
-"""Results for people and for programs on stdout, and progress on stderr."""
+"""Prints results on stdout, as text or as JSON, and progress on stderr."""
 
 import json
 import os
@@ -19,30 +19,35 @@ _NO_PROGRESS = Progress(0, 0, 0)
 
 
 def printable(text: str) -> str:
-    """Text from a package must not move the cursor, or start a line that a CI system would obey."""
+    """Blanks control characters, so that a package's text cannot move the cursor or start a line that CI would obey."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text)
 
 
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(int(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours > 0 else f"{minutes}:{seconds:02}"
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
-    return "\n".join("  ".join([*map(str.ljust, row, widths), row[-1]]).rstrip() for row in rows)
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def print_result(as_json: bool, lines: Sequence[str], **data: object) -> None:
+    """Prints `data` as JSON, or else `lines`."""
     click.echo(json.dumps({"schema": OUTPUT_SCHEMA} | data) if as_json else "\n".join(map(printable, lines)))
 
 
 def print_findings(as_json: bool, findings: Sequence[Finding], heading: Sequence[str] = (), **data: object) -> None:
-    """Exits with 1 if any is a problem."""
+    """Prints the findings, and exits with 1 unless all are harmless."""
+    lines = list(heading)
+    for finding in findings:
+        kind = "note" if finding.harmless else "PROBLEM"
+        lines.append(f"{kind}: {finding.subject}: {finding.problem}; {finding.fix}")
     problems = [finding for finding in findings if not finding.harmless]
-    lines = [f"{'note' if one.harmless else 'PROBLEM'}: {one.subject}: {one.problem}; {one.fix}" for one in findings]
-    summary = f"{counted(len(problems), 'problem')}."
-    print_result(as_json, [*heading, *lines, summary], **data, findings=list(map(vars, findings)))
+    lines.append(f"{counted(len(problems), 'problem')}.")
+    print_result(as_json, lines, **data, findings=list(map(vars, findings)))
     if problems:
         raise SystemExit(1)
 
@@ -53,19 +58,23 @@ class _Status:
         self.progress = _NO_PROGRESS
         self._started = time.monotonic()
 
-    def take(self, event: Phase | Progress) -> None:
+    def update(self, event: Phase | Progress) -> None:
         if isinstance(event, Progress):
             self.progress = event
             return
         if event.subject != self.phase.subject:
             self._started = time.monotonic()
-        self.phase, self.progress = event, _NO_PROGRESS
+        self.phase = event
+        self.progress = _NO_PROGRESS
 
     def figures(self) -> str:
-        progress = self.progress
-        files = f"{progress.files_done}/{progress.files_total} files" if progress.files_total else None
-        memory = format_size(progress.memory) if progress.memory else None
-        return ", ".join(filter(None, [files, duration(time.monotonic() - self._started), memory]))
+        figures = []
+        if self.progress.files_total:
+            figures.append(f"{self.progress.files_done}/{self.progress.files_total} files")
+        figures.append(duration(time.monotonic() - self._started))
+        if self.progress.memory:
+            figures.append(format_size(self.progress.memory))
+        return ", ".join(figures)
 
     def line(self) -> str:
         return f"{self.phase.subject}: {self.phase.name} ({self.figures()})"
@@ -73,15 +82,18 @@ class _Status:
 
 @contextmanager
 def showing_progress() -> Iterator[Reporter]:
-    """A live bar on a terminal, and plain lines elsewhere."""
+    """Yields a reporter that shows a live bar on a terminal, and plain lines elsewhere."""
     is_watched = sys.stderr.isatty() and not os.environ.get("CI")  # some CI systems log through a terminal
-    with _live_bar() if is_watched else plain_lines(_HEARTBEAT_SECONDS) as report:
+    display = _live_bar() if is_watched else plain_lines(_HEARTBEAT_SECONDS)
+    with display as report:
         yield report
 
 
 @contextmanager
 def plain_lines(heartbeat: float) -> Iterator[Reporter]:
-    status, finished = _Status(), threading.Event()
+    """Yields a reporter that prints a line at each step, and every `heartbeat` seconds if there is none."""
+    status = _Status()
+    finished = threading.Event()
     last_shown = 0.0
 
     def show() -> None:
@@ -94,7 +106,7 @@ def plain_lines(heartbeat: float) -> Iterator[Reporter]:
             click.echo(f"note: {printable(event.text)}", err=True)
             return
         done = status.progress.files_done
-        status.take(event)
+        status.update(event)
         if isinstance(event, Phase) or event.files_done != done:
             show()
 
@@ -120,9 +132,10 @@ def _live_bar() -> Iterator[Reporter]:
     from rich.table import Table
     from rich.text import Text
 
-    status, console = _Status(), Console(stderr=True)
+    status = _Status()
+    console = Console(stderr=True)
 
-    def picture() -> Group:
+    def render() -> Group:
         row = Table.grid(padding=(0, 1))
         bar = ProgressBar(status.progress.files_total or None, status.progress.files_done, width=24)
         row.add_row(bar, Text(status.phase.name), Text(status.figures(), style="dim"))
@@ -132,7 +145,7 @@ def _live_bar() -> Iterator[Reporter]:
         if isinstance(event, Notice):
             console.print(Text(f"note: {printable(event.text)}", style="yellow"))
         else:
-            status.take(event)
+            status.update(event)
 
-    with Live(get_renderable=picture, console=console, transient=True, redirect_stdout=False):
+    with Live(get_renderable=render, console=console, transient=True, redirect_stdout=False):
         yield report

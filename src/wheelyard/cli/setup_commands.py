@@ -9,6 +9,7 @@ from wheelyard.cli.config import DEFAULT_MATRIX, CommandConfig
 from wheelyard.cli.options import config_options, json_option, plan_options
 from wheelyard.cli.output import print_findings, print_result, table
 from wheelyard.model.errors import InputError, WheelyardError
+from wheelyard.model.reports import Finding
 from wheelyard.model.text import counted, format_size, nearest
 
 if TYPE_CHECKING:
@@ -17,19 +18,38 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.option(
-    "--matrix", type=click.Path(path_type=Path), default=DEFAULT_MATRIX, metavar="FILE", help="Default: matrix.yaml."
+    "--matrix",
+    type=click.Path(path_type=Path),
+    default=DEFAULT_MATRIX,
+    metavar="FILE",
+    help="The file to write the matrix to. Default: matrix.yaml.",
 )
-@click.option("--github", is_flag=True, help="Also write the workflows, the noxfile and scripts/nox.")
-@click.option("--source", metavar="URL", help="Where runners get wheelyard. Default: where this one came from.")
+@click.option(
+    "--github",
+    is_flag=True,
+    help="Also write the GitHub workflows that build the matrix, a noxfile and scripts/nox. "
+    "If an earlier `init` wrote them, update the workflows and scripts, and keep the matrix.",
+)
+@click.option(
+    "--source",
+    metavar="URL",
+    help="With --github, where the runners install wheelyard from: git+URL@COMMIT, or a wheel's URL. "
+    "Default: where this wheelyard was installed from.",
+)
 @click.option(
     "--from",
     "origin",
     type=click.Path(exists=True, path_type=Path),
     metavar="PATH",
-    help="Take the packages from a requirements file, pyproject.toml, a lock file, or an environment's Python.",
+    help="Fill the matrix with the packages that need compiling in this requirements file, pyproject.toml or lock "
+    "file, or in the environment of this Python.",
 )
 def init(matrix: Path, github: bool, source: str | None, origin: Path | None) -> None:
-    """Write a starter matrix. With --github, also write or update the workflows that build it."""
+    """Write a starter matrix, and optionally GitHub workflows.
+
+    The matrix says which packages to build, and for which torch, CUDA and Python. An existing matrix is never
+    overwritten.
+    """
     from wheelyard.scaffold.starter import write_starter
 
     content = None
@@ -65,18 +85,27 @@ def schema() -> None:
 
 
 @click.command()
-@click.option("--matrix", type=click.Path(path_type=Path), metavar="FILE", help="Also list the recipes beside it.")
+@click.option(
+    "--matrix",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Also list this matrix's own recipes. Default: matrix.yaml, if there is one.",
+)
 @click.option("--markdown", is_flag=True, help="Print the table as Markdown.")
 @json_option
 def recipes(matrix: Path | None, markdown: bool, as_json: bool) -> None:
-    """List the recipes, each with its cost for one GPU target and the versions that have been run."""
+    """List the recipes, which say how to build each package.
+
+    Each is shown with its cost for one GPU target, and with the versions that have been run.
+    """
     from wheelyard.config.recipe_book import RecipeBook
     from wheelyard.config.recipe_list import HEADINGS, markdown_table, summaries_of
 
     config = CommandConfig(matrix, None)
     summaries = summaries_of(config.matrix.book if config.has_matrix else RecipeBook())
-    plain = table([HEADINGS, *(row for one in summaries for row in one.rows)]).splitlines()
-    print_result(as_json, markdown_table(summaries) if markdown else plain, recipes=list(map(vars, summaries)))
+    rows = [row for summary in summaries for row in summary.rows]
+    lines = markdown_table(summaries) if markdown else table([HEADINGS, *rows])
+    print_result(as_json, lines, recipes=list(map(vars, summaries)))
 
 
 @click.command()
@@ -86,54 +115,70 @@ def recipes(matrix: Path | None, markdown: bool, as_json: bool) -> None:
     "--github",
     "repository",
     type=click.Choice(["public", "private"]),
-    help="Judge the jobs by GitHub's runners for such a repository, and not by this machine.",
+    help="Check the set-up for GitHub's runners in a public or a private repository. Default: for this machine.",
 )
 @json_option
 def check(config: CommandConfig, options: "PlanOptions", repository: str | None, as_json: bool) -> None:
-    """Try the credential, conditional writes and the public URL, and see that each job fits its runner."""
+    """Check the store and the runners before anything is compiled.
+
+    This tries the credential, conditional writes and the store's public URL, and compares each job with its runner's
+    memory, disk and time limit. It writes only under snapshots/ in the store.
+    """
     from wheelyard.jobs.jobs import build_jobs_in
     from wheelyard.plan.planner import make_plan
     from wheelyard.scaffold import setup_check
 
-    matrix, context = config.matrix, config.context()
-    findings = list(setup_check.check_repository(config.store, context.matrix_folder)) if repository else []
+    matrix = config.matrix
+    context = config.context()
+    findings: list[Finding] = []
+    if repository:
+        findings += setup_check.check_repository(config.store, context.matrix_folder)
     if not (repository and config.store.hosting.is_local):
         findings += setup_check.check_store(config.store, config.store_url, matrix.locations.private)
     is_store_usable = not any(finding.subject == "the store" for finding in findings)
     jobs = build_jobs_in(make_plan(matrix, options, context, config.store if is_store_usable else None).jobs)
     runner = setup_check.this_machine(context.cache)
     if repository:
-        jobs, runner = list(filter(setup_check.is_hosted, jobs)), setup_check.hosted_runner(repository == "private")
+        jobs = [job for job in jobs if setup_check.is_hosted(job)]
+        runner = setup_check.hosted_runner(repository == "private")
     heading = [f"Tried the store, and {counted(len(jobs), 'job')} against {runner.name}."]
     print_findings(as_json, [*findings, *setup_check.check_jobs(jobs, runner)], heading)
 
 
 @click.command()
 @click.argument("parts", metavar="[PART]...", nargs=-1)
-@click.option("--clean", is_flag=True, help="Free the parts that are named, or else all that can be downloaded again.")
+@click.option(
+    "--clean",
+    is_flag=True,
+    help="Delete the named parts. With no PART, delete all but objects, wheels and runs, which cannot be downloaded "
+    "again. This is safe beside a running build.",
+)
 @json_option
 def cache(parts: tuple[str, ...], clean: bool, as_json: bool) -> None:
-    """Show what takes the disk in the cache, or free it. It is safe beside a running build."""
+    """Show how much disk the cache takes, or free it.
+
+    Each PART is one of packages, toolchains, sources, work, objects, obsolete, wheels and runs. By default, all are
+    shown, each with what it holds.
+    """
     from wheelyard.environments import cache_upkeep
     from wheelyard.model.urls import Mirrors
     from wheelyard.system.cache import Cache
     from wheelyard.system.processes import Context
 
-    context, known = Context(Cache.from_environment(), Mirrors()), cache_upkeep.PARTS
+    context = Context(Cache.from_environment(), Mirrors())
+    known = cache_upkeep.PARTS
     if unknown := [name for name in parts if name not in known]:
         raise InputError(f"the cache has no part {unknown[0]!r}{nearest(unknown[0], known)}")
     sizes = before = cache_upkeep.sizes_of_parts(context.cache)
     in_use = []
     if clean:
-        in_use = cache_upkeep.clean(parts or [name for name, part in known.items() if part.is_disposable], context)
+        disposable = [name for name, part in known.items() if part.is_disposable]
+        in_use = cache_upkeep.clean(parts or disposable, context)
         sizes = cache_upkeep.sizes_of_parts(context.cache)
     freed = max(0, sum(before.values()) - sum(sizes.values()))
-    lines = table([(name, format_size(sizes[name]), known[name].description) for name in parts or known]).splitlines()
+    lines = table([(name, format_size(sizes[name]), known[name].description) for name in parts or known])
     lines.append(f"{format_size(sum(sizes.values()))} in {context.cache.root}.")
     if clean:
         busy = " A build is running, so what it may need was left; run this again after it." if in_use else ""
         lines.append(f"Freed {format_size(freed)}.{busy}")
     print_result(as_json, lines, folder=str(context.cache.root), sizes=sizes, freed=freed, in_use=in_use)
-
-
-COMMANDS = (init, schema, recipes, check, cache)

@@ -34,7 +34,11 @@ from wheelyard.model.urls import parse_url, without_credentials
 def publish(
     folder: Path, config: CommandConfig, plan_file: Path | None, job_ids: tuple[str, ...], as_json: bool
 ) -> None:
-    """Upload what `build` left in a folder (default: built), and update the pages."""
+    """Publish a folder of built wheels, and update the store's pages.
+
+    DIR is the folder that `wheelyard build` wrote. The default is built. A wheel is refused if it was built from
+    another source, recipe or list of GPUs than the matrix or the plan asks for. No package's code is run.
+    """
     from wheelyard.cli.summaries import print_publication
     from wheelyard.jobs.jobs import build_jobs_in
     from wheelyard.plan.plan_file import jobs_named, read_plan
@@ -43,7 +47,9 @@ def publish(
     from wheelyard.wheels.built import BuiltFolder
 
     built = BuiltFolder(folder)
-    jobs = list(map(config.with_own_urls, jobs_named(read_plan(plan_file), job_ids, plan_file))) if plan_file else []
+    jobs = []
+    if plan_file:
+        jobs = [config.with_own_urls(job) for job in jobs_named(read_plan(plan_file), job_ids, plan_file)]
     has_only_vendors = jobs and not build_jobs_in(jobs)
     if not (built.is_build_output() or has_only_vendors):
         raise InputError(f"{folder} holds nothing that `wheelyard build` wrote; give the folder that was its --out")
@@ -57,13 +63,28 @@ def publish(
 
 @click.command()
 @click.argument("paths", metavar="WHEEL...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--cuda", required=True, type=Parsed("cuda", parse_cuda), help="The CUDA that they were built for.")
-@click.option("--torch", required=True, type=Parsed("torch", parse_torch), help="The torch that they were built for.")
-@click.option("--no-import", is_flag=True, help="Run none of their code; needs no torch.")
+@click.option(
+    "--cuda",
+    required=True,
+    type=Parsed("cuda", parse_cuda),
+    help="The CUDA version that the wheels were built for, such as 12.8.",
+)
+@click.option(
+    "--torch",
+    required=True,
+    type=Parsed("torch", parse_torch),
+    help="The torch version that the wheels were built for, such as 2.11.",
+)
+@click.option(
+    "--no-import",
+    is_flag=True,
+    help="Skip the check that the wheels import, so that none of their code runs and no torch is downloaded.",
+)
 @click.option(
     "--build-number",
     type=click.IntRange(1, 9999),
-    help="Raise it to replace a published wheel. Default: the channel's present build.",
+    help="The build number to give the wheels. A higher number replaces a published wheel. "
+    "Default: the present build of that version in the channel.",
 )
 @config_options
 @sandbox_options
@@ -77,12 +98,18 @@ def adopt(
     config: CommandConfig,
     as_json: bool,
 ) -> None:
-    """Label, check and publish wheels that were built elsewhere. A folder stands for the wheels in it."""
+    """Label, check and publish wheels that were built elsewhere.
+
+    Each WHEEL is a wheel's file, or a folder of wheels. A wheel gets its channel's label and torch pin, and is refused
+    if its own label, its CUDA libraries or its C++ ABI contradict --cuda and --torch.
+    """
     from wheelyard.cli.summaries import print_publication
     from wheelyard.publish.adopting import adopt
     from wheelyard.supply.adopted import Adoption, torch_builds_of
 
-    wheels, context, channel = wheels_in(paths), config.context(), Channel(cuda, TorchRelease(torch))
+    wheels = wheels_in(paths)
+    context = config.context()
+    channel = Channel(cuda, TorchRelease(torch))
     builds = torch_builds_of(channel, wheels, context)
     with showing_progress() as report:
         adoption = Adoption(
@@ -96,14 +123,13 @@ def adopt(
 @config_options
 @json_option
 def index(config: CommandConfig, as_json: bool) -> None:
-    """Rebuild every page from the records."""
+    """Rebuild all of a store's pages from its records."""
     from wheelyard.publish.page_writer import PageWriter
     from wheelyard.store.record_log import RecordLog
 
     # The matrix's own store, and the workflows', is where a release would publish too. Any other may be mistyped.
-    is_ours = config.store_location == os.environ.get("WHEELYARD_STORE") and (
-        config.store_location or config.has_matrix
-    )
+    is_named = config.store_location or config.has_matrix
+    is_ours = is_named and config.store_location == os.environ.get("WHEELYARD_STORE")
     if not (is_ours or Path(config.locations.store).is_dir()):
         config.require_something_published()
     log = RecordLog(config.store.records, trust_snapshots=False)
@@ -116,9 +142,17 @@ def index(config: CommandConfig, as_json: bool) -> None:
 
 @click.command()
 @config_options
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="Default: 8000. 0 picks a free one.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    help="The port to listen on, or 0 for any free port. Default: 8000.",
+)
 def serve(config: CommandConfig, port: int) -> None:
-    """Serve a store on loopback. A private bucket is read with your own AWS credentials."""
+    """Serve a store's site and indexes on 127.0.0.1.
+
+    A private bucket is read with your own AWS credentials, so that pip and a browser can use it.
+    """
     from wheelyard.store.serving import StoreServer
 
     store, location = config.store, config.locations.store
@@ -132,45 +166,61 @@ def serve(config: CommandConfig, port: int) -> None:
 @click.command()
 @click.argument("url", type=Parsed("url", parse_url))
 @click.option(
-    "--check-url", type=Parsed("url", parse_url), help="The registry's simple index, to leave out what it has."
+    "--check-url",
+    type=Parsed("url", parse_url),
+    help="The URL of the registry's simple index, which may hold the same placeholders as URL. "
+    "A wheel that the index has is skipped, and each upload is looked up there afterwards.",
 )
 @selector_options
 @config_options
 @json_option
 def upload(url: str, check_url: str | None, selection: Selection, config: CommandConfig, as_json: bool) -> None:
-    """Upload the store's wheels to a registry, as twine would. URL may hold {channel}, {cuda}, {torch} and {label}."""
+    """Upload a store's wheels to a registry, as twine would.
+
+    URL is the registry's upload address. Each channel needs an index of its own there, so URL may hold the placeholders
+    {label} (such as cu130torch2.11), {channel} (cu130/torch2.11), {cuda} (cu130) and {torch} (torch2.11). The login
+    comes from the variables TWINE_USERNAME and TWINE_PASSWORD.
+    """
     from wheelyard.publish.registries import UNCHANGED, UPLOADED, Registry, wheels_by_channel
 
     config.require_something_published()
     wheels = wheels_by_channel(config.publisher, selection)
     with showing_progress() as report:
         uploads = list(Registry(f"{url}/", check_url).upload(wheels, config.store, config.context(), report))
-    lines = [f"{one.filename} to {one.url}: {one.result}" for one in uploads] or ["No live wheel is selected."]
-    print_result(as_json, lines, uploads=list(map(vars, uploads)))
-    if any(one.result not in {UPLOADED, UNCHANGED} for one in uploads):
+    lines = [f"{upload.filename} to {upload.url}: {upload.result}" for upload in uploads]
+    print_result(as_json, lines or ["No live wheel is selected."], uploads=list(map(vars, uploads)))
+    if any(upload.result not in {UPLOADED, UNCHANGED} for upload in uploads):
         raise SystemExit(1)
 
 
 @click.command()
 @channel_options
-@click.option("--undo", is_flag=True, help="Open the channels again.")
+@click.option("--undo", is_flag=True, help="Reopen the selected channels, so that they are built for again.")
 @config_options
 @json_option
 def retire(selection: Selection, undo: bool, config: CommandConfig, as_json: bool) -> None:
-    """Stop building for old channels. Their pages and wheels stay, so that lock files go on working."""
+    """Stop building for old versions of torch or CUDA.
+
+    Select the channels with --torch, --cuda or --environment. Planning then skips them, whatever the matrix says. Their
+    pages and wheels stay, so that lock files go on working.
+    """
     if not selection.choices:
         raise InputError("say which channels, with --torch, --cuda or --environment")
     config.require_something_published()
     changed = [channel.folder for channel in config.publisher.set_retired(selection, not undo)]
     verb = "reopened" if undo else "retired"
-    print_result(as_json, [f"{verb} {one}" for one in changed] or ["Nothing had to change."], **{verb: changed})
+    lines = [f"{verb} {folder}" for folder in changed]
+    print_result(as_json, lines or ["Nothing had to change."], **{verb: changed})
 
 
 @click.command()
 @config_options
 @json_option
 def restore(config: CommandConfig, as_json: bool) -> None:
-    """Put lost and damaged records back from their copies, and rebuild the pages."""
+    """Restore a store's lost and damaged records from their copies.
+
+    The pages are then rebuilt. If a record has no copy, they are left as they are, and the exit status is 1.
+    """
     from wheelyard.publish.page_writer import PageWriter
     from wheelyard.store.losses import find_losses, restore
     from wheelyard.store.record_log import RecordLog
@@ -178,93 +228,116 @@ def restore(config: CommandConfig, as_json: bool) -> None:
     config.require_something_published()
     losses = find_losses(config.store)
     restored = [loss.key for loss in restore(losses, config.store)]
-    left = [loss for loss in losses if not loss.copy]
-    if not left:
+    lost = [loss for loss in losses if not loss.copy]
+    if not lost:
         PageWriter(RecordLog(config.store.records, trust_snapshots=False), config.store).update(everything=True)
-    lines = [
-        *(f"restored {key}" for key in restored),
-        *(f"FAILED  {one.key}: {one.problem}, and it has no copy" for one in left),
-    ]
-    print_result(as_json, lines or ["No record is lost."], restored=restored, lost=[loss.key for loss in left])
-    if left:
+    lines = [f"restored {key}" for key in restored]
+    lines += [f"FAILED  {loss.key}: {loss.problem}, and it has no copy" for loss in lost]
+    print_result(as_json, lines or ["No record is lost."], restored=restored, lost=[loss.key for loss in lost])
+    if lost:
         raise SystemExit(1)
-
-
-def _parse_days(text: str) -> timedelta:
-    if not re.fullmatch(r"\d{1,5}(\.\d*)?", text):
-        raise ValueError(f"{text!r} is not a number of days")
-    return timedelta(float(text))
-
-
-_DAYS = Parsed("days", _parse_days)
 
 
 @click.command()
 @click.argument("wheels", metavar="[WHEEL]...", nargs=-1)
 @selector_options
-@click.option("--reason", help="What installers show.")
-@click.option("--undo", is_flag=True, help="Take the yank back.")
+@click.option("--reason", help="Why the wheels are yanked, which installers show to users. Required without --undo.")
+@click.option("--undo", is_flag=True, help="Take back the yank, so that installers choose the wheels again.")
 @config_options
 @json_option
 def yank(
     wheels: tuple[str, ...], selection: Selection, reason: str | None, undo: bool, config: CommandConfig, as_json: bool
 ) -> None:
-    """Hide wheels from all but an exact pin. Give their file names, or --package and --version."""
+    """Hide wheels from installers, except for an exact pin.
 
+    Each WHEEL is the file name of a published wheel. Or select the wheels with both --package and --version, and any
+    other selectors. A yanked wheel can still be downloaded, so lock files go on working.
+    """
     if not wheels and not {"package", "version"} <= selection.choices.keys():
         raise InputError("say what to yank: wheels' file names, or both --package and --version")
-    if undo == (reason is not None):
+    has_reason = reason is not None
+    if undo == has_reason:
         raise InputError("give either --reason, which installers show, or --undo")
-    found = config.publisher.find([Path(wheel).name for wheel in wheels], selection)
-    changed = [published.wheel for published in config.publisher.set_yanked(found, reason)]
+    selected = config.publisher.find([Path(wheel).name for wheel in wheels], selection)
+    changed = [published.wheel for published in config.publisher.set_yanked(selected, reason)]
     verb = "restored" if undo else "yanked"
     lines = [f"{verb} {wheel.filename} in {wheel.channel.path}" for wheel in changed] or [f"Already {verb}."]
-    live = {
-        wheel.cell for wheel in config.publisher.log.inventory_of(*(wheel.project for wheel in changed)).live_wheels
-    }
-    if alone := [wheel for wheel in changed if wheel.cell not in live]:
+    inventory = config.publisher.log.inventory_of(*(wheel.project for wheel in changed))
+    live_cells = {wheel.cell for wheel in inventory.live_wheels}
+    if unreplaced := next((wheel for wheel in changed if wheel.cell not in live_cells), None):
         lines.append(
-            f"note: nothing replaces {alone[0].filename}, so pip still takes it, with a warning, for "
-            f"=={alone[0].cell.version}. `wheelyard release --rebuild` publishes another"
+            f"note: nothing replaces {unreplaced.filename}, so pip still takes it, with a warning, for "
+            f"=={unreplaced.cell.version}. `wheelyard release --rebuild` publishes another"
         )
-    if not undo and (others := config.publisher.wheels_sharing_objects(changed)):
+    sharing = [] if undo else config.publisher.wheels_sharing_objects(changed)
+    if sharing:
         lines.append(
-            f"note: {counted(len(others), 'live wheel')}, such as {others[0].filename}, hold some of the same compiled "
-            "objects. If the fault is in those, yank these too"
+            f"note: {counted(len(sharing), 'live wheel')}, such as {sharing[0].filename}, hold some of the same "
+            "compiled objects. If the fault is in those, yank these too"
         )
-    print_result(as_json, lines, **{verb: [{"filename": one.filename, "channel": one.channel.path} for one in changed]})
+    files = [{"filename": wheel.filename, "channel": wheel.channel.path} for wheel in changed]
+    print_result(as_json, lines, **{verb: files})
+
+
+def _parse_days(text: str) -> timedelta:
+    if not re.fullmatch(r"\d{1,5}(\.\d*)?", text):
+        raise ValueError(f"{text!r} is not a number of days")
+    return timedelta(days=float(text))
 
 
 @click.command()
-@click.option("--delete", is_flag=True, help="Really delete. Without it, only report.")
-@click.option("--yanked-days", type=_DAYS, default="90", help="Wheels yanked this long ago. Default: 90.")
-@click.option("--orphan-days", type=_DAYS, default="7", help="Orphans and unfinished uploads this old. Default: 7.")
+@click.option("--delete", is_flag=True, help="Delete the files. Without this, they are only listed.")
+@click.option(
+    "--yanked-days",
+    type=Parsed("days", _parse_days),
+    default="90",
+    help="Prune a wheel once it has been yanked for this many days. Default: 90.",
+)
+@click.option(
+    "--orphan-days",
+    type=Parsed("days", _parse_days),
+    default="7",
+    help="Prune a file that no record names, an unused compiled object or an unfinished upload once it is this many "
+    "days old. Default: 7.",
+)
 @config_options
 @json_option
 def prune(delete: bool, yanked_days: timedelta, orphan_days: timedelta, config: CommandConfig, as_json: bool) -> None:
-    """Find long-yanked wheels, orphaned files and objects, and unfinished uploads. Never a live wheel."""
+    """List or delete the files that a store no longer needs.
+
+    These are wheels that were yanked long ago, files that no record names, compiled objects that no wheel uses, and
+    unfinished uploads. A live wheel is never deleted. This is safe beside a running publish.
+    """
     from wheelyard.publish import pruning
 
     config.require_something_published()
-    found, kept = pruning.find_prunable(pruning.Ages(yanked_days, orphan_days), config.publisher)
+    files, kept = pruning.find_prunable(pruning.Ages(yanked_days, orphan_days), config.publisher)
     if delete:
-        found = pruning.prune(found, config.publisher)
+        files = pruning.prune(files, config.publisher)
     verb = "deleted" if delete else "would delete"
-    lines = [*(f"{verb} {one.key}: {one.why}" for one in found), *(f"kept {why}" for why in kept)]
-    lines.append(f"{verb.capitalize()} {counted(len(found), 'file')}, {format_size(sum(one.size for one in found))}.")
-    if found and not delete:
+    lines = [f"{verb} {file.key}: {file.why}" for file in files]
+    lines += [f"kept {why}" for why in kept]
+    lines.append(f"{verb.capitalize()} {counted(len(files), 'file')}, {format_size(sum(file.size for file in files))}.")
+    if files and not delete:
         lines.append("Run it again with --delete to do so.")
-    files = [{"key": one.key, "size": one.size, "why": one.why} for one in found]
-    print_result(as_json, lines, deleted=delete, files=files, kept=kept)
+    listed = [{"key": file.key, "size": file.size, "why": file.why} for file in files]
+    print_result(as_json, lines, deleted=delete, files=listed, kept=kept)
 
 
 @click.command()
-@click.option("--deep", is_flag=True, help="Also read every file, and compare its hash.")
-@click.option("--url", type=Parsed("url", parse_url), help="Check the public site at this URL instead.")
+@click.option("--deep", is_flag=True, help="Also read every stored file and object, and check its hash.")
+@click.option(
+    "--url",
+    type=Parsed("url", parse_url),
+    help="Check how the site at this URL is served to installers, and not the store itself.",
+)
 @config_options
 @json_option
 def audit(deep: bool, url: str | None, config: CommandConfig, as_json: bool) -> None:
-    """Compare the records, files and pages, or check how the site is hosted."""
+    """Check that a store's records, files and pages agree.
+
+    Each finding comes with its fix. The exit status is 1 if there is a problem.
+    """
     from wheelyard.publish.audit import StoreAudit
     from wheelyard.publish.site_audit import audit_site
 
@@ -278,6 +351,3 @@ def audit(deep: bool, url: str | None, config: CommandConfig, as_json: bool) -> 
     else:
         findings = StoreAudit(config.store, deep).findings()
     print_findings(as_json, findings)
-
-
-COMMANDS = (publish, adopt, index, serve, upload, yank, retire, prune, audit, restore)

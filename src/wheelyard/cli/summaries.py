@@ -1,4 +1,4 @@
-"""A plan, and how a build or a publish ended, for people and for programs."""
+"""Describes a plan, and how a build or a publish ended."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -25,27 +25,26 @@ _MOST_COMMANDS = 12
 
 
 def describe_plan(plan: Plan) -> str:
-    """Cells that differ only in Python share a row."""
-    entries = [(one.cell, str(one.state), one.reason) for one in plan.cells]
+    """Returns the plan as a table with totals. Cells that differ only in Python share a row."""
+    entries = [(planned.cell, str(planned.state), planned.reason) for planned in plan.cells]
     entries += [(skip.cell, "skipped", skip.reason) for skip in plan.skipped]
-    pythons = defaultdict(list)
+    pythons_by_row = defaultdict(list)
     for cell, state, reason in entries:
-        words = f"{state}: {printable(reason)}" if reason else state
-        pythons[cell.package, cell.version, cell.channel.runtime.summary, cell.channel.cuda, cell.arch, words].append(
-            cell.python
-        )
-    rows = [(*key[:-1], " ".join(group), key[-1]) for key, group in pythons.items()]
-    states = Counter(one.state for one in plan.cells)
+        axes = (cell.package, cell.version, cell.channel.runtime.summary, cell.channel.cuda, cell.arch)
+        status = f"{state}: {printable(reason)}" if reason else state
+        pythons_by_row[axes, status].append(cell.python)
+    rows = [(*axes, " ".join(pythons), status) for (axes, status), pythons in pythons_by_row.items()]
+    states = Counter(planned.state for planned in plan.cells)
     totals = [f"{states[state]:,} {state}" for state in State if states[state] or state is State.MISSING]
     summary = f"{', '.join(totals)}, {len(plan.skipped):,} skipped; {counted(len(plan.jobs), 'job')} to run"
     if plan.jobs:
         summary += f", about {max(0.1, plan.cpu_hours):,.1f} CPU-hours"
     notes = [f"note: {note}" for note in plan.notes]
-    return "\n".join([table([_HEADINGS, *rows]), "", *notes, *explain_hours(plan.jobs), summary])
+    return "\n".join([*table([_HEADINGS, *rows]), "", *notes, *explain_hours(plan.jobs), summary])
 
 
 class Summary:
-    """Collects both forms, and prints one."""
+    """Collects a command's results both as lines and as JSON data, and prints them in one of the two forms."""
 
     def __init__(self) -> None:
         self._lines: list[str] = []
@@ -54,63 +53,66 @@ class Summary:
         self._blocked: dict[Cell, str] = {}
 
     def add_left_alone(self, plan: Plan) -> None:
+        """Adds the cells and packages that the plan does not build, with the reasons."""
         building = {cell for job in plan.jobs for cell in job.cells}
-        for one in plan.cells:
-            if one.is_blocked:
-                self._blocked[one.cell] = str(one.reason)
-            elif one.state is State.STALE:
-                self._lines.append(f"stale   {one.cell.id}: {one.reason}")
-            elif one.state is State.FAILED and one.cell not in building:
-                self._lines.append(
-                    f"failed before, and not tried again without --retry-failed: {one.cell.id}: {one.reason}"
-                )
+        for planned in plan.cells:
+            cell, reason = planned.cell, planned.reason
+            if planned.is_blocked:
+                self._blocked[cell] = str(reason)
+            elif planned.state is State.STALE:
+                self._lines.append(f"stale   {cell.id}: {reason}")
+            elif planned.state is State.FAILED and cell not in building:
+                self._lines.append(f"failed before, and not tried again without --retry-failed: {cell.id}: {reason}")
         if not plan.cells:
-            self._lines += [
-                f"skipped {skip.cell.id}: {skip.reason}" for skip in plan.skipped if not skip.is_unresolvable
-            ]
-            self._blocked |= {skip.cell: skip.reason for skip in plan.skipped if skip.is_unresolvable}
-            self._failed |= bool(self._blocked)
-        self._lines += [
-            f"FAILED  {package} was not planned, as its index is out of reach" for package in plan.unplanned
-        ]
-        self._failed |= bool(plan.unplanned)
+            for skip in plan.skipped:
+                if skip.is_unresolvable:
+                    self._blocked[skip.cell] = skip.reason
+                    self._failed = True
+                else:
+                    self._lines.append(f"skipped {skip.cell.id}: {skip.reason}")
+        for package in plan.unplanned:
+            self._lines.append(f"FAILED  {package} was not planned, as its index is out of reach")
+            self._failed = True
         if not plan.jobs:
             self._lines.append("Nothing to build.")
 
     def add_outcomes(self, outcomes: "Sequence[Outcome]") -> None:
-        wheels = {(one.wheel.filename, one.wheel.channel): one.wheel for one in outcomes if one.wheel}
-        self._data["built"] = [record_to_data(wheel) for wheel in wheels.values()]
-        for wheel in wheels.values():
-            cost = wheel.cost
-            files = f"{counted(cost.cuda_files_compiled + cost.host_files_compiled, 'file')} compiled"
-            figures = (
-                f"{format_size(wheel.size)}, {duration(cost.wall_seconds)}, {files}, {cost.files_from_cache} cached"
-            )
-            reused = f"reused  {wheel.filename} (imported in {wheel.channel.path})"
-            self._lines.append(reused if wheel.is_reused else f"built   {wheel.filename} ({figures})")
+        records = [outcome.wheel for outcome in outcomes if outcome.wheel]
+        wheels = {(wheel.filename, wheel.channel): wheel for wheel in records}.values()  # one may fill several cells
+        self._data["built"] = [record_to_data(wheel) for wheel in wheels]
+        for wheel in wheels:
+            if wheel.is_reused:
+                self._lines.append(f"reused  {wheel.filename} (imported in {wheel.channel.path})")
+            else:
+                size, time = format_size(wheel.size), duration(wheel.cost.wall_seconds)
+                files = f"{_files_compiled(wheel.cost)}, {wheel.cost.files_from_cache} cached"
+                self._lines.append(f"built   {wheel.filename} ({size}, {time}, {files})")
         self._add_failures(outcomes)
 
     def add_probes(self, outcomes: "Sequence[Outcome]") -> None:
-        costs = {one.cell: one.wheel.cost for one in outcomes if one.wheel}
+        costs = {outcome.cell: outcome.wheel.cost for outcome in outcomes if outcome.wheel}
         self._data["built"] = []
         self._data["probed"] = [cell.to_data() | {"cost": vars(cost)} for cell, cost in costs.items()]
         self._lines += [f"probed  {cell.id} ({duration(cost.wall_seconds)})" for cell, cost in costs.items()]
         self._add_failures(outcomes)
 
     def _add_failures(self, outcomes: "Sequence[Outcome]") -> None:
-        failed = [one for one in outcomes if one.error]
-        self._data["failed"] = [one.cell.to_data() | {"error": one.error, "log": str(one.log)} for one in failed]
-        for one in failed:
-            self._lines += [f"FAILED  {one.cell.id}: {one.error}", f"        log: {one.log}"]
-        self._blocked |= {one.cell: one.blocked for one in outcomes if one.blocked}
+        self._data["failed"] = []
+        for outcome in outcomes:
+            if outcome.error:
+                self._data["failed"].append(outcome.cell.to_data() | {"error": outcome.error, "log": str(outcome.log)})
+                self._lines += [f"FAILED  {outcome.cell.id}: {outcome.error}", f"        log: {outcome.log}"]
+                self._failed = True
+            if outcome.blocked:
+                self._blocked[outcome.cell] = outcome.blocked
+                self._failed = True
         self._data["blocked"] = [cell.to_data() | {"reason": reason} for cell, reason in self._blocked.items()]
         self._lines += [f"blocked {cell.id}: {reason}" for cell, reason in self._blocked.items()]
-        self._failed |= any(one.error or one.blocked for one in outcomes)
 
     def add_shard(self, job: Job, shard: tuple[int, int], cost: Cost) -> None:
+        number, count = shard
         self._data.setdefault("shards", []).append({"job": job.id, "shard": shard, "cost": vars(cost)})
-        files = counted(cost.cuda_files_compiled + cost.host_files_compiled, "file")
-        self._lines.append(f"shard {shard[0]}/{shard[1]} of {job.id}: {files} compiled into the cache")
+        self._lines.append(f"shard {number}/{count} of {job.id}: {_files_compiled(cost)} into the cache")
 
     def add_publication(self, publication: "Publication") -> None:
         self._data["published"] = [
@@ -129,19 +131,20 @@ class Summary:
             self._lines.append(f"{failure.cell.id}: {end}")
         self._lines += [f"note: {note}" for note in publication.notes]
         self._lines += [f"FAILED  {refusal}" for refusal in publication.refusals]
-        self._failed |= bool(publication.refusals) or len(publication.in_store) < len(publication.wheels)
+        if publication.refusals or len(publication.in_store) < len(publication.wheels):
+            self._failed = True
 
     def add_instructions(self, wheels: Iterable[WheelRecord], store_url: str) -> None:
-        commands: dict[str, list[WheelRecord]] = defaultdict(list)
+        """Adds the pip commands that install these wheels."""
+        commands: dict[str, list[WheelRecord]] = defaultdict(list)  # each with the wheels that it serves
         for wheel in wheels:
             commands[pip_command(wheel.project, wheel.cell, wheel.usage, store_url)].append(wheel)
         steps = {command: before_import(served[-1].usage) for command, served in commands.items()}
         self._data["install"] = [{"command": command, "before_import": steps[command]} for command in commands]
         for command, served in list(commands.items())[:_MOST_COMMANDS]:
-            cell, pythons = served[0].cell, sorted({wheel.cell.python for wheel in served}, key=python_order)
-            heading = (
-                f"To install {cell.package} {cell.version} for Python {' or '.join(pythons)} on {cell.channel.title}:"
-            )
+            cell = served[0].cell
+            pythons = " or ".join(sorted({wheel.cell.python for wheel in served}, key=python_order))
+            heading = f"To install {cell.package} {cell.version} for Python {pythons} on {cell.channel.title}:"
             self._lines += ["", heading, *(f"  {line}" for line in [command, *steps[command]])]
         if len(commands) > _MOST_COMMANDS:
             self._lines += ["", f"--json gives the other {counted(len(commands) - _MOST_COMMANDS, 'command')}."]
@@ -153,9 +156,14 @@ class Summary:
             self._lines += ["", "`wheelyard serve` shows the site."]
 
     def finish(self, as_json: bool) -> None:
+        """Prints the results, and exits with 1 if anything failed."""
         print_result(as_json, self._lines, **self._data)
         if self._failed:
             raise SystemExit(1)
+
+
+def _files_compiled(cost: Cost) -> str:
+    return f"{counted(cost.cuda_files_compiled + cost.host_files_compiled, 'file')} compiled"
 
 
 def print_publication(publication: "Publication", store_url: str, as_json: bool) -> None:
