@@ -202,7 +202,7 @@ class CellBuild:
         torch = torch_releases(job.target, cell, context)[0]
         self._work.enter("installing the toolchain", Stage.INSTALLING)
         toolchain = toolchain_for(job.target, context)
-        self._work.enter(torch.task, Stage.OTHER if torch.requirement and torch.users else Stage.INSTALLING)
+        self._work.enter(torch.task, Stage.OTHER if torch.requirement and torch.copied_from else Stage.INSTALLING)
         project, usage = job.recipe.distribution, job.recipe.usage
         environment = TorchEnvironment(root / "env", job.target, cell, project, torch, usage, local, context)
         environment.install(_INSTALLING, [*declared_requirements(source, job.recipe), *job.target.build_requires])

@@ -71,7 +71,7 @@ def init(matrix: Path, github: bool, source: str | None, origin: Path | None) ->
     if is_update:
         click.echo("The workflows are up to date. Next: read `git diff`, put back any edits of your own, and commit.")
     elif github:
-        click.echo("Next: name a bucket, as docs/github.md shows.")
+        click.echo("Next: name a bucket, as docs/how-to/github.md shows.")
     else:
         click.echo("Next: `wheelyard plan`, then `wheelyard release`.")
 

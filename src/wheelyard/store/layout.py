@@ -1,4 +1,4 @@
-"""Where things are in a store. docs/store.md describes it; released layouts never change."""
+"""Where things are in a store. docs/reference/store.md describes it; released layouts never change."""
 
 import re
 from collections import defaultdict

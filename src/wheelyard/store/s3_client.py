@@ -85,7 +85,7 @@ class S3Client:
     def endpoint(self) -> str:
         return without_credentials(str(self._client.meta.endpoint_url)).rstrip("/")
 
-    def call(self, operation: str, consume: Callable[[Any], Any] | None = None, **parameters: Any) -> Any:
+    def call(self, operation: str, consume: Callable[[Any], Any] | None = None, /, **parameters: Any) -> Any:
         """Returns a request's response, or what `consume` reads from it. A failure in `consume` is retried too."""
         key = parameters.get("Key") or parameters.get("Prefix", "")
         failed = f"cannot {operation.partition('_')[0]} s3://{self.bucket}/{key}"
