@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 from textwrap import dedent
 
+import click
 import pytest
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
@@ -65,8 +66,9 @@ def test_the_reference_has_a_row_for_every_key_and_check():
 
 
 def test_every_option_has_help():
-    options = [(name, option) for name, command in COMMANDS.items() for option in command.params]
-    assert [(name, option.name) for name, option in options if not getattr(option, "help", "an argument")] == []
+    for name, command in COMMANDS.items():
+        for option in command.params:
+            assert isinstance(option, click.Argument) or option.help, f"{name} has no help for {option.name}"
 
 
 @pytest.mark.parametrize(("page", "example"), blocks("yaml"), ids=lambda text: text[:40])

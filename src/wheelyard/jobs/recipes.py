@@ -47,7 +47,7 @@ class SharedPtx:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A recipe with its rules applied, for one version on one channel. docs/reference/recipes.md explains each field."""
+    """A recipe with its rules applied, for one version on one channel. See docs/reference/recipes.md."""
 
     distribution: str
     usage: Usage
