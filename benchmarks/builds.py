@@ -64,7 +64,7 @@ def sandbox(scratch: Path) -> dict[str, bool]:
             runs[name].append(found)
     costs = {
         what: statistics.median(map(of, runs[first])) / statistics.median(map(of, runs[second])) - 1
-        for what, of in {"CPU": lambda one: one.cpu, "wall": lambda one: one.wall}.items()
+        for what, of in {"CPU": lambda usage: usage.cpu, "wall": lambda usage: usage.wall}.items()
     }
     return {f"at most 5% more {what} time: {cost:+.1%}": cost <= 0.05 for what, cost in costs.items()}
 

@@ -33,7 +33,9 @@ def measure(*command: object, env: dict[str, str] | None = None, poll: float = 0
         process = psutil.Popen(list(map(str, command)), env=env, stdout=stdout, stderr=stderr, stdin=subprocess.DEVNULL)
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             with suppress(psutil.Error):
-                peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
+                peak = max(
+                    peak, sum(member.memory_info().rss for member in [process, *process.children(recursive=True)])
+                )
             time.sleep(poll)
         wall = time.monotonic() - started
         stdout.seek(0)

@@ -32,9 +32,10 @@ def index_on_a_folder(scratch: Path) -> dict[str, bool]:
     for count in SIZES:
         records = fill_with_records(FolderStore(scratch / f"{count}"), count)
         fields = [
-            {"filename": one.filename, "hash": f"sha256={one.sha256}", "requires_python": ">=3.9"} for one in records
+            {"filename": record.filename, "hash": f"sha256={record.sha256}", "requires_python": ">=3.9"}
+            for record in records
         ]
-        (scratch / "list").write_text("".join(f"{json.dumps(one)}\n" for one in fields))
+        (scratch / "list").write_text("".join(f"{json.dumps(line)}\n" for line in fields))
         options = ["--package-list-json", scratch / "list", "--packages-url=../files", "--no-per-release-json"]
         our_runs, their_runs = [], []
         for run in range(_RUNS):  # in turns, so that a slow minute hits both

@@ -68,7 +68,8 @@ def test_a_package_gets_no_further_in_the_container(tmp_path, monkeypatch):
 
 def test_a_missing_image_is_the_machines_fault(tmp_path):
     ran = build(tmp_path, {"setup.py": ""}, "--builder=cibuildwheel", container=container_keys("localhost/absent:1"))
-    assert (ran.status, "the container did not start" in ran.stdout) == (1, True)
+    assert ran.status == 1
+    assert "the container did not start" in ran.stdout
     assert not list(Path("built").glob("*.json"))
 
 

@@ -5,6 +5,7 @@ import re
 import zipfile
 from pathlib import Path
 
+import pytest
 from support.builds import (
     KERNEL,
     MODULE,
@@ -166,7 +167,8 @@ def test_a_cuda_12_toolkit_builds_kernels_that_find_cuda_12s_runtime(tmp_path):
     record = built(tmp_path, files, torch="2.11", cuda="12.8", gpus=["7.0", "12.0"])
     assert (record["toolchain"]["nvcc"][:5], record["gpu_code"]["cubins"]) == ("12.8.", ["7.0", "12.0"])
     library = read_elf(extracted_library(tmp_path / "built" / record["filename"], tmp_path))
-    assert ("libcudart.so.12" in library.needed, library.rpath) == (True, ("$ORIGIN/nvidia/cuda_runtime/lib",))
+    assert "libcudart.so.12" in library.needed
+    assert library.rpath == ("$ORIGIN/nvidia/cuda_runtime/lib",)
 
 
 def test_the_launcher_knows_each_option_whose_value_is_the_next_word(toolchain):
@@ -183,13 +185,14 @@ def test_the_launcher_knows_each_option_whose_value_is_the_next_word(toolchain):
     assert [option for option in options if Command.parse(option[0], [option[1], "value.cpp"]).inputs] == []
 
 
-def test_a_wheel_that_loads_a_part_of_triton_which_needs_setuptools_requires_it(tmp_path):
+@pytest.mark.parametrize(("package", "lacking"), [("triton", "setuptools"), ("kernels", "triton")])
+def test_a_wheel_requires_what_it_counts_on_torch_to_bring_where_this_torch_does_not(package, lacking, tmp_path):
     files = {
-        "setup.py": plain_setup(["module.cpp"], options='packages=["triton"]'),
-        "triton/__init__.py": "import setuptools",
+        "setup.py": plain_setup(["module.cpp"], options=f"packages=[{package!r}]"),
+        f"{package}/__init__.py": f"import {lacking}",
         "module.cpp": MODULE,
     }
-    record = built(tmp_path, files, imports=["demo", "triton"])
+    record = built(tmp_path, files, imports=["demo", package])
     with zipfile.ZipFile(tmp_path / "built" / record["filename"]) as wheel:
         (metadata,) = (name for name in wheel.namelist() if name.endswith("/METADATA"))
-        assert "Requires-Dist: setuptools" in wheel.read(metadata).decode()
+        assert f"Requires-Dist: {lacking}" in wheel.read(metadata).decode()

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support.builds import SMALL_TORCH_CELL, small_torch
 from support.commands import run
+from support.environments import TRITON
 from support.wheels import job_for, target_for, write_wheel
 
 from wheelyard.diagnose.blame import blame
@@ -135,19 +136,6 @@ def test_a_wheel_that_lacks_a_gpu_target(toolchain, tmp_path):
 def test_variants_that_cannot_share_a_process_are_each_imported_alone(check, library):
     code = "#include <stdlib.h>\n" + MODULE % 'if (getenv("TAKEN")) abort(); setenv("TAKEN", "1", 1)'
     check({"demo/cpu/_C.so": library(code), "demo/cuda/_C.so": library(code)})
-
-
-TRITON = {
-    "triton/__init__.py": """
-from types import SimpleNamespace as _N
-_active = []
-runtime, testing = _N(driver=_N(set_active=_active.append)), _N(do_bench=None)
-def autotune():
-    if not _active:
-        raise RuntimeError("0 active drivers ([]). There should only be one.")
-    _active[0].get_benchmarker()
-"""
-}
 
 
 def test_a_wheel_is_not_refused_because_triton_asks_for_a_driver_but_is_for_what_comes_after(check, library):

@@ -179,4 +179,5 @@ def test_a_file_that_reads_what_the_preprocessor_does_not_see_is_never_cached(tm
     compiled = Compiler(tmp_path, "plain", toolchain, context, files)
     assert compiled() == {"embeds.cpp"}
     write_files(compiled.project, {"data.bin": "data two"})
-    assert (compiled(), b"data two" in compiled.library) == ({"embeds.cpp"}, True)
+    assert compiled() == {"embeds.cpp"}
+    assert b"data two" in compiled.library

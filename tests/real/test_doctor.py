@@ -12,7 +12,7 @@ from support.wheels import write_wheel
 
 def findings():
     ran = wheelyard("doctor", "--python=env", "--json")
-    return ran.status, {one["subject"]: one["problem"] for one in ran.json["findings"]}
+    return ran.status, {finding["subject"]: finding["problem"] for finding in ran.json["findings"]}
 
 
 def test_a_library_that_needs_a_newer_glibc_is_found(library):
@@ -68,7 +68,8 @@ def test_a_user_site_hides_the_torch_of_a_python_that_is_no_venv(context, tmp_pa
     problem = f"there are 2 torches: 2.10.0 in {users} and 2.11.0 in {own}. Python imports 2.10.0 from {users}"
     for command in (["doctor"], ["install", "probe", "--index=store"]):
         ran = wheelyard(*command, "--python", python)
-        assert (ran.status, problem in ran.text) == (1, True)
+        assert ran.status == 1
+        assert problem in ran.text
 
 
 def test_a_module_that_was_renamed_for_another_python_is_not_adopted(library):

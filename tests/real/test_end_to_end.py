@@ -84,7 +84,11 @@ def test_install_and_doctor(released, users_venv, monkeypatch, tmp_path):
         assert (
             "Installed and imported" in wheelyard("install", "tiny_kernels", "--index", url, *environment).ok().stdout
         )
-    assert not [one for one in wheelyard("doctor", *environment, "--json").json["findings"] if "tiny" in one["subject"]]
+    assert not [
+        finding
+        for finding in wheelyard("doctor", *environment, "--json").json["findings"]
+        if "tiny" in finding["subject"]
+    ]
 
     fake_gpu(monkeypatch, tmp_path, "580.65.06, 7.5, Tesla T4")
     library = next(users_venv.site_packages.glob("tiny_kernels/*.so"))

@@ -71,7 +71,9 @@ def test_a_failed_build_leaves_the_environment_as_it_was_and_a_recipe_fixes_it(e
     environment("env")
     before = files_in("env")
     ran = build("env", "-r", "requirements.txt")
-    assert (ran.status, "#error not fixed" in ran.stderr, files_in("env")) == (1, True, before)
+    assert ran.status == 1
+    assert "#error not fixed" in ran.stderr
+    assert files_in("env") == before
     write_files("mine", {"demo/recipe.yaml": "cxx_flags: -DFIXED"})
     build("env", "-r", "requirements.txt", "--recipes=mine").ok()
     assert [name.partition("-")[0] for name in versions_in("env") if "nvidia" not in name] == ["demo", "six", "torch"]
@@ -121,4 +123,5 @@ def test_the_id_of_a_library_with_a_build_id_does_not_depend_on_its_other_bytes(
     ):
         make_environment(f"env{number}", torch_wheel(NGC, "13.1", binary=library(code, f"-Wl,--build-id={build_id}")))
         ids.append(torch_id_of(read_environment(f"env{number}")))
-    assert (ids[0] == ids[1], len(set(ids))) == (True, 4)
+    assert ids[0] == ids[1]
+    assert len(set(ids)) == 4

@@ -40,7 +40,8 @@ def test_a_build_takes_no_cuda_object_from_a_probe(tmp_path):
 )
 def test_a_probe_fails_for(tmp_path, files, words):
     ran = probe(tmp_path, files)
-    assert (ran.status, words in ran.json["failed"][0]["error"]) == (1, True), ran.text
+    assert ran.status == 1, ran.text
+    assert words in ran.json["failed"][0]["error"], ran.text
 
 
 def test_a_long_build_that_cannot_import_compiles_no_kernel_and_counts_as_failed(tmp_path):

@@ -46,7 +46,9 @@ def test_with_no_sandbox_every_try_succeeds_but_for_the_variable(hostile, comman
 @pytest.mark.parametrize("command", ["release", "adopt"])
 def test_on_a_kernel_with_no_means_a_command_that_can_publish_stops(hostile, command):
     ran = hostile.run(command, kernel="nothing")
-    assert (ran.status, "--no-sandbox" in ran.stderr, (hostile.home / "planted").exists()) == (1, True, False)
+    assert ran.status == 1
+    assert "--no-sandbox" in ran.stderr
+    assert not (hostile.home / "planted").exists()
 
 
 def test_on_a_kernel_with_no_means_install_goes_on_with_a_notice(hostile):
@@ -65,7 +67,8 @@ def test_a_build_that_wants_the_network_says_so_and_gets_it_by_the_key_or_the_op
     files = {"setup.py": plain_setup(["module.cpp"], before=download), "module.cpp": MODULE}
     project_matrix(tmp_path, files)
     (failed,) = wheelyard("release", "--json").json["failed"]
-    assert ("`network: true`" in failed["error"], "--allow-network" in failed["error"]) == (True, True)
+    assert "`network: true`" in failed["error"]
+    assert "--allow-network" in failed["error"]
     assert index.requests == []
     build(tmp_path, files, network=True).ok()
     project_matrix(tmp_path, files)

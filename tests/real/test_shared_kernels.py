@@ -48,6 +48,6 @@ def test_check_ptx_finds_the_file_whose_code_depends_on_the_target(tmp_path):
     files = FILES | {"depends.cu": depends, "setup.py": nvcc_setup(["kernel.cu", "depends.cu", "module.cpp"])}
     project_matrix(tmp_path, files, gpus=["8.0", "9.0"])
     ran = wheelyard("check-ptx", "--targets=8.0,9.0", "--json")
-    found = [(one["file"], one["target"], one["kernels"], one["is_identical"]) for one in ran.json["comparisons"]]
+    found = [(row["file"], row["target"], row["kernels"], row["is_identical"]) for row in ran.json["comparisons"]]
     assert (ran.status, found) == (1, [("depends.cu", "9.0", 1, False), ("kernel.cu", "9.0", 1, True)])
     assert wheelyard("check-ptx").status == 2

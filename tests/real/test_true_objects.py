@@ -19,7 +19,7 @@ from wheelyard.model.gpus import parse_gpu
 PRINT_VALUES = """
 import ctypes, itertools, sys
 value = ctypes.CDLL(sys.argv[1]).value
-print(list(itertools.takewhile(lambda one: one != -1, map(value, itertools.count()))))
+print(list(itertools.takewhile(lambda number: number != -1, map(value, itertools.count()))))
 """
 
 
@@ -50,7 +50,10 @@ def plainly(toolchain, context, values_of):
 
     def plainly(units):
         shutil.rmtree("plain", ignore_errors=True)
-        folder, commands = write_files("plain", files_of(units)), [one for unit in units for one in unit.commands]
+        folder, commands = (
+            write_files("plain", files_of(units)),
+            [command for unit in units for command in unit.commands],
+        )
         for tool, *words in commands:
             run(*programs[tool], *words, cwd=folder).ok()
         objects = [command[-1] for command in commands if command[-1].endswith(".o")]
@@ -84,11 +87,15 @@ def test_a_random_project_after_a_random_change(seed, through_wheelyard, plainly
     through_wheelyard(units, "warm")
     changed = chance.sample(range(len(units)), 5)
     units = [
-        replace(one, number=one.number + chance.choice([1, 3])) if i in changed else one for i, one in enumerate(units)
+        replace(unit, number=unit.number + chance.choice([1, 3])) if i in changed else unit
+        for i, unit in enumerate(units)
     ]
 
-    (warm, warm_objects, values), (cold, cold_objects, _) = (through_wheelyard(units, one) for one in ("warm", "cold"))
-    assert (warm["cost"]["files_from_cache"] > 0, cold["cost"]["files_from_cache"]) == (True, 0)
+    (warm, warm_objects, values), (cold, cold_objects, _) = (
+        through_wheelyard(units, cache) for cache in ("warm", "cold")
+    )
+    assert warm["cost"]["files_from_cache"] > 0
+    assert cold["cost"]["files_from_cache"] == 0
     assert values == plainly(units)
     assert (warm_objects, warm["sha256"]) == (cold_objects, cold["sha256"])
 

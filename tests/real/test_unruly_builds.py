@@ -33,7 +33,7 @@ def test_a_build_ends_with_its_own_program_and_leaves_no_process(tmp_path, kerne
     starts += "run('until test -e chatty -a -e silent; do sleep 0.1; done', shell=True)"
     command = [*WHEELYARD, "build", "--matrix", project_matrix(tmp_path, project(starts))]
     run(*([*command, "--no-sandbox"] if kernel == "no-sandbox" else [*on_kernel(kernel), *command])).ok()
-    assert [one for one in psutil.process_iter(["cmdline"]) if mark in str(one.info["cmdline"])] == []
+    assert [process for process in psutil.process_iter(["cmdline"]) if mark in str(process.info["cmdline"])] == []
 
 
 @pytest.mark.parametrize("hang", ["while echo busy; do sleep 0.1; done", "exec >&- 2>&-; sleep 1000"])
@@ -106,7 +106,8 @@ def test_the_cache_is_freed_only_as_far_as_a_running_build_allows(tmp_path):
     with subprocess.Popen([sys.executable, "-c", hold], env=os.environ | env, stdin=subprocess.PIPE) as build:
         (mine,) = wait_until(lambda: list(root.glob("work/*/mine")))
         parts, in_use = left("--clean")
-        assert ({"toolchains", "sources"} <= set(parts) & set(in_use), mine.exists()) == (True, True)
+        assert {"toolchains", "sources"} <= set(parts) & set(in_use)
+        assert mine.exists()
         build.communicate(b"\n")
     assert left("--clean") == (["objects", "runs"], [])
     assert left("--clean", "objects", "runs") == ([], [])

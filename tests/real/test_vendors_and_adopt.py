@@ -42,7 +42,7 @@ def test_real_torchvision_wheels(copy, context, users_venv, tmp_path):
 
 
 def version_for(requirement):
-    named = [one.version for one in requirement.specifier if one.operator in {"==", ">=", "~=", "<="}]
+    named = [specifier.version for specifier in requirement.specifier if specifier.operator in {"==", ">=", "~=", "<="}]
     return min(filter(requirement.specifier.contains, named), key=Version, default="1.0")
 
 

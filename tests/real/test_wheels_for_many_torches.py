@@ -140,7 +140,8 @@ def test_a_cpu_level_replaces_native_and_without_one_that_is_said(tmp_path):
     setup = plain_setup(["module.cpp"], before="import os; os.environ['CXXFLAGS'] += ' -march=native'")
     files = {"setup.py": setup, "module.cpp": f"#ifdef __AVX__\n#error native\n#endif{MODULE}"}
     said = build(tmp_path / "plain", files).ok().stderr
-    assert (said.count("set `cpu_level: x86-64-v3`"), "set `torch: none`" in said) == (1, True)
+    assert said.count("set `cpu_level: x86-64-v3`") == 1
+    assert "set `torch: none`" in said
 
     files["module.cpp"] = f"#if !defined(__SSE4_2__) || defined(__AVX__)\n#error wrong level\n#endif{MODULE}"
     record = built(tmp_path / "level", files, cpu_level="x86-64-v2")

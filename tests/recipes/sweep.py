@@ -62,12 +62,12 @@ def offers_of(matrix):
     if doubts := [note for note in plan.notes if note.startswith("not all requirements could be resolved")]:
         sys.exit(doubts[0])
     offers = [Offer(cell, matrix, job.attempt) for job in build_jobs_in(plan.jobs) for cell in job.cells]
-    without_torch = sum(not is_on_pypi(one.cell) for one in offers)
+    without_torch = sum(not is_on_pypi(offer.cell) for offer in offers)
     print(f"{matrix.name}: the requirements of {len(offers):,} cells resolve, {without_torch:,} without their torch")
     for reason, count in Counter(skip.reason for skip in plan.skipped).most_common():
         print(f"  {count:5} skipped: {reason}")
-    print("".join(f"  not asked: {one}\n" for one in plan.unreachable), end="", flush=True)
-    return [one for one in offers if one.cell.arch == platform.machine() and is_on_pypi(one.cell)]
+    print("".join(f"  not asked: {name}\n" for name in plan.unreachable), end="", flush=True)
+    return [offer for offer in offers if offer.cell.arch == platform.machine() and is_on_pypi(offer.cell)]
 
 
 def matrix_of_the_others(book):
@@ -87,7 +87,7 @@ def grouped(offers, key):
 
 def oldest_and_newest_pythons(offers):
     groups = grouped(offers, lambda cell: (cell.package, cell.version, cell.channel.torch))
-    return [pick(group, key=lambda one: python_order(one.cell.python)) for group in groups for pick in (min, max)]
+    return [pick(group, key=lambda offer: python_order(offer.cell.python)) for group in groups for pick in (min, max)]
 
 
 def three_channels(offers):
@@ -108,7 +108,7 @@ def run(offer):
     summary = json.loads(done.stdout or "{}")
     has_passed = not done.returncode and summary.get("built" if is_built else "probed")
     result = ("Built and imported" if is_built else "Probed") if has_passed else FAILED
-    errors = "".join(f"\n  {one['error']}" for one in summary.get("failed", ()))
+    errors = "".join(f"\n  {failure['error']}" for failure in summary.get("failed", ()))
     print(f"{cell.id}: {result}{errors}", flush=True)
     return SweptCell(*offer.key, result, offer.attempt)
 
@@ -119,15 +119,15 @@ def wheelyard(*arguments, **options):
 
 def save(book, offer, swept):
     folder = book.folders[offer.cell.package]
-    write_sweep(folder, [*(one for one in read_sweep(folder) if key_of(one) != offer.key), swept])
+    write_sweep(folder, [*(result for result in read_sweep(folder) if key_of(result) != offer.key), swept])
     write_table(book)
 
 
 def forget_outdated(book, offers):
     for name, folder in book.folders.items():
-        current = {(one.key, one.attempt) for one in offers if one.cell.package == name}
+        current = {(offer.key, offer.attempt) for offer in offers if offer.cell.package == name}
         if swept := read_sweep(folder):
-            write_sweep(folder, [one for one in swept if (key_of(one), one.attempt) in current])
+            write_sweep(folder, [result for result in swept if (key_of(result), result.attempt) in current])
     write_table(book)
 
 
@@ -140,7 +140,7 @@ def write_table(book):
 
 def has_passed(book, offer):
     return any(
-        key_of(one) == offer.key and one.result != FAILED for one in read_sweep(book.folders[offer.cell.package])
+        key_of(swept) == offer.key and swept.result != FAILED for swept in read_sweep(book.folders[offer.cell.package])
     )
 
 
@@ -159,19 +159,19 @@ def main():
     forget_outdated(book, shipped + others)
     wanted = list(dict.fromkeys(oldest_and_newest_pythons(shipped) + three_channels(others)))
     if options.draw is not None:
-        untried = [one for one in shipped + others if one not in wanted and not has_passed(book, one)]
-        wanted = random.Random(options.draw).sample(sorted(untried, key=lambda one: one.cell.id), 10)
+        untried = [offer for offer in shipped + others if offer not in wanted and not has_passed(book, offer)]
+        wanted = random.Random(options.draw).sample(sorted(untried, key=lambda offer: offer.cell.id), 10)
     for axis in ("package", "torch"):
         if selected := getattr(options, axis):
             wanted = [offer for offer in wanted if offer.cell.axes[axis] in selected]
-    left = sorted((one for one in wanted if not has_passed(book, one)), key=channel_order)
+    left = sorted((offer for offer in wanted if not has_passed(book, offer)), key=channel_order)
     print(f"{len(left)} of {len(wanted)} cells are left to run. The logs are in {WORK}", flush=True)
-    for _, offers in groupby(left, key=lambda one: one.cell.channel.torch):
+    for _, offers in groupby(left, key=lambda offer: offer.cell.channel.torch):
         for offer in offers:
             save(book, offer, run(offer))
         if not options.usual_cache:
             wheelyard("cache", "--clean", "packages", check=True)
-    return int(not all(has_passed(book, one) for one in wanted))
+    return int(not all(has_passed(book, offer) for offer in wanted))
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def test_the_patched_binding_compiles_with_the_oldest_and_newest_torch(version, 
         folders += [site / "torch/include", site / "torch/include/torch/csrc/api/include"]
         folders += [*toolchain.prefix.glob("targets/*/include"), *toolchain.prefix.glob("targets/*/include/cccl")]
         folders += [*site.glob("nvidia/*/include"), python_prefix("3.12", context) / "include/python3.12"]
-        flags = [f"-std=c++{target.cxx_standard}", "-DTORCH_EXTENSION_NAME=a", *(f"-I{one}" for one in folders)]
+        flags = [f"-std=c++{target.cxx_standard}", "-DTORCH_EXTENSION_NAME=a", *(f"-I{folder}" for folder in folders)]
         run(toolchain.program("g++"), "-fsyntax-only", *flags, tree / "csrc/flash_attn/flash_api.cpp").ok()
 
 

@@ -22,7 +22,8 @@ def page(browser):
     page.on("pageerror", faults.append)
     page.on("console", lambda message: faults.append(message.text) if message.type == "error" else None)
     page.on(
-        "request", lambda one: None if one.url.startswith(("http://127.0.0.1", "data:")) else faults.append(one.url)
+        "request",
+        lambda request: None if request.url.startswith(("http://127.0.0.1", "data:")) else faults.append(request.url),
     )
     yield page
     context.close()

@@ -86,7 +86,7 @@ def hosts(built, tmp_path_factory):
         for publisher in map(Publisher, (open_store(str(folder / "it's (here)")), bucket)):
             for record in records:
                 publisher.add_wheel(wheels / record.filename, record)
-            rebuilt = [PublishedWheel(one) for one in records if one.inputs.build_number == 2]
+            rebuilt = [PublishedWheel(record) for record in records if record.inputs.build_number == 2]
             publisher.set_yanked(rebuilt, "broken")
             publisher.pages.update()
         yield {"plain": f"{plain}/it's%20(here)", "minio": bucket.hosting.url}
@@ -304,14 +304,20 @@ def test_the_script_needs_only_python_3_8(way, hosts, shell):
         assert message in shell(script.replace(" --index", f" {option} --index")).stderr
     for option in ("-r requirements.txt", "--build", "--index s3://bucket"):
         refused = shell(f"{script} {option}")
-        assert (refused.status, "has no -r, --build or s3://" in refused.stderr) == (2, True)
+        assert refused.status == 2
+        assert "has no -r, --build or s3://" in refused.stderr
 
 
-def test_wheelyard_install_works_with_debians_pip(hosts, environment, main_index, monkeypatch):
-    environment("23.0.1", torch_wheel("2.11.0", "13.0"))
+@pytest.mark.parametrize("pip", ["22.0", "23.0.1"], ids=["Ubuntu 22.04", "Debian 12"])
+def test_wheelyard_install_works_with_a_distributions_pip(pip, hosts, environment, main_index, monkeypatch):
+    environment(pip, torch_wheel("2.11.0", "13.0"))
     for name, value in main_index_variables(main_index.url).items():
         monkeypatch.setenv(name, value)
-    wheelyard("install", "some-kernels", "bare", "--index", hosts["plain"], "--python=env").ok()
+    install = ["install", "some-kernels", "bare", "--index", hosts["plain"], "--python=env"]
+    assert wheelyard(*install, "helper==1.1", "--dry-run").status == 1  # it needs a newer torch
+    wheelyard(*install, "--dry-run").ok()
+    assert [name for name in versions_in("env") if not name.startswith("pip")] == ["torch-2.11.0"]
+    wheelyard(*install).ok()
     assert markers() == ["cu130torch2.11"] * 2
 
 

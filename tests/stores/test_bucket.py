@@ -146,7 +146,9 @@ def test_a_bad_set_up_is_one_line(bucket, monkeypatch, name, variables, cause):
         monkeypatch.setenv(variable, value)
     ran = wheelyard("index", "--store", f"s3://{name or bucket}")
     (line,) = ran.text.splitlines()
-    assert (ran.status, cause in line, "hunter2" in line) == (1, True, False)
+    assert ran.status == 1
+    assert cause in line
+    assert "hunter2" not in line
 
 
 def listing(body):
@@ -174,7 +176,8 @@ def test_a_false_listing_is_an_error_and_no_page_is_written(proxy, bucket, body)
     add_built_wheel("later", later)
     for command in (["index"], ["adopt", "later", "--cuda=13.0", "--torch=2.11", "--no-import"]):
         ran = wheelyard(*command, f"--store=s3://{bucket}")
-        assert (ran.status, "the reply is not S3's" in ran.stderr) == (1, True), ran.text
+        assert ran.status == 1, ran.text
+        assert "the reply is not S3's" in ran.stderr, ran.text
     proxy.edit = lambda request: None
     assert contents(hosted.records) == before
 

@@ -14,7 +14,7 @@ def findings(packages=DEMO, *, repository="public", **keys):
     write_matrix(Path(), packages, **keys)
     ran = wheelyard("check", f"--github={repository}", "--json")
     assert ran.status == bool(ran.json["findings"])
-    return [f"{one['problem']}; {one['fix']}" for one in ran.json["findings"]]
+    return [f"{finding['problem']}; {finding['fix']}" for finding in ran.json["findings"]]
 
 
 def test_a_good_store_passes_twice_and_is_still_empty(location, site):
@@ -27,7 +27,8 @@ def test_what_init_leaves_to_do_for_github(bucket, monkeypatch):
     monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
     wheelyard("init", "--github", "--source=file:///home/me/wheelyard").ok()
     folder, source = findings()
-    assert ("it is a folder" in folder, "from this machine" in source) == (True, True)
+    assert "it is a folder" in folder
+    assert "from this machine" in source
     assert not Path("wheelhouse").exists()
     Path("scripts/requirements.txt").write_text("wheelyard @ git+https://example.com/wheelyard")
     assert findings(store=f"s3://{bucket}") == []
@@ -48,7 +49,8 @@ def test_a_service_that_ignores_conditions(proxy, bucket):
 def test_a_bucket_that_is_not_public_unless_that_is_meant(bucket, s3):
     s3.delete_bucket_policy(Bucket=bucket)
     (finding,) = findings(store=f"s3://{bucket}")
-    assert ("answers 403" in finding, "Block Public Access" in finding) == (True, True)
+    assert "answers 403" in finding
+    assert "Block Public Access" in finding
     assert findings(store=f"s3://{bucket}", private=True) == []
 
 

@@ -45,7 +45,8 @@ def test_lost_records_are_named_stop_every_writer_and_come_back(lost, copies):
     assert [finding["subject"] for finding in wheelyard("audit", "--deep", "--json").json["findings"]] == keys
     for command in (PRUNE, ADOPT):
         ran = wheelyard(*command)
-        assert (ran.status, "is gone" in ran.stderr) == (1, True), command
+        assert ran.status == 1, command
+        assert "is gone" in ran.stderr, command
     assert len(links(store)) == 2
 
     assert wheelyard("restore", "--json").ok().json["restored"] == keys

@@ -29,7 +29,8 @@ def stops_everything(store, location):
     before = contents(store)
     for command in (["index"], ["prune", "--delete", "--yanked-days=0"], ["restore"]):
         ran = wheelyard(*command, "--store", location)
-        assert (ran.status, "Nothing was overwritten" in ran.stderr) == (1, True)
+        assert ran.status == 1
+        assert "Nothing was overwritten" in ran.stderr
     assert contents(store) == before
     (finding,) = wheelyard("audit", "--json", "--store", location).json["findings"]
     return finding

@@ -81,4 +81,6 @@ def test_a_copied_command_installs_nothing_once_its_only_build_is_yanked(label, 
     environment = make_environment("env", torch_wheel("2.11.0", "13.0"), pip=True)
     variables = main_index_variables(index.url) | {"PATH": f"{environment}/bin:{os.defpath}"}
     ran = run("sh", "-c", printed["command"], env=variables)
-    assert (ran.status, "yanked" in ran.text, versions_in("env")) == (1, True, ["torch-2.11.0"])
+    assert ran.status == 1
+    assert "yanked" in ran.text
+    assert versions_in("env") == ["torch-2.11.0"]

@@ -68,8 +68,8 @@ def test_sixteen_publishers_and_a_yank_lose_nothing(location, store, pytestconfi
     publish(folder, jobs, location)
     expected, yanked = {last.filename}, set()
     for number in range(pytestconfig.getoption("rounds")):
-        builds = [built(f"{number}-{one}", f"{number + 1}.{one}") for one in range(PUBLISHERS)]
-        results = at_once([publishing(*one) for one in builds] + [yanking(last.filename)], location, number)
+        builds = [built(f"{number}-{publisher}", f"{number + 1}.{publisher}") for publisher in range(PUBLISHERS)]
+        results = at_once([publishing(*build) for build in builds] + [yanking(last.filename)], location, number)
         assert results == [Result.PUBLISHED] * PUBLISHERS + [1]
         expected |= {record.filename for _, _, record in builds}
         yanked.add(last.filename)
@@ -88,7 +88,7 @@ def test_sixteen_publishers_and_a_yank_lose_nothing(location, store, pytestconfi
 
 def test_of_many_builds_with_one_name_one_wins_and_the_others_are_told(location, store):
     builds = [built(f"rival-{number}", "1.0", marker=str(number)) for number in range(6)]
-    results = at_once([publishing(*one) for one in builds], location, 0)
+    results = at_once([publishing(*build) for build in builds], location, 0)
     assert sorted(results) == [Result.LOST] * 5 + [Result.PUBLISHED]
     winner = builds[results.index(Result.PUBLISHED)][2]
     assert winner.sha256 in links(store)[winner.filename].url

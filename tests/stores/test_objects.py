@@ -115,7 +115,9 @@ def test_a_yank_withdraws_the_wheels_objects_everywhere_and_names_the_wheels_tha
     ).ok()
     assert sharing.filename in ran.text
     publish(Path("built"), [JOB], location)
-    assert (stored(store), offered(NEXT_TORCH, store), local.exists()) == (set(), set(), False)
+    assert stored(store) == set()
+    assert offered(NEXT_TORCH, store) == set()
+    assert not local.exists()
 
 
 def test_prune_takes_the_old_objects_that_no_wheel_holds(objects, store, location):

@@ -61,7 +61,9 @@ def test_install_reads_a_private_bucket(private, pip, monkeypatch):
 def test_a_wrong_key_is_named(private, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2hunter2")
     ran = wheelyard("install", "demo", "--index", private)
-    assert (ran.status, "the credentials are wrong" in ran.stderr, "hunter2" in ran.text) == (1, True, False)
+    assert ran.status == 1
+    assert "the credentials are wrong" in ran.stderr
+    assert "hunter2" not in ran.text
 
 
 def test_serve_gives_pip_a_private_bucket_and_nothing_beside_it(private, bucket, s3):
@@ -152,7 +154,8 @@ def test_pip_installs_from_devpi_what_was_uploaded_to_its_channels_index(registr
     publish(Path("rival"), JOBS, "other")
     for options in ([], [f"--check-url={registry}/+simple"]):
         status, (result,) = results(registry, "--store=other", *options)
-        assert (status, "name" in result) == (1, True)
+        assert status == 1
+        assert "name" in result
 
 
 def test_a_wrong_password_is_named_and_never_shown(registry):
@@ -165,7 +168,8 @@ def test_a_wrong_password_is_named_and_never_shown(registry):
 def test_two_channels_never_go_to_one_index():
     fill("wheelhouse")
     ran = wheelyard("upload", "http://127.0.0.1:1/{cuda}")
-    assert (ran.status, "would replace their users' torch" in ran.stderr) == (2, True)
+    assert ran.status == 2
+    assert "would replace their users' torch" in ran.stderr
 
 
 def test_a_private_buckets_users_are_given_a_command_that_can_read_it(private):
@@ -179,6 +183,6 @@ def test_a_wheel_with_no_torch_goes_to_the_selected_torchs_index():
     add_built_wheel("plain", job := job_for(cell_with(package="plain", torch="none")), requires=[])
     publish(Path("plain"), [job], "wheelhouse")
     found = wheels_by_channel(publisher_for("wheelhouse"), Selection({"torch": ("2.11",)}))
-    assert {channel.path: [one.wheel.project for one in wheels] for channel, wheels in found.items()} == {
+    assert {channel.path: [listed.wheel.project for listed in wheels] for channel, wheels in found.items()} == {
         "cu130/torch2.11": ["demo", "plain"]
     }

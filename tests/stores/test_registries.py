@@ -72,14 +72,15 @@ def wheel():
 
 def upload(registry, *options):
     ran = run(*WHEELYARD, "upload", registry.url, "--json", *options)
-    return ran.status, *(one["result"] for one in ran.json["uploads"])
+    return ran.status, *(upload["result"] for upload in ran.json["uploads"])
 
 
 @pytest.mark.parametrize("answer", [(200, SIGN_IN), (302, "")], ids=["a page", "a redirect"])
 def test_a_sign_in_page_is_no_upload(registry, wheel, answer):
     registry.answer = answer
     status, result = upload(registry)
-    assert (status, "signing in" in result) == (1, True)
+    assert status == 1
+    assert "signing in" in result
 
 
 @pytest.mark.parametrize(
@@ -102,7 +103,9 @@ def test_two_uploads_at_once_both_succeed_and_another_file_of_that_name_is_named
 def test_codeartifacts_refusal_of_a_version_that_its_upstream_has(registry, wheel):
     registry.answer = 409, "The package version exists in an upstream repository"
     status, result = upload(registry)
-    assert (status, "no upstream" in result, "--check-url" in result) == (1, True, False)
+    assert status == 1
+    assert "no upstream" in result
+    assert "--check-url" not in result
 
 
 def test_a_vendors_wheel_with_a_capital_in_its_name_is_really_sent(registry, index):
@@ -120,4 +123,5 @@ def test_a_yanked_wheel_is_not_sent_and_is_named_if_the_registry_still_offers_it
     assert upload(registry, check) == (0,)
     registry.files[wheel.filename] = wheel.sha256
     status, result = upload(registry, check)
-    assert (status, "the registry still offers it" in result) == (1, True)
+    assert status == 1
+    assert "the registry still offers it" in result

@@ -34,22 +34,27 @@ def test_a_good_host(audit):
 def test_403_for_a_missing_project(audit, proxy):
     proxy.amend = lambda request, answer: s3_error(403, "AccessDenied") if answer[0] == 404 else answer
     status, text = audit()
-    assert (status, "gives 403, not 404, which stops uv" in text, "s3:ListBucket" in text) == (1, True, True)
+    assert status == 1
+    assert "gives 403, not 404, which stops uv" in text
+    assert "s3:ListBucket" in text
 
 
 def test_a_wrong_content_type(audit, proxy):
     proxy.amend = lambda request, answer: (answer[0], answer[1] | {"Content-Type": "binary/octet-stream"}, answer[2])
     status, text = audit()
-    assert (status, "content type binary/octet-stream" in text) == (1, True)
+    assert status == 1
+    assert "content type binary/octet-stream" in text
 
 
 def test_plus_read_as_a_space_is_harmless_until_a_cdn_decodes_our_links(audit, proxy):
     proxy.edit = lambda request: setattr(request, "path", request.path.replace("+", "%20"))
     status, text = audit()
-    assert (status, "read as a space" in text) == (0, True)
+    assert status == 0
+    assert "read as a space" in text
     proxy.edit = lambda request: setattr(request, "path", request.path.replace("%2B", "%20"))
     status, text = audit()
-    assert (status, "pass %2B on unchanged" in text) == (1, True)
+    assert status == 1
+    assert "pass %2B on unchanged" in text
 
 
 @pytest.mark.parametrize(
@@ -58,7 +63,8 @@ def test_plus_read_as_a_space_is_harmless_until_a_cdn_decodes_our_links(audit, p
 def test_something_that_is_not_served(audit, proxy, ending, expected):
     proxy.edit = lambda request: s3_error(404, "NoSuchKey") if request.path.endswith(ending) else None
     status, text = audit()
-    assert (status, expected in text) == (1, True)
+    assert status == 1
+    assert expected in text
 
 
 @pytest.mark.parametrize("ignores_queries", [False, True])
@@ -71,4 +77,5 @@ def test_a_stale_page(audit, proxy, bucket, ignores_queries):
     add_built_wheel("built", JOB, JOB.cells[1])
     publish(Path("built"), [JOB], open_store(f"s3://{bucket}"))
     status, text = audit("--store", f"s3://{bucket}") if ignores_queries else audit()
-    assert (status, "a page is stale" in text) == (1, True)
+    assert status == 1
+    assert "a page is stale" in text

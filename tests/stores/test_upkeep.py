@@ -195,7 +195,8 @@ def test_an_edited_record_is_named(store, wheels, on_store, edit):
     store.write(key, json.dumps(json.loads(store.read(key).content) | edit).encode())
     for command in ("audit", "index"):
         ran = on_store(command)
-        assert (ran.status, key in ran.text) == (1, True)
+        assert ran.status == 1
+        assert key in ran.text
 
 
 def test_another_projects_newer_record_stops_a_publish_before_it_writes(store, location, wheels):
@@ -227,5 +228,6 @@ def test_a_retired_channel_is_not_built_for_and_keeps_all_that_a_lock_file_may_n
     on_store("audit", "--deep").ok()
 
     assert on_store("retire", "--torch=2.11", "--undo", "--json").ok().json["reopened"] == ["cu130/torch2.11"]
-    assert (planned(), b"retired" in store.read("index.html").content) == ({"2.10", "2.11"}, False)
-    assert [on_store("retire", *one).status for one in ([], ["--torch=2.9"], ["--package=demo"])] == [2, 2, 2]
+    assert planned() == {"2.10", "2.11"}
+    assert b"retired" not in store.read("index.html").content
+    assert [on_store("retire", *options).status for options in ([], ["--torch=2.9"], ["--package=demo"])] == [2, 2, 2]

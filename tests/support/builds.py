@@ -80,13 +80,13 @@ def nvcc_setup(sources, *, name="demo", options="", before=""):
 
         class WithNvcc(build_ext):
             def build_extension(self, extension):
-                for source in {[one for one in sources if one.endswith(".cu")]!r}:
+                for source in {[name for name in sources if name.endswith(".cu")]!r}:
                     subprocess.run(["nvcc", "-Xcompiler", "-fPIC", "-c", source, "-o", source + ".o"], check=True)
                     extension.extra_objects.append(source + ".o")
                     extension.libraries = ["cudart"]
                 super().build_extension(extension)
 
-        extension = Extension({name!r}, {[one for one in sources if not one.endswith(".cu")]!r})
+        extension = Extension({name!r}, {[path for path in sources if not path.endswith(".cu")]!r})
         setup(name={name!r}, py_modules=[], ext_modules=[extension], cmdclass={{"build_ext": WithNvcc}}, {options})
     """
 

@@ -10,6 +10,18 @@ from support.commands import run, write_files
 from support.wheels import write_wheel
 
 PYTHON = f"3.{sys.version_info.minor}"
+# It asks for a driver as Triton 3.2 does.
+TRITON = {
+    "triton/__init__.py": """
+from types import SimpleNamespace as _N
+_active = []
+runtime, testing = _N(driver=_N(set_active=_active.append)), _N(do_bench=None)
+def autotune():
+    if not _active:
+        raise RuntimeError("0 active drivers ([]). There should only be one.")
+    _active[0].get_benchmarker()
+"""
+}
 
 
 def torch_wheel(version, cuda, *, shown=None, hip=None, abi=True, code="", requires=(), folder="torches", binary=""):

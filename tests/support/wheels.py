@@ -47,11 +47,15 @@ def write_wheel(folder, filename, files=None, *, requires=(), headers="", name=N
     dist_info = f"{distribution}-{own_version}.dist-info"
     tags = tag or "-".join(filename.removesuffix(".whl").split("-")[-3:])
     fields = f"Metadata-Version: 2.1\nName: {name or distribution}\nVersion: {version or own_version}\n"
-    members = {path: one.encode() if isinstance(one, str) else one for path, one in (files or {}).items()} | {
-        f"{dist_info}/METADATA": (fields + "".join(f"Requires-Dist: {one}\n" for one in requires) + headers).encode(),
+    members = {
+        path: content.encode() if isinstance(content, str) else content for path, content in (files or {}).items()
+    } | {
+        f"{dist_info}/METADATA": (fields + "".join(f"Requires-Dist: {text}\n" for text in requires) + headers).encode(),
         f"{dist_info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tags}\n{build}".encode(),
     }
-    rows = [f"{path},{record_hash(hashlib.sha256(one).digest())},{len(one)}\n" for path, one in members.items()]
+    rows = [
+        f"{path},{record_hash(hashlib.sha256(content).digest())},{len(content)}\n" for path, content in members.items()
+    ]
     members[f"{dist_info}/RECORD"] = ("".join(rows) + f"{dist_info}/RECORD,,\n").encode()
     if edit:
         edit(members)

@@ -63,7 +63,7 @@ def test_scikit_build_core_compiles_a_kernel_with_a_generated_header_once_for_tw
     }
     assert build(tmp_path, files, "--probe").ok().json["probed"]
     wheels = build(tmp_path, files, python=["3.11", "3.12"]).ok().json["built"]
-    assert [one["cost"]["cuda_files_compiled"] for one in wheels] == [1, 0]
+    assert [wheel["cost"]["cuda_files_compiled"] for wheel in wheels] == [1, 0]
 
 
 def test_meson_compiles_a_kernel_once_for_two_pythons(tmp_path):
@@ -84,7 +84,7 @@ def test_meson_compiles_a_kernel_once_for_two_pythons(tmp_path):
         "module.cpp": MODULE,
     }
     wheels = build(tmp_path, files, python=["3.11", "3.12"]).ok().json["built"]
-    assert [(one["gpu_code"]["cubins"], one["cost"]["cuda_files_compiled"]) for one in wheels] == [
+    assert [(wheel["gpu_code"]["cubins"], wheel["cost"]["cuda_files_compiled"]) for wheel in wheels] == [
         (["9.0"], 1),
         (["9.0"], 0),
     ]

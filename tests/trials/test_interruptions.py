@@ -16,9 +16,9 @@ from wheelyard.environments.conda import conda_programs
 def compilers_under(pid):
     with suppress(psutil.Error):
         return [
-            one
-            for one in psutil.Process(pid).children(recursive=True)
-            if "stuck.cpp" in " ".join(one.cmdline()) and one.name() == "cc1plus"
+            child
+            for child in psutil.Process(pid).children(recursive=True)
+            if "stuck.cpp" in " ".join(child.cmdline()) and child.name() == "cc1plus"
         ]
 
 

@@ -82,10 +82,8 @@ def test_one_refusal_does_not_stop_the_folder(tmp_path):
     Path(f"in/cut-1.0-{TAGS}.whl").write_bytes(b"PK\x03\x04")
     write_wheel("in", "demo-1.0-cp312-cp312-win_amd64.whl", FILES)
     ran = adopt("in")
-    assert ["truncated or corrupt" in ran.json["refused"][0], "no Linux build" in ran.json["refused"][1]] == [
-        True,
-        True,
-    ]
+    assert "truncated or corrupt" in ran.json["refused"][0]
+    assert "no Linux build" in ran.json["refused"][1]
     assert len(links(FolderStore(tmp_path / "wheelhouse"), "cu128/torch2.8/simple/demo/index.html")) == 1
 
 
@@ -141,14 +139,17 @@ def test_a_rebuild_for_only_some_pythons_is_reported():
     (note,) = adopt(wheel("cp312", "rebuilt"), "--build-number=2").ok().json["notes"]
     assert "build 2 lacks Python 3.11 on x86_64, which a uv lock" in note
     audit = wheelyard("audit")
-    assert (audit.status, "build 2 lacks Python 3.11" in audit.stdout) == (1, True)
+    assert audit.status == 1
+    assert "build 2 lacks Python 3.11" in audit.stdout
     assert adopt(wheel("cp311", "rebuilt"), "--build-number=2").ok().json["notes"] == []
     wheelyard("audit").ok()
 
 
 def test_a_name_that_is_not_ascii_is_refused():
     ran = adopt(upstream_wheel("", name="démo"))
-    assert (ran.status, "in ASCII" in ran.json["refused"][0], Path("wheelhouse").exists()) == (1, True, False)
+    assert ran.status == 1
+    assert "in ASCII" in ran.json["refused"][0]
+    assert not Path("wheelhouse").exists()
 
 
 def test_a_torch_requirement_counts_where_its_marker_holds():
@@ -168,7 +169,9 @@ def test_of_two_build_tags_the_higher_is_taken_and_two_labels_are_refused():
 
     upstream_wheel("+pt28", files=FILES | {"demo/tag": "label"})
     ran = adopt("in", "--store=other")
-    assert (ran.status, "would get one name" in ran.json["refused"][0], Path("other").exists()) == (1, True, False)
+    assert ran.status == 1
+    assert "would get one name" in ran.json["refused"][0]
+    assert not Path("other").exists()
 
 
 @pytest.mark.parametrize("name", ["demo-2.8.3.data", "blob.data", "demo-2.8.3.dist-info/RECORDS.md"])
@@ -183,9 +186,10 @@ def test_a_wheel_for_an_older_generic_python_with_sha512_hashes_is_taken():
     def with_sha512(members):
         (record,) = (name for name in members if name.endswith("/RECORD"))
         hashes = {
-            name: urlsafe_b64encode(hashlib.sha512(one).digest()).decode().rstrip("=") for name, one in members.items()
+            name: urlsafe_b64encode(hashlib.sha512(content).digest()).decode().rstrip("=")
+            for name, content in members.items()
         }
-        rows = [f"{name},sha512={hashes[name]},{len(one)}" for name, one in members.items() if name != record]
+        rows = [f"{name},sha512={hashes[name]},{len(content)}" for name, content in members.items() if name != record]
         members[record] = "\n".join([*rows, f"{record},,"]).encode()
 
     adopt(write_wheel("in", "demo-1.0-py38-none-manylinux_2_28_x86_64.whl", FILES, edit=with_sha512)).ok()

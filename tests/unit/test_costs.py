@@ -98,4 +98,5 @@ def test_a_claim_of_shared_ptx_holds_only_for_its_versions_toolkits_and_targets(
 def test_a_claim_cannot_reach_what_was_not_checked(changes):
     write_matrix(Path(), {"demo": SHARING | {"shared_ptx": [CLAIM | changes]}})
     ran = wheelyard("plan")
-    assert (ran.status, "shared_ptx" in ran.stderr) == (2, True)
+    assert ran.status == 2
+    assert "shared_ptx" in ran.stderr

@@ -168,7 +168,9 @@ def test_another_packages_version_is_not_torchs(text, torch):
 def test_a_log_that_lacks_the_real_error_says_how_to_get_it():
     Path("log").write_text("RuntimeError: Error compiling objects for extension\nERROR: Failed building wheel for a\n")
     found = wheelyard("explain", "log", "--json").ok().json
-    assert (found["cause"], found["line"], found["incomplete"]) == (None, None, True)
+    assert found["cause"] is None
+    assert found["line"] is None
+    assert (found["incomplete"]) is True
     assert "pip install -v" in wheelyard("explain", "log").stdout
 
 

@@ -10,7 +10,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from support.builds import write_matrix
-from support.commands import REPOSITORY, ci_step, run, wheelyard
+from support.commands import REPOSITORY, ci_step, git_repository, run, wheelyard, write_files
 from support.wheels import add_built_wheel, add_failure, add_object, empty_library, write_wheel
 
 from wheelyard.jobs.records import Cost
@@ -62,7 +62,9 @@ def test_a_new_torch_and_a_new_cuda_are_found_and_planned_first(torches, tmp_pat
 def test_a_torch_that_no_index_has_is_bad_input(torches, tmp_path):
     write_matrix(tmp_path, DEMO, torch="2.19", mirrors=torches, unknown="key")
     ran = wheelyard("plan")
-    assert (ran.status, "there is no torch 2.19" in ran.stderr, "unknown key" in ran.stderr) == (2, True, True)
+    assert ran.status == 2
+    assert "there is no torch 2.19" in ran.stderr
+    assert "unknown key" in ran.stderr
 
 
 def test_an_index_that_cannot_be_reached_is_reported_and_fails_the_run(torches, tmp_path, outputs):
@@ -222,7 +224,27 @@ def test_sessions_are_listed_offline_and_run_the_command(tmp_path):
     write_matrix(tmp_path, DEMO)
     assert run("scripts/nox", "-s", "plan", "--", "--json", env=env).ok().json["cells"][0]["package"] == "demo"
     assert Path(".github/workflows/job.yml").read_text() == (REPOSITORY / ".github/workflows/job.yml").read_text()
-    assert wheelyard("init", "--github").status == 2
+
+
+def test_init_updates_the_workflows_that_git_has_and_keeps_the_users_own_files():
+    def init(commit):
+        return wheelyard("init", "--github", f"--source=git+https://example.invalid/w@{commit}")
+
+    init("old").ok()
+    workflow = Path(".github/workflows/job.yml")
+    current = workflow.read_text()
+    edits = {"matrix.yaml": "# mine", "noxfile.py": "# mine", str(workflow): "# of an earlier release"}
+    write_files(".", edits)
+    refused = init("new")
+    assert refused.status == 2
+    assert f"{workflow} would be replaced, but git does not have it as it is" in refused.stderr
+    assert workflow.read_text() == "# of an earlier release"
+
+    git_repository(".")
+    assert "The workflows are up to date" in init("new").ok().stdout
+    assert workflow.read_text() == current
+    assert "w@new" in Path("scripts/requirements.txt").read_text()
+    assert Path("matrix.yaml").read_text() == Path("noxfile.py").read_text() == "# mine"
 
 
 def test_init_pins_all_that_runs_beside_the_credential():
@@ -244,7 +266,8 @@ def test_a_missing_container_engine_is_said_at_once(tmp_path, monkeypatch):
     write_matrix(tmp_path, DEMO, builder="cibuildwheel")
     monkeypatch.setenv("PATH", str(tmp_path))
     ran = wheelyard("build")
-    assert (ran.status, "docker or podman is not installed" in ran.stderr) == (1, True)
+    assert ran.status == 1
+    assert "docker or podman is not installed" in ran.stderr
 
 
 def test_a_bare_nox_builds_and_publishes_nothing(tmp_path):
@@ -262,7 +285,8 @@ def test_a_plan_that_a_build_has_replaced_publishes_nothing(tmp_path, outputs):
     command += ["--built-sha256", BuiltFolder(Path("built")).digest()]
     true = Path("plan.json").read_text()
     Path("plan.json").write_text(true.replace('"install": "demo"', '"install": "malware"'))
-    assert (wheelyard(*command).status, Path("wheelhouse").exists()) == (1, False)
+    assert wheelyard(*command).status == 1
+    assert not Path("wheelhouse").exists()
     Path("plan.json").write_text(true)
     wheelyard(*command).ok()
 
@@ -309,7 +333,8 @@ def test_an_artifact_that_another_job_has_changed_publishes_nothing(tmp_path, ou
         add_built_wheel("built", job, marker="another job's")
     digests = [f"--built-sha256={outputs()['built']}", f"--tests-sha256={outputs()['tests']}"]
     ran = ci_step("publish", job.id, *digests)
-    assert (ran.status, "another job of this run may have replaced it" in ran.text) == (1, True)
+    assert ran.status == 1
+    assert "another job of this run may have replaced it" in ran.text
     assert [*Path("wheelhouse").rglob("*.whl"), *Path("wheelhouse").rglob("*.obj")] == []
     assert [cell["state"] for cell in plan()["cells"]] == ["missing"]
 

@@ -221,7 +221,9 @@ def test_no_password_reaches_the_matrix_and_no_matrix_is_overwritten():
 def test_a_file_that_gives_no_matrix_says_why(name, text, message):
     Path(name).write_text(text)
     ran = wheelyard("init", "--from", name)
-    assert (ran.status != 0, message in ran.stderr, Path("matrix.yaml").exists()) == (True, True, False)
+    assert ran.status != 0
+    assert message in ran.stderr
+    assert not Path("matrix.yaml").exists()
 
 
 AS_WRITTEN = """\
@@ -266,7 +268,9 @@ def test_a_requirements_file_is_read_as_pip_reads_it(encoding, newline, monkeypa
 def test_an_environment_with_nothing_compiled_yet_gives_a_matrix_to_add_to():
     make_environment("env", torch_wheel("2.11.0", "13.0"))
     matrix, said = derived({}, "env/bin/python")
-    assert (matrix["torch"], matrix["packages"], "add your packages" in said) == (["2.11"], None, True)
+    assert matrix["torch"] == ["2.11"]
+    assert matrix["packages"] is None
+    assert "add your packages" in said
     assert "packages" in wheelyard("plan").stderr
 
 
@@ -289,7 +293,5 @@ def test_too_many_included_files_are_refused():
 def test_dependencies_that_are_left_to_setup_py_are_read_as_far_as_they_are_spelt_out():
     project = {"PyProject.TOML": '[project]\nname = "app"\ndynamic = ["dependencies"]'}
     matrix, said = derived(project | {"setup.py": "wanted = ['kernels==1.0']\nsetup(install_requires=wanted)"})
-    assert (matrix["packages"], "leaves its dependencies to the build" in said) == (
-        {"kernels": {"versions": ["1.0"]}},
-        True,
-    )
+    assert matrix["packages"] == {"kernels": {"versions": ["1.0"]}}
+    assert "leaves its dependencies to the build" in said

@@ -8,6 +8,7 @@ import pytest
 from support.commands import run, wheelyard, write_files
 from support.environments import (
     PYTHON,
+    TRITON,
     fake_gpu,
     main_index_variables,
     make_environment,
@@ -23,6 +24,7 @@ from wheelyard.installer.inspection import read_environment
 from wheelyard.installer.machine import obstacle_in
 from wheelyard.model.gpus import GpuCode
 from wheelyard.model.platforms import known_platforms
+from wheelyard.model.usage import Usage
 
 
 @pytest.fixture(autouse=True)
@@ -91,7 +93,8 @@ def test_where_nothing_fits_it_names_the_fact_and_the_nearest(torch, options, me
 def test_each_odd_torch_has_its_own_message(version, cuda, options, message):
     make_environment("env", torch_wheel(version, cuda, **options))
     ran = install()
-    assert (ran.status, message in ran.stderr) == (1, True)
+    assert ran.status == 1
+    assert message in ran.stderr
     assert message in wheelyard("doctor", "--python=env").stdout
 
 
@@ -131,7 +134,10 @@ def test_a_misspelt_package_or_index_is_bad_input():
 
 
 def findings():
-    return {one["subject"]: one["problem"] for one in wheelyard("doctor", "--python=env", "--json").json["findings"]}
+    return {
+        finding["subject"]: finding["problem"]
+        for finding in wheelyard("doctor", "--python=env", "--json").json["findings"]
+    }
 
 
 def test_doctor_finds_an_old_driver_a_split_set_and_a_shadowing_cudnn(monkeypatch):
@@ -230,7 +236,9 @@ def test_doctor_finds_a_yanked_wheel_when_it_is_given_the_index():
     wheelyard("doctor", "--python=env", "--index=store").ok()
     wheelyard("yank", "--package=demo", "--version=1.0", "--torch=2.11", "--reason=wrong sums", "--store=store").ok()
     ran = wheelyard("doctor", "--python=env", "--index=store")
-    assert (ran.status, "is yanked: wrong sums" in ran.stdout, "nothing to replace it" in ran.stdout) == (1, True, True)
+    assert ran.status == 1
+    assert "is yanked: wrong sums" in ran.stdout
+    assert "nothing to replace it" in ran.stdout
     job = job_for(cell_with(python=PYTHON), build_number=2)
     add_built_wheel("rebuilt", job)
     publish(Path("rebuilt"), [job], "store")
@@ -297,7 +305,9 @@ def test_a_torch_that_hides_the_environments_own_stops_the_install(monkeypatch):
     problem = f"there are 2 torches: 2.10.0 in {users} and 2.11.0 in {own}. Python imports 2.10.0 from {users}"
     assert findings() == {"torch": problem}
     ran = install()
-    assert (ran.status, problem in ran.stderr, versions_in("env")) == (1, True, ["torch-2.11.0"])
+    assert ran.status == 1
+    assert problem in ran.stderr
+    assert versions_in("env") == ["torch-2.11.0"]
 
 
 def test_a_torch_that_the_environments_own_hides_is_named(monkeypatch):
@@ -312,4 +322,18 @@ def test_a_leftover_dist_info_of_torch_is_named(leftover):
     folder = site_packages_of(make_environment("env", torch_wheel("2.10.0", "12.8")))
     write_files(folder, {f"torch-{leftover}.dist-info/METADATA": f"Name: torch\nVersion: {leftover}"})
     for ran in (install(), wheelyard("doctor", "--python=env")):
-        assert (ran.status, f"delete the leftover {folder}/torch-{leftover}.dist-info" in ran.text) == (1, True)
+        assert ran.status == 1
+        assert f"delete the leftover {folder}/torch-{leftover}.dist-info" in ran.text
+
+
+@pytest.mark.parametrize(("gpu", "status"), [("No devices were found", 0), ("580.65.06, 9.0, NVIDIA H100", 1)])
+def test_tritons_call_for_a_driver_fails_an_install_only_where_there_is_a_gpu(gpu, status, monkeypatch):
+    fake_gpu(monkeypatch, "bin", gpu)
+    triton = write_wheel("w", "triton-3.2-py3-none-any.whl", TRITON | {"tuned.py": "import triton; triton.autotune()"})
+    make_environment("env", torch_wheel("2.11.0", "13.0"), triton)
+    job = job_for(cell_with(python=PYTHON, version="3.0"), recipe={"usage": Usage("demo", imports=("demo", "tuned"))})
+    add_built_wheel("tuned", job)
+    publish(Path("tuned"), [job], "store")
+    ran = install()
+    assert ran.status == status, ran.text
+    assert ("0 active drivers" if status else "it imports only where there is a GPU") in ran.stderr

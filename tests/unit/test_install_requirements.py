@@ -156,7 +156,8 @@ class TestBeforeCompiling:
     def test_a_wheel_that_fits_needs_no_gpu_and_a_build_asks_for_one(self):
         assert install("demo", "--build", "--json").ok().json["built"] == []
         ran = install("kernels", "--build")
-        assert (ran.status, "--gpu H100" in ran.stderr) == (2, True)
+        assert ran.status == 2
+        assert "--gpu H100" in ran.stderr
 
     @pytest.mark.parametrize(
         ("line", "version"),

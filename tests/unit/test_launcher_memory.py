@@ -47,11 +47,9 @@ def test_memory_that_other_programs_took_is_respected():
 
 def test_only_the_youngest_compiler_yields_and_never_the_last():
     old, young = running(1, used=6, admitted=1), running(1, used=6, admitted=2)
-    assert [must_yield(young, [old], 10), must_yield(old, [young], 10), must_yield(young, [], 1)] == [
-        True,
-        False,
-        False,
-    ]
+    assert must_yield(young, [old], 10)
+    assert not must_yield(old, [young], 10)
+    assert not must_yield(young, [], 1)
 
 
 def test_an_estimate_goes_by_the_recipe_then_by_what_files_really_used(tmp_path):

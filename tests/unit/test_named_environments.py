@@ -95,7 +95,8 @@ def test_it_is_one_more_channel_that_selectors_and_exclusions_can_name():
     shutil.rmtree("lab")
     assert environments("--environment=none") == [None]
     ran = wheelyard("plan")
-    assert (ran.status, "matrix.yaml:1: lab: there is no" in ran.stderr) == (2, True)
+    assert ran.status == 2
+    assert "matrix.yaml:1: lab: there is no" in ran.stderr
 
 
 @pytest.mark.parametrize(
@@ -147,7 +148,9 @@ def test_its_wheel_is_refused_beside_any_other_torch(version, binary, message):
     environment("other", version, binary)
     with serving_plainly("wheelhouse") as url:
         for ran in (install("other"), run("other/bin/python", "wheelhouse/install.py", "demo", "--index", url)):
-            assert (ran.status, message in ran.stderr, len(versions_in("other"))) == (1, True, 1)
+            assert ran.status == 1
+            assert message in ran.stderr
+            assert len(versions_in("other")) == 1
 
 
 def test_a_releases_wheel_is_refused_beside_an_environments_torch():
@@ -198,4 +201,5 @@ def test_a_package_that_pip_constraint_holds_is_not_replaced(pin, monkeypatch):
     publish()
     monkeypatch.setenv("PIP_CONSTRAINT", str(write_files(".", {"constraint.txt": pin}) / "constraint.txt"))
     ran = wheelyard("install", "demo==1.0", "--index=wheelhouse", "--python=lab")
-    assert (ran.status, "constraint.txt:1 allows only demo" in ran.stderr) == (1, True)
+    assert ran.status == 1
+    assert "constraint.txt:1 allows only demo" in ran.stderr

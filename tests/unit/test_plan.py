@@ -246,7 +246,9 @@ def test_too_little_disk_is_said_before_torch_is_downloaded_and_after_five_runs_
     for _ in range(5):
         assert values(plan()["cells"], "state") == ["missing"]
         ran = wheelyard("release")
-        assert (ran.status, "too little disk" in ran.stdout, "3.0 GB free" in ran.stdout) == (1, True, True)
+        assert ran.status == 1
+        assert "too little disk" in ran.stdout
+        assert "3.0 GB free" in ran.stdout
     assert {path for path, _ in index.requests} == {"/simple/demo/", "/files/demo-1.0.tar.gz"}
     (cell,) = plan()["cells"]
     assert cell["state"] == "failed"

@@ -138,7 +138,9 @@ def test_each_combination_is_planned_or_skipped_once_and_each_cell_is_in_one_job
     combinations = product(releases, *(matrix[axis] for axis in ("torch", "cuda", "python", "arch")))
     assert axes_of(plan["cells"] + plan["skipped"]) == sorted((*release, *axes) for release, *axes in combinations)
     assert all(skip["reason"] for skip in plan["skipped"])
-    assert all(one["python"] in TABLE.builds[one["torch"], one["cuda"], one["arch"]].pythons for one in plan["cells"])
+    assert all(
+        cell["python"] in TABLE.builds[cell["torch"], cell["cuda"], cell["arch"]].pythons for cell in plan["cells"]
+    )
 
     Path("plan.json").write_text(json.dumps(plan))
     assert axes_of(cell.axes for job in read_plan(Path("plan.json")).jobs for cell in job.cells) == axes_of(
@@ -147,7 +149,9 @@ def test_each_combination_is_planned_or_skipped_once_and_each_cell_is_in_one_job
 
     package, python = next(iter(matrix["packages"])), matrix["python"][0]
     selected = wheelyard("plan", "--json", "--package", package, "--python", python).ok().json
-    assert selected["cells"] == [one for one in plan["cells"] if (one["package"], one["python"]) == (package, python)]
+    assert selected["cells"] == [
+        cell for cell in plan["cells"] if (cell["package"], cell["python"]) == (package, python)
+    ]
 
 
 @seeded(40)
@@ -234,9 +238,11 @@ def test_pages_follow_the_records_in_any_order_and_keep_text_as_text(text, yanke
     assert Elements(for_people).found == Elements(plain_for_people).found
 
     def files(page):
-        return [(one.filename, one.url, one.digests, one.requires_python, one.yanked_reason) for one in page.packages]
+        return [
+            (file.filename, file.url, file.digests, file.requires_python, file.yanked_reason) for file in page.packages
+        ]
 
     listed = files(ProjectPage.from_html("demo", html))
     assert listed == files(ProjectPage.from_json_data(json.loads(as_json)))
-    assert [(file[3], file[4]) for file in listed] == [(text, text if one else None) for one in yanked]
+    assert [(file[3], file[4]) for file in listed] == [(text, text if is_yanked else None) for is_yanked in yanked]
     assert len(RepositoryPage.from_html(html).links) == len(yanked)

@@ -136,7 +136,8 @@ def test_a_yank_with_one_mistyped_selector_changes_nothing(store):
     wheel = add_built_wheel("built", JOB)
     wheelyard("publish").ok()
     ran = wheelyard("yank", "--package=demo", "--version=1.0", "--version=7", "--reason=bad")
-    assert (ran.status, "--version 7 matches no wheel" in ran.stderr) == (2, True)
+    assert ran.status == 2
+    assert "--version 7 matches no wheel" in ran.stderr
     assert "data-yanked" not in links(store)[wheel.filename].attrs
 
 
@@ -153,6 +154,8 @@ def test_other_peoples_files_are_neither_overwritten_nor_pruned(store):
 
 def test_a_mistyped_store_or_url_is_said(monkeypatch):
     ran = wheelyard("index", "--store=wheelhuose")
-    assert (ran.status, "nothing is published at" in ran.stderr, Path("wheelhuose").exists()) == (2, True, False)
+    assert ran.status == 2
+    assert "nothing is published at" in ran.stderr
+    assert not Path("wheelhuose").exists()
     monkeypatch.setenv("WHEELYARD_URL", "wheels.example.com")
     assert "WHEELYARD_URL: this is not a URL" in wheelyard("index").stderr

@@ -30,7 +30,9 @@ def test_a_trial_for_fewer_gpus_is_refused_unless_its_own_plan_is_given():
     write_matrix(Path(), DEMO, gpus=["8.0", "9.0", "12.0"])
     build("--gpus=9.0", out="trial")
     ran = wheelyard("publish", "trial")
-    assert (ran.status, "another GPU list" in ran.text, list(Path().glob("wheelhouse/files/*"))) == (1, True, [])
+    assert ran.status == 1
+    assert "another GPU list" in ran.text
+    assert list(Path().glob("wheelhouse/files/*")) == []
     wheelyard("publish", "trial", "--plan=plan.json").ok()
 
 
@@ -43,7 +45,9 @@ def test_a_wheel_of_an_older_source_or_recipe_is_refused(changed):
     write_files("project", {"fix.cu": ""} if changed == "source" else {})
     write_matrix(Path(), {"demo": package | ({"env": {"FIX": "1"}} if changed == "recipe" else {})})
     ran = wheelyard("publish")
-    assert (ran.status, f"another {changed}" in ran.text, states()[0][2]) == (1, True, "missing")
+    assert ran.status == 1
+    assert f"another {changed}" in ran.text
+    assert states()[0][2] == "missing"
 
 
 def test_a_rebuild_needs_no_edit_and_later_pythons_of_that_channel_join_it():
@@ -101,7 +105,9 @@ def test_what_was_built_for_a_pull_request_is_not_published_later(variable, monk
     write_matrix(Path(), DEMO)
     build()
     ran = wheelyard("publish")
-    assert (ran.status, "built for a pull request" in ran.text, states()[0][2]) == (1, True, "missing")
+    assert ran.status == 1
+    assert "built for a pull request" in ran.text
+    assert states()[0][2] == "missing"
 
 
 def test_a_wheel_is_stale_once_the_one_that_it_was_built_against_is_replaced():

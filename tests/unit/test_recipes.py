@@ -68,7 +68,7 @@ def test_own_recipes_add_to_ours_and_replace_them(tmp_path):
             "recipes/Mine/smoke.py": "print()",
         },
     )
-    flash, mine = (one.rules.recipe_for(CELL.axes) for one in read_matrix(Path("matrix.yaml")).packages)
+    flash, mine = (package.rules.recipe_for(CELL.axes) for package in read_matrix(Path("matrix.yaml")).packages)
     assert flash.env == {"OWN": "1"}
     assert (mine.env, mine.requires, mine.unity, mine.smoke) == ({"A": "base", "B": "matrix"}, ("a", "b"), 2, "print()")
 

@@ -15,7 +15,7 @@ ON_X86, ON_ARM = "manylinux_2_28_x86_64", "manylinux_2_28_aarch64"
 
 
 def add_sdist(index, version, requires=(), name="demo", files=None):
-    info = "".join(["Metadata-Version: 2.1\n", *(f"Requires-Dist: {one}\n" for one in requires)])
+    info = "".join(["Metadata-Version: 2.1\n", *(f"Requires-Dist: {text}\n" for text in requires)])
     setup = f"setup(install_requires={list(requires)}, ext_modules=[CUDAExtension('ops', ['ops.cu'])])"
     contents = {"setup.py": setup, "PKG-INFO": info} | (files or {})
     index.add(f"{name}-{version}.tar.gz", sdist_bytes(f"{name}-{version}", contents))
@@ -48,11 +48,11 @@ def test_a_cell_is_skipped_until_its_python_and_cpu_have_the_wheels(index, plan,
     axes = {"python": ["3.12", "3.13"], "arch": ["x86_64", "aarch64"]}
     before = plan(versions=versions, axes=axes)
     assert offered(before, "python", "arch") == ["3.12 x86_64", "3.13 aarch64"]
-    assert ["its requirements have no wheels that fit: " in one["reason"] for one in before["skipped"]] == [True] * 2
-    assert all("core" in one["reason"] for one in before["skipped"])
+    assert ["its requirements have no wheels that fit: " in skip["reason"] for skip in before["skipped"]] == [True] * 2
+    assert all("core" in skip["reason"] for skip in before["skipped"])
 
     add_wheel(index, f"core-1.0-cp313-cp313-{ON_X86}.whl")
-    assert [(one["python"], one["arch"]) for one in plan(versions=versions, axes=axes)["skipped"]] == [
+    assert [(skip["python"], skip["arch"]) for skip in plan(versions=versions, axes=axes)["skipped"]] == [
         ("3.12", "aarch64")
     ]
 
@@ -118,10 +118,10 @@ def test_a_second_plan_resolves_nothing_again(index, plan):
     add_sdist(index, "1.0", ["core"])
     add_wheel(index, "core-1.0-py3-none-any.whl")
     plan()
-    assert any("core" in str(one) for one in index.requests)
+    assert any("core" in str(request) for request in index.requests)
     index.requests.clear()
     assert offered(plan(), "version") == ["1.0"]
-    assert not any("core" in str(one) for one in index.requests)
+    assert not any("core" in str(request) for request in index.requests)
 
 
 def test_with_the_index_down_a_pinned_version_is_planned_with_a_note(index, plan):
@@ -150,7 +150,8 @@ def test_a_plan_has_no_token_of_a_vendor_that_fails(index):
         theirs = {"versions": "latest", "source": {"wheels": f"{vendor.root}/t0ken/simple", "copy": True}}
         write_matrix(Path(), {"theirs": theirs, "demo": {"versions": "1.0"}}, mirrors={"pypi": index.url})
         ran = wheelyard("plan", "--json").ok()
-    assert ("theirs is left out" in ran.stdout, "t0ken" in ran.text) == (True, False)
+    assert "theirs is left out" in ran.stdout
+    assert "t0ken" not in ran.text
 
 
 def test_a_requirement_that_a_patch_changes_does_not_count(index, plan):
@@ -164,7 +165,5 @@ def test_a_cell_is_blocked_while_what_it_needs_is_skipped_for_its_requirements(i
     add_sdist(index, "1.0", ["base"])
     write_matrix(Path(), {name: {"versions": "1.0"} for name in ("demo", "base")}, mirrors={"pypi": index.url})
     planned = wheelyard("plan", "--json").ok().json
-    assert (planned["jobs"], "is skipped: its requirements have no wheels" in planned["cells"][0]["reason"]) == (
-        [],
-        True,
-    )
+    assert planned["jobs"] == []
+    assert "is skipped: its requirements have no wheels" in planned["cells"][0]["reason"]

@@ -39,7 +39,7 @@ def test_a_saved_plan_has_no_token_of_a_vendor_whose_files_are_copied(index):
     Path("plan.json").write_text(wheelyard("plan", "--json").ok().stdout)
     assert TOKEN not in Path("plan.json").read_text()
     wheelyard("build", "--plan=plan.json").ok()
-    assert [one["result"] for one in wheelyard("publish", "--plan=plan.json", "--json").ok().json["published"]] == [
+    assert [entry["result"] for entry in wheelyard("publish", "--plan=plan.json", "--json").ok().json["published"]] == [
         "published"
     ]
 
@@ -63,7 +63,9 @@ def test_install_keeps_a_files_token_off_pips_command_line_and_out_of_its_output
     env = main_index_variables("http://127.0.0.1:1/simple") | {"TOKEN": TOKEN}
     ran = run(*WHEELYARD, "install", "-r", "requirements.txt", "--python=env", "--json", env=env).ok()
     assert "einops-1" in versions_in("env")
-    assert (b"pip\0install" in log.read_bytes(), TOKEN in log.read_text(), TOKEN in ran.text) == (True, False, False)
+    assert b"pip\0install" in log.read_bytes()
+    assert TOKEN not in log.read_text()
+    assert TOKEN not in ran.text
 
 
 def test_git_gets_its_password_but_not_on_its_command_line(index, monkeypatch):
@@ -76,4 +78,5 @@ def test_git_gets_its_password_but_not_on_its_command_line(index, monkeypatch):
     write_matrix(Path(), {"demo": {"versions": "1.0", "source": source}})
     assert TOKEN not in wheelyard("plan").text
     assert f"Basic {b64encode(f'me:{TOKEN}'.encode()).decode()}" in index.authorizations
-    assert ("ls-remote" in log.read_text(), TOKEN in log.read_text()) == (True, False)
+    assert "ls-remote" in log.read_text()
+    assert TOKEN not in log.read_text()

@@ -61,9 +61,10 @@ def test_the_lock_is_for_todays_specs_and_names_no_url():
     assert "://" not in conda_lock.LOCK_FILE.read_text()
     wanted = {(spec.subdir, spec.name): spec.specs for spec in lockable_environments(known_platforms())}
     locked = {
-        (one["subdir"], one["name"]): tuple(one["specs"])
-        for one in json.loads(conda_lock.LOCK_FILE.read_bytes())["environments"]
+        (entry["subdir"], entry["name"]): tuple(entry["specs"])
+        for entry in json.loads(conda_lock.LOCK_FILE.read_bytes())["environments"]
     }
+    assert sum(subdir == "linux-64" for subdir, _ in locked) > 10
     assert locked.items() <= wanted.items(), "run `scripts/nox -s pins -- conda`"
 
 
@@ -97,7 +98,7 @@ def test_a_saved_plan_names_sources_relative_to_the_matrix_and_is_the_same_in_an
     git_repository("one/repository", {"setup.py": ""})
     outside = write_files(tmp_path / "outside", {"setup.py": ""})
     sources = [{"path": "../code"}, {"git": "../repository"}, {"path": str(outside)}]
-    write_matrix(Path("one/ci"), {f"p{n}": {"versions": "1", "source": one} for n, one in enumerate(sources)})
+    write_matrix(Path("one/ci"), {f"p{n}": {"versions": "1", "source": source} for n, source in enumerate(sources)})
     shutil.copytree("one", "two/deeper")
     plans = []
     for checkout in ("one", "two/deeper"):
@@ -141,7 +142,9 @@ def test_a_torch_gets_those_of_nvidias_headers_that_it_does_not_bring():
     def requires(torch, cuda, arch):
         return Targets(known_platforms()).resolve(Channel(cuda, TorchRelease(torch)), arch, ["3.12"]).build_requires
 
-    assert ["cublas" in one and "==12.9.*" in one for one in requires("2.8", "12.9", "aarch64")] == [True]
+    assert [
+        "cublas" in requirement and "==12.9.*" in requirement for requirement in requires("2.8", "12.9", "aarch64")
+    ] == [True]
     assert requires("2.8", "12.9", "x86_64") == requires("2.9", "13.0", "aarch64") == ()
     assert requires("2.15", "13.2", "x86_64") == ("cuda-toolkit[curand]==13.2.*",)
 

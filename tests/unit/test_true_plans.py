@@ -28,7 +28,7 @@ def run(index):
 
 
 def add_sdist(index, name, version, setup=EXTENSION, requires=()):
-    info = "".join(["Metadata-Version: 2.1\n", *(f"Requires-Dist: {one}\n" for one in requires)])
+    info = "".join(["Metadata-Version: 2.1\n", *(f"Requires-Dist: {text}\n" for text in requires)])
     index.add(f"{name}-{version}.tar.gz", sdist_bytes(f"{name}-{version}", {"setup.py": setup, "PKG-INFO": info}))
 
 
@@ -58,20 +58,23 @@ def test_a_version_with_no_sdist_is_said_before_anything_is_downloaded(index, ru
         ("exllamav2", "0.3.2", "no sdist of version 0.3.2; the nearest are 0.0.4"),
     ]:
         ran = run("build", name, version)
-        assert (ran.status, words in ran.stderr) == (2, True)
+        assert ran.status == 2
+        assert words in ran.stderr
     assert not Path("cache/environments").exists()
 
 
 def test_latest_of_a_project_with_only_wheels_says_that(index, run):
     index.add("torchaudio-2.11.0-cp312-cp312-manylinux_2_28_x86_64.whl")
     ran = run("plan", "torchaudio")
-    assert (ran.status, "has releases on the index, but only wheels and no sdist" in ran.stderr) == (2, True)
+    assert ran.status == 2
+    assert "has releases on the index, but only wheels and no sdist" in ran.stderr
 
 
 def test_a_release_for_another_torch_is_not_compiled_unless_that_is_overridden(index, run):
     add_sdist(index, "megablocks", "0.10.0", f"'torch>=2.7.0,<2.7.1'; {EXTENSION}", ["torch<2.7.1,>=2.7.0"])
     plan = run("plan", "megablocks").ok().json
-    assert (plan["jobs"], "requires torch<2.7.1,>=2.7.0" in plan["skipped"][0]["reason"]) == ([], True)
+    assert plan["jobs"] == []
+    assert "requires torch<2.7.1,>=2.7.0" in plan["skipped"][0]["reason"]
     assert "leaves out torch 2.11" in run("build", "megablocks", "0.10.0").json["failed"][0]["error"]
     assert not Path("cache/environments").exists()
     assert len(run("plan", "megablocks", overrides={"torch": "drop"}).ok().json["jobs"]) == 1
@@ -86,7 +89,8 @@ def test_a_release_with_nothing_to_compile_is_not_built(index, run):
     add_sdist(index, "xformers", "0.0.36", "setup(name='xformers')")
     index.add("xformers-0.0.36-py3-none-any.whl")
     plan = run("plan", "xformers").ok().json
-    assert (plan["jobs"], "has nothing to compile" in plan["skipped"][0]["reason"]) == ([], True)
+    assert plan["jobs"] == []
+    assert "has nothing to compile" in plan["skipped"][0]["reason"]
     assert "has nothing to compile" in run("build", "xformers", "0.0.36").json["failed"][0]["error"]
     assert not Path("cache/environments").exists()
 
@@ -131,11 +135,11 @@ def test_the_recipes_are_listed_with_the_users_own():
     swept = [SweptCell("1.10", torch, "13.0", "3.12", "Probed", "digest") for torch in ("2.10", "2.9")]
     write_sweep(Path("recipes/demo"), swept)
     write_matrix(Path(), {"demo": {"versions": "1.0"}})
-    listed = {one["name"]: one for one in wheelyard("recipes", "--json").ok().json["recipes"]}
+    listed = {recipe["name"]: recipe for recipe in wheelyard("recipes", "--json").ok().json["recipes"]}
     row = {"version": "1.10", "built_for": "torch 2.9, 2.10; Python 3.12", "result": "Probed: 2 cells"}
     assert (listed["demo"]["cpu_hours"], listed["demo"]["verified"]) == (2, [row])
-    assert [name for name, one in listed.items() if not one["links_torch"]] == ["llama-cpp-python", "pycuda"]
-    assert [name for name, one in listed.items() if not one["has_smoke_test"]] == ["demo", "tensorrt-llm"]
+    assert [name for name, recipe in listed.items() if not recipe["links_torch"]] == ["llama-cpp-python", "pycuda"]
+    assert [name for name, recipe in listed.items() if not recipe["has_smoke_test"]] == ["demo", "tensorrt-llm"]
 
 
 def test_publishing_fetches_no_sdist(index, run):

@@ -201,7 +201,7 @@ def test_torch_comes_from_pypi_or_from_its_own_index(index, context):
         index.add(f"torch-{version}-cp312-cp312-manylinux_2_28_x86_64.whl")
         index.add(f"torch-{version}-cp312-cp312-manylinux_2_28_x86_64.whl", folder="whl/cu128")
     index.add("torch-2.11.4-cp311-cp311-manylinux_2_28_x86_64.whl")
-    assert [one.requirement for one in releases(CELL)] == [
+    assert [release.requirement for release in releases(CELL)] == [
         "torch==2.11.0",
         "torch==2.11.1",
     ]
@@ -241,4 +241,5 @@ def test_a_sources_link_to_a_file_of_the_users_is_left_out(context, tmp_path, ki
     if kind == "repository":
         job = job_for(source=GitSource(str(tmp_path / "code"), commit=git_repository(tmp_path / "code")))
     source = prepare_source(job, tmp_path / "tree", context)
-    assert (source.files, source.notes[0].startswith("data.txt leads outside")) == (("setup.py",), True)
+    assert source.files == ("setup.py",)
+    assert source.notes[0].startswith("data.txt leads outside")

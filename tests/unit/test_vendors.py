@@ -93,14 +93,17 @@ def test_a_copy_that_is_not_what_the_index_promised_is_refused(nvidia):
     wheelyard("plan").ok()
     nvidia.files[NEWEST] += b"tampered"
     ran = wheelyard("release")
-    assert (ran.status, "does not have the sha256" in ran.stdout) == (1, True)
+    assert ran.status == 1
+    assert "does not have the sha256" in ran.stdout
     assert not Path("wheelhouse/files").exists()
 
 
 def test_a_link_cannot_carry_a_password(index):
     write_matrix(index, source={"wheels": "https://me:hunter2@example.invalid"})
     ran = wheelyard("plan")
-    assert (ran.status, "set `copy: true`" in ran.stderr, "hunter2" in ran.stderr) == (2, True, False)
+    assert ran.status == 2
+    assert "set `copy: true`" in ran.stderr
+    assert "hunter2" not in ran.stderr
 
 
 def test_a_label_names_the_cuda_and_on_pypi_its_torch_does(index):

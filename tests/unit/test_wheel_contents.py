@@ -1,8 +1,10 @@
 import hashlib
+import json
 import re
 import zipfile
 from base64 import urlsafe_b64encode
 from dataclasses import replace
+from importlib import resources
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from support.wheels import CELL, empty_library, job_for, write_wheel
 from wheelyard.binaries.elf import read_elf
 from wheelyard.model.errors import CellError
 from wheelyard.model.gpus import GpuCode, parse_gpu
+from wheelyard.model.libraries import MANYLINUX_POLICY, is_manylinux_library, is_too_new
 from wheelyard.wheels import archive
 from wheelyard.wheels.archive import Binary, open_wheel
 from wheelyard.wheels.checks import check_contents, gpu_code_of, require_gpu_code, require_project, require_true_abi3
@@ -189,3 +192,15 @@ def test_a_false_abi3_tag_is_refused(tmp_path):
         pytest.raises(CellError, match="tagged abi3"),
     ):
         require_true_abi3(wheel, binaries)
+
+
+def test_our_manylinux_policy_is_auditwheels():
+    policies = json.loads(resources.files("auditwheel.policy").joinpath("manylinux-policy.json").read_bytes())
+    (policy,) = (policy for policy in policies if policy["name"] == MANYLINUX_POLICY)
+    for library in {library for other in policies for library in other["lib_whitelist"]}:
+        assert is_manylinux_library(library) == (library in policy["lib_whitelist"]), library
+    for arch in ("x86_64", "aarch64"):
+        for family, allowed in policy["symbol_versions"][arch].items():
+            known = {number for other in policies for number in other["symbol_versions"].get(arch, {}).get(family, ())}
+            numbered = {number for number in known if number[0].isdigit()}
+            assert {number for number in numbered if not is_too_new(f"{family}_{number}")} == numbered & set(allowed)

@@ -76,7 +76,8 @@ def test_every_torch_needs_the_one_wheel():
 def test_none_stands_alone():
     write_matrix(Path(), {"plain": NONE | {"torch": ["none", "2.11"]}})
     ran = wheelyard("plan")
-    assert (ran.status, "stands alone" in ran.stderr) == (2, True)
+    assert ran.status == 2
+    assert "stands alone" in ran.stderr
 
 
 @pytest.mark.parametrize("torch_first", [True, False])

@@ -122,7 +122,7 @@ class GitHub:
             script = f'"$WHEELYARD_PYTHON" "{Path(__file__).with_name("stand_in.py")}" {name}'
             step = {"shell": "bash", "run": script, "env": {"WITH": "${{ toJSON(inputs) }}"}}
             runs = {"using": "composite", "steps": [step]}
-            definition = json.dumps({"name": name, "inputs": {one: {} for one in INPUTS}, "runs": runs})
+            definition = json.dumps({"name": name, "inputs": {key: {} for key in INPUTS}, "runs": runs})
             yield f"--local-repository={action}={write_files(self.folder / name, {'action.yml': definition})}"
 
 
@@ -177,7 +177,7 @@ def test_the_first_run_publishes_the_good_wheels_in_the_order_of_their_needs_and
     assert "absent.h: No such file" in github.catalog("broken")["failures"][0]["error"]
     assert "4 wheel(s) published and 1 cell(s) failed" in done.stdout
     assert set((github.folder / "attested").read_text().splitlines()) == {
-        f"{one['sha256']}  {one['filename']}" for one in [*wheels, app, base]
+        f"{wheel['sha256']}  {wheel['filename']}" for wheel in [*wheels, app, base]
     }
 
     with CONTEXT.cache.scratch() as scratch:
@@ -221,6 +221,6 @@ def test_three_torches_compile_each_kernel_once_and_a_later_run_for_a_fourth_com
         github.commit(packages, python="3.12", **small_torches(*torches))
         assert github.run("schedule", "release.yml").returncode == 0
         compiled = {
-            one["cell"]["torch"]: one["cost"]["cuda_files_compiled"] for one in github.catalog("good")["wheels"]
+            wheel["cell"]["torch"]: wheel["cost"]["cuda_files_compiled"] for wheel in github.catalog("good")["wheels"]
         }
         assert compiled == dict.fromkeys(torches, 0) | {"2.13": 2}
