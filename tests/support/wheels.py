@@ -83,7 +83,7 @@ def target_for(cell=CELL, pythons=None, recipe=None):
 
 def job_for(cell=CELL, *, recipe=None, **changes):
     axes = {name: value for name, value in vars(cell).items() if name != "python"}
-    recipe = Recipe(cell.package, Usage(cell.package), **(recipe or {}))
+    recipe = Recipe(cell.package, **{"usage": Usage(cell.package)} | (recipe or {}))
     fields = {"pythons": (cell.python,), "gpus": ("9.0",), "build_number": 1, "source": SdistSource()} | changes
     return BuildJob(**axes | fields, recipe=recipe, target=target_for(cell, fields["pythons"], recipe))
 
