@@ -17,7 +17,7 @@ from wheelyard.model.errors import CellError, ProgramError
 from wheelyard.model.urls import Mirrors
 from wheelyard.model.usage import Usage
 from wheelyard.wheels.archive import open_wheel
-from wheelyard.wheels.checks import check_contents, require_gpu_code
+from wheelyard.wheels.checks import check_contents, gpu_code_of, require_gpu_code
 from wheelyard.wheels.imports import check_import
 
 NAME = "demo-1.0+cu130torch2.10-cp312-cp312-manylinux_2_28_x86_64.whl"
@@ -128,7 +128,8 @@ def test_a_wheel_that_lacks_a_gpu_target(toolchain, tmp_path):
     run(*nvcc, "-shared", "-Xcompiler=-fPIC", "-arch=sm_80", "k.cu", "-o", "k.so").ok()
     with open_wheel(write_wheel(tmp_path, NAME, {"k.so": Path("k.so").read_bytes()})) as wheel:
         binaries = wheel.binaries(tmp_path / "binaries")
-        assert require_gpu_code(wheel, binaries, ["8.0+PTX"], expected=True).cubins == ("8.0",)
+        assert gpu_code_of(binaries).cubins == ("8.0",)
+        require_gpu_code(wheel, binaries, ["8.0+PTX"], expected=True)
         with pytest.raises(CellError, match=r"no code for GPU target 9\.0, only for 8\.0"):
             require_gpu_code(wheel, binaries, ["8.0", "9.0"], expected=True)
 

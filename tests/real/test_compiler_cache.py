@@ -11,7 +11,7 @@ from support.wheels import job_for
 
 from wheelyard.builder.compiler_cache import ObjectExchange
 from wheelyard.builder.sources import content_digest, prepare_source
-from wheelyard.builder.workspace import Launch, Workspace, build_variables
+from wheelyard.builder.workspace import Launch, WholeBuild, Workspace, build_variables
 from wheelyard.environments.venvs import Venv
 from wheelyard.jobs.sources import FolderSource
 from wheelyard.launcher.state import Journal
@@ -65,7 +65,7 @@ class Compiler:
             write_files(venv.site_packages, dict(site))
             Workspace.root_in(scratch).mkdir()
             tree = prepare_source(job, Workspace.root_in(scratch) / "src", context)
-            launch = Launch(Limits(2, 16 * GB))
+            launch = Launch(Limits(2, 16 * GB), WholeBuild())
             workspace = Workspace(scratch, job, toolchain or self.toolchain, prefix, venv, tree, launch, objects)
             workspace.lay_out(torch)
             command = [venv.python, "setup.py", "build_ext", "--inplace"]

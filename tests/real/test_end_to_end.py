@@ -114,7 +114,7 @@ def rebuilt(tmp_path_factory, context):
     first.rename(folder)
     emptied = folder.with_name("emptied")
     shutil.copytree(REPOSITORY / "src/wheelyard", emptied / "wheelyard")
-    write_files(emptied / "wheelyard/platforms", {"platforms.toml": "", "conda-lock.json": ""})
+    write_files(emptied / "wheelyard", {"model/platforms.toml": "", "plan/conda-lock.json": ""})
     with context.cache.scratch() as scratch, pytest.MonkeyPatch.context() as patch:
         other = scratch / "another caché" / "wheelyard-cache"
         other.mkdir(parents=True)

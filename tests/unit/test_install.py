@@ -337,3 +337,13 @@ def test_tritons_call_for_a_driver_fails_an_install_only_where_there_is_a_gpu(gp
     ran = install()
     assert ran.status == status, ran.text
     assert ("0 active drivers" if status else "it imports only where there is a GPU") in ran.stderr
+
+
+def test_a_bare_name_is_a_package_even_beside_a_folder_of_that_name():
+    make_environment("env", torch_wheel("2.11.0", "13.0"))
+    write_files("Demo", {"setup.py": "raise SystemExit"})
+    ambiguous = install("--build")
+    assert ambiguous.status == 2
+    assert "Write ./Demo for the folder, or 'Demo>0' for the package" in ambiguous.stderr
+    install().ok()
+    assert "demo-1.0" in versions_in("env")

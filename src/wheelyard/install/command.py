@@ -12,7 +12,7 @@ from wheelyard.installer.catalog import Catalog
 from wheelyard.installer.inspection import Environment
 from wheelyard.installer.machine import Machine
 from wheelyard.installer.pipeline import Sources
-from wheelyard.installer.requests import parse_argument
+from wheelyard.installer.requests import is_project_folder, parse_argument
 from wheelyard.installer.requirement_files import Line, RequirementSet, read_requirements
 from wheelyard.installer.supplier import Request
 from wheelyard.model.errors import InputError
@@ -41,10 +41,16 @@ def requirements_of(packages: Sequence[str], files: Sequence[Path], build: Build
     if (variables or options) and not (packages and build.is_allowed):
         raise InputError("--env and --config-settings are for the packages on the command line, with --build")
     from_files = read_requirements(files)
-    named = [
-        replace(line, options=f"{line.options} {options}".strip(), variables=variables)
-        for line in map(parse_argument, packages)
-    ]
+    named = []
+    for package in packages:
+        line = parse_argument(package)
+        if build.is_allowed and not line.location and is_project_folder(package):
+            # Either guess could build code that the user did not mean to run.
+            raise InputError(
+                f"{package} is both a folder here and a package's name. "
+                f"Write ./{package} for the folder, or '{package}>0' for the package"
+            )
+        named.append(replace(line, options=f"{line.options} {options}".strip(), variables=variables))
     return replace(from_files, lines=[*named, *from_files.lines])
 
 

@@ -19,15 +19,15 @@ def version_of(requirement: Any) -> str:
     return str(requirement.metadata["Version"])
 
 
-def report_and_stop(requirements: list[Any], *arguments: Any, **options: Any) -> None:
+def report_and_install_nothing(requirements: list[Any], *arguments: Any, **options: Any) -> list[Any]:
     items = [
         {"metadata": {"name": requirement.name, "version": version_of(requirement)}} for requirement in requirements
     ]
     Path(sys.argv[1]).write_text(json.dumps({"install": items}), encoding="utf-8")
-    sys.exit(0)
+    return []
 
 
 if __name__ == "__main__":
     del sys.path[0]  # this file's folder
-    vars(importlib.import_module("pip._internal.commands.install"))["install_given_reqs"] = report_and_stop
+    vars(importlib.import_module("pip._internal.commands.install"))["install_given_reqs"] = report_and_install_nothing
     sys.exit(importlib.import_module("pip._internal.cli.main").main(sys.argv[2:]))

@@ -49,13 +49,17 @@ class Sorter(Protocol):
 
 
 def parse_argument(text: str) -> Line:
-    """Parses a requirement, or a project's folder, that was given on the command line."""
-    if any(Path(text, name).is_file() for name in ("setup.py", "pyproject.toml")):
+    """Parses a requirement or a path from the command line. As for pip, a bare name is never a folder."""
+    if "/" in text and is_project_folder(text):
         return Line(COMMAND_LINE, None, os.path.abspath(text))  # noqa: PTH100 (keeps symlinks)
     try:
         return parse_line(text, COMMAND_LINE)
     except ValueError as error:
         raise InputError(str(error)) from None
+
+
+def is_project_folder(path: str) -> bool:
+    return any(Path(path, name).is_file() for name in ("setup.py", "pyproject.toml"))
 
 
 class Requests:
