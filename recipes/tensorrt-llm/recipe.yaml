@@ -7,10 +7,13 @@ pure_sdists: [tensorrt, antlr4-python3-runtime]
 # PyPI's torchvision is built for the CUDA of PyPI's torch, and refuses to import beside any other.
 torch_packages: [torchvision]
 system_packages: [libopenmpi-dev]
+needs_libpython: true
 imports: [tensorrt_llm]
 before_import: {torch: false}
 
 rules:
+  - when: {version: ">=1.0"}
+    needs_cuda_toolkit: true
   - when: {cuda: "<13"}
     pure_sdists: [tensorrt-cu12]
   - when: {cuda: ">=13"}

@@ -43,7 +43,9 @@ FILES = {"requirements": "requirements.txt", "pyproject": "pyproject.toml"}
 # One has a label, and an underscore in its metadata. The other has the same version in every channel.
 BOTH = "package=some-kernels&package=bare"
 SHOW_MARKERS = "import bare, some_kernels; print(some_kernels.MARKER, bare.MARKER)"
-VISION = Usage("vision-kernels", torch_packages=("torchvision",), system_packages=("libopenmpi-dev",))
+VISION = Usage(
+    "vision-kernels", torch_packages=("torchvision",), system_packages=("libopenmpi-dev",), needs_cuda_toolkit=True
+)
 
 
 def pytest_generate_tests(metafunc):
@@ -269,9 +271,11 @@ def test_torchvision_is_chosen_to_fit_the_installed_torch(page, environment, tex
     shell(text_for("pip", "2.11", "12.8", packages="package=vision-kernels")).ok()
     assert installed_torch() == ["torch-2.11.0+cu128", "torchvision-0.21.0+cu128"]
     expect(page.locator("#notes")).to_contain_text("libopenmpi-dev")
-    assert "\nRUN apt-get update && apt-get install --yes --no-install-recommends libopenmpi-dev\n" in text_for(
-        "docker", "2.11", "12.8", packages="package=vision-kernels"
-    )
+    expect(page.locator("#notes")).to_contain_text("with CUDA_HOME set")
+    dockerfile = text_for("docker", "2.11", "12.8", packages="package=vision-kernels").splitlines()
+    assert "RUN apt-get update && apt-get install --yes --no-install-recommends libopenmpi-dev" in dockerfile
+    assert "COPY --from=nvidia/cuda:12.8.0-devel-ubuntu22.04 /usr/local/cuda-12.8 /usr/local/cuda" in dockerfile
+    assert "ENV CUDA_HOME=/usr/local/cuda PATH=/usr/local/cuda/bin:$PATH" in dockerfile
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,8 @@ def test_by_default_the_page_links_to_the_vendors_file(nvidia, tmp_path):
     assert "data-core-metadata" not in link.attrs
     assert (len(links(store, PAGE)), store.keys("files/")) == (2, [])
     assert "--no-binary tensorrt-cu13" in install["command"]
+    for need in ("libopenmpi-dev", "CUDA_HOME", "shared libpython"):
+        assert need in str(install["before_import"])
     assert all(header for path, header in nvidia.requests if path.startswith("/files"))
     assert wheelyard("plan", "--json").json["jobs"] == []
     wheelyard("audit", "--deep").ok()

@@ -228,6 +228,14 @@ class RecipeKeys(Keys):
     system_packages: fields.Words = Field(
         (), description="Debian packages that it needs at run time. Users are told of them."
     )
+    needs_cuda_toolkit: bool | None = Field(
+        None,
+        description="It needs a CUDA toolkit and `CUDA_HOME` at run time. Users are told, and the site's Dockerfile "
+        "has both.",
+    )
+    needs_libpython: bool | None = Field(
+        None, description="It needs a Python that has a shared libpython at run time. Users are told."
+    )
     indexes: fields.Urls = Field((), description="More indexes for its requirements. Users are told of them too.")
     imports: fields.Modules | None = Field(
         None, description="The modules that the import check imports. Default: the wheel's own packages."

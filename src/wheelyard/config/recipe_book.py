@@ -79,6 +79,8 @@ class RecipeRules:
             pure_sdists=_merged_value("pure_sdists", layers),
             torch_packages=_merged_value("torch_packages", layers),
             system_packages=_merged_value("system_packages", layers),
+            needs_cuda_toolkit=bool(_merged_value("needs_cuda_toolkit", layers)),
+            needs_libpython=bool(_merged_value("needs_libpython", layers)),
             indexes=tuple(map(without_credentials, _merged_value("indexes", layers))),
             cpu_level=_merged_value("cpu_level", layers) if is_x86 else None,
         )

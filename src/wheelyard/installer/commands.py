@@ -108,7 +108,7 @@ def export_lines(usage: Usage) -> list[str]:
 
 
 def usage_notes(usage: Usage) -> list[str]:
-    notes = [f"It needs the system package {name}, as Debian and Ubuntu call it." for name in usage.system_packages]
+    notes = [f"It needs {need}." for need in usage.system_needs]
     if usage.cpu_level:
         notes.append(f"It needs a CPU of level {describe_cpu_level(usage.cpu_level)} or later.")
     if usage.import_torch_first:

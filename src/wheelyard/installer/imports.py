@@ -32,8 +32,8 @@ def require_import(wheel: Candidate, environment: Environment, run: RunImport, r
         )
     usage = wheel.usage
     task = f"importing {wheel.filename}"
-    if usage.system_packages:
-        task += f", which needs the system's {' and '.join(usage.system_packages)},"
+    if usage.system_needs:
+        task += f" (which needs {'; '.join(usage.system_needs)})"
     modules = [*usage.first_imports, *(usage.imports or _modules_of(wheel, environment))]
     variables = usage.variables(environment.distributions[wheel.project].folder)
     try:

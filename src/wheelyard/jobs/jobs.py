@@ -22,7 +22,8 @@ _ASSEMBLY_WEIGHT = 0.2
 _LEAST_TIMEOUT_HOURS = 12
 _HOURS_WORTH_A_PROBE = 1
 _INPUT_NAMES = {"source": "source", "recipe": "recipe", "gpus": "GPU list"}
-_ONLY_FOR_USERS = {"torch_packages", "system_packages", "cpu_level"}  # no check reads them
+# No check reads these.
+_ONLY_FOR_USERS = {"torch_packages", "system_packages", "needs_cuda_toolkit", "needs_libpython", "cpu_level"}
 
 
 @dataclass(frozen=True)

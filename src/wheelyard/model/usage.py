@@ -20,7 +20,19 @@ class Usage:
     indexes: tuple[str, ...] = ()  # more indexes, for requirements that PyPI lacks
     torch_packages: tuple[str, ...] = ()  # requirements that must come from the same index as torch
     system_packages: tuple[str, ...] = ()  # as Debian names them
+    needs_cuda_toolkit: bool = False
+    needs_libpython: bool = False
     cpu_level: str | None = None
+
+    @property
+    def system_needs(self) -> list[str]:
+        """Returns, in words, what the machine must have that pip cannot install."""
+        needs = [f"the system package {name}, as Debian and Ubuntu call it" for name in self.system_packages]
+        if self.needs_cuda_toolkit:
+            needs.append("a CUDA toolkit of torch's CUDA version, with CUDA_HOME set to its folder")
+        if self.needs_libpython:
+            needs.append("a Python that has a shared libpython")
+        return needs
 
     @property
     def first_imports(self) -> tuple[str, ...]:

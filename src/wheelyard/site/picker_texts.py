@@ -26,6 +26,12 @@ from wheelyard.site.instructions import PIP, UV, keeping_torch, script_command, 
 _ROOT = "@root@"
 _ANY_RELEASE = TorchRelease("@torch@")
 _PACKAGES = Packages(["@requirements@"], ["@built@"], ["@options@"], ["@torch-packages@"])
+_APT = "RUN apt-get update && apt-get install --yes --no-install-recommends"
+_DOCKER_TOOLKIT = [
+    f"{_APT} g++",  # nvcc needs a host compiler
+    "COPY --from=nvidia/cuda:@cuda@.0-devel-ubuntu22.04 /usr/local/cuda-@cuda@ /usr/local/cuda",
+    "ENV CUDA_HOME=/usr/local/cuda PATH=/usr/local/cuda/bin:$PATH",
+]
 _STEPS = "It checks your torch, installs torch if you have none, and then installs the wheels in place of any others."
 SITE_NOTES = {
     "pip": _STEPS,
@@ -59,7 +65,6 @@ def site_blanks(project: str, usage: Usage, has_label: bool, skip_yanked: bool) 
     wanted = pinned(usage.install, "@version@", skip_yanked)
     built = pinned(project, "@version@", skip_yanked)
     variables = usage.variables("/usr/local/lib/python@python@/site-packages")
-    apt = "RUN apt-get update && apt-get install --yes --no-install-recommends"
     blanks = {
         "requirements": [shlex.quote(wanted)],
         "built": [shlex.quote(pinned(project, "@version@", skip_yanked=True))],
@@ -76,7 +81,8 @@ def site_blanks(project: str, usage: Usage, has_label: bool, skip_yanked: bool) 
         "sources": [f'{project} = {{ index = "wheelyard" }}'],
         "torch-sources": [f'{json.dumps(name)} = {{ index = "pytorch" }}' for name in usage.torch_packages],
         "indexes": [f"\n[[tool.uv.index]]\nurl = {json.dumps(index)}" for index in usage.indexes],
-        "docker-packages": [f"{apt} {shlex.quote(name)}" for name in usage.system_packages],
+        "docker-packages": [f"{_APT} {shlex.quote(name)}" for name in usage.system_packages],
+        "docker-toolkit": _DOCKER_TOOLKIT if usage.needs_cuda_toolkit else [],
         "docker-variables": [f"ENV {name}={json.dumps(value)}" for name, value in variables.items()],
     }
     return {name: items for name, items in blanks.items() if items}
@@ -117,7 +123,7 @@ def _pyproject(channel: Channel, on_pypi: bool) -> str:
 
 
 def _dockerfile(install_step: str, channel: Channel, on_pypi: bool) -> str:
-    lines = ["FROM python:@python@-slim", "@docker-packages@"]
+    lines = ["FROM python:@python@-slim", "@docker-packages@", "@docker-toolkit@"]
     if channel.runtime.pins:
         lines.append(f"RUN {shlex.join(PIP.torch_command(_PACKAGES, channel, on_pypi))}")
     return "\n".join([*lines, f"RUN {install_step}", "@docker-variables@"])
