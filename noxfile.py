@@ -75,6 +75,12 @@ def recipes(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def arm(session: nox.Session) -> None:
+    """Repair, check, publish and install a cross-compiled Arm wheel, with PyPI's Arm torch under qemu."""
+    session.run(sys.executable, "-m", "pytest", "tests/arm", *session.posargs)
+
+
+@nox.session(default=False)
 def sweep(session: nox.Session) -> None:
     """Build or probe every recipe's corners. It takes hours, and goes on where it was stopped; see `-- --help`."""
     session.run(sys.executable, "tests/recipes/sweep.py", *session.posargs)

@@ -287,7 +287,7 @@ class CellBuild:
         )
 
     def _note_needless_pin(self, wheel: Wheel, binaries: Sequence[Binary]) -> None:
-        if self._job.channel.runtime.pins and not any(links_torch(binary.elf) for binary in binaries):
+        if self._job.channel.runtime.has_torch and not any(links_torch(binary.elf) for binary in binaries):
             self._report(Notice(_LINKS_NO_TORCH))
 
     def _note_unused_overrides(self, wheel: Wheel) -> None:

@@ -172,7 +172,7 @@ def _why_not(candidates: Sequence[Candidate], requirement: Requirement, machine:
         f"no wheel of {cell.package} fits {in_the_way}, so nothing was changed. The nearest needs {needed}: "
         f"{cell.package} {cell.version} for {cell.channel.title}, Python {cell.python}, {cell.arch}"
     )
-    if gaps.keys() <= {"torch", "CUDA"} and cell.channel.runtime.pins:
+    if gaps.keys() <= {"torch", "CUDA"} and cell.channel.runtime.has_torch:
         flags = f"--dry-run --torch {cell.channel.torch} --cuda {cell.channel.cuda}"
         message += f". {flags} gives the commands for a new environment"
     return message
@@ -188,4 +188,4 @@ def channel_order(channel: Channel) -> tuple[Any, ...]:
 
 def _channel_rank(channel: Channel, machine: Machine) -> tuple[Any, ...]:
     on_pypi = known_platforms().build_for(channel, machine.arch).on_pypi
-    return not channel.runtime.pins, torch_order(channel.torch), on_pypi, as_version(channel.cuda)
+    return not channel.runtime.has_torch, torch_order(channel.torch), on_pypi, as_version(channel.cuda)

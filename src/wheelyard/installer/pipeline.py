@@ -241,7 +241,7 @@ class _Install:
             reason = reasons.get(project, f"{project} needs compiling, and no index was given, so nothing was changed")
             prefix = "" if request.origin == COMMAND_LINE else f"{request.origin}: "
             raise NoFitError(f"{prefix}{reason}{self._sources.advice}")
-        if wheels and wheels[0].cell.channel.runtime.pins and not machine.torch:
+        if wheels and wheels[0].cell.channel.runtime.has_torch and not machine.torch:
             raise NoFitError(_advice_without_torch(wheels[0].cell.channel, self._environment, machine.driver))
         return wheels
 

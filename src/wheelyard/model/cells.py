@@ -38,7 +38,7 @@ class Cell:
     def to_data(self) -> dict[str, str]:
         """Returns the cell's axes as they are stored in JSON, without the empty ones."""
         axes = self.axes
-        return {axis: axes[axis] for axis in _STORED_ORDER if axes[axis]}
+        return {axis: axes[axis] for axis in (*_STORED_ORDER, *axes) if axes[axis]}
 
     @property
     def job_id(self) -> str:

@@ -131,6 +131,11 @@ class Runtime(ABC):
         return self.axes["torch"]
 
     @property
+    def has_torch(self) -> bool:
+        """Returns whether this runtime's wheels need a torch, which then brings them NVIDIA's libraries."""
+        return False
+
+    @property
     def is_known_by_version(self) -> bool:
         """Returns whether a version pin identifies this runtime. pip and the site's picker can go by nothing else."""
         return True
@@ -177,6 +182,10 @@ class Torch(Runtime):
     """The common base of torch releases and custom builds."""
 
     minor: str
+
+    @property
+    def has_torch(self) -> bool:
+        return True
 
     @property
     def pins(self) -> tuple[str, ...]:

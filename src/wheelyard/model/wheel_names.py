@@ -116,7 +116,7 @@ class WheelIdentity:
     @property
     def leaves_cuda_open(self) -> bool:
         """Returns whether the wheel must require NVIDIA's libraries itself, because no pinned torch brings them."""
-        return self.is_stable_abi or not self.pins
+        return self.is_stable_abi or not any(pin.startswith("torch") for pin in self.pins)
 
     @property
     def stem(self) -> str:

@@ -37,7 +37,7 @@ def shell_steps(
 ) -> list[str]:
     """Returns the commands that install the packages, with or without a torch there. Join them with `&&`."""
     steps = []
-    if channel.runtime.pins:
+    if channel.runtime.has_torch:
         check = _CHECK_TORCH.format(torch=channel.torch, cuda=channel.cuda, tag=channel.cuda_tag)
         steps.append(_python(installer, check))
         steps.append(keeping_torch(installer, installer.torch_command(packages, channel, on_pypi)))

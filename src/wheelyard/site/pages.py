@@ -13,7 +13,7 @@ from wheelyard.jobs.records import FailureRecord, WheelRecord, record_to_data, r
 from wheelyard.model.axes import as_version, python_order, torch_order
 from wheelyard.model.channels import Channel
 from wheelyard.model.platforms import known_platforms
-from wheelyard.site.coverage import coverage_of, impossible_pythons, picker_data
+from wheelyard.site.coverage import Coverage, coverage_of, impossible_pythons, picker_data
 from wheelyard.site.instructions import script_command
 from wheelyard.site.templates import render
 from wheelyard.store.inventory import Inventory, PublishedWheel
@@ -108,7 +108,7 @@ def package_html(records: ProjectRecords) -> bytes:
         **vars(records),
         pythons=pythons,
         grid=grid,
-        is_in_picker=any(row.channel.runtime.is_known_by_version for row in records.coverage),
+        is_in_picker=bool(_picker_coverage(records)),
         root="../",
     )
 
@@ -128,8 +128,12 @@ def details_html(project: str, channel: Channel, inventory: Inventory, digest: s
 
 def picker_json(records: ProjectRecords) -> bytes:
     """Renders what the home page's picker knows of one project. It is fetched only when that project is picked."""
-    coverage = {row: statuses for row, statuses in records.coverage.items() if row.channel.runtime.is_known_by_version}
-    return json.dumps({"records": records.digest} | picker_data(coverage), separators=(",", ":")).encode()
+    data = {"records": records.digest} | picker_data(_picker_coverage(records))
+    return json.dumps(data, separators=(",", ":")).encode()
+
+
+def _picker_coverage(records: ProjectRecords) -> Coverage:
+    return {row: statuses for row, statuses in records.coverage.items() if row.channel.runtime.is_known_by_version}
 
 
 def catalog_json(records: ProjectRecords) -> bytes:

@@ -124,7 +124,7 @@ def _pyproject(channel: Channel, on_pypi: bool) -> str:
 
 def _dockerfile(install_step: str, channel: Channel, on_pypi: bool) -> str:
     lines = ["FROM python:@python@-slim", "@docker-packages@", "@docker-toolkit@"]
-    if channel.runtime.pins:
+    if channel.runtime.has_torch:
         lines.append(f"RUN {shlex.join(PIP.torch_command(_PACKAGES, channel, on_pypi))}")
     return "\n".join([*lines, f"RUN {install_step}", "@docker-variables@"])
 

@@ -17,7 +17,7 @@ from wheelyard.installer.requirement_files import pip_constraints
 from wheelyard.jobs.targets import Target
 from wheelyard.model.axes import NO_TORCH
 from wheelyard.model.cells import Cell
-from wheelyard.model.channels import NoTorch, Runtime
+from wheelyard.model.channels import Runtime
 from wheelyard.model.errors import ProgramError
 from wheelyard.model.libraries import DRIVER_LIBRARIES, NVIDIA_LIBRARY, is_manylinux_library, is_too_new
 from wheelyard.model.usage import Usage
@@ -57,7 +57,7 @@ def check_import(
     """Installs and imports the wheel, and returns the version of the torch that it was imported with."""
     with context.cache.scratch() as scratch:
         venv = install_cleanly(wheel.path, cell, target, usage, local, scratch / "env", context)
-        if isinstance(cell.channel.runtime, NoTorch) and venv.torch_version != NO_TORCH:
+        if not cell.channel.runtime.has_torch and venv.torch_version != NO_TORCH:
             raise wheel.refuse("one of its requirements brings torch; take `torch: none` out, or set `overrides:`")
         (venv.root / _DRIVER_FOLDER).mkdir()
         stubs = driver_stubs(target, context)
