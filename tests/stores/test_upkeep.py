@@ -231,3 +231,21 @@ def test_a_retired_channel_is_not_built_for_and_keeps_all_that_a_lock_file_may_n
     assert planned() == {"2.10", "2.11"}
     assert b"retired" not in store.read("index.html").content
     assert [on_store("retire", *options).status for options in ([], ["--torch=2.9"], ["--package=demo"])] == [2, 2, 2]
+
+
+def test_a_yank_by_selectors_and_its_undoing_leave_an_earlier_yank_alone(store, wheels, on_store):
+    both = ["--package=demo", "--version=>=1"]
+    on_store("yank", wheels[0].filename, "--reason=wrong results").ok()
+    on_store("yank", *both, "--reason=a false alarm").ok()
+    assert "stays yanked for 'wrong results'" in on_store("yank", *both, "--undo").ok().stdout
+    assert [link.attrs.get("data-yanked") for link in links(store).values()] == ["wrong results", None]
+
+
+def test_following_audits_advice_for_a_lost_file_clears_the_problem(store, location, wheels, on_store):
+    store.delete(store.entries(f"files/{wheels[0].sha256}/")[0])
+    on_store("yank", wheels[0].filename, "--reason=lost").ok()
+    assert on_store("audit").status == 1
+    rebuild = job_for(JOBS[0].cells[0], build_number=2)
+    add_built_wheel("rebuilt", rebuild)
+    publish(Path("rebuilt"), [rebuild], location)
+    assert "yanked and replaced" in on_store("audit").ok().stdout

@@ -57,7 +57,7 @@ def test_a_requirements_file_gives_a_matrix_that_plans_and_says_what_is_left_out
         "has a wheel: einops",
         "has nothing to compile: pure",
         "compiles without torch or CUDA: plain",
-        "is not on PyPI or an index that is named, or not in that version: private",
+        "was not found in that version on PyPI or the named indexes: private",
         "by its marker: mamba-ssm",
     ]:
         assert line in said
@@ -69,7 +69,7 @@ def test_a_requirements_file_gives_a_matrix_that_plans_and_says_what_is_left_out
     ("lines", "torch", "cuda", "note"),
     [
         ("torch==2.10.0", "2.10", "12.8", ""),
-        ("torch>=2.7,<2.10", "2.9", "12.8", "the newest that fits"),
+        ("torch>=2.7,<2.10", "2.9", "12.8", "the newest that the requirements allow"),
         ("torch==2.10.*\n--extra-index-url http://127.0.0.1:1/whl/cu126", "2.10", "12.6", ""),
         ("torch==2.10.0\nnvidia-cuda-runtime==13.0.96", "2.10", "13.0", ""),
         ("torch==2.5.1+cu118", "2.5", "12.4", "no channel for CUDA 11.8"),

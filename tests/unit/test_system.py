@@ -124,7 +124,7 @@ def test_progress_is_never_silent(capsys):
         wait_until(lambda: lines.extend(capsys.readouterr().err.splitlines()) or len(lines) > 5)
     assert "note: a ::error::b [2J" in lines
     assert lines[-1].startswith("demo: compiling (3/28 files, 0:")
-    assert lines[-1].endswith(", 2.0 GB)")
+    assert lines[-1].endswith(", 2.0 GB of memory)")
 
 
 def test_a_full_disk_is_named(tmp_path):

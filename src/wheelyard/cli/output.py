@@ -73,7 +73,7 @@ class _Status:
             figures.append(f"{self.progress.files_done}/{self.progress.files_total} files")
         figures.append(duration(time.monotonic() - self._started))
         if self.progress.memory:
-            figures.append(format_size(self.progress.memory))
+            figures.append(f"{format_size(self.progress.memory)} of memory")
         return ", ".join(figures)
 
     def line(self) -> str:

@@ -61,7 +61,7 @@ def init(matrix: Path, github: bool, source: str | None, origin: Path | None) ->
             click.echo(line)
         if not (derived.packages or derived.is_of_environment):
             raise WheelyardError(f"nothing in {origin} was found to need compiling, so no matrix was written")
-        click.echo(f"To build: {', '.join(derived.packages) or 'nothing yet; add your packages to the matrix'}")
+        click.echo(f"To build: {', '.join(derived.packages) or 'nothing yet'}")
         content = derived.text()
     is_update = github and matrix.with_name("noxfile.py").exists()
     for path in write_starter(matrix, github, source, content):
@@ -72,6 +72,8 @@ def init(matrix: Path, github: bool, source: str | None, origin: Path | None) ->
         click.echo("The workflows are up to date. Next: read `git diff`, put back any edits of your own, and commit.")
     elif github:
         click.echo("Next: name a bucket, as docs/how-to/github.md shows.")
+    elif origin and not derived.packages:
+        click.echo("Next: add your packages to the matrix, and then run `wheelyard plan`.")
     else:
         click.echo("Next: `wheelyard plan`, then `wheelyard release`.")
 

@@ -134,7 +134,7 @@ def index(config: CommandConfig, as_json: bool) -> None:
         config.require_something_published()
     log = RecordLog(config.store.records, trust_snapshots=False)
     written = PageWriter(log, config.store).update(everything=True)
-    lines = [f"The pages are up to date; {counted(written, 'page')} changed."]
+    lines = [f"Updated {counted(written, 'page')}." if written else "The pages are up to date."]
     if not (log.known_files() or log.record_keys()):
         lines.append(f"Nothing is published at {config.store.hosting.url}.")
     print_result(as_json, lines, pages_written=written)
@@ -242,7 +242,11 @@ def restore(config: CommandConfig, as_json: bool) -> None:
 @click.argument("wheels", metavar="[WHEEL]...", nargs=-1)
 @selector_options
 @click.option("--reason", help="Why the wheels are yanked, which installers show to users. Required without --undo.")
-@click.option("--undo", is_flag=True, help="Take back the yank, so that installers choose the wheels again.")
+@click.option(
+    "--undo",
+    is_flag=True,
+    help="Take back the yank, so that installers choose the wheels again. With selectors, only the latest yank.",
+)
 @config_options
 @json_option
 def yank(
@@ -253,18 +257,28 @@ def yank(
     Each WHEEL is the file name of a published wheel. Or select the wheels with both --package and --version, and any
     other selectors. A yanked wheel can still be downloaded, so lock files go on working.
     """
+    from wheelyard.publish.publisher import yanked_for_another_reason
+
     if not wheels and not {"package", "version"} <= selection.choices.keys():
         raise InputError("say what to yank: wheels' file names, or both --package and --version")
     has_reason = reason is not None
     if undo == has_reason:
         raise InputError("give either --reason, which installers show, or --undo")
     selected = config.publisher.find([Path(wheel).name for wheel in wheels], selection)
+    spared = [] if wheels else yanked_for_another_reason(selected, reason)
+    selected = [published for published in selected if published not in spared]
     changed = [published.wheel for published in config.publisher.set_yanked(selected, reason)]
-    verb = "restored" if undo else "yanked"
+    verb = "unyanked" if undo else "yanked"
     lines = [f"{verb} {wheel.filename} in {wheel.channel.path}" for wheel in changed] or [f"Already {verb}."]
+    lines += [
+        f"note: {published.wheel.filename} stays yanked for {published.yanked!r}. To change that, give its file name"
+        for published in spared
+    ]
+    if not undo and any(wheel.objects for wheel in changed):
+        lines.append("note: the store's copies of their compiled objects are deleted, so a rebuild compiles them again")
     inventory = config.publisher.log.inventory_of(*(wheel.project for wheel in changed))
     live_cells = {wheel.cell for wheel in inventory.live_wheels}
-    if unreplaced := next((wheel for wheel in changed if wheel.cell not in live_cells), None):
+    if unreplaced := next((wheel for wheel in reversed(changed) if wheel.cell not in live_cells), None):
         lines.append(
             f"note: nothing replaces {unreplaced.filename}, so pip still takes it, with a warning, for "
             f"=={unreplaced.cell.version}. `wheelyard release --rebuild` publishes another"
@@ -276,7 +290,7 @@ def yank(
             "compiled objects. If the fault is in those, yank these too"
         )
     files = [{"filename": wheel.filename, "channel": wheel.channel.path} for wheel in changed]
-    print_result(as_json, lines, **{verb: files})
+    print_result(as_json, lines, **{"restored" if undo else "yanked": files})
 
 
 def _parse_days(text: str) -> timedelta:

@@ -204,7 +204,7 @@ def _describe(error: ErrorDetails, model: type[Keys]) -> str:
         case "extra_forbidden":
             return f"unknown key {key_path[-1]!r}{nearest(str(key_path[-1]), _keys_at(model, key_path[:-1]))}"
         case "missing":
-            return f"{name} is missing"
+            return f"{name} is missing or empty"
         case "value_error":
             return f"{name}: {error['ctx']['error']}"
         case "too_long":

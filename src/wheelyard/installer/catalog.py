@@ -79,7 +79,7 @@ class Catalog:
 
     def _read(self, key: str, required_field: str) -> Any:
         url = f"{self.url}/{key}"
-        not_a_catalog = f"{without_credentials(url)} is not a wheelyard catalog; --index is the store's top"
+        not_a_catalog = f"there is no store at {without_credentials(self.url)}: its {key} is missing, or is no catalog"
         try:
             document = json.loads(_fetch(url) or b"")
             is_known_schema = 1 <= document["schema"] <= CATALOG_SCHEMA

@@ -124,7 +124,7 @@ def misfits(candidate: Candidate, requirement: Requirement, machine: Machine) ->
     specifier = requirement.specifier
     cpu_level = candidate.usage.cpu_level
     unserved = [gpu for gpu in machine.capabilities if not (toolkit.runs_on(gpu) and candidate.gpu_code.runs_on(gpu))]
-    served = ", ".join(candidate.gpu_code.cubins) or f"those of CUDA {cuda}"
+    served = " or ".join(candidate.gpu_code.cubins) or f"those of CUDA {cuda}"
     driver_fits = not machine.driver or toolkit.runs_with(machine.driver)
     facts = {
         "version": Comparison(specifier.contains(name.version, prereleases=True), specifier, cell.version),

@@ -68,7 +68,7 @@ class InstallResult:
         if self.is_installed:
             lines = [f"Installed and imported {wheel.filename}" for wheel in self.wheels]
             if self.others:
-                lines.append(f"Left {counted(len(self.others), 'other requirement')} to {self.installer}")
+                lines.append(f"{self.installer} took care of {counted(len(self.others), 'other requirement')}")
         else:
             lines = [*self.costs, *(f"Would install {wheel.filename}" for wheel in self.wheels)]
             lines += [f"  {command}" for command in self.commands]

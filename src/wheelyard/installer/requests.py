@@ -88,6 +88,8 @@ class Requests:
         self._other_lines = self._add(lines)
         for line in self._other_lines:
             self._reject_typo(line)
+            if not sorter:
+                report(Notice(f"the store has no {line.name}, so it is looked for among your usual indexes' wheels"))
 
     @property
     def others(self) -> Others:

@@ -1,6 +1,7 @@
 """Compares a store's records, files and pages."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from wheelyard.jobs.records import NEWER
 from wheelyard.model.reports import Finding
@@ -15,7 +16,11 @@ from wheelyard.store.record_log import RecordLog
 
 _REINDEX = "run `wheelyard index`"
 _NO_COPY = "restore the record from a backup, or publish that wheel again"
-_RESTORE = "publish that wheel again or restore it from a backup; failing that, yank it and --rebuild its cell"
+_RESTORE = (
+    "copy it from a backup, or `publish` the folder that it was built in. Failing that, yank it, "
+    "and run `release --rebuild` for its cell"
+)
+_REPLACED = "it is yanked and replaced, so only a lock file can miss it. Copy it from a backup, if you have one"
 
 
 class StoreAudit:
@@ -48,8 +53,11 @@ class StoreAudit:
     def _check_files(self, inventory: Inventory, linked: dict[str, str]) -> Iterator[Finding]:
         wheels = {published.key: published for published in inventory.wheels if not published.wheel.link}
         files = {entry.key: entry for entry in self._store.files.entries(FILES)}
+        live_cells = {wheel.cell for wheel in inventory.live_wheels}
         for published in wheels.values():
-            yield from self._check_wheel(published, files)
+            is_replaced = not published.is_live and published.wheel.cell in live_cells
+            for finding in self._check_wheel(published, files):
+                yield replace(finding, fix=_REPLACED, harmless=True) if is_replaced else finding
         recorded = self._log.known_files()
         unrecorded = {sha256: page for sha256, page in linked.items() if sha256 not in recorded}
         for sha256, page in unrecorded.items():

@@ -234,6 +234,17 @@ class Publisher:
             self.store.files.write(f"{key}.metadata", metadata)
 
 
+def yanked_for_another_reason(wheels: Sequence[PublishedWheel], reason: str | None) -> list[PublishedWheel]:
+    """Returns the wheels that a yank for this reason must leave alone, or an undo of the latest yank if it is None.
+
+    Otherwise a yank of many wheels and its undo would bring back one that was yanked before, for a fault of its own.
+    """
+    yanks = [published.status for published in wheels if published.status and not published.is_live]
+    if reason is None and yanks:
+        reason = max(yanks, key=lambda yank: yank.time).reason
+    return [published for published in wheels if published.yanked not in {None, reason}]
+
+
 def _is_same(holder: Record | None, record: WheelRecord) -> TypeGuard[WheelRecord]:
     return isinstance(holder, WheelRecord) and holder.sha256 == record.sha256
 

@@ -62,7 +62,7 @@ def _torches(requirements: RequirementSet, notes: list[str]) -> list[str]:
     if not wanted:
         newest = _newest_fitting_torch(on_torch)
         if newest:
-            notes.append(f"No one torch is pinned, so the matrix has the newest that fits, {newest}")
+            notes.append(f"The matrix has torch {newest}, the newest that the requirements allow")
             return [newest]
     known = known_platforms().torches
     if available := [torch for torch in wanted if torch in known]:
@@ -101,6 +101,8 @@ def _builds_of(torch: str, cudas: list[str], notes: list[str]) -> list[TorchBuil
         notes.append(
             f"Torch {torch} has no channel for CUDA {', '.join(cudas)}, so the matrix has that of PyPI's torch"
         )
+    else:
+        notes.append(f"The file gives no CUDA version, so the matrix has that of PyPI's torch {torch}")
     return [build for build in usable if build.on_pypi]
 
 
@@ -132,5 +134,6 @@ def _pythons(stated: str, build: TorchBuild, notes: list[str]) -> list[str]:
     fitting = [python for python in usable if any(f"{python}.{patch}" in wanted for patch in range(30))]
     if stated and fitting:
         return fitting
-    notes.append(f"The file names no Python that this torch supports, so the matrix has {_USUAL_PYTHON}")
+    why = f"This torch supports no Python in {stated}" if stated else "The file gives no Python version"
+    notes.append(f"{why}, so the matrix has {_USUAL_PYTHON}")
     return [_USUAL_PYTHON]

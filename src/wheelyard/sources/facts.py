@@ -56,7 +56,7 @@ class Compiles(StrEnum):
     NOTHING = "has nothing to compile"
     PLAIN_CODE = "compiles without torch or CUDA"
     CUDA = "compiles against torch or CUDA"
-    UNKNOWN = "is not on PyPI or an index that is named, or not in that version"
+    UNKNOWN = "was not found in that version on PyPI or the named indexes"
 
 
 @dataclass(frozen=True, kw_only=True)
