@@ -1,7 +1,7 @@
 """A real Arm CUDA wheel through repair, the checks, publishing and `install`, with PyPI's Arm torch under qemu.
 
-wheelyard itself runs natively, and only the Arm Python is emulated. Two things stand in for an Arm machine's: the wheel
-is cross-compiled, and the import has no stub of the driver. qemu is called directly, so the kernel needs no setting.
+wheelyard itself runs natively, and only the Arm Python is emulated. Unlike on an Arm machine, the wheel is
+cross-compiled, and the import has no stub of the driver. qemu is called directly, so the kernel needs no setting.
 """
 
 import shutil
@@ -108,6 +108,7 @@ def venv_with_torch(arm_python, scratch, context):
     def create(name):
         venv = Venv.create(scratch / name, arm_python / "bin/python", context)
         venv.install("installing torch", ["torch==2.11.0", "pip"], [pypi_url(context.mirrors)], context)
+        run(venv.python, "-c", "import torch").ok()  # without its bytecode, each import would take a minute
         return venv
 
     return create
