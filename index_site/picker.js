@@ -1,116 +1,35 @@
 // The home page's picker. The texts come from assets/picker.json and picker/PROJECT.json; this fills in their blanks.
 // A field that shows a value changes only when the visitor changes it, or presses the button for the nearest wheel.
 
+import { root } from "./address.js";
+import {
+  AXES, NO_TORCH, cudaTag, isOnPypi, loadCells, loadSettings, nearestTo, needsNoTorch, newestFirst, settings, wheelFor,
+  whyAbsent, whyImpossible,
+} from "./wheels.js";
+
 const form = document.getElementById("picker");
 const fields = form.elements;
 const byId = (id) => document.getElementById(id);
-// What each is called, and how hard it is for a visitor to change.
-const AXES = {
-  torch: { name: "torch", hardness: 3 },
-  cuda: { name: "CUDA", hardness: 2 },
-  python: { name: "Python", hardness: 4 },
-  arch: { name: "CPU", hardness: 24 },
-};
-// The address goes into shell lines, so only characters that are plain there are left as they are.
-const root = new URL(".", location.href).href
-  .replace(/\/$/, "")
-  .replace(/[^\w:/.%-]/g, (char) => `%${char.charCodeAt(0).toString(16).toUpperCase().padStart(2, "0")}`);
+const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const unique = (values) => [...new Set(values)];
+
 const isSecure = location.protocol !== "http:" || ["localhost", "127.0.0.1", "[::1]"].includes(location.hostname);
 const trusted = isSecure ? [] : ["--trusted-host", location.hostname.replace(/[^\w.:-]/g, "")];
+const retiredPaths = JSON.parse(form.dataset.retired);
 
 const query = new URLSearchParams(location.search);
-const chosenAxes = new Set(Object.keys(AXES).filter((axis) => query.get(axis)));
-const documents = new Map();
-let settings;
+// A link may have a whole version, such as 2.8.0+cu128, or a CUDA as cu128.
+const linked = Object.fromEntries(Object.keys(AXES).map((axis) => {
+  const value = (query.get(axis) ?? "").replace(/^cu(\d\d)(\d+)$/, "$1.$2");
+  return [axis, value.match(/^\d+\.\d+t?/)?.[0] ?? value];
+}));
+const chosenAxes = new Set(Object.keys(AXES).filter((axis) => linked[axis]));
 let updates = 0;
 
-async function load(path) {
-  if (!documents.has(path)) {
-    const response = await fetch(path, { cache: "no-cache" });
-    if (!response.ok) throw new Error(`the server answered ${response.status}`);
-    documents.set(path, await response.json());
-  }
-  return documents.get(path);
-}
-
-async function loadSettings() {
-  const data = await load("assets/picker.json");
-  const builds = data.builds.flatMap(([torch, cuda, arch, onPypi, pythons]) =>
-    pythons.split(" ").map((python) => ({ torch, cuda, arch, onPypi, python })));
-  return { ...data, builds };
-}
-
-// Cells come newest version first.
 async function loadPick(row) {
   const [packageField, versionField] = row.querySelectorAll("select");
   const [project, name] = [packageField.value, packageField.selectedOptions[0].text];
-  const data = await load(`picker/${project}.json`);
-  const cells = data.rows.flatMap(([version, torch, cuda, arch, pythons, outcome]) =>
-    data.pythons[pythons].map((python) => ({ version, torch, cuda, arch, python, ...data.outcomes[outcome] })));
-  return { project, name, cells, versionField, version: versionField.value };
-}
-
-const unique = (values) => [...new Set(values)];
-const newestFirst = (a, b) => b.localeCompare(a, "en", { numeric: true });
-const matches = (one, setup, axes = Object.keys(AXES)) => axes.every((axis) => one[axis] === setup[axis]);
-const isOnPypi = (setup) => settings.builds.some((one) => one.onPypi && matches(one, setup, ["torch", "cuda", "arch"]));
-const cudaSupports = (cuda, gpu) => !settings.unsupportedGpus[cuda]?.includes(gpu);
-const runsOn = (cell, gpu) => cell.state === "built" && (!gpu || (cell.gpus.includes(gpu) && cudaSupports(cell.cuda, gpu)));
-
-function cellsFor(pick, setup, version = pick.version) {
-  return pick.cells.filter((cell) => matches(cell, setup) && (!version || cell.version === version));
-}
-
-const wheelFor = (pick, setup, version) => cellsFor(pick, setup, version).find((cell) => runsOn(cell, setup.gpu));
-
-function whyImpossible(setup, picks) {
-  const { torch, cuda, arch, python, gpu } = setup;
-  if (gpu === "unknown") return `${fields.gpu.value} is not a GPU that this page knows`;
-  if (gpu && !cudaSupports(cuda, gpu)) return `CUDA ${cuda} does not support the ${fields.gpu.value}`;
-  const ofTorch = settings.builds.filter((one) => one.torch === torch);
-  if (!ofTorch.length) return null; // it is newer or older than those that we know
-  const seen = [...ofTorch, ...picks.flatMap((pick) => pick.cells)];
-  if (!seen.some((one) => matches(one, setup, ["torch", "cuda", "arch"]))) {
-    return `PyTorch has no torch ${torch} for CUDA ${cuda} on ${arch}`;
-  }
-  const hasPython = seen.some((one) => matches(one, setup, ["torch", "python", "arch"]));
-  return hasPython ? null : `torch ${torch} does not support Python ${python} on ${arch}`;
-}
-
-function whyAbsent(pick, setup) {
-  const name = `${pick.name} ${pick.version}`.trim();
-  const [built, yanked, failed] = ["built", "yanked", "failed"].map((state) =>
-    cellsFor(pick, setup).find((cell) => cell.state === state));
-  if (built) return `Not built: ${name} has no code for the ${fields.gpu.value}, only for ${built.gpus.join(", ")}.`;
-  if (yanked) return `Yanked: ${pick.name} ${yanked.version} was withdrawn (${yanked.reason || "no reason was given"}).`;
-  if (failed) return `Failed: the build of ${pick.name} ${failed.version} failed (${failed.reason}).`;
-  return `Not built: this index has no ${name} for torch ${setup.torch}, CUDA ${setup.cuda}, Python ${setup.python}, ${setup.arch}.`;
-}
-
-// The setup that has a wheel of every pick and differs least. What the visitor set counts for more than a default.
-function nearestTo(setup, picks) {
-  const distance = (other) => {
-    const changed = Object.keys(AXES).filter((axis) => setup[axis] && other[axis] !== setup[axis]);
-    const costs = changed.map((axis) => AXES[axis].hardness * (chosenAxes.has(axis) ? 100 : 1));
-    const versions = picks.filter((pick) => !wheelFor(pick, other)).length;
-    const gaps = changed.map((axis) => Math.abs(minorOf(other[axis]) - minorOf(setup[axis])) / 100);
-    return [...costs, ...gaps].reduce((sum, cost) => sum + cost, versions * 100);
-  };
-  const isUsual = (one) => Number(isOnPypi(one));
-  const isThreaded = (one) => Number(one.python.endsWith("t"));
-  const setups = new Map(picks[0].cells.map(({ torch, cuda, python, arch }) =>
-    [[torch, cuda, python, arch].join(), { torch, cuda, python, arch, gpu: setup.gpu }]));
-  return [...setups.values()]
-    .filter((other) => picks.every((pick) => wheelFor(pick, other, "")))
-    .map((other) => ({ ...other, distance: distance(other) }))
-    .sort((a, b) => a.distance - b.distance || newestFirst(a.arch, b.arch) || newestFirst(a.torch, b.torch)
-      || isUsual(b) - isUsual(a) || newestFirst(a.cuda, b.cuda)
-      || isThreaded(a) - isThreaded(b) || newestFirst(a.python, b.python))[0];
-}
-
-function minorOf(version) {
-  const [major = 0, minor = 0] = version.split(".").map((part) => parseInt(part, 10) || 0);
-  return major * 10 + minor;
+  return { project, name, cells: await loadCells(project), versionField, version: versionField.value };
 }
 
 function setOptions(field, options, value) {
@@ -119,14 +38,21 @@ function setOptions(field, options, value) {
 }
 
 function showFields(picks) {
-  const setup = { gpu: fields.gpu.selectedOptions[0].dataset.capability };
-  for (const axis of Object.keys(AXES)) setup[axis] = fields[axis].value || query.get(axis);
-  const known = [...picks.flatMap((pick) => pick.cells), ...settings.builds];
-  const defaults = picks.length ? nearestTo(setup, picks) ?? known[0] : {};
+  const setup = { gpu: fields.gpu.selectedOptions[0].dataset.capability, gpuName: fields.gpu.value };
+  for (const axis of Object.keys(AXES)) setup[axis] = fields[axis].value || linked[axis];
+  const cells = picks.flatMap((pick) => pick.cells);
+  fields.torch.disabled = picks.length > 0 && picks.every(needsNoTorch);
+  if (fields.torch.disabled) setup.torch = NO_TORCH;
+  else if (setup.torch === NO_TORCH) setup.torch = "";
+  // Most machines are x86_64, so another CPU is never chosen for the visitor while that one has any wheel.
+  if (cells.some((cell) => cell.arch === "x86_64")) setup.arch ||= "x86_64";
+  const known = [...cells, ...settings.builds];
+  const defaults = picks.length ? nearestTo(setup, picks, chosenAxes) ?? known[0] : {};
   for (const axis of Object.keys(AXES)) {
     setup[axis] ||= defaults[axis] ?? "";
-    const values = unique([...known.map((one) => one[axis]), setup[axis]]).sort(newestFirst);
-    setOptions(fields[axis], values.map((value) => new Option(value)), setup[axis]);
+    const values = unique([...known.map((build) => build[axis]).filter((value) => value !== NO_TORCH), setup[axis]]);
+    const options = values.sort(newestFirst).map((value) => new Option(value === NO_TORCH ? "not needed" : value, value));
+    setOptions(fields[axis], options, setup[axis]);
   }
   for (const { cells, version, versionField } of picks) {
     const versions = unique([...cells.map((cell) => cell.version), version]).filter(Boolean);
@@ -135,35 +61,49 @@ function showFields(picks) {
   return setup;
 }
 
+const labelOf = ({ cuda, torch }) => cudaTag(cuda) + (torch === NO_TORCH ? "" : `torch${torch}`);
+const pathOf = ({ cuda, torch }) => cudaTag(cuda) + (torch === NO_TORCH ? "" : `/torch${torch}`);
+
 function blanksOf(cells) {
-  const items = (cell, name) => (cell.blanks[name] ?? []).map((item) => item.replaceAll("@version@", cell.version));
+  const items = (cell, name) =>
+    (cell.blanks[name] ?? []).map((item) => item.replaceAll("@version@", cell.version).replaceAll("@label@", labelOf(cell)));
   return (name) => (name === "trusted" ? trusted : unique(cells.flatMap((cell) => items(cell, name))));
 }
 
 function filled(text, itemsOf, setup) {
-  const values = { ...setup, root, python: setup.python.replace("t", "") };
+  const python = setup.python.replace("t", "");
+  const index = `${root}/${pathOf(setup)}/simple/`;
+  const values = { ...setup, root, python, index, subdir: settings.condaSubdirs[setup.arch], "wheels-only": !itemsOf("sdists").length };
   return text
-    .replace(/(\s)@(?!root|torch@|cuda|python|arch)([a-z-]+)@/g, (_, space, name) =>
+    .replace(/(\s)@(?!root|torch@|cuda|python|arch|wheels-only)([a-z-]+)@/g, (_, space, name) =>
       itemsOf(name).map((item) => space + item).join(""))
-    .replaceAll("cu@cuda@", `cu${setup.cuda.replace(".", "")}`)
-    .replace(/@(root|torch|cuda|python|arch)@/g, (_, name) => values[name]);
+    .replaceAll("cu@cuda@", cudaTag(setup.cuda))
+    .replace(/@(root|torch|cuda|python|arch|index|subdir|wheels-only)@/g, (_, name) => values[name]);
 }
 
-const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
-const paragraphs = (texts) => texts.map((textContent) => element("p", { textContent }));
+function paragraph({ text, link }) {
+  const shown = element("p", { textContent: text });
+  if (link) shown.append(" ", element("a", { href: link, text: "Details" }));
+  return shown;
+}
+
+function showText(id, text) {
+  byId(id).textContent = text;
+  form.querySelector(`[data-copies=${id}]`).disabled = !text;
+}
 
 function showAbsence(reasons) {
-  byId("reasons").replaceChildren(...paragraphs(reasons));
-  byId("command").textContent = "";
+  byId("reasons").replaceChildren(...reasons.map(paragraph));
+  showText("command", "");
   byId("absence").hidden = false;
   byId("answer").hidden = byId("nearest").hidden = true;
 }
 
 function showNearest(setup, picks) {
-  const nearest = nearestTo(setup, picks);
+  const nearest = nearestTo(setup, picks, chosenAxes);
   if (!nearest) {
     const what = picks.length > 1 ? "all these packages together" : "a wheel of it";
-    byId("reasons").append(...paragraphs([`No other torch or Python has ${what}${setup.gpu ? " for that GPU" : ""}.`]));
+    byId("reasons").append(paragraph({ text: `No other torch or Python has ${what}${setup.gpu ? " for that GPU" : ""}.` }));
     return;
   }
   const axes = Object.keys(AXES).filter((axis) => nearest[axis] !== setup[axis]);
@@ -182,61 +122,106 @@ function showNearest(setup, picks) {
   };
 }
 
-function showCommand(setup, picks) {
+// Returns what the visitor should know before copying: that the channel is retired, or that Newest is not the newest.
+function warningsFor(setup, picks) {
+  const warnings = [];
+  if (retiredPaths.includes(pathOf(setup))) {
+    warnings.push({ text: "This torch and CUDA are retired here: their wheels stay, but no new ones are built." });
+  }
+  for (const pick of picks.filter((pick) => !pick.version)) {
+    const [newest, found] = [pick.cells[0].version, wheelFor(pick, setup).version];
+    if (found !== newest) {
+      const { text, link } = whyAbsent({ ...pick, version: newest }, setup);
+      warnings.push({ text: `This is ${pick.name} ${found}, and not the newest. ${text}`, link });
+    }
+  }
+  return warnings;
+}
+
+// Returns a pick for each package of ours that the picked wheels need, unless the visitor has picked it too.
+async function loadNeeds(setup, picks) {
+  const needs = new Map(picks.flatMap((pick) => wheelFor(pick, setup)?.needs ?? []));
+  for (const pick of picks) needs.delete(pick.project);
+  return Promise.all([...needs].map(async ([project, version]) =>
+    ({ project, name: project, version, cells: await loadCells(project) })));
+}
+
+function showCommand(setup, picks, needs) {
   const tool = fields.tool.value;
-  const lacking = picks.filter((pick) => !wheelFor(pick, setup));
+  const lacking = [...picks, ...needs].filter((pick) => !wheelFor(pick, setup));
   if (lacking.length) {
     const impossible = whyImpossible(setup, picks);
-    showAbsence(impossible ? [`Not possible: ${impossible}.`] : lacking.map((pick) => whyAbsent(pick, setup)));
-    showNearest(setup, picks);
-  } else if (tool === "docker" && setup.python.endsWith("t")) {
-    showAbsence(["Docker has no official image of a free-threaded Python. Run the pip command in your own."]);
-  } else {
-    const itemsOf = blanksOf(picks.map((pick) => wheelFor(pick, setup)));
-    const hasTorch = setup.torch !== "none";
-    const texts = hasTorch ? settings.texts[isOnPypi(setup) ? "onPypi" : "offPypi"] : settings.texts.noTorch;
-    byId("command").textContent = filled(texts[tool], itemsOf, setup);
-    byId("notes").replaceChildren(...paragraphs([hasTorch && settings.notes[tool], ...itemsOf("notes")].filter(Boolean)));
-    byId("absence").hidden = true;
-    byId("answer").hidden = false;
+    showAbsence(impossible ? [{ text: `Not possible: ${impossible}.` }] : lacking.map((pick) => whyAbsent(pick, setup)));
+    if (!needs.includes(lacking[0])) showNearest(setup, picks);
+    return;
   }
+  if (["docker", "pixi"].includes(tool) && setup.python.endsWith("t")) {
+    showAbsence([{ text: "This text has no form for a free-threaded Python. Run the pip command in your own." }]);
+    return;
+  }
+  const itemsOf = blanksOf([...picks, ...needs].map((pick) => wheelFor(pick, setup)));
+  const hasTorch = setup.torch !== NO_TORCH;
+  const texts = hasTorch ? settings.texts[isOnPypi(setup) ? "onPypi" : "offPypi"] : settings.texts.noTorch;
+  const [howToUse, aboutTorch] = settings.notes[tool];
+  const replacing = itemsOf("bare").length ? texts.replacing[tool] ?? "" : "";
+  const exports = tool === "docker" ? [] : itemsOf("exports");
+  showText("command", filled(texts[tool], itemsOf, setup));
+  showText("replacing", filled(replacing, itemsOf, setup));
+  showText("exports", exports.join("\n"));
+  byId("when-replacing").textContent = texts.replacing.when;
+  byId("replacing-step").hidden = !replacing;
+  byId("exports-step").hidden = !exports.length;
+  byId("warnings").replaceChildren(...warningsFor(setup, picks).map(paragraph));
+  const notes = [howToUse, hasTorch && aboutTorch, ...itemsOf("notes")].filter(Boolean);
+  byId("notes").replaceChildren(...notes.map((text) => paragraph({ text })));
+  byId("absence").hidden = true;
+  byId("answer").hidden = false;
 }
 
 function showScript(setup, picks) {
   // A version is named only if the index has it, since one from the address bar could be any text.
   const pin = (pick) => (pick.cells.some((cell) => cell.version === pick.version) ? `==${pick.version}` : "");
   const names = unique(picks.map((pick) => pick.name + pin(pick)));
-  byId("auto").textContent = filled(settings.texts.onPypi.auto, () => (names.length ? names : ["PACKAGE"]), setup);
+  const knowsAddress = decodeURIComponent(form.dataset.url) === decodeURIComponent(root);
+  const words = [...(names.length ? names : ["PACKAGE"]), ...(knowsAddress ? [] : ["--index", root])];
+  showText("auto", filled(settings.texts.onPypi.auto, () => words, setup));
+}
+
+function problemWith(picks) {
+  const unknown = [...byId("picked").children].find((row) => row.dataset.unknown);
+  if (unknown) return `This index has no package ${unknown.dataset.unknown}.`;
+  if (!picks.length) return "Choose a package.";
+  return unique(picks.map((pick) => pick.project)).length < picks.length ? "A package is chosen twice." : null;
 }
 
 async function update() {
   const number = ++updates;
+  const isOutdated = () => number !== updates; // the visitor has changed something since
+  for (const id of ["command", "replacing", "exports", "auto"]) showText(id, "");
   const rows = [...byId("picked").children].filter((row) => row.querySelector("select").value);
-  let picks;
   try {
-    [settings, ...picks] = await Promise.all([settings ?? loadSettings(), ...rows.map(loadPick)]);
+    const [, ...picks] = await Promise.all([settings ?? loadSettings(), ...rows.map(loadPick)]);
+    if (isOutdated()) return;
+    const setup = showFields(picks);
+    const needs = await loadNeeds(setup, picks);
+    if (isOutdated()) return;
+    showScript(setup, picks);
+    const links = picks.map((pick) => element("a", { href: `packages/${pick.project}.html`, text: `All wheels of ${pick.name}` }));
+    byId("coverage").replaceChildren(...links);
+    const problem = problemWith(picks);
+    if (problem) return showAbsence([{ text: problem }]);
+    showCommand(setup, picks, needs);
+    history.replaceState(null, "", `?${new URLSearchParams(new FormData(form))}`);
   } catch (error) {
-    byId("auto").textContent = "";
-    showAbsence([`The list of wheels could not be loaded: ${error.message}.`]);
-    return;
+    if (!isOutdated()) showAbsence([{ text: `The list of wheels could not be loaded: ${error.message}.` }]);
   }
-  if (number !== updates) return; // the visitor changed something meanwhile
-  const setup = showFields(picks);
-  showScript(setup, picks);
-  const links = picks.map((pick) => element("a", { href: `packages/${pick.project}.html`, text: `All wheels of ${pick.name}` }));
-  byId("coverage").replaceChildren(...links);
-  const unknown = [...byId("picked").children].filter((row) => row.dataset.unknown);
-  if (unknown.length) return showAbsence(unknown.map((row) => `This index has no package ${row.dataset.unknown}.`));
-  if (!picks.length) return showAbsence(["Choose a package."]);
-  if (unique(picks.map((pick) => pick.project)).length < picks.length) return showAbsence(["A package is chosen twice."]);
-  showCommand(setup, picks);
-  history.replaceState(null, "", `?${new URLSearchParams(new FormData(form))}`);
 }
 
 function addPackage(name, version) {
   const row = byId("package-row").content.firstElementChild.cloneNode(true);
   const [packageField, versionField] = row.querySelectorAll("select");
-  const option = [...packageField.options].find((one) => [one.value, one.text].includes(name.toLowerCase().replace(/[_.]/g, "-")));
+  const normalised = name.toLowerCase().replace(/[_.]/g, "-");
+  const option = [...packageField.options].find(({ value, text }) => [value, text].includes(normalised));
   packageField.value = option?.value ?? "";
   if (!option) row.dataset.unknown = name;
   setOptions(versionField, [new Option(version || "Newest", version)], version);
@@ -253,9 +238,10 @@ function addPackage(name, version) {
   return packageField;
 }
 
-// By its name or its compute capability. One that we do not know stays in the list, and has no wheel.
+// By its compute capability, or by a name such as nvidia-smi's. One that we do not know stays in the list, with no wheel.
 function setGpu(name) {
-  const named = (option) => [option.value.toLowerCase(), option.dataset.capability].includes(name.toLowerCase());
+  const words = ` ${name.toLowerCase().replace(/[\s-]+/g, " ").replace(/\b(rtx|gtx) ?(\d0)[5-9]0[a-z]*\b/, "$1 $2 series")} `;
+  const named = (option) => words.includes(` ${option.value.toLowerCase()} `) || option.dataset.capability === name;
   const option = [...fields.gpu.options].find(named) ?? fields.gpu.appendChild(new Option(name));
   if (option.value) option.dataset.capability ??= "unknown";
   option.selected = true;

@@ -85,6 +85,7 @@ jobs:
     permissions:
       contents: read
     outputs:
+      sha256: ${{ steps.plan.outputs.sha256 }}
       batches: ${{ steps.plan.outputs.batches }}
       batches_2: ${{ steps.plan.outputs.batches_2 }}
       batches_3: ${{ steps.plan.outputs.batches_3 }}
@@ -232,7 +233,8 @@ jobs:
       - name: Rebuild the pages, and sum up
         run: |
           scripts/nox -s index
-          scripts/nox -s ci -- summary
+          scripts/nox -s ci -- summary --plan-sha256="$PLAN_SHA256"
         env:
+          PLAN_SHA256: ${{ needs.plan.outputs.sha256 }}
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID || env.AWS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY || env.AWS_SECRET_ACCESS_KEY }}

@@ -3,6 +3,7 @@ env:
 needs: []
 memory: 3.5GB
 cpu_hours: 0.25
+wheel_size: 9MB
 imports: [causal_conv1d]
 
 rules:

@@ -7,6 +7,7 @@ supported_gpus: ">=8.0"
 needs: []
 memory: 6.5GB
 cpu_hours: 10
+wheel_size: 60MB
 imports: [flash_attn, flash_attn.bert_padding, flash_attn.layers.rotary, flash_attn.modules.mha, flash_attn.ops.activations]
 oldest_toolkit: true
 

@@ -11,6 +11,7 @@ unity: true
 needs: []
 memory: 3.5GB
 cpu_hours: 0.05
+wheel_size: 0.6MB
 imports: [transformer_engine.pytorch]
 
 rules:

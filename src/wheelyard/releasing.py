@@ -61,6 +61,7 @@ def release(plan: Plan, publisher: Publisher, runner: LocalRunner) -> ReleaseRes
     context, report = runner.context, runner.report
     result = ReleaseResult()
     jobs, _ = with_solved_targets(runnable_jobs(plan.jobs, context, report), context)
+    publisher.pages.update(wanted=plan.wanted)  # this also finishes the pages of a run that died
     for job in jobs:
         out = BuiltFolder(_new_run_folder(job, context))
         if isinstance(job, BuildJob):
@@ -78,8 +79,6 @@ def release(plan: Plan, publisher: Publisher, runner: LocalRunner) -> ReleaseRes
         result.publication.refusals += [f"{refusal}. It is kept in {out.path}" for refusal in publication.refusals]
         result.publication.notes += publication.notes
         result.publication.objects += publication.objects
-    if not jobs:
-        publisher.pages.update()  # the last run may have died between its records and its pages
     cells = {planned.cell for planned in plan.cells}
     result.live = [wheel for wheel in publisher.log.inventory_of(*plan.projects).live_wheels if wheel.cell in cells]
     if notes := publisher.make_current(result.live):  # an environment went back to a torch that has its wheels

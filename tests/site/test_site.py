@@ -47,22 +47,25 @@ def chosen(page):
     return " ".join(page.locator(f"select[name={name}]").input_value() for name in AXES).strip()
 
 
-def test_it_starts_with_the_newest_wheel_and_offers_the_script_first(page, site):
+def test_it_starts_with_the_newest_wheel_and_tells_the_script_of_a_store_with_no_url(page, site):
     page.goto(f"{site}/")
     expect(page.locator("#command")).to_contain_text("cu130/torch2.11")
     assert chosen(page) == "2.11 13.0 3.14 x86_64"
-    assert re.fullmatch(
-        r"curl -fsSL (\S+)/install.py \| python - demo --index \1", page.locator("pre").first.inner_text()
-    )
+    assert re.fullmatch(r"curl -fsSL (\S+)/install.py \| python - demo --index \1", page.locator("#auto").inner_text())
 
 
 @pytest.mark.parametrize(
     ("field", "value", "why", "nearest"),
     [
         ("package", "other", "Not built: this index has no other for torch 2.11", "torch 2.10, Python 3.10"),
-        ("gpu", "A100", "Not built: demo has no code for the A100, only for 9.0", "torch 2.8, Python 3.10"),
+        (
+            "gpu",
+            "A100",
+            "Not built: demo 1.0 has no code for the A100, only for cards such as H100",
+            "torch 2.8, Python 3.10",
+        ),
         ("gpu", "T4", "No other torch or Python has a wheel of it for that GPU", None),
-        ("torch", "2.10", "Failed: the build of demo 1.0 failed (cudnn-missing)", "torch 2.11"),
+        ("torch", "2.10", f"Failed: the build of demo 1.0 failed: {HOSTILE}", "torch 2.11"),
         ("torch", "2.4", "Not possible: PyTorch has no torch 2.4 for CUDA 12.8 on x86_64", "torch 2.11"),
         ("python", "3.9", "Not possible: torch 2.11 does not support Python 3.9", "Python 3.12"),
         ("python", "3.13", "Not built: this index has no demo for torch 2.11, CUDA 12.8, Python 3.13", "Python 3.12"),
@@ -117,29 +120,29 @@ def test_several_packages_make_one_command(page, site):
     page.get_by_text("Add a package").click()
     page.locator("select[name=package]").last.select_option("other")
     page.get_by_text("Use the nearest: torch 2.8, CUDA 12.8, Python 3.10").click()
-    expect(page.locator("#command")).to_contain_text("pip install demo==1.0 other==3.0 ")
+    expect(page.locator("#command")).to_contain_text("pip install demo==1.0+cu128torch2.8 other==3.0+cu128torch2.8 ")
     expect(page.locator("#auto")).to_contain_text("python - demo other --index")
     text = page.locator("#command").text_content()
     assert text.startswith("FROM python:3.10-slim\n")
     page.goto(page.url)
     expect(page.locator("#command")).to_have_text(text)
     page.get_by_label("Remove this package").first.click()
-    expect(page.locator("#command")).to_contain_text("pip install other==3.0 ")
+    expect(page.locator("#command")).to_contain_text("pip install other==3.0+")
 
 
 def test_it_works_by_keyboard(page, site):
     page.goto(f"{site}/?package=demo&torch=2.11&cuda=12.8&python=3.12")
     expect(page.locator("#command")).to_contain_text("torch2.11")
-    for key in ["Tab"] * 8 + ["ArrowDown"] + ["Tab"] * 5 + ["ArrowRight"]:
+    for key in ["Tab"] * 4 + ["ArrowDown"] + ["Tab"] * 5 + ["ArrowRight"]:
         page.keyboard.press(key)
     expect(page.locator("#absence")).to_contain_text("Failed")
-    for key in ("Tab", "Enter"):
+    for key in ("Tab", "Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("#command")).to_be_focused()
     for key in ("Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("[data-copies=command]")).to_have_text("Copied")
-    assert "\nuv pip install demo==1.0 " in page.evaluate("navigator.clipboard.readText()")
+    assert page.evaluate("navigator.clipboard.readText()").startswith("uv pip install demo==1.0+")
 
 
 def test_it_is_readable_without_javascript(browser, site):
@@ -149,23 +152,24 @@ def test_it_is_readable_without_javascript(browser, site):
         expect(page.locator("#picker")).to_be_hidden()
         assert "ADDRESS/install.py" in page.locator("noscript pre").inner_text()
         page.locator(".tiles a").first.click()
-        assert [row.split() for row in page.locator(".grid tr:has(td)").all_inner_texts()] == [
-            ["2.11,", "13.0", "x86_64", "missing", "yanked", "missing"],
-            ["2.11,", "13.0", "x86_64", "missing", "built", "built"],
-            ["2.11,", "12.8", "x86_64", "missing", "built", "missing"],
-            ["2.10,", "12.8", "x86_64", "missing", "failed", "missing"],
-            ["2.8,", "12.8", "x86_64", "built", "missing", "n/a"],
+        page.locator(".version summary").last.click()
+        assert [" ".join(row.split()) for row in page.locator(".grid tr:has(td)").all_inner_texts()] == [
+            "2.11, 13.0, x86_64 none yanked none",
+            "2.11, 13.0, x86_64 none built built",
+            "2.11, 12.8, x86_64 none built none",
+            "2.10, 12.8, x86_64 none failed none",
+            "2.8, 12.8, x86_64 built none n/a",
         ]
-        assert page.locator(".legend span").all_inner_texts() == ["built", "yanked", "failed", "missing", "n/a"]
 
 
 def test_the_grid_leads_to_each_wheel_and_failure_and_text_stays_text(page, site):
     page.goto(f"{site}/packages/demo.html")
     page.locator(".grid a.yanked").click()
     expect(page.locator("details[open]")).to_contain_text(HOSTILE)
-    expect(page.locator("details[open]")).to_contain_text("GPU targets9.0")
+    expect(page.locator("details[open]")).to_contain_text("GPU targets9.0 (H100)")
     assert page.locator("img").count() == 0
     page.get_by_text("all its wheels").click()
+    page.locator(".version summary").last.click()
     page.locator(".grid a.failed").click()
     expect(page.locator(".failure:target")).to_contain_text(HOSTILE)
     assert page.locator("img").count() == 0
@@ -211,4 +215,4 @@ def test_a_host_on_plain_http_is_trusted_by_name(browser, site):
             ),
         )
         page.goto("http://wheels.test/")
-        expect(page.locator("#command")).to_contain_text(" --trusted-host wheels.test $(")
+        expect(page.locator("#command")).to_contain_text("/simple/ --trusted-host wheels.test")

@@ -108,6 +108,8 @@ class FakeIndex:
         )
         if self.ranges and "Range" in request.headers:
             first, last = request.headers["Range"].removeprefix("bytes=").split("-")
+            if not first:  # the last so many bytes
+                first, last = max(0, len(whole) - int(last)), ""
             body = whole[int(first) : int(last) + 1 if last else None]
             request.send_response(206)
             request.send_header("Content-Range", f"bytes {first}-{int(first) + len(body) - 1}/{len(whole)}")

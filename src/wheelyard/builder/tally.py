@@ -23,6 +23,7 @@ class Tally:
         self._report = report
         self._entries_read = 0
         self._has_deferred = False
+        self._first_planned: set[Path] | None = None
         self._expected: set[Path] = set()
         self._noted: set[str] = set()
         self._done: set[Path] = set()
@@ -34,7 +35,10 @@ class Tally:
         entries = self._journal.entries()[self._entries_read :]
         self._entries_read += len(entries)
         for folder in {entry.text for entry in entries if entry.kind == "started"}:
-            self._expected |= self._objects_planned_in(Path(folder))
+            planned = self._objects_planned_in(Path(folder))
+            self._expected |= planned
+            if self._first_planned is None:
+                self._first_planned = planned
         if not self._has_deferred and any(entry.kind == "deferred" for entry in entries):
             self._has_deferred = True
             self._report(Notice("the C++ files are compiled as one unit, so they will all finish at once"))
@@ -46,7 +50,9 @@ class Tally:
             if entry.kind in {"note", "advice"} and entry.text not in self._noted:
                 self._noted.add(entry.text)
                 self._report(Notice(entry.text))
-        self._report(Progress(len(self._done), len(self._expected), memory))
+        # A build with no build.ninja, or with a second one, has no total that can be known, and a growing one misleads.
+        is_total_known = self._expected == self._first_planned
+        self._report(Progress(len(self._done), len(self._expected) if is_total_known else 0, memory))
         return entries
 
     def of_kind(self, *kinds: str) -> list[Entry]:

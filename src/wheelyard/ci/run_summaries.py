@@ -5,15 +5,15 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from wheelyard.installer.commands import before_import
 from wheelyard.jobs.jobs import Job
 from wheelyard.jobs.plans import Plan, State
 from wheelyard.jobs.records import FailureRecord, WheelRecord
 from wheelyard.model.cells import Cell
 from wheelyard.model.text import format_size
 from wheelyard.plan.cost_summary import explain_hours
-from wheelyard.site.instructions import pip_command
+from wheelyard.site.instructions import instructions_for
 from wheelyard.store.inventory import Inventory
+from wheelyard.store.record_log import RecordLog
 
 # GitHub drops a summary of over a megabyte.
 _MOST_ROWS = 300
@@ -31,7 +31,7 @@ def plan_summary(plan: Plan, heading: str) -> str:
     skips = Counter((skip.cell.package, skip.reason) for skip in plan.skipped)
     return _sections(
         f"## {heading}",
-        f"{len(plan.jobs):,} job(s) to run, about {plan.cpu_hours:,.1f} CPU-hours.",
+        f"{len(plan.jobs):,} job(s) to run, about {plan.cpu_hours:,.1f} CPU-hours and {plan.gigabytes:,.1f} GB.",
         "\n".join(f"- {_escaped(line.strip())}" for line in explain_hours(plan.jobs)),
         *(f"**Not reached:** {_escaped(problem)}" for problem in plan.unreachable),
         _table(
@@ -57,17 +57,16 @@ def results_of(jobs: Sequence[Job], inventory: Inventory) -> dict[Cell, _CellRes
     return results
 
 
-def run_summary(results: Mapping[Cell, _CellResult], blocked: Mapping[Cell, str], store_url: str) -> str:
+def run_summary(
+    results: Mapping[Cell, _CellResult], blocked: Mapping[Cell, str], log: RecordLog, store_url: str
+) -> str:
     records = [result for result in results.values() if isinstance(result, WheelRecord)]
     wheels = list({(wheel.channel, wheel.filename): wheel for wheel in records}.values())
     failures = {
         cell: result for cell, result in results.items() if not isinstance(result, WheelRecord) and cell not in blocked
     }
     hours = sum(record.cost.cpu_seconds for record in [*wheels, *failures.values()] if record) / 3600
-    commands = dict.fromkeys(
-        "\n".join([pip_command(wheel.project, wheel.cell, wheel.usage, store_url), *before_import(wheel.usage)])
-        for wheel in wheels
-    )
+    commands = ["\n".join(instructions.lines) for instructions in instructions_for(wheels, log, store_url)]
     return _sections(
         "## Result",
         f"{len(wheels):,} wheel(s) published and {len(failures):,} cell(s) failed.",
@@ -81,7 +80,7 @@ def run_summary(results: Mapping[Cell, _CellResult], blocked: Mapping[Cell, str]
             ("Published", "Size", "CPU minutes"),
             [(wheel.filename, format_size(wheel.size), f"{wheel.cost.cpu_seconds / 60:.1f}") for wheel in wheels],
         ),
-        *(f"<pre>{html.escape(command)}</pre>" for command in list(commands)[:_MOST_ROWS]),
+        *(f"<pre>{html.escape(command)}</pre>" for command in commands[:_MOST_ROWS]),
     )
 
 

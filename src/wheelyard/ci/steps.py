@@ -58,10 +58,14 @@ def save_plan(plan: Plan, context: Context) -> Plan:
     return plan
 
 
-def job_of_this_run(job_id: str, plan_sha256: str) -> Job:
+def plan_of_this_run(plan_sha256: str) -> Plan:
     if sha256_of(PLAN) != plan_sha256:
         raise WheelyardError(f"{PLAN} is not the plan that this run made, so nothing was done")
-    return jobs_named(read_plan(PLAN), [job_id], PLAN)[0]
+    return read_plan(PLAN)
+
+
+def job_of_this_run(job_id: str, plan_sha256: str) -> Job:
+    return jobs_named(plan_of_this_run(plan_sha256), [job_id], PLAN)[0]
 
 
 def require_digest(path: Path, sha256: str) -> None:
@@ -85,9 +89,8 @@ def publish_job(job: Job, digests: tuple[str, str], is_shard: bool, publisher: F
     return publication
 
 
-def summary_of_run(log: RecordLog, store_url: str) -> tuple[str, list[str]]:
+def summary_of_run(plan: Plan, log: RecordLog, store_url: str) -> tuple[str, list[str]]:
     """Returns the run's summary as Markdown, and the problems that make the run a failure."""
-    plan = read_plan(PLAN)
     results = results_of(plan.jobs, log.inventory_of(*(job.recipe.distribution for job in plan.jobs)))
     problems = list(plan.unreachable)
     blocked = {}
@@ -98,4 +101,4 @@ def summary_of_run(log: RecordLog, store_url: str) -> tuple[str, list[str]]:
             problems.append(f"{cell.id} has no wheel")
             if why := why_blocked(job, cell, log):
                 blocked[cell] = why
-    return run_summary(results, blocked, store_url), problems
+    return run_summary(results, blocked, log, store_url), problems

@@ -35,20 +35,21 @@ if TYPE_CHECKING:
 @click.command()
 @config_options
 @plan_options
+@click.option("--cells", "every_cell", is_flag=True, help="List every cell, and not only each package's totals.")
 @json_option
-def plan(config: CommandConfig, options: "PlanOptions", as_json: bool) -> None:
-    """Show the state of each cell, and what building would cost.
+def plan(config: CommandConfig, options: "PlanOptions", every_cell: bool, as_json: bool) -> None:
+    """Show what is missing, and what building it would cost.
 
     A cell is one version of a package for one torch, CUDA, Python and CPU architecture. It is missing, published,
     failed, stale or skipped. Nothing is built. With --json, the output is a saved plan for `build --plan` and
     `publish --plan`.
     """
-    from wheelyard.cli.summaries import describe_plan
+    from wheelyard.cli.plan_tables import describe_plan
     from wheelyard.plan.plan_file import plan_to_json
     from wheelyard.plan.resolution import solved_plan
 
     planned = config.plan(options)
-    click.echo(plan_to_json(solved_plan(planned, config.context())) if as_json else describe_plan(planned))
+    click.echo(plan_to_json(solved_plan(planned, config.context())) if as_json else describe_plan(planned, every_cell))
 
 
 @click.command()
@@ -173,7 +174,7 @@ def release(config: CommandConfig, options: "PlanOptions", limits: "Limits", as_
     summary.add_left_alone(planned)
     summary.add_outcomes(result.outcomes)
     summary.add_publication(result.publication)
-    summary.add_instructions(result.live, config.url_for_users)
+    summary.add_instructions(result.live, result.publication.in_store, config)
     summary.finish(as_json)
 
 

@@ -65,6 +65,7 @@ def plan(config: CommandConfig, options: "PlanOptions", dry_run: bool, stages: i
         output = "batches" if number == 1 else f"batches_{number}"
         started = [] if dry_run else batches(stage, sessions, plan_sha256)
         _append("GITHUB_OUTPUT", f"{output}={json.dumps(started)}\n")
+    _append("GITHUB_OUTPUT", f"sha256={plan_sha256}\n")
 
 
 @ci.command()
@@ -181,19 +182,22 @@ def publish(
     if ours := [wheel for wheel in publication.in_store if not wheel.is_vendors]:
         Path("SHA256SUMS").write_text("".join(f"{wheel.sha256}  {wheel.filename}\n" for wheel in ours))
         _append("GITHUB_OUTPUT", "checksums=SHA256SUMS\n")
-    print_publication(publication, config.url_for_users, as_json=False)
+    print_publication(publication, config, as_json=False)
 
 
 @ci.command()
+@_plan_sha256_option
 @config_options
-def summary(config: CommandConfig) -> None:
-    """Summarise how the plan's jobs ended.
+def summary(plan_sha256: str, config: CommandConfig) -> None:
+    """Show the plan's missing cells on the site, and summarise how its jobs ended.
 
     This fails if a planned cell has no wheel, or if an index could not be reached.
     """
-    from wheelyard.ci.steps import summary_of_run
+    from wheelyard.ci.steps import plan_of_this_run, summary_of_run
 
-    text, problems = summary_of_run(config.log, config.url_for_users)
+    planned = plan_of_this_run(plan_sha256)
+    config.publisher.pages.update(wanted=planned.wanted)
+    text, problems = summary_of_run(planned, config.log, config.url_for_users)
     _append("GITHUB_STEP_SUMMARY", text)
     if problems:
         raise WheelyardError(f"{counted(len(problems), 'problem')}, which the summary lists. The first: {problems[0]}")

@@ -85,7 +85,7 @@ class CommandConfig:
     def publisher(self) -> "Publisher":
         from wheelyard.publish.publisher import Publisher
 
-        return Publisher(self.store)
+        return Publisher(self.store, self.stated_url)
 
     def require_something_published(self) -> None:
         """Refuses an empty store, so that a mistyped location does not pass for a healthy one."""
@@ -102,8 +102,12 @@ class CommandConfig:
         return package.rules if package else self.matrix.book.rules_for(name)
 
     @property
+    def stated_url(self) -> str | None:
+        return _url_from_environment() or self.locations.url
+
+    @property
     def store_url(self) -> str:
-        return _url_from_environment() or self.locations.url or self.store.hosting.url
+        return self.stated_url or self.store.hosting.url
 
     @property
     def url_for_users(self) -> str:

@@ -172,7 +172,7 @@ def install(
     """
     from uv import find_uv_bin
 
-    from wheelyard.install.command import BuildOptions, requirements_of, sources_for
+    from wheelyard.install.command import BuildOptions, require_gpu_for_builds, requirements_of, sources_for
     from wheelyard.installer.pipeline import InstallOptions, install
 
     if not (packages or files):
@@ -184,6 +184,8 @@ def install(
     sandbox = replace(sandbox, is_required=False, may_download=build)  # its user is about to run the package anyway
     build_options = BuildOptions(build, recipes, config_settings, variables, cores, memory, sandbox)
     requirements = requirements_of(packages, files, build_options)
+    if build and not (index or gpu):
+        require_gpu_for_builds(requirements)
     try:
         with showing_progress() as report, _reachable_url(index) as url:
             options = InstallOptions(python, stated, dry_run, find_uv_bin, partial(_import_in_sandbox, sandbox, report))

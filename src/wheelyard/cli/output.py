@@ -71,13 +71,12 @@ class _Status:
         figures = []
         if self.progress.files_total:
             figures.append(f"{self.progress.files_done}/{self.progress.files_total} files")
+        elif self.progress.files_done:
+            figures.append(counted(self.progress.files_done, "file"))
         figures.append(duration(time.monotonic() - self._started))
         if self.progress.memory:
             figures.append(f"{format_size(self.progress.memory)} of memory")
         return ", ".join(figures)
-
-    def line(self) -> str:
-        return f"{self.phase.subject}: {self.phase.name} ({self.figures()})"
 
 
 @contextmanager
@@ -95,11 +94,14 @@ def plain_lines(heartbeat: float) -> Iterator[Reporter]:
     status = _Status()
     finished = threading.Event()
     last_shown = 0.0
+    last_subject = None
 
     def show() -> None:
-        nonlocal last_shown
+        nonlocal last_shown, last_subject
         last_shown = time.monotonic()
-        click.echo(status.line(), err=True)
+        heading = "" if status.phase.subject == last_subject else f"{status.phase.subject}:\n"
+        last_subject = status.phase.subject
+        click.echo(f"{heading}  {status.phase.name} ({status.figures()})", err=True)
 
     def report(event: Event) -> None:
         if isinstance(event, Notice):

@@ -48,8 +48,11 @@ def publish(
 
     built = BuiltFolder(folder)
     jobs = []
+    wanted = None
     if plan_file:
-        jobs = [config.with_own_urls(job) for job in jobs_named(read_plan(plan_file), job_ids, plan_file)]
+        saved = read_plan(plan_file)
+        jobs = [config.with_own_urls(job) for job in jobs_named(saved, job_ids, plan_file)]
+        wanted = saved.wanted
     has_only_vendors = jobs and not build_jobs_in(jobs)
     if not (built.is_build_output() or has_only_vendors):
         raise InputError(f"{folder} holds nothing that `wheelyard build` wrote; give the folder that was its --out")
@@ -58,7 +61,9 @@ def publish(
         jobs = with_build_numbers_of(built.wheel_records(), jobs, config.log)
     with showing_progress() as report:
         publication = FolderPublisher(config.publisher, config.context(), report).publish(built, jobs)
-    print_publication(publication, config.url_for_users, as_json)
+    if wanted and (publication.wheels or publication.failures):
+        config.publisher.pages.update(wanted=wanted)
+    print_publication(publication, config, as_json)
 
 
 @click.command()
@@ -116,7 +121,7 @@ def adopt(
             builds, build_number, not no_import, config.rules_for, config.store.find_links(channel), context, report
         )
         publication = adopt(wheels, adoption, config.publisher)
-    print_publication(publication, config.url_for_users, as_json)
+    print_publication(publication, config, as_json)
 
 
 @click.command()
@@ -133,7 +138,7 @@ def index(config: CommandConfig, as_json: bool) -> None:
     if not (is_ours or Path(config.locations.store).is_dir()):
         config.require_something_published()
     log = RecordLog(config.store.records, trust_snapshots=False)
-    written = PageWriter(log, config.store).update(everything=True)
+    written = PageWriter(log, config.store, config.stated_url).update(everything=True)
     lines = [f"Updated {counted(written, 'page')}." if written else "The pages are up to date."]
     if not (log.known_files() or log.record_keys()):
         lines.append(f"Nothing is published at {config.store.hosting.url}.")

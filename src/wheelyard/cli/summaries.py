@@ -1,11 +1,9 @@
-"""Describes a plan, and how a build or a publish ended."""
+"""Describes how a build or a publish ended."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from wheelyard.cli.output import duration, print_result, printable, table
-from wheelyard.installer.commands import before_import
+from wheelyard.cli.output import duration, print_result
 from wheelyard.jobs.jobs import Job
 from wheelyard.jobs.plans import Plan, State
 from wheelyard.jobs.records import Cost, WheelRecord, record_to_data
@@ -13,34 +11,14 @@ from wheelyard.model.axes import python_order
 from wheelyard.model.cells import Cell
 from wheelyard.model.text import counted, format_size
 from wheelyard.model.urls import without_credentials
-from wheelyard.plan.cost_summary import explain_hours
-from wheelyard.site.instructions import pip_command, script_command
+from wheelyard.site.instructions import TORCH_WARNING, instructions_for, script_command
 
 if TYPE_CHECKING:
+    from wheelyard.cli.config import CommandConfig
     from wheelyard.publish.publisher import Publication
     from wheelyard.supply.job_runner import Outcome
 
-_HEADINGS = ("package", "version", "torch", "cuda", "arch", "python", "state")
-_MOST_COMMANDS = 12
-
-
-def describe_plan(plan: Plan) -> str:
-    """Returns the plan as a table with totals. Cells that differ only in Python share a row."""
-    entries = [(planned.cell, str(planned.state), planned.reason) for planned in plan.cells]
-    entries += [(skip.cell, "skipped", skip.reason) for skip in plan.skipped]
-    pythons_by_row = defaultdict(list)
-    for cell, state, reason in entries:
-        axes = (cell.package, cell.version, cell.channel.runtime.summary, cell.channel.cuda, cell.arch)
-        status = f"{state}: {printable(reason)}" if reason else state
-        pythons_by_row[axes, status].append(cell.python)
-    rows = [(*axes, " ".join(pythons), status) for (axes, status), pythons in pythons_by_row.items()]
-    states = Counter(planned.state for planned in plan.cells)
-    totals = [f"{states[state]:,} {state}" for state in State if states[state] or state is State.MISSING]
-    summary = f"{', '.join(totals)}, {len(plan.skipped):,} skipped; {counted(len(plan.jobs), 'job')} to run"
-    if plan.jobs:
-        summary += f", about {max(0.1, plan.cpu_hours):,.1f} CPU-hours"
-    notes = [f"note: {note}" for note in plan.notes]
-    return "\n".join([*table([_HEADINGS, *rows]), "", *notes, *explain_hours(plan.jobs), summary])
+_MOST_COMMANDS = 6
 
 
 class Summary:
@@ -134,25 +112,35 @@ class Summary:
         if publication.refusals or len(publication.in_store) < len(publication.wheels):
             self._failed = True
 
-    def add_instructions(self, wheels: Iterable[WheelRecord], store_url: str) -> None:
-        """Adds the pip commands that install these wheels."""
-        commands: dict[str, list[WheelRecord]] = defaultdict(list)  # each with the wheels that it serves
-        for wheel in wheels:
-            commands[pip_command(wheel.project, wheel.cell, wheel.usage, store_url)].append(wheel)
-        steps = {command: before_import(served[-1].usage) for command, served in commands.items()}
-        self._data["install"] = [{"command": command, "before_import": steps[command]} for command in commands]
-        for command, served in list(commands.items())[:_MOST_COMMANDS]:
-            cell = served[0].cell
-            pythons = " or ".join(sorted({wheel.cell.python for wheel in served}, key=python_order))
+    def add_instructions(
+        self, wheels: Iterable[WheelRecord], new: Sequence[WheelRecord], config: "CommandConfig"
+    ) -> None:
+        """Adds the commands that install these wheels. Only those for the `new` ones are shown as text."""
+        store_url = config.url_for_users
+        served_by = instructions_for(wheels, config.log, store_url)
+        self._data["install"] = [instructions.data for instructions in served_by]
+        new_cells = {wheel.cell for wheel in new}
+        shown = [
+            instructions
+            for instructions, served in served_by.items()
+            if any(wheel.cell in new_cells for wheel in served)
+        ]
+        for instructions in shown[:_MOST_COMMANDS]:
+            cell = served_by[instructions][0].cell
+            pythons = " or ".join(sorted({wheel.cell.python for wheel in served_by[instructions]}, key=python_order))
             heading = f"To install {cell.package} {cell.version} for Python {pythons} on {cell.channel.title}:"
-            self._lines += ["", heading, *(f"  {line}" for line in [command, *steps[command]])]
-        if len(commands) > _MOST_COMMANDS:
-            self._lines += ["", f"--json gives the other {counted(len(commands) - _MOST_COMMANDS, 'command')}."]
-        if commands and store_url.startswith("http"):
-            package = next(iter(commands.values()))[0].cell.package
-            self._lines += ["", "Or, for whichever torch is installed:", f"  {script_command(package, store_url)}"]
-            self._lines += ["", f"The site, which also serves as --index: {without_credentials(store_url)}/index.html"]
-        elif commands:
+            self._lines += ["", heading, *(f"  {line}" for line in instructions.lines)]
+        if len(shown) > _MOST_COMMANDS:
+            self._lines += [
+                "",
+                f"The site and --json give the other {counted(len(shown) - _MOST_COMMANDS, 'command')}.",
+            ]
+        if replacing := [instructions for instructions in shown if instructions.may_replace_torch]:
+            package = served_by[replacing[0]][0].cell.package
+            self._lines += ["", TORCH_WARNING, f"  {script_command(package, store_url)}"]
+        if served_by and store_url.startswith("http"):
+            self._lines += ["", f"The site: {without_credentials(store_url)}/index.html"]
+        elif served_by:
             self._lines += ["", "`wheelyard serve` shows the site."]
 
     def finish(self, as_json: bool) -> None:
@@ -166,8 +154,8 @@ def _files_compiled(cost: Cost) -> str:
     return f"{counted(cost.cuda_files_compiled + cost.host_files_compiled, 'file')} compiled"
 
 
-def print_publication(publication: "Publication", store_url: str, as_json: bool) -> None:
+def print_publication(publication: "Publication", config: "CommandConfig", as_json: bool) -> None:
     summary = Summary()
     summary.add_publication(publication)
-    summary.add_instructions(publication.in_store, store_url)
+    summary.add_instructions(publication.in_store, publication.in_store, config)
     summary.finish(as_json)

@@ -196,6 +196,10 @@ class RecipeKeys(Keys):
         le=1000,
         description="The CPU-hours that compiling takes for one GPU target. A measured cost replaces this estimate.",
     )
+    wheel_size: fields.Size | None = Field(
+        None,
+        description="The size of its wheel for one GPU target, such as `60MB`. A measured size replaces this estimate.",
+    )
     timeout: fields.Duration | None = Field(
         None,
         description="The time after which a build is stopped, such as `90m`. Default: 12 hours, or three times the "

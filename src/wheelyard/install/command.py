@@ -5,14 +5,16 @@ import shlex
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wheelyard.installer.catalog import Catalog
+from wheelyard.installer.gpu_detection import NO_GPU, has_driver
 from wheelyard.installer.inspection import Environment
 from wheelyard.installer.machine import Machine
 from wheelyard.installer.pipeline import Sources
-from wheelyard.installer.requests import is_project_folder, parse_argument
+from wheelyard.installer.requests import COMMAND_LINE, is_project_folder, parse_argument
 from wheelyard.installer.requirement_files import Line, RequirementSet, read_requirements
 from wheelyard.installer.supplier import Request
 from wheelyard.model.errors import InputError
@@ -52,6 +54,13 @@ def requirements_of(packages: Sequence[str], files: Sequence[Path], build: Build
             )
         named.append(replace(line, options=f"{line.options} {options}".strip(), variables=variables))
     return replace(from_files, lines=[*named, *from_files.lines])
+
+
+def require_gpu_for_builds(requirements: RequirementSet) -> None:
+    """Refuses at once what is sure to need a build for an unknown GPU. Reading the environment takes seconds."""
+    recipes = {folder.name for folder in (resources.files("wheelyard") / "recipes").iterdir()}
+    if any(line.name in recipes and line.origin == COMMAND_LINE for line in requirements.lines) and not has_driver():
+        raise InputError(NO_GPU)
 
 
 def sources_for(

@@ -33,7 +33,7 @@ from wheelyard.model.errors import InputError, WheelyardError
 from wheelyard.model.gpus import GpuCode
 from wheelyard.model.libraries import MANYLINUX_POLICY, PART_OF_TORCH
 from wheelyard.model.reports import Reporter
-from wheelyard.model.text import counted, digest_of, format_size
+from wheelyard.model.text import counted, digest_of
 from wheelyard.plan.resolution import with_solved_targets
 from wheelyard.sources.downloads import download
 from wheelyard.supply.job_runner import runnable_jobs, supply_job
@@ -205,6 +205,7 @@ def _as_built(planned: Candidate, out: BuiltFolder, record: WheelRecord) -> Cand
         url=(out.path / record.filename).as_uri(),
         page=out.path.as_uri(),
         index=["--find-links", out.path.as_uri()],
+        usage=record.usage,
         gpu_code=record.gpu_code,
         read_requirements=lambda: requires,
     )
@@ -258,6 +259,5 @@ def _describe_cost(job: BuildJob, limits: Limits) -> str:
     return (
         f"{job.package} {job.version} will be built for {torch}CUDA {job.channel.cuda}, "
         f"Python {job.pythons[0]} and GPU {', '.join(job.gpus)}. "
-        f"{certainty} to take {duration} with {counted(limits.cores, 'core')} and "
-        f"at most {format_size(limits.memory)}, less what an earlier try compiled"
+        f"{certainty} to take {duration} on {counted(limits.cores, 'core')}, less what an earlier try compiled"
     )

@@ -20,6 +20,7 @@ from wheelyard.config.matrix import NamedEnvironment
 from wheelyard.config.recipe_book import RecipeBook, RecipeRules
 from wheelyard.diagnose.blame import blame
 from wheelyard.install.sorting import SourceRequest
+from wheelyard.installer.gpu_detection import NO_GPU
 from wheelyard.installer.inspection import Environment, obstacle_in_torch
 from wheelyard.installer.machine import Machine, environment_for
 from wheelyard.installer.requirement_files import pinned_version
@@ -90,9 +91,7 @@ class LocalJobs:
                 "--build builds for this environment, so it takes no other --torch, --cuda, --python-version or --arch"
             )
         if not machine.capabilities:
-            raise InputError(
-                "no GPU is in sight, as on a login node. Name those that will run it: --gpu H100, or --gpu 8.0,9.0"
-            )
+            raise InputError(NO_GPU)
         if isinstance(request, SourceRequest) and request.source:
             return self._from_source(request, request.source, machine, supplied)
         rules = self._book.rules_for(request.project)
@@ -222,6 +221,7 @@ class LocalJobs:
             (reason,) = resolver.reasons_against([cell], recipe, facts, build, installed)
         if reason:
             raise NoFitError(f"{job.package} {job.version} cannot be built here: {reason}")
+        job = replace(job, cuda_files=facts.cuda_files)
         job = ProjectCosts(recipe.distribution, Inventory(()), None, shares_objects=False).estimated(job, math.inf, 0)
         declared = [text for text in run_time_requirements(cell, recipe, facts) if not is_on_torch(Requirement(text))]
         return LocalJob(job, facts, [*declared, *job.identity.pins])

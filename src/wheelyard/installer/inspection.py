@@ -17,6 +17,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from wheelyard.installer.gpu_detection import Gpu, find_gpus
 from wheelyard.model.cpus import cpu_level_of
 from wheelyard.model.errors import InputError
 
@@ -37,12 +38,6 @@ class InstalledTorch:
     @property
     def minor(self) -> str:
         return ".".join(self.version.split(".")[:2])
-
-
-@dataclass(frozen=True)
-class Gpu:
-    name: str
-    capability: str
 
 
 @dataclass(frozen=True)
@@ -112,7 +107,7 @@ def read_environment(python: str | None, imports_torch: bool = True) -> Environm
     if torch_fields := facts.pop("torch"):
         torch = InstalledTorch(**torch_fields)
         by_name["torch"] = _imported_first(by_name.get("torch", []), torch)
-    gpus, driver = _read_gpus()
+    gpus, driver = find_gpus(facts.pop("driver"), _output_of)
     return Environment(
         interpreter=interpreter,
         torch=torch,
@@ -182,19 +177,6 @@ def read_cpu_level() -> str | None:
     with suppress(OSError), Path("/proc/cpuinfo").open(encoding="utf-8") as lines:
         return next((cpu_level_of(line.split()) for line in lines if line.startswith("flags")), None)
     return None
-
-
-def _read_gpus() -> tuple[tuple[Gpu, ...], str | None]:
-    """Returns the GPUs and the driver's version. nvidia-smi answers even when torch and the driver do not fit."""
-    program = shutil.which("nvidia-smi") or shutil.which("/usr/lib/wsl/lib/nvidia-smi")
-    if not program:
-        return (), None
-    output = _output_of([program, "--query-gpu=driver_version,compute_cap,name", "--format=csv,noheader"])
-    rows = [[part.strip() for part in line.split(",", 2)] for line in output.splitlines()]
-    rows = [row for row in rows if len(row) == 3 and all(part.replace(".", "").isdigit() for part in row[:2])]
-    gpus = dict.fromkeys(Gpu(name, capability) for _, capability, name in rows)
-    driver = rows[0][0] if rows else None
-    return tuple(gpus), driver
 
 
 def _output_of(command: list[str]) -> str:

@@ -9,6 +9,7 @@ import importlib.util
 import json
 import os
 import platform
+import re
 import site
 import sys
 import sysconfig
@@ -59,6 +60,27 @@ def loaded_libraries() -> list[str]:
     return [str(Path(name).absolute()) for name in names if "/" in name]
 
 
+def driver() -> dict[str, Any] | None:
+    """Asks the libcuda that this Python loads for its version and its GPUs. Returns None unless that works."""
+    try:
+        library = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    count, device, major, minor = (ctypes.c_int() for _ in range(4))
+    if library.cuInit(0) or library.cuDeviceGetCount(ctypes.byref(count)):
+        return None
+    gpus = []
+    for index in range(count.value):
+        name = ctypes.create_string_buffer(256)
+        library.cuDeviceGet(ctypes.byref(device), index)
+        library.cuDeviceGetName(name, len(name), device)
+        library.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), device)
+        gpus.append([name.value.decode(errors="replace"), f"{major.value}.{minor.value}"])
+    files = " ".join(map(os.path.realpath, loaded_libraries()))
+    version = re.search(r"/libcuda\.so\.(\d{3,}(\.\d+)+)", files)  # WSL's file has none
+    return {"gpus": gpus, "version": version[1] if version else None}
+
+
 def pip_version() -> str | None:
     try:
         return str(importlib.import_module("pip").__version__)
@@ -97,6 +119,7 @@ def main(answer: Path, imports_torch: bool) -> None:
         "pip_version": pip_version(),
         "is_ngc": "NVIDIA_PYTORCH_VERSION" in os.environ,
         "distributions": installed,
+        "driver": driver(),
     }
     spec = importlib.util.find_spec("torch")
     has_torch = (spec and spec.origin) or any(distribution["name"] == "torch" for distribution in installed)

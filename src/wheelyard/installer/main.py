@@ -24,11 +24,11 @@ _UNSUPPORTED = (
 )
 
 
-def main() -> int:
+def main(own_store: str | None) -> int:
     for name in ("SIGTERM", "SIGHUP"):  # so that the environment is put back, as after Ctrl-C
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.default_int_handler)
-    arguments = _parser().parse_args()
+    arguments = _parser(own_store).parse_args()
     try:
         result = _install(arguments)
     except (WheelyardError, OSError) as error:
@@ -48,8 +48,10 @@ def _install(arguments: argparse.Namespace) -> InstallResult:
     has_location = any(line.location for line in lines)
     if arguments.requirement or arguments.build or has_location or (arguments.index or "").startswith("s3://"):
         raise InputError(_UNSUPPORTED)
-    if not (lines and arguments.index):
-        raise InputError("name the packages and the store, as in: install.py flash-attn --index https://HOST")
+    if not lines:
+        raise InputError("name the packages, as in: install.py flash-attn")
+    if not arguments.index:
+        raise InputError("this script's store has no `url`, so name it: install.py flash-attn --index https://HOST")
     flags = {name: getattr(arguments, name) for name in ("torch", "cuda", "gpu", "arch")}
     flags["python"] = arguments.python_version
     stated = {name: value for name, value in flags.items() if value}
@@ -57,13 +59,18 @@ def _install(arguments: argparse.Namespace) -> InstallResult:
     return install(RequirementSet(lines), lambda environment: Sources(Catalog(arguments.index)), options, _show)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(own_store: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="install.py", description="Install the wheels that fit this Python's torch, and prove that they import."
     )
     add = parser.add_argument
     add("packages", metavar="PKG", nargs="*", help="such as flash-attn or flash-attn==2.8.3")
-    add("--index", metavar="URL", default=os.environ.get("WHEELYARD_URL"), help="the top of the store")
+    add(
+        "--index",
+        metavar="URL",
+        default=os.environ.get("WHEELYARD_URL") or own_store,
+        help="the store's root URL; default: this script's own store",
+    )
     add("--python", metavar="PATH", default=sys.executable, help="the environment's Python; default: this one")
     add("--dry-run", action="store_true", help="only resolve, and print the commands")
     add("--torch", type=_parsed(parse_torch), help="the torch to install for, if there is none yet")

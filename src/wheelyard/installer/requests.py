@@ -122,7 +122,7 @@ class Requests:
                 is_needed = any(applies(requirement, cell.python, cell.arch, extra) for extra in ("", *wheel.extras))
                 if is_needed and project != wheel.project and (name in self._store_projects or name in compiled):
                     line = replace(parse_line(text, wheel.filename), marker="")
-                    if project in self.by_project or not self._is_met(line):
+                    if project in self.by_project or not self._is_met(line) or self._is_for_another_channel(project):
                         lines.append(line)
         self._add(lines)
         return self.by_project != before
@@ -163,6 +163,15 @@ class Requests:
 
     def _is_met(self, line: Line) -> bool:
         return bool(line.requirement and self._environment.satisfies(line.requirement))
+
+    def _is_for_another_channel(self, project: str) -> bool:
+        """Returns whether the installed wheel has a label of ours that does not fit, though its version may."""
+        installed = self._environment.distributions.get(project)
+        name = installed and WheelName(project, installed.version, installed.build_tag, tags="")
+        if not (name and name.built_for) or name.is_stable_abi:
+            return False
+        comparisons = name.built_for.runtime.compared_with(self._machine, name.built_for.cuda)
+        return not all(comparison.fits for comparison in comparisons.values())
 
     def _is_kept_by_constraint(self, line: Line) -> bool:
         """Returns whether PIP_CONSTRAINT holds the line's installed package, as NGC's does its own flash-attn.

@@ -124,9 +124,11 @@ class BuildJob(_Job):
     gpu_runner: tuple[str, ...] = ()
     follows: str | None = None  # the id of the job that compiles the kernels that they share, or builds the wheel
     reuses_wheel: bool = False  # it is expected only to import a stable-ABI wheel that was built for an older torch
+    cuda_files: int = 0  # in its source; 0 if they were not counted
     cpu_hours: float = 0  # an estimate
     shared_hours: float = 0  # the part of the estimate for files that every torch shares
     unshared_hours: float = 0  # the part for files that each torch compiles again
+    wheel_size: int = 0  # an estimate, in bytes
     shards: int = 1
 
     @cached_property

@@ -6,7 +6,9 @@ from enum import StrEnum
 from pathlib import Path
 
 from wheelyard.jobs.jobs import Job, build_jobs_in
+from wheelyard.jobs.wanted import Wanted
 from wheelyard.model.cells import Cell
+from wheelyard.model.text import GB
 from wheelyard.model.urls import Mirrors
 
 
@@ -23,6 +25,7 @@ class PlannedCell:
     state: State
     reason: str | None = None  # why it failed, waits or is stale, that it is yanked, or which build it replaces
     is_blocked: bool = False  # it needs a package that will have no wheel
+    is_yanked: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,16 @@ class Plan:
     projects: tuple[str, ...] = ()  # the distributions of its cells
     matrix: Path = Path("matrix.yaml")  # as it was named; relative sources start at its folder
     with_needs: bool = False  # whether building one of its jobs also builds what that needs
+    wanted: Wanted | None = None
 
     @property
     def cpu_hours(self) -> float:
         return round(sum(job.cpu_hours for job in build_jobs_in(self.jobs)), 2)
+
+    @property
+    def gigabytes(self) -> float:
+        """The estimated size of the wheels that the jobs will build."""
+        return round(sum(job.wheel_size * len(job.pythons) for job in build_jobs_in(self.jobs)) / GB, 3)
 
 
 def needed_cells(job: Job) -> list[Cell]:

@@ -21,6 +21,7 @@ _NO_SAY_IN_THE_WHEEL = {
     "kernels",
     "memory",
     "cpu_hours",
+    "wheel_size",
     "smoke",
     "shared_ptx",
     "checked_on",
@@ -78,6 +79,7 @@ class Recipe:
     supported_gpus: str | None = None
     memory: int | None = None
     cpu_hours: float | None = None
+    wheel_size: int | None = None
     timeout: float | None = None
     smoke: str | None = None
 

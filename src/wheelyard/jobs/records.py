@@ -17,6 +17,8 @@ from wheelyard.model.wheel_names import WHEEL_NAME, WheelName
 
 ADOPTED = "adopted"  # the source of a wheel that was built elsewhere
 UNFINISHED = "unfinished"  # the phase of a failure that is blamed on the machine, and not on its cell
+# An error that is blamed on the machine, and that comes in this many runs, will come in the next one too.
+MOST_UNFINISHED_RUNS = 5
 NO_RESULT = "its job left no wheel to publish: it timed out, the runner failed, or the wheel was refused"
 NEWER = "it was written by a newer wheelyard; upgrade this one"
 _SHA256 = re.compile(r"[0-9a-f]{64}")
@@ -136,6 +138,17 @@ class WheelRecord(_CellRecord):
     def is_reused(self) -> bool:
         """Returns whether the record lists a stable-ABI wheel in a channel that it was not built for."""
         return self.wheel_name.is_stable_abi and self.wheel_name.built_for != self.channel
+
+    @property
+    def has_bare_version(self) -> bool:
+        """Returns whether our label is in the build tag, so that the wheel has the same version in every channel."""
+        return "+" not in self.filename and not self.is_vendors
+
+    @property
+    def built_with(self) -> dict[str, WheelName]:
+        """Returns the wheels of the other packages that this one was built with, by file name."""
+        filenames = self.toolchain.get("built_with", "").split()
+        return {filename: name for filename in filenames if (name := WheelName.find(filename))}
 
     @property
     def claims(self) -> list[str]:

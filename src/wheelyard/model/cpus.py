@@ -27,6 +27,11 @@ def describe_cpu_level(level: str) -> str:
     return f"{level} ({_KNOWN_AS[level]})" if level in _KNOWN_AS else level
 
 
+def flags_of(level: str) -> list[str]:
+    """Returns all the flags that a CPU of this level has."""
+    return [flag for name, flags in _FLAGS.items() if name <= level for flag in flags.split()]
+
+
 def cpu_level_of(flags: Iterable[str]) -> str:
     present = set(flags)
     reached = BASELINE

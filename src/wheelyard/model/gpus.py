@@ -6,6 +6,9 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+# NVIDIA leaves Jetson's GPUs out of its promise that a cubin runs on the later cards of its major version.
+_TEGRA = {"5.3", "6.2", "7.2", "8.7", "10.1", "11.0"}
+
 
 @dataclass(frozen=True, order=True)
 class GpuTarget:
@@ -69,11 +72,11 @@ class GpuCode:
 
 
 def _cubin_runs_on(target: GpuTarget, gpu: GpuTarget) -> bool:
-    if target.suffix == "a":
+    if target.suffix == "a" or {target.capability, gpu.capability} & _TEGRA:
         return target.capability == gpu.capability
     return target.major == gpu.major and target.minor <= gpu.minor
 
 
 def _ptx_runs_on(target: GpuTarget, gpu: GpuTarget) -> bool:
-    """PTX runs wherever the cubin would. Without a suffix, it also runs on every later major version."""
-    return _cubin_runs_on(target, gpu) or (not target.suffix and target.major < gpu.major)
+    """PTX runs wherever the cubin would. Without a suffix, it also runs on every later GPU."""
+    return _cubin_runs_on(target, gpu) or (not target.suffix and (target.major, target.minor) < (gpu.major, gpu.minor))

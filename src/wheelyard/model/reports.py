@@ -17,7 +17,7 @@ class Phase:
 @dataclass(frozen=True)
 class Progress:
     files_done: int
-    files_total: int
+    files_total: int  # 0 if it is not known
     memory: int
 
 

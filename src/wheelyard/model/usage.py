@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from packaging.utils import canonicalize_name
+
 SITE_PACKAGES = "{site}"
 
 
@@ -23,6 +25,11 @@ class Usage:
     needs_cuda_toolkit: bool = False
     needs_libpython: bool = False
     cpu_level: str | None = None
+
+    @property
+    def project(self) -> str:
+        """Returns the project that users ask for. It may only require the one that the wheel is of."""
+        return canonicalize_name(self.install.partition("[")[0])
 
     @property
     def system_needs(self) -> list[str]:

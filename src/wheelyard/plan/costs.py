@@ -11,13 +11,17 @@ from dataclasses import dataclass, replace
 from wheelyard.jobs.jobs import BuildJob
 from wheelyard.jobs.records import WheelRecord
 from wheelyard.launcher.object_files import ObjectName
+from wheelyard.model.text import MB
 from wheelyard.store.interface import Files
 from wheelyard.store.inventory import Inventory
 from wheelyard.store.layout import OBJECTS, objects_folder
 from wheelyard.store.objects import objects_in
 
 MAX_SHARDS = 64
-_UNKNOWN_HOURS = 0.25
+# For a package with no recipe. A file of causal-conv1d or flash-attn takes 0.04 hours, and most others' take less.
+_HOURS_FOR_A_CUDA_FILE = 0.03
+_USUAL_CUDA_FILES = 3
+_UNKNOWN_SIZE = 2 * MB
 HOURS_FOR_EACH_PYTHON = 0.02  # its binding, two environments and the checks; measured at 39 to 58 seconds
 
 
@@ -68,8 +72,15 @@ class ProjectCosts:
             cpu_hours=hours,
             shared_hours=round(shared, 2),
             unshared_hours=round(work.unshared, 2),
+            wheel_size=self._wheel_size(job),
             shards=min(MAX_SHARDS, shards),
         )
+
+    def _wheel_size(self, job: BuildJob) -> int:
+        """Estimates a wheel's size, which is nearly all GPU code, from an earlier wheel or else from the recipe."""
+        wheel = self._by_version.get(job.version) or next(iter(self._newest_first), None)
+        for_one_target = wheel.size // max(1, len(wheel.inputs.gpus)) if wheel else job.recipe.wheel_size
+        return (for_one_target or _UNKNOWN_SIZE) * max(1, len(job.inputs.gpus))
 
     def _work_left(self, job: BuildJob) -> _Work:
         """Returns the job's work, less that of the objects which the store has already."""
@@ -101,7 +112,8 @@ class ProjectCosts:
 def _whole_work(job: BuildJob, wheel: WheelRecord | None) -> _Work:
     """Estimates a build with no stored objects, from an earlier wheel's cost or else from the recipe."""
     recipe = job.recipe
-    hours = (recipe.cpu_hours or _UNKNOWN_HOURS) * job.target_weight
+    guess = _HOURS_FOR_A_CUDA_FILE * (job.cuda_files or _USUAL_CUDA_FILES)
+    hours = (recipe.cpu_hours or guess) * job.target_weight
     if wheel:
         cost = wheel.cost
         scale = job.target_weight / (cost.target_weight or max(1, len(wheel.inputs.gpus))) / 3600

@@ -8,7 +8,7 @@ from typing import Any
 
 from wheelyard.jobs.jobs import BuildJob, Job
 from wheelyard.jobs.plans import PlannedCell, State, in_running_order
-from wheelyard.jobs.records import ADOPTED, FailureRecord, now
+from wheelyard.jobs.records import ADOPTED, MOST_UNFINISHED_RUNS, FailureRecord, now
 from wheelyard.model.axes import as_version, torch_order
 from wheelyard.model.cells import Cell
 from wheelyard.model.channels import Channel
@@ -17,8 +17,6 @@ from wheelyard.model.wheel_names import WheelName
 from wheelyard.store.inventory import Inventory, PublishedWheel
 
 FAILURE_LIFE = timedelta(days=30)
-# An error that is blamed on the machine, and that comes in this many runs, will come in the next one too.
-MOST_UNFINISHED_RUNS = 5
 
 
 class History:
@@ -122,8 +120,11 @@ class History:
         fix = "a vendor's file is listed once for good" if wheel.is_vendors else "--rebuild replaces it"
         changed = [] if wheel.inputs.source == ADOPTED else job.differences_from(wheel)
         if changed:
-            return PlannedCell(cell, State.STALE, f"published from another {' and '.join(changed)}; {fix}")
-        return PlannedCell(cell, State.PUBLISHED, None if published.yanked is None else f"yanked; {fix}")
+            reason = f"published from another {' and '.join(changed)}; {fix}"
+            return PlannedCell(cell, State.STALE, reason, is_yanked=not published.is_live)
+        if not published.is_live:
+            return PlannedCell(cell, State.PUBLISHED, f"yanked; {fix}", is_yanked=True)
+        return PlannedCell(cell, State.PUBLISHED)
 
     def _state_after_attempts(self, cell: Cell, job: BuildJob) -> PlannedCell | None:
         if self._is_void(cell, job):

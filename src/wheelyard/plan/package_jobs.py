@@ -74,19 +74,25 @@ class PackageJobs:
         self._retired = retired
         self._history = history
         self._reasons_in_requirements = reasons_in_requirements
+        self._cuda_files: dict[str, int] = {}  # by version
         self._unresolvable: set[Cell] = set()
         self._notes: list[str] = []
+        self._passed_over: list[tuple[Release, Platform, str | None]] = []  # by `latest`, and why, if it fits there
         self._first_steps_back: dict[str, tuple[str, str]] = {}  # by channel and arch: the version, and why
 
     def jobs_on(self, platform: Platform, selection: Selection) -> Iterator[Job]:
         """Yields the platform's jobs, oldest version first. The cells that cannot be built are added to `skipped`."""
 
         def fits_platform(release: Release) -> bool:
-            return not all(reason for _, reason in self._cells(release, platform))
+            fits = not all(reason for _, reason in self._cells(release, platform))
+            if not fits:
+                self._passed_over.append((release, platform, None))
+            return fits
 
         def can_work(release: Release) -> bool:
             why = self._reason_to_step_back(release, platform)
             if why:
+                self._passed_over.append((release, platform, why))
                 self._first_steps_back.setdefault(f"{platform.channel.path} on {platform.arch}", (release.version, why))
             return not why
 
@@ -116,6 +122,12 @@ class PackageJobs:
         job = replace(job, build_number=self._history.build_number_for(job, rebuild=False))
         failure = self._history.own_failure(job)
         return f"it has failed there: {failure.error}" if failure else None
+
+    def passed_over(self, versions: Set[str]) -> Iterator[Skip]:
+        """Yields the cells of these versions that `latest` has stepped back from, with the reasons."""
+        for release, platform, why in self._passed_over:
+            if release.version in versions:
+                yield from (Skip(cell, str(reason or why)) for cell, reason in self._cells(release, platform))
 
     def unresolvable_beside(self, other: Cell) -> list[Skip]:
         """Returns the cells that would serve another package's cell, were they not skipped for their requirements."""
@@ -157,6 +169,7 @@ class PackageJobs:
         unbuilt = [cell for cell in unbuilt if not cells[cell]]
         facts = self.releases.facts_of(release) if unbuilt else None
         if facts:
+            self._cuda_files[release.version] = facts.cuda_files
             cells.update(zip(unbuilt, self._reasons_in_requirements(unbuilt, recipe, facts), strict=True))
             self._unresolvable |= {cell for cell in unbuilt if cells[cell]}
         return cells
@@ -195,6 +208,7 @@ class PackageJobs:
             **common_fields,
             source=source,
             target=self._targets.resolve(platform.channel, platform.arch, pythons, recipe, gpus),
+            cuda_files=self._cuda_files.get(release.version, 0),
             require_gpu_test=package.require_gpu_test,
             builder=self._options.builder or package.builder,
             container=package.container,

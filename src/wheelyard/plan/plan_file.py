@@ -16,6 +16,7 @@ from wheelyard.jobs.recipes import Recipe
 from wheelyard.jobs.records import describe_invalid
 from wheelyard.jobs.sources import BuildSource, GitSource, WheelsSource
 from wheelyard.jobs.targets import CondaSpec, Target
+from wheelyard.jobs.wanted import Wanted
 from wheelyard.model.axes import AXIS_PARSERS
 from wheelyard.model.channels import Channel
 from wheelyard.model.errors import InputError
@@ -79,6 +80,8 @@ def plan_to_json(plan: Plan) -> str:
         "targets": targets.values,
         "conda_environments": environments.values,
         "cpu_hours": plan.cpu_hours,
+        "gigabytes": plan.gigabytes,
+        "wanted": TypeAdapter(Wanted).dump_python(plan.wanted, mode="json") if plan.wanted else None,
         "notes": plan.notes,
         "unreachable": plan.unreachable,
         "mirrors": {name: masked(url) if url else url for name, url in vars(plan.mirrors).items()},
@@ -119,6 +122,7 @@ def read_plan(path: Path) -> Plan:
             unreachable=tuple(map(str, document["unreachable"])),
             matrix=Path(document["matrix"]),
             with_needs=bool(document["with_needs"]),
+            wanted=TypeAdapter(Wanted).validate_python(document["wanted"]) if document["wanted"] else None,
         )
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None

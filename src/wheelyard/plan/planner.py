@@ -11,12 +11,12 @@ from wheelyard.jobs.plans import Plan, PlannedCell, Skip, State
 from wheelyard.jobs.recipes import Recipe
 from wheelyard.jobs.records import WheelRecord
 from wheelyard.jobs.sources import FolderSource
+from wheelyard.jobs.wanted import Wanted
 from wheelyard.model.axes import LATEST, Selection, is_exact
 from wheelyard.model.cells import Cell
 from wheelyard.model.channels import names_an_environment
 from wheelyard.model.errors import InputError, MachineError, ProgramError
 from wheelyard.model.text import nearest
-from wheelyard.model.wheel_names import WheelName
 from wheelyard.plan.costs import ProjectCosts
 from wheelyard.plan.expansion import Platform, platforms_of, table_for
 from wheelyard.plan.history import History, PlannedJob, in_order_of_priority
@@ -25,6 +25,7 @@ from wheelyard.plan.needs import NeedFinder
 from wheelyard.plan.package_jobs import PackageJobs, PlanOptions
 from wheelyard.plan.resolution import Targets
 from wheelyard.plan.stable_abi import with_stable_abi_edges
+from wheelyard.plan.wanted_cells import wanted_cells
 from wheelyard.sources.facts import SourceFacts, facts_of
 from wheelyard.store.interface import Store
 from wheelyard.store.inventory import Inventory
@@ -119,6 +120,7 @@ class _Planner:
             self._rebuilt = {planned.job.id: planned for planned in selected}
         cells = {planned_cell.cell: planned_cell for planned in selected for planned_cell in planned.cells.values()}
         self._require_selectors_match([*cells, *(skip.cell for skip in self._skipped)])
+        wanted = wanted_cells([planned.job for planned in selected], self._resolved.values(), self._selection)
         finder = NeedFinder(
             self._matrix, self._jobs_beside, self._unresolvable_beside, self._to_build, store_url, self._context
         )
@@ -142,6 +144,7 @@ class _Planner:
             unplanned=tuple(self._unplanned),
             projects=tuple(self._histories),
             matrix=self._matrix.path,
+            wanted=Wanted(wanted, self._selection.choices, tuple(self._unplanned)),
         )
 
     def selected_jobs(self) -> list[PlannedJob]:
@@ -334,9 +337,8 @@ class _Planner:
             return planned
         published = history.wheel_of(cell, job)
         assert published
-        for filename in published.wheel.toolchain.get("built_with", "").split():
-            name = WheelName.find(filename)
-            if name and self._history_of(name.project).is_superseded(filename):
+        for filename, name in published.wheel.built_with.items():
+            if self._history_of(name.project).is_superseded(filename):
                 why = f"built against {filename}, which has been replaced or yanked; --rebuild replaces it"
                 return PlannedCell(cell, State.STALE, why)
         return planned
@@ -353,7 +355,7 @@ class _Planner:
             return
         if not cells:
             given = " ".join(f"--{axis} {choice or 'none'}" for axis in choices for choice in choices[axis])
-            raise InputError(f"{self._matrix.path}: no cell matches {given}; `wheelyard plan` lists them all")
+            raise InputError(f"{self._matrix.path}: no cell matches {given}; `wheelyard plan --cells` lists them all")
         if unmatched := self._selection.unmatched_in([cell.axes for cell in cells]):
             raise InputError(*(f"{self._matrix.path}: {selector} matches no cell" for selector in unmatched))
 

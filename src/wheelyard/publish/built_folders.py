@@ -23,6 +23,7 @@ from wheelyard.system.trust import is_untrusted
 from wheelyard.wheels.archive import open_wheel
 from wheelyard.wheels.built import BuildRecord, BuiltFolder
 from wheelyard.wheels.checks import check_contents, gpu_code_of
+from wheelyard.wheels.self_checks import usage_of
 
 _UNTRUSTED = "it was built for a pull request or with WHEELYARD_UNTRUSTED set. Delete it, and build the reviewed change"
 
@@ -183,13 +184,13 @@ def _verified(path: Path, claimed: WheelRecord, job: BuildJob, cache: Cache) -> 
         binaries = wheel.binaries(scratch)
         check_contents(wheel, binaries, claimed.cell, job.identity_of(wheel.name))
         gpu_code = gpu_code_of(binaries)
-        cpu_level = wheel.cpu_level or job.recipe.usage.cpu_level
+        usage = replace(usage_of(wheel, job.recipe.usage), cpu_level=wheel.cpu_level or job.recipe.usage.cpu_level)
     return replace(
         claimed,
         **facts,
         inputs=replace(claimed.inputs, build_number=job.build_number),
         gpu_code=gpu_code,
-        usage=replace(job.recipe.usage, cpu_level=cpu_level),
+        usage=usage,
         link=None,
     )
 

@@ -13,14 +13,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from wheelyard.jobs.wanted import Wanted
 from wheelyard.model.errors import StoreError
 from wheelyard.model.platforms import known_platforms
 from wheelyard.model.text import digest_of
+from wheelyard.model.urls import without_credentials
 from wheelyard.publish.store_view import StoreView
 from wheelyard.site import pages as site_pages
 from wheelyard.site import simple
-from wheelyard.site.coverage import picker_settings
-from wheelyard.site.install_py import install_script
+from wheelyard.site.picker_data import picker_settings
 from wheelyard.store.interface import Store
 from wheelyard.store.layout import CATALOG, Listing, ProjectChannel, catalog_key, keys_by_project
 from wheelyard.store.losses import (
@@ -30,11 +31,13 @@ from wheelyard.store.losses import (
     require_records_of_projects,
 )
 from wheelyard.store.record_log import RecordLog
+from wheelyard.store.recorded_matrix import RecordedMatrix, change_matrix
 
 # Which records the pages were last known to be right for. It lets the next writer finish the work of one that died.
 # It is only a hint: an old copy costs some needless reading.
 _PROGRESS = "snapshots/pages.json"
-_PAGE_FORMAT = 5  # raise it when old pages will not do beside new ones; the next publisher then writes them all
+_MATRIX = "/matrix"  # its entry in the progress, under a name that no folder of records can have
+_PAGE_FORMAT = 6  # raise it when old pages will not do beside new ones; the next publisher then writes them all
 _ROUNDS = 200
 _ROUNDS_FOR_SHARED = 8
 
@@ -47,9 +50,11 @@ class Page:
 
 
 class PageWriter:
-    def __init__(self, log: RecordLog, store: Store) -> None:
+    def __init__(self, log: RecordLog, store: Store, url: str | None = None) -> None:
+        """`url` is where users reach the store, if that was stated. Otherwise the store keeps the one that it has."""
         self._log = log
         self._store = store
+        self._url = url
 
     def require_readable(self, groups: Iterable[ProjectChannel]) -> Listing:
         """Raises now what `update` would raise once these groups have new records. Returns the store's listing."""
@@ -59,28 +64,47 @@ class PageWriter:
         view.read_for([*groups, *behind])
         return view.listing
 
-    def update(self, everything: bool = False) -> int:
+    def update(self, everything: bool = False, wanted: Wanted | None = None) -> int:
         """Updates the pages that have new records, or all pages. Returns how many were written.
 
-        For all pages, the log must be one that trusts no snapshot.
+        For all pages, the log must be one that trusts no snapshot. `wanted` is recorded first.
         """
         # The progress is read before the listing, so that it holds nothing newer than the listing does.
         done = {} if everything else self._read_progress()
         listing = self._log.record_keys()
         digests, behind = self._progress(listing, done)
-        if everything:
+        if everything or (wanted and not listing):
             self._require_no_foreign_pages(StoreView(self._log, self._store))
+        if everything:
             for project, keys in keys_by_project(listing).items():
                 require_records_of_catalog(project, keys, self._store)
             require_agreement(self._log.originals(), self._store)
+        elif not (listing or wanted):
+            return 0
+        before, matrix = self._record(wanted)
+        # A project that the matrix has dropped still has its page, which must stop showing cells as missing.
+        projects = []
+        if done.get(_MATRIX) != matrix.digest:
+            projects = [*matrix.by_project, *before.by_project, *(group.project for group in listing)]
         elif not behind:
             return 0
-        written, is_complete = self._write(self._pages_of(behind, list(listing)))
+        written, is_complete = self._write(self._pages_of(behind, list(listing), projects))
         self._log.save_snapshots()
         if is_complete:
-            progress = {group.path: digest for group, digest in digests.items()}
+            progress = {group.path: digest for group, digest in digests.items()} | {_MATRIX: matrix.digest}
             self._store.records.write(_PROGRESS, json.dumps(progress).encode())
         return written
+
+    def _record(self, wanted: Wanted | None) -> tuple[RecordedMatrix, RecordedMatrix]:
+        """Records the store's URL and the wanted cells. Returns what was recorded before, and what is now."""
+        hosting = self._store.hosting
+
+        def changed(matrix: RecordedMatrix) -> RecordedMatrix:
+            urls = (self._url, matrix.url, None if hosting.is_never_public else hosting.url)
+            url = next((without_credentials(url) for url in urls if url and url.startswith("http")), None)
+            return replace(matrix, url=url, groups=wanted.merged_with(matrix.groups) if wanted else matrix.groups)
+
+        return change_matrix(self._store.records, changed)
 
     def _write(self, pages: list[Page]) -> tuple[int, bool]:
         """Writes the pages, and tries again where another writer comes first.
@@ -102,7 +126,7 @@ class PageWriter:
 
     def _require_no_foreign_pages(self, view: StoreView) -> None:
         """Refuses to start a store in a place that holds a site of the user's own."""
-        if view.listing or self._store.records.read(_PROGRESS):
+        if view.listing or view.matrix.groups or self._store.records.read(_PROGRESS):
             return
         for page in _shared_pages():
             old = self._store.site.read(page.key)
@@ -118,7 +142,7 @@ class PageWriter:
         self, listing: Listing, done: dict[str, str]
     ) -> tuple[dict[ProjectChannel, str], list[ProjectChannel]]:
         """Returns a digest for each folder of records, and the folders whose pages are behind."""
-        require_records_of_projects(listing, done.keys(), self._store)
+        require_records_of_projects(listing, done.keys() - {_MATRIX}, self._store)
         channels = self._log.inventory_of_channels(listing)
         digests = {}
         for group, keys in listing.items():
@@ -132,13 +156,19 @@ class PageWriter:
         groups = list(view.listing)
         if not groups:
             return
-        for page in self._pages_of(groups, groups):
+        for page in self._pages_of(groups, groups, list(view.matrix.by_project)):
             if (content := page.render(view)) is not None:
                 yield page.key, content
 
-    def _pages_of(self, changed: list[ProjectChannel], all_groups: list[ProjectChannel]) -> list[Page]:
-        """Returns the pages that change with these groups' records. A page comes before those that link to it."""
-        pages = {page.key: page for page in (*_own_pages(changed, all_groups), *_shared_pages())}
+    def _pages_of(
+        self, changed: list[ProjectChannel], all_groups: list[ProjectChannel], projects: list[str]
+    ) -> list[Page]:
+        """Returns the pages that change with these groups' records, and with these projects' wanted cells.
+
+        A page comes before those that link to it.
+        """
+        coverage = _coverage_pages([*(group.project for group in changed), *projects])
+        pages = {page.key: page for page in (*_own_pages(changed, all_groups), *coverage, *_shared_pages())}
         return [replace(page, key=key) for page in pages.values() for key in self._store.hosting.keys_of_page(page.key)]
 
     def _try_once(self, pages: list[Page]) -> tuple[list[Page], int]:
@@ -204,8 +234,14 @@ def _own_pages(changed: list[ProjectChannel], all_groups: list[ProjectChannel]) 
         # This replaces the page above wherever a channel's folder is that of its index.
         yield Page(f"{channel.path}/index.html", partial(StoreView.index_page, channel=channel))
     for project in dict.fromkeys(group.project for group in changed):
+        yield Page(
+            catalog_key(project), partial(StoreView.package_page, project=project, render=site_pages.catalog_json)
+        )
+
+
+def _coverage_pages(projects: list[str]) -> Iterator[Page]:
+    for project in dict.fromkeys(projects):
         package_page = partial(StoreView.package_page, project=project)
-        yield Page(catalog_key(project), partial(package_page, render=site_pages.catalog_json))
         yield Page(f"packages/{project}.html", partial(package_page, render=site_pages.package_html))
         yield Page(f"picker/{project}.json", partial(package_page, render=site_pages.picker_json))
 
@@ -215,7 +251,7 @@ def _shared_pages() -> Iterator[Page]:
     for name in site_pages.ASSETS:
         yield Page(f"assets/{name}", _fixed(site_pages.asset(name)), shared=True)
     yield Page("assets/picker.json", _fixed(picker_settings()), shared=True)
-    yield Page("install.py", _fixed(install_script()), shared=True)
+    yield Page("install.py", StoreView.install_script, shared=True)
     yield Page("index.html", StoreView.home_page, shared=True)
 
 

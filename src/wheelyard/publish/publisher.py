@@ -59,10 +59,10 @@ class Publication:
 class Publisher:
     """Makes every change to a store, and holds the store's record log and page writer."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, url: str | None = None) -> None:
         self.store = store
         self.log = RecordLog(store.records)
-        self.pages = PageWriter(self.log, store)
+        self.pages = PageWriter(self.log, store, url)
 
     def add_wheel(self, path: Path | None, record: WheelRecord) -> Result:
         """Uploads a wheel, and then adds its record, so that a page never links to what is not there.

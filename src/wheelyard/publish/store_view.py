@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from wheelyard.jobs.records import WheelRecord
+from wheelyard.jobs.records import FailureRecord, WheelRecord
 from wheelyard.model.channels import Channel
 from wheelyard.model.text import digest_of
 from wheelyard.site import pages
+from wheelyard.site.install_py import install_script
 from wheelyard.site.pages import Overview, ProjectRecords
 from wheelyard.store.interface import Store
 from wheelyard.store.inventory import Inventory, PublishedWheel
-from wheelyard.store.layout import ProjectChannel, keys_by_project
+from wheelyard.store.layout import ProjectChannel, is_a_failure, keys_by_project
 from wheelyard.store.losses import require_agreement, require_records_of_catalog
 from wheelyard.store.record_log import SAMPLES, RecordLog
+from wheelyard.store.recorded_matrix import read_matrix
 
 
 class StoreView:
@@ -24,6 +26,7 @@ class StoreView:
         self._log = log
         self._store = store
         self.listing = log.record_keys()
+        self.matrix = read_matrix(store.records)
         self._channels = log.inventory_of_channels(self.listing)
         self._keys_by_project = keys_by_project(self.listing)
         self._keys_by_channel: dict[Channel, list[str]] = defaultdict(list)
@@ -79,14 +82,19 @@ class StoreView:
         if project not in self._projects:
             keys = self._keys_by_project.get(project, [])
             inventory = Inventory(self._log.read(keys, f"projects/{project}"))
-            self._projects[project] = ProjectRecords(project, inventory, digest_of(keys))
+            wanted = self.matrix.by_project.get(project, ())
+            self._projects[project] = ProjectRecords(project, inventory, digest_of(keys), wanted)
         return render(self._projects[project])
 
     def projects_catalog(self) -> bytes:
         return pages.projects_json(self._overviews, digest_of(list(self.listing.values())))
 
     def home_page(self) -> bytes:
-        return pages.home_html(self._overviews, self._channels.retired, digest_of(list(self.listing.values())))
+        digest = digest_of(list(self.listing.values()))
+        return pages.home_html(self._overviews, self._channels.retired, self.matrix.url, digest)
+
+    def install_script(self) -> bytes:
+        return install_script(self.matrix.url)
 
     def _listing_page(self, channel: Channel, folder: str, digest: str) -> bytes:
         wheels = [published for offered in self._offered_in(channel).values() for published in offered]
@@ -96,21 +104,32 @@ class StoreView:
     def _overviews(self) -> list[Overview]:
         """A summary of each project, from its keys and one record, so that the cost does not grow with the wheels."""
         keys_of: dict[str, list[str]] = defaultdict(list)
+        failure_keys: dict[str, str] = {}
         channels_of: dict[str, list[Channel]] = defaultdict(list)
         for group, keys in self.listing.items():
             if wheel_keys := [key for key in keys if key.endswith(".whl.json")]:
                 keys_of[group.project] += wheel_keys
                 channels_of[group.project].append(self._channels.current(group.channel).channel)
-        self._log.read([keys[-1] for keys in keys_of.values()], SAMPLES)
-        overviews = []
+            elif failure_key := next((key for key in keys if is_a_failure(key)), None):
+                failure_keys[group.project] = failure_key
+        self._log.read(
+            list((failure_keys | {project: keys[-1] for project, keys in keys_of.items()}).values()), SAMPLES
+        )
+        overviews = {
+            project: Overview(project, groups[0].package, 0, ()) for project, groups in self.matrix.by_project.items()
+        }
+        for project in failure_keys.keys() - keys_of.keys():
+            (failure,) = self._log.read([failure_keys[project]])
+            assert isinstance(failure, FailureRecord)
+            overviews[project] = Overview(project, failure.cell.package, 0, ())
         for project, keys in keys_of.items():
             channels = list(dict.fromkeys(channels_of[project]))
             for key in reversed(keys):
                 (sample,) = self._log.read([key])
                 if isinstance(sample, WheelRecord):  # a void record has a wheel's key too
-                    overviews.append(Overview(project, sample, len(keys), channels))
+                    overviews[project] = Overview(project, sample.cell.package, len(keys), channels)
                     break
-        return overviews
+        return [overviews[project] for project in sorted(overviews)]
 
     def _sharing_index_with(self, channel: Channel) -> list[Channel]:
         """Returns the channels whose records this channel's index is made from."""

@@ -1,19 +1,22 @@
-"""Which cells of a project have a wheel, and why the others have none: for the grid and for the home page's picker."""
+"""Which cells of a project have a wheel, and why the others have none."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from textwrap import shorten
+from typing import Any, Literal, NamedTuple
 
-from wheelyard.jobs.records import WheelRecord
+from wheelyard.jobs.records import MOST_UNFINISHED_RUNS, FailureRecord, WheelRecord
+from wheelyard.jobs.wanted import WantedCells
 from wheelyard.model.axes import as_version, python_order, torch_order
 from wheelyard.model.cells import Cell, python_allowed
-from wheelyard.model.channels import Channel, NoTorch
+from wheelyard.model.channels import Channel
 from wheelyard.model.platforms import known_platforms
 from wheelyard.model.wheel_names import tags_serve
-from wheelyard.site.picker_texts import SITE_NOTES, site_blanks, site_texts
-from wheelyard.store.inventory import Inventory
+from wheelyard.store.inventory import Inventory, PublishedWheel
+
+State = Literal["built", "yanked", "failed", "missing", "skipped"]
+_LONGEST_REASON = 300
 
 
 class Row(NamedTuple):
@@ -39,36 +42,63 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class CellStatus:
-    state: str  # built, yanked or failed
-    python: str  # the one that it was built with; an abi3 wheel serves others too
-    anchor: str
+    state: State
     reason: str = ""
-    wheel: WheelRecord | None = None
-    has_yanked_build: bool = False
+    anchor: str | None = None  # of its wheel or failure, on the page of details
+    wheel: WheelRecord | None = None  # the one that installers get; a missing cell may have an earlier build
 
 
 Coverage = dict[Row, dict[str, CellStatus]]  # each row's statuses, by Python
 
 
-def coverage_of(inventory: Inventory) -> Coverage:
-    """Returns what each cell of a project has: a live wheel, a yanked one, or a failure. The newest rows come first."""
+def coverage_of(inventory: Inventory, wanted: Sequence[WantedCells]) -> Coverage:
+    """Returns the status of each cell that the matrix or the records of a project name. The newest rows come first."""
     rows: Coverage = defaultdict(dict)
-    for cell, failure in inventory.open_failures.items():
-        rows[Row.of(cell)][cell.python] = CellStatus("failed", cell.python, cell.id, failure.cause or failure.phase)
-    yanked_rows = {Row.of(published.wheel.cell) for published in inventory.wheels if not published.is_live}
-    served_cells = (cell for published in inventory.wheels for cell in _cells_served_by(published.wheel))
-    for cell in served_cells:
-        if published := inventory.wheel_for(cell):
-            row = Row.of(cell)
-            rows[row][cell.python] = CellStatus(
-                state="built" if published.is_live else "yanked",
-                python=published.wheel.cell.python,
-                anchor=published.anchor,
-                reason=published.yanked or "",
-                wheel=published.wheel,
-                has_yanked_build=row in yanked_rows,
-            )
+    if not wanted:  # otherwise a failure counts only while the matrix still asks for that build
+        for cell, failure in inventory.open_failures.items():
+            rows[Row.of(cell)][cell.python] = _status_of_failure(failure)
+    for published in inventory.wheels:
+        for cell in _cells_served_by(published.wheel):
+            if filling := inventory.wheel_for(cell):
+                rows[Row.of(cell)][cell.python] = _status_of_wheel(filling)
+    for group in wanted:
+        for cell in group.cells:
+            if group.skip_reason:
+                rows[Row.of(cell)].setdefault(cell.python, CellStatus("skipped", _shortened(group.skip_reason)))
+            else:
+                rows[Row.of(cell)][cell.python] = _status_of_wanted(cell, group, inventory)
     return {row: rows[row] for row in sorted(rows, key=lambda row: row.order, reverse=True)}
+
+
+def _status_of_wanted(cell: Cell, group: WantedCells, inventory: Inventory) -> CellStatus:
+    """Returns the status that agrees with the state that `plan` gives the cell."""
+    if published := inventory.wheel_for(cell, group.build_number):
+        return _status_of_wheel(published)
+    earlier = inventory.wheel_for(cell)
+    wheel = earlier.wheel if earlier and earlier.is_live else None
+    attempts = [failure for failure in inventory.failures.get(cell, ()) if failure.attempt == group.attempt]
+    if len(attempts) >= MOST_UNFINISHED_RUNS or not all(failure.is_unfinished for failure in attempts):
+        return replace(_status_of_failure(attempts[-1]), wheel=wheel)
+    if failure := inventory.open_failures.get(cell):
+        return CellStatus("missing", _shortened(f"it will be tried again, after: {failure.error}"), cell.id, wheel)
+    reason = f"build {wheel.inputs.build_number} is still to be replaced" if wheel else "it has not been built yet"
+    return CellStatus("missing", reason, wheel=wheel)
+
+
+def _status_of_wheel(published: PublishedWheel) -> CellStatus:
+    if published.is_live:
+        return CellStatus("built", anchor=published.anchor, wheel=published.wheel)
+    return CellStatus(
+        "yanked", published.yanked or "no reason was given", None if published.removed else published.anchor
+    )
+
+
+def _status_of_failure(failure: FailureRecord) -> CellStatus:
+    return CellStatus("failed", _shortened(failure.error), failure.cell.id)
+
+
+def _shortened(reason: str) -> str:
+    return shorten(reason[: 2 * _LONGEST_REASON], _LONGEST_REASON, placeholder=" …").rstrip(".")
 
 
 def _cells_served_by(wheel: WheelRecord) -> Iterator[Cell]:
@@ -93,77 +123,22 @@ def impossible_pythons(row: Row, statuses: dict[str, CellStatus], pythons: Seque
     }
 
 
-def picker_data(coverage: Coverage) -> dict[str, Any]:
-    """Returns a project's coverage in the compact form that picker.js reads.
+class Problem(NamedTuple):
+    """The cells of one row that are in one state for one reason."""
 
-    A row is [version, torch, CUDA, arch, an index into `pythons`, an index into `outcomes`]. Rows share those two
-    lists, as most have the same Pythons and the same outcome.
-    """
-    rows = []
-    outcomes: list[dict[str, Any]] = []
-    outcome_indexes: dict[tuple[object, ...], int] = {}
-    python_indexes: dict[tuple[str, ...], int] = {}
+    row: Row
+    pythons: Sequence[str]
+    status: CellStatus  # of the first
+
+
+def problems_in(coverage: Coverage, state: State) -> list[Problem]:
+    problems = []
     for row, statuses in coverage.items():
-        pythons_by_outcome = defaultdict(list)
-        for python in sorted(statuses, key=python_order):
-            key = _outcome_key(statuses[python])
-            if key not in outcome_indexes:
-                outcome_indexes[key] = len(outcomes)
-                outcomes.append(_outcome(statuses[python]))
-            pythons_by_outcome[outcome_indexes[key]].append(python)
-        for torch, supported in _torches_served_by(row, list(statuses)).items():
-            for outcome_index, pythons in pythons_by_outcome.items():
-                if served := tuple(python for python in pythons if python in supported):
-                    python_index = python_indexes.setdefault(served, len(python_indexes))
-                    rows.append([row.version, torch, row.channel.cuda, row.arch, python_index, outcome_index])
-    return {"rows": rows, "pythons": list(python_indexes), "outcomes": outcomes}
-
-
-def _torches_served_by(row: Row, pythons: Sequence[str]) -> dict[str, Sequence[str]]:
-    """Returns the torches whose indexes offer the row's wheels, each with the Pythons that it supports."""
-    offering = {
-        build.torch: build.pythons
-        for build in known_platforms().builds.values()
-        if build.cuda == row.channel.cuda and build.arch == row.arch and build.channel.offers(row.channel)
-    }
-    return {**offering, row.channel.torch: pythons}
-
-
-def _outcome_key(status: CellStatus) -> tuple[object, ...]:
-    """Returns a value that is equal for the cells of a project that the picker shows alike."""
-    key = (status.state, status.reason, status.has_yanked_build)
-    if wheel := status.wheel:
-        return (*key, wheel.gpu_code, repr(wheel.usage), "+" in wheel.filename)
-    return key
-
-
-def _outcome(status: CellStatus) -> dict[str, Any]:
-    outcome: dict[str, Any] = {"state": status.state, "reason": status.reason}
-    if wheel := status.wheel:
-        has_label = "+" in wheel.filename
-        skip_yanked = status.has_yanked_build and not has_label
-        outcome["gpus"] = [gpu for gpu in known_platforms().gpu_names if wheel.gpu_code.runs_on(gpu)]
-        outcome["blanks"] = site_blanks(wheel.project, wheel.usage, has_label, skip_yanked)
-    return outcome
-
-
-def picker_settings() -> bytes:
-    """Returns what the picker needs for every project: the commands with their blanks, and which torches exist."""
-    table = known_platforms()
-    builds = [
-        [build.torch, build.cuda, build.arch, build.on_pypi, " ".join(build.pythons)] for build in table.builds.values()
-    ]
-    document = {
-        "texts": {
-            "onPypi": site_texts(on_pypi=True),
-            "offPypi": site_texts(on_pypi=False),
-            "noTorch": site_texts(on_pypi=True, runtime=NoTorch()),
-        },
-        "notes": SITE_NOTES,
-        "builds": builds,
-        "unsupportedGpus": {
-            cuda: [gpu for gpu in table.gpu_names if not toolkit.runs_on(gpu)]
-            for cuda, toolkit in table.toolkits.items()
-        },
-    }
-    return json.dumps(document, separators=(",", ":")).encode()
+        by_reason = defaultdict(list)
+        for python, status in statuses.items():
+            if status.state == state:
+                by_reason[status.reason].append(python)
+        for pythons in by_reason.values():
+            pythons.sort(key=python_order)
+            problems.append(Problem(row, pythons, statuses[pythons[0]]))
+    return problems

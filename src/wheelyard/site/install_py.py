@@ -14,10 +14,11 @@ _START = """\
 #!/usr/bin/env python3
 # Installs the wheels that fit this Python's torch, and proves that they import. It never compiles or replaces torch.
 #
-#     python install.py flash-attn --index https://HOST
+#     python install.py flash-attn
 #
-# Made by wheelyard {version}, under the MIT licence. Our own code comes first, from wheelyard/installer/main.py on.
-# The library `packaging` follows, with its licence. The last lines unpack all that into a temporary folder, and run it.
+# Made by wheelyard {version}, under the MIT licence. The first two modules below outline all that it does.
+# The rest of our code follows, and then an unchanged copy of PyPI's `packaging`, which is over half of this file. The
+# last lines unpack all that into a temporary folder, and run it.
 import os
 import sys
 import tempfile
@@ -25,9 +26,14 @@ import tempfile
 if sys.version_info < (3, 8):
     sys.exit("error: install.py needs Python 3.8 or later")
 
+STORE = {url!r}  # where the wheels are, unless --index says otherwise
 FILES = {{}}
 """
 _END = """
+beside = os.path.dirname(os.path.abspath(globals().get("__file__", "")))
+if os.path.isfile(globals().get("__file__", "")) and os.path.isfile(os.path.join(beside, "assets", "picker.json")):
+    STORE = beside  # this file is in a store's own folder
+
 with tempfile.TemporaryDirectory() as folder:
     for name, text in FILES.items():
         os.makedirs(os.path.dirname(os.path.join(folder, name)), exist_ok=True)
@@ -39,12 +45,16 @@ with tempfile.TemporaryDirectory() as folder:
             del sys.modules[name]
     from wheelyard.installer.main import main
 
-    sys.exit(main())
+    sys.exit(main(STORE))
 """
 
 
+def install_script(store_url: str | None) -> bytes:
+    return (_START.format(version=__version__, url=store_url) + _entries() + _END).encode("ascii", "backslashreplace")
+
+
 @cache
-def install_script() -> bytes:
+def _entries() -> str:
     files = {
         **_modules_in("installer"),
         **_modules_in("model"),
@@ -57,8 +67,7 @@ def install_script() -> bytes:
     if not packaging_files:
         raise MachineError("this wheelyard lacks the files that install.py is made from; install it again")
     files |= json.loads(packaging_files)
-    entries = "".join(f"\nFILES[{name!r}] = {_literal(text)}\n" for name, text in files.items())
-    return (_START.format(version=__version__) + entries + _END).encode("ascii", "backslashreplace")
+    return "".join(f"\nFILES[{name!r}] = {_literal(text)}\n" for name, text in files.items())
 
 
 def _modules_in(package: str) -> dict[str, str]:

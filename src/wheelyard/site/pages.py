@@ -1,7 +1,7 @@
 """The pages for people, and the catalog."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from importlib import resources
@@ -10,17 +10,21 @@ from pydantic_core import to_json
 
 from wheelyard.installer.catalog import CATALOG_SCHEMA
 from wheelyard.jobs.records import FailureRecord, WheelRecord, record_to_data, records_to_data
+from wheelyard.jobs.wanted import WantedCells
 from wheelyard.model.axes import as_version, python_order, torch_order
 from wheelyard.model.channels import Channel
 from wheelyard.model.platforms import known_platforms
-from wheelyard.site.coverage import Coverage, coverage_of, impossible_pythons, picker_data
+from wheelyard.site.coverage import Coverage, Problem, State, coverage_of, impossible_pythons, problems_in
 from wheelyard.site.instructions import script_command
+from wheelyard.site.picker_data import picker_data
 from wheelyard.site.templates import render
 from wheelyard.store.inventory import Inventory, PublishedWheel
 
-ASSETS = ("site.css", "picker.js")
+ASSETS = ("site.css", "address.js", "picker.js", "wheels.js")
 # A project with more wheels than this is fetched only once the visitor picks it.
 _MOST_WHEELS_UNASKED = 2000
+_PROBLEMS: tuple[State, ...] = ("failed", "yanked", "missing")
+_UNKNOWN_ADDRESS = "ADDRESS"  # address.js puts the page's own in its place
 
 
 @dataclass(frozen=True)
@@ -28,36 +32,33 @@ class Overview:
     """One project, as the home page shows it."""
 
     project: str
-    sample: WheelRecord
+    package: str
     wheels: int
-    channels: Sequence[Channel]
-
-    @property
-    def package(self) -> str:
-        return self.sample.cell.package
+    channels: Sequence[Channel]  # that have wheels of it
 
     @property
     def is_in_picker(self) -> bool:
-        return any(channel.runtime.is_known_by_version for channel in self.channels)
+        return not self.channels or any(channel.runtime.is_known_by_version for channel in self.channels)
 
 
 class ProjectRecords:
     """What one project's records amount to, worked out once for all its pages."""
 
-    def __init__(self, project: str, inventory: Inventory, digest: str) -> None:
+    def __init__(self, project: str, inventory: Inventory, digest: str, wanted: Sequence[WantedCells]) -> None:
         self.project = project
         self.digest = digest
-        self.package = _package_name(project, inventory)
+        self.package = wanted[0].package if wanted else _package_name(project, inventory)
         self.wheels = inventory.wheels
         self.failures = list(inventory.open_failures.values())
-        self.coverage = coverage_of(inventory)
+        self.is_in_matrix = bool(wanted)
+        self.coverage = coverage_of(inventory, wanted)
 
 
 def asset(name: str) -> bytes:
     return resources.files("wheelyard").joinpath("index_site", name).read_bytes()
 
 
-def home_html(overviews: Sequence[Overview], retired: Set[Channel], digest: str) -> bytes:
+def home_html(overviews: Sequence[Overview], retired: Set[Channel], store_url: str | None, digest: str) -> bytes:
     channels = {channel for overview in overviews for channel in overview.channels}
     by_torch: dict[str, list[Channel]] = defaultdict(list)
     environments = []
@@ -67,47 +68,75 @@ def home_html(overviews: Sequence[Overview], retired: Set[Channel], digest: str)
         else:
             environments.append(channel)
     pickable = [overview for overview in overviews if overview.is_in_picker]
-    first = next((overview.project for overview in pickable if overview.wheels <= _MOST_WHEELS_UNASKED), "")
+    first = next((overview.project for overview in pickable if 0 < overview.wheels <= _MOST_WHEELS_UNASKED), "")
     return render(
         "home.html",
         overviews=overviews,
         pickable=pickable,
         by_torch=by_torch,
         retired=retired,
+        retired_paths=sorted(channel.path for channel in retired),
         environments=sorted(environments, key=lambda channel: channel.environment),
         first=first,
         gpus=known_platforms().gpu_names,
-        script=script_command("PACKAGE", "ADDRESS"),
+        store_url=store_url or "",
+        script=_script(store_url),
         root="",
         digest=digest,
     )
 
 
+def _script(store_url: str | None) -> str:
+    if store_url:
+        return script_command("PACKAGE", store_url)
+    return f"{script_command('PACKAGE', _UNKNOWN_ADDRESS)} --index {_UNKNOWN_ADDRESS}"
+
+
 def channel_html(
     channel: Channel, wheels: Sequence[PublishedWheel], folder: str, is_retired: bool, digest: str
 ) -> bytes:
+    """Renders a channel's page. It holds no URL of the store, so that it stays as it is when the store moves."""
+    by_project = defaultdict(list)
+    for published in wheels:
+        by_project[published.wheel.project].append(published)
     return render(
         "channel.html",
         channel=channel,
-        wheels=wheels,
+        by_project=by_project,
         is_retired=is_retired,
-        script=script_command("PACKAGE", "ADDRESS"),
+        script=_script(None),
         root="../" * len(folder.split("/")),
         digest=digest,
     )
 
 
 def package_html(records: ProjectRecords) -> bytes:
-    """Renders a project's coverage grid. To keep the page small, each cell links to its details on another."""
-    pythons = sorted({python for statuses in records.coverage.values() for python in statuses}, key=python_order)
+    """Renders a project's problems and its coverage. To keep the page small, each cell links to its details."""
+    coverage = records.coverage
+    shown = {
+        row: statuses
+        for row, statuses in coverage.items()
+        if any(status.state != "skipped" for status in statuses.values())
+    }
+    pythons = sorted({python for statuses in shown.values() for python in statuses}, key=python_order)
     grid = defaultdict(list)
-    for row, statuses in records.coverage.items():
+    counts_by_version: dict[str, Counter[State]] = defaultdict(Counter)
+    for row, statuses in shown.items():
         grid[row.version].append((row, statuses, impossible_pythons(row, statuses, pythons)))
+        counts_by_version[row.version].update(status.state for status in statuses.values())
+    skips: dict[str, list[Problem]] = defaultdict(list)
+    for skip in problems_in(coverage, "skipped"):
+        skips[skip.status.reason].append(skip)
     return render(
         "package.html",
         **vars(records),
         pythons=pythons,
         grid=grid,
+        counts=sum(counts_by_version.values(), Counter()),
+        counts_by_version=counts_by_version,
+        problems={state: problems_in(coverage, state) for state in _PROBLEMS},
+        skips=skips,
+        skip_numbers={reason: number for number, reason in enumerate(skips, start=1)},
         is_in_picker=bool(_picker_coverage(records)),
         root="../",
     )
@@ -148,7 +177,8 @@ def catalog_json(records: ProjectRecords) -> bytes:
 
 
 def projects_json(overviews: Sequence[Overview], digest: str) -> bytes:
-    names = {name: overview.project for overview in overviews for name in (overview.package, overview.project)}
+    published = [overview for overview in overviews if overview.wheels]
+    names = {name: overview.project for overview in published for name in (overview.package, overview.project)}
     return json.dumps({"schema": CATALOG_SCHEMA, "records": digest, "projects": names}).encode()
 
 

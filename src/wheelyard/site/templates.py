@@ -6,6 +6,8 @@ from html import escape
 import jinja2
 from markupsafe import Markup
 
+from wheelyard.model.gpus import GpuCode
+from wheelyard.model.platforms import known_platforms
 from wheelyard.model.text import counted, format_size
 from wheelyard.store.inventory import PublishedWheel
 
@@ -23,7 +25,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters["size"] = format_size
     environment.filters["counted"] = counted
-    environment.globals.update(wheel_link=wheel_link, wheel_facts=wheel_facts)
+    environment.globals.update(wheel_link=wheel_link, wheel_row=wheel_row, wheel_facts=wheel_facts)
     return environment
 
 
@@ -31,7 +33,7 @@ def render(template: str, **values: object) -> bytes:
     return _environment().get_template(template).render(**values).encode(errors="replace")
 
 
-# These two are not Jinja macros, which would take a third of the time of `wheelyard index`.
+# These three are not Jinja macros, which would take a third of the time of `wheelyard index`.
 def wheel_link(published: PublishedWheel, root: str) -> Markup:
     """Returns the link to a wheel, with every attribute that an installer reads."""
     wheel = published.wheel
@@ -44,6 +46,18 @@ def wheel_link(published: PublishedWheel, root: str) -> Markup:
     if (reason := published.yanked) is not None:
         attributes += f' data-yanked="{escape(reason)}"'
     return Markup(f'<a {attributes} data-upload-time="{published.upload_time}">{escape(wheel.filename)}</a>')
+
+
+def wheel_row(published: PublishedWheel, root: str) -> Markup:
+    """Returns a wheel's row on its channel's page."""
+    wheel = published.wheel
+    yank = "" if published.is_live else f' <span class="chip yanked">yanked</span> {escape(published.yanked or "")}'
+    # uv reads every link of this page, and some releases stop at any other form of fragment.
+    details = escape(f"{root}packages/{wheel.project}/{wheel.channel.name}.html#sha256={wheel.sha256}")
+    return Markup(
+        f"<tr><td>{wheel_link(published, root)}{yank}<code>{wheel.sha256}</code></td>"
+        f'<td>{format_size(wheel.size)}<a href="{details}">Details</a></td></tr>'
+    )
 
 
 def wheel_facts(published: PublishedWheel) -> Markup:
@@ -59,7 +73,9 @@ def wheel_facts(published: PublishedWheel) -> Markup:
         "Channel": wheel.channel.path,
         "Size": format_size(wheel.size),
         "sha256": wheel.sha256,
-        "GPU targets": ", ".join([*wheel.gpu_code.cubins, *(f"{gpu} as PTX" for gpu in wheel.gpu_code.ptx)]),
+        "GPU targets": "; ".join(
+            [*map(_with_names, wheel.gpu_code.cubins), *(f"{gpu} as PTX" for gpu in wheel.gpu_code.ptx)]
+        ),
         "CPU level": wheel.usage.cpu_level,
         "Source": ", ".join(f"{name} {value}" for name, value in wheel.source.items()),
         "Toolchain": ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in wheel.toolchain.items()),
@@ -70,3 +86,11 @@ def wheel_facts(published: PublishedWheel) -> Markup:
         "Published": str(wheel.time.date()),
     }
     return Markup("".join(f"<dt>{name}</dt><dd>{escape(value)}</dd>" for name, value in facts.items() if value))
+
+
+@cache
+def _with_names(target: str) -> str:
+    """Returns a GPU target with a card of each kind that it runs on."""
+    code = GpuCode((target,))
+    cards = [names[0] for capability, names in known_platforms().gpu_names.items() if code.runs_on(capability)]
+    return f"{target} ({', '.join(cards)})" if cards else target

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -73,6 +73,7 @@ class SourceFacts:
     variables: Sequence[str]  # the environment variables that its setup.py reads
     asks_for_gpu: bool  # its setup.py queries the machine's GPUs
     may_use_stable_abi: bool = False  # only the symbols of its wheel can tell
+    cuda_files: int = 0  # 0 also if its code was not read
 
 
 def facts_of(source: BuildSource, project: str, version: str, context: Context) -> SourceFacts | None:
@@ -177,7 +178,17 @@ def _cached(key: str, read: Callable[[], SourceFacts], context: Context) -> Sour
 
 
 def _facts_with_code_scan(project: Path) -> SourceFacts:
-    return replace(facts_of_folder(project), may_use_stable_abi=_may_use_stable_abi(project))
+    files = list(_code_files_in(project))
+    cuda_files = sum(path.suffix == ".cu" for path in files)
+    return replace(facts_of_folder(project), may_use_stable_abi=_may_use_stable_abi(files), cuda_files=cuda_files)
+
+
+def _code_files_in(project: Path) -> Iterator[Path]:
+    for top, folders, names in os.walk(project):
+        folders[:] = [name for name in folders if name not in _IGNORED_FOLDERS and not name.startswith(".")]
+        for path in (Path(top, name) for name in names if name.endswith(_CODE_SUFFIXES)):
+            if path.is_file() and path.stat().st_size < MB:
+                yield path
 
 
 def _has_pure_wheel(project: str, version: str, mirrors: Mirrors) -> bool:
@@ -185,20 +196,16 @@ def _has_pure_wheel(project: str, version: str, mirrors: Mirrors) -> bool:
     return any(file.filename.endswith("-none-any.whl") and str(file.version) == version for file in files)
 
 
-def _may_use_stable_abi(project: Path) -> bool:
+def _may_use_stable_abi(files: Sequence[Path]) -> bool:
     """Returns whether more files include torch's stable headers than its C++ ones.
 
     A majority is enough, because files for other hardware may use the C++ interface.
     """
     stable_files = cxx_files = 0
-    for top, folders, names in os.walk(project):
-        folders[:] = [name for name in folders if name not in _IGNORED_FOLDERS and not name.startswith(".")]
-        for path in (Path(top, name) for name in names if name.endswith(_CODE_SUFFIXES)):
-            if not path.is_file() or path.stat().st_size >= MB:
-                continue
-            code = path.read_bytes()
-            if _STABLE_HEADER.search(code):
-                stable_files += 1
-            if _CXX_HEADER.search(code):
-                cxx_files += 1
+    for path in files:
+        code = path.read_bytes()
+        if _STABLE_HEADER.search(code):
+            stable_files += 1
+        if _CXX_HEADER.search(code):
+            cxx_files += 1
     return stable_files > cxx_files

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -61,7 +61,7 @@ class PublishedWheel:
 
     @property
     def anchor(self) -> str:
-        return f"{self.wheel.channel.name}-{self.wheel.sha256[:12]}"
+        return self.wheel.sha256[:12]
 
     @property
     def upload_time(self) -> str:
@@ -130,6 +130,18 @@ class Inventory:
         wheels = self.wheels_of_job(cell.version, cell.channel, cell.arch)
         filling = [published for published in wheels if published.wheel.fills(cell, build_number)]
         return max(filling, key=_preference, default=None)
+
+    def wheels_needed_by(self, wheel: WheelRecord) -> list[WheelRecord]:
+        """Returns the present builds of the wheels that this one needs. The records must include their projects'."""
+        needed = []
+        for name in wheel.built_with.values():
+            project = self.by_project.get(name.project) or Inventory(())
+            cells = (
+                replace(wheel.cell, version=name.public_version, channel=channel) for channel in wheel.channel.offered
+            )
+            if published := next(filter(None, map(project.wheel_for, cells)), None):
+                needed.append(published.wheel)
+        return needed
 
     def builds_of(self, version: str, channel: Channel) -> list[PublishedWheel]:
         """Returns every wheel ever published of one project's version in one channel."""

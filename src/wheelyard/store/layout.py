@@ -104,6 +104,10 @@ def is_about_a_channel(key: str) -> bool:
     return not key.endswith(".whl.json") and bool(_CHANNEL_RECORD.search(key))
 
 
+def is_a_failure(key: str) -> bool:
+    return bool(re.search(r"/failure-[0-9a-f]+\.json$", key))
+
+
 def is_key_of(key: str, record: Record) -> bool:
     if isinstance(record, FailureRecord | GpuTestRecord):
         # These keys end in a digest of the record, which had fewer fields if an earlier wheelyard wrote it.

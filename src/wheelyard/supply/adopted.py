@@ -30,6 +30,7 @@ from wheelyard.wheels.archive import Binary, Wheel, open_wheel
 from wheelyard.wheels.checks import require_compiled_code, require_known_libraries, require_same_pythons
 from wheelyard.wheels.recording import Check, SuppliedWheel, check_and_record, contents_check, import_check
 from wheelyard.wheels.repair import relabel, with_rpaths
+from wheelyard.wheels.self_checks import self_check_members
 
 
 def torch_builds_of(channel: Channel, wheels: Sequence[Path], context: Context) -> list[TorchBuild]:
@@ -102,7 +103,8 @@ class Adoption:
             _require_fits(wheel, binaries, build, known_platforms().cudas_of(build.torch, build.arch))
             require_same_pythons(wheel, binaries)
             patched = with_rpaths(binaries, {}, self.context)
-            adopted = relabel(wheel, scratch, identity, cell, recipe, patched)
+            check = self_check_members(wheel, binaries, cell, identity, recipe.usage, torch=None)
+            adopted = relabel(wheel, scratch, identity, cell, recipe, {**patched, **check})
         self.report(Phase(path.name, "checking"))
         supplied = SuppliedWheel(
             file=adopted,

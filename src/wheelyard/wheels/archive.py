@@ -6,7 +6,7 @@ import stat
 import zipfile
 import zlib
 from base64 import urlsafe_b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from email import message_from_bytes
@@ -42,6 +42,15 @@ class WheelFacts(TypedDict):
     requires_python: str | None
 
 
+def installed_path(member: str) -> PurePosixPath | None:
+    """Returns a member's path under site-packages, or None for scripts and data."""
+    top, *rest = PurePosixPath(member).parts
+    if not (top.endswith(".data") and rest):
+        return PurePosixPath(member)
+    scheme, *parts = rest
+    return PurePosixPath(*parts) if scheme in {"platlib", "purelib"} and parts else None
+
+
 @dataclass(frozen=True)
 class Binary:
     member: str
@@ -50,12 +59,7 @@ class Binary:
 
     @property
     def installed(self) -> PurePosixPath | None:
-        """The binary's path under site-packages, or None for scripts and data."""
-        top, *rest = PurePosixPath(self.member).parts
-        if not (top.endswith(".data") and rest):
-            return PurePosixPath(self.member)
-        scheme, *parts = rest
-        return PurePosixPath(*parts) if scheme in {"platlib", "purelib"} and parts else None
+        return installed_path(self.member)
 
     @property
     def module(self) -> str | None:
@@ -119,12 +123,25 @@ class Wheel:
 
     def dist_info_file(self, name: str) -> bytes:
         try:
-            info = self.archive.getinfo(f"{self.dist_info}/{name}")
+            return self.read_text_member(f"{self.dist_info}/{name}")
         except KeyError:
             raise self.refuse(f"it has no {name}") from None
+
+    def read_text_member(self, member: str) -> bytes:
+        info = self.archive.getinfo(member)
         if info.file_size > _MAX_TEXT:
-            raise self.refuse(f"its {name} is over {format_size(_MAX_TEXT)}")
+            raise self.refuse(f"its {PurePosixPath(member).name} is over {format_size(_MAX_TEXT)}")
         return self.archive.read(info)
+
+    def default_imports(self, binaries: Sequence[Binary]) -> list[str]:
+        """Returns the top-level packages that have compiled code or the project's name, or else all but the tests."""
+        paths = [PurePosixPath(info.filename) for info in self.members]
+        tops = {path.parts[0].removesuffix(".py") for path in paths if path.suffix == ".py"}
+        packages = {top for top in tops if top.isidentifier()}
+        compiled = {binary.installed.parts[0] for binary in binaries if binary.installed}
+        project = self.name.project.replace("-", "_")
+        chosen = {package for package in packages if package in compiled or package.lower() == project}
+        return sorted(chosen or packages - {"test", "tests"})
 
     def facts(self) -> WheelFacts:
         return WheelFacts(

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from wheelyard.binaries.elf import versions_of
 from wheelyard.environments.conda import driver_stubs
@@ -25,6 +25,7 @@ from wheelyard.model.wheel_names import WheelName
 from wheelyard.system.files import open_beneath
 from wheelyard.system.processes import Context
 from wheelyard.wheels.archive import Binary, Wheel
+from wheelyard.wheels.self_checks import usage_of
 
 IMPORT_CHECKS = ("install", "libraries", "import", "symbols", "own-cuda")
 _IMPORT_SECONDS = 600
@@ -66,7 +67,7 @@ def check_import(
         home = scratch / "home"
         home.mkdir()
         sandbox = Sandbox([home], [*venv.paths, *stubs.values(), _PROBE])
-        _ImportCheck(wheel, binaries, usage, cell.channel.runtime, venv, home, sandbox, context).run()
+        _ImportCheck(wheel, binaries, usage_of(wheel, usage), cell.channel.runtime, venv, home, sandbox, context).run()
         return venv.torch_version
 
 
@@ -83,7 +84,7 @@ class _ImportCheck:
 
     def run(self) -> None:
         self._require_libraries()
-        imports = [*self.usage.first_imports, *(self.usage.imports or self._default_imports())]
+        imports = [*self.usage.first_imports, *(self.usage.imports or self.wheel.default_imports(self.binaries))]
         libraries = [binary for binary in self.binaries if binary.installed and not binary.elf.is_program]
         try:
             loaded = self._probe(imports, libraries, load=[binary for binary in libraries if binary.module])
@@ -107,16 +108,6 @@ class _ImportCheck:
                         f"{binary.member} needs {name}, which neither manylinux, the GPU driver nor its requirements "
                         "supply. Add the package that has it under `requires:`"
                     )
-
-    def _default_imports(self) -> list[str]:
-        """Returns the top-level packages that have compiled code or the project's name, or else all but the tests."""
-        paths = [PurePosixPath(info.filename) for info in self.wheel.members]
-        tops = {path.parts[0].removesuffix(".py") for path in paths if path.suffix == ".py"}
-        packages = {top for top in tops if top.isidentifier()}
-        compiled = {binary.installed.parts[0] for binary in self.binaries if binary.installed}
-        project = self.wheel.name.project.replace("-", "_")
-        chosen = {package for package in packages if package in compiled or package.lower() == project}
-        return sorted(chosen or packages - {"test", "tests"})
 
     def _path_of(self, binary: Binary) -> str:
         return os.path.realpath(self.venv.site_packages / str(binary.installed))

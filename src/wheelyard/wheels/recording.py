@@ -17,6 +17,7 @@ from wheelyard.system.processes import Context
 from wheelyard.wheels.archive import Binary, Wheel, WheelFacts, open_wheel
 from wheelyard.wheels.checks import CONTENT_CHECKS, check_contents, gpu_code_of, require_gpu_code
 from wheelyard.wheels.imports import IMPORT_CHECKS, check_import
+from wheelyard.wheels.self_checks import usage_of
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,11 @@ def check_and_record(supplied: SuppliedWheel, cache: Cache) -> WheelRecord:
     """Runs the wheel's checks and returns its record. Raises CellError or ProgramError if a check fails."""
     toolchain = dict(supplied.toolchain)
     gpu_code = GpuCode()
+    usage = supplied.usage
     if isinstance(supplied.file, Path):
         with open_wheel(supplied.file) as wheel, cache.scratch() as scratch:
             facts = wheel.facts()
+            usage = usage_of(wheel, usage)
             if supplied.checks:  # a vendor's binaries are gigabytes that we have no reason to unpack
                 binaries = wheel.binaries(scratch)
                 gpu_code = gpu_code_of(binaries)
@@ -67,7 +70,7 @@ def check_and_record(supplied: SuppliedWheel, cache: Cache) -> WheelRecord:
         toolchain=toolchain,
         gpu_code=gpu_code,
         checks=tuple(dict.fromkeys(names)),
-        usage=supplied.usage,
+        usage=usage,
         cost=Cost(),
         notes=tuple(dict.fromkeys(supplied.notes)),
         objects=tuple(supplied.objects),

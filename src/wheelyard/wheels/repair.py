@@ -1,6 +1,7 @@
 """Makes a freshly built wheel a manylinux wheel of its channel. The same input always gives the same bytes.
 
-The wheel gets the channel's label and torch pin, and RPATHs to where pip puts torch's and NVIDIA's libraries.
+The wheel gets the channel's label and torch pin, the check that it runs at import, and RPATHs to where pip puts torch's
+and NVIDIA's libraries.
 """
 
 import csv
@@ -42,6 +43,7 @@ from wheelyard.system.files import written_aside
 from wheelyard.system.processes import Context, own_python_variables
 from wheelyard.wheels.archive import Binary, Wheel, open_wheel, record_hash
 from wheelyard.wheels.checks import require_compiled_code, require_old_enough_symbols
+from wheelyard.wheels.self_checks import self_check_members
 
 SOURCE_DATE_EPOCH = 1_704_067_200  # 2024-01-01
 
@@ -78,8 +80,10 @@ def repair(
     left_out = sorted(name for name in needed if name in supplied or is_never_copied(name))
     audited = _auditwheel(raw, job.arch, left_out, graftable, scratch / "audited", context)
     with open_wheel(audited) as wheel:
-        patched = with_rpaths(wheel.binaries(scratch / "patched"), installed, context)
-        return relabel(wheel, scratch, identity, cell, recipe, patched), identity
+        binaries = wheel.binaries(scratch / "patched")
+        check = self_check_members(wheel, binaries, cell, identity, recipe.usage, venv.site_packages / "torch")
+        patched = with_rpaths(binaries, installed, context)
+        return relabel(wheel, scratch, identity, cell, recipe, {**patched, **check}), identity
 
 
 def _identity_of(wheel: Wheel, binaries: Sequence[Binary], job: BuildJob) -> WheelIdentity:
@@ -152,13 +156,14 @@ def relabel(
     identity: WheelIdentity,
     cell: Cell,
     recipe: Recipe,
-    replaced: Mapping[str, Path] = {},
+    changed: Mapping[str, Path | bytes] = {},
 ) -> Path:
-    """Writes the wheel into `folder` under its new identity. `replaced` gives new content for some members."""
-    rewritten = _relabelled_metadata(wheel, identity, cell, recipe)
+    """Writes the wheel into `folder` under its new identity. `changed` gives the content of new or edited members."""
+    changed = {**changed, **_relabelled_metadata(wheel, identity, cell, recipe)}
     old_stem = wheel.dist_info.removesuffix(".dist-info")
     outdated = {f"{wheel.dist_info}/RECORD{signature}" for signature in ("", ".jws", ".p7s")}
     members = [info for info in wheel.members if info.filename not in outdated]
+    members += map(zipfile.ZipInfo, changed.keys() - {info.filename for info in members})
     members.sort(key=lambda info: (info.filename.startswith(wheel.dist_info), info.filename))  # .dist-info goes last
     target = folder / identity.filename(wheel.name.tags)
     record = io.StringIO()
@@ -167,7 +172,7 @@ def relabel(
         for info in members:
             name = re.sub(rf"^{re.escape(old_stem)}(?=\.(dist-info|data)/)", identity.stem, info.filename)
             is_executable = bool((info.external_attr >> 16) & stat.S_IXUSR)
-            with _open_member(wheel, info.filename, rewritten, replaced) as content:
+            with _open_member(wheel, info.filename, changed) as content:
                 row = _add_member(output, name, content, info.file_size, is_executable)
             record_writer.writerow(row)
         record_name = f"{identity.stem}.dist-info/RECORD"
@@ -230,10 +235,11 @@ def _with_headers(document: bytes, headers: Mapping[str, Sequence[str]]) -> byte
     return b"\n".join(fields) + b"\n" + b"".join(b"\n" + text for text in body)
 
 
-def _open_member(wheel: Wheel, name: str, rewritten: Mapping[str, bytes], replaced: Mapping[str, Path]) -> IO[bytes]:
-    if name in rewritten:
-        return io.BytesIO(rewritten[name])
-    return replaced[name].open("rb") if name in replaced else wheel.archive.open(name)
+def _open_member(wheel: Wheel, name: str, changed: Mapping[str, Path | bytes]) -> IO[bytes]:
+    if name not in changed:
+        return wheel.archive.open(name)
+    content = changed[name]
+    return io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
 
 
 def _add_member(
