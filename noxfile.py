@@ -75,6 +75,12 @@ def recipes(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def torches(session: nox.Session) -> None:
+    """Change the real torch under an installed wheel, and follow what its import then says."""
+    session.run(sys.executable, "-m", "pytest", "tests/torches", *session.posargs)
+
+
+@nox.session(default=False)
 def arm(session: nox.Session) -> None:
     """Repair, check, publish and install a cross-compiled Arm wheel, with PyPI's Arm torch under qemu."""
     session.run(sys.executable, "-m", "pytest", "tests/arm", *session.posargs)

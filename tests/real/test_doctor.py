@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support.builds import python_prefix
 from support.commands import wheelyard
-from support.environments import make_environment, torch_wheel
+from support.environments import fake_gpu, make_environment, torch_wheel
 from support.wheels import write_wheel
 
 
@@ -78,3 +78,22 @@ def test_a_module_that_was_renamed_for_another_python_is_not_adopted(library):
     ran = wheelyard("adopt", path, "--cuda=13.0", "--torch=2.11", "--no-import")
     assert ran.status == 1
     assert f"{path.name} is refused: its name says cp312-cp312-linux_x86_64, but it was built for cp311" in ran.text
+
+
+def test_the_environments_own_libcuda_outranks_nvidia_smi(library, monkeypatch):
+    """As in an NGC image, where a newer library runs over the machine's older driver."""
+    code = """
+        #include <string.h>
+        int cuInit(int flags) { return 0; }
+        int cuDeviceGetCount(int* count) { *count = 1; return 0; }
+        int cuDeviceGet(int* device, int index) { *device = index; return 0; }
+        int cuDeviceGetName(char* name, int size, int device) { strcpy(name, "NVIDIA H100"); return 0; }
+        int cuDeviceComputeCapability(int* major, int* minor, int device) { *major = 9; *minor = 0; return 0; }
+    """
+    library(code, name="libcuda.so.580.65.06")
+    Path("libcuda.so.1").symlink_to("libcuda.so.580.65.06")
+    fake_gpu(monkeypatch, "bin", "535.104.05, 9.0, NVIDIA H100")
+    make_environment("env", torch_wheel("2.11.0", "13.0"))
+    assert findings() == (1, {"driver": "driver 535.104.05 is too old for torch's CUDA 13.0"})
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(Path.cwd()))
+    assert findings() == (0, {})

@@ -12,7 +12,7 @@ from uv import find_uv_bin
 
 from wheelyard.binaries.elf import read_elf
 
-USE = "import torch, tiny_kernels; print(tiny_kernels.scale(torch.ones(2), 3.0).tolist(), tiny_kernels.waited())"
+USE = "import tiny_kernels, torch; print(tiny_kernels.scale(torch.ones(2), 3.0).tolist(), tiny_kernels.waited())"
 GPUS = ["8.0", "9.0a", "10.0f", "12.0+PTX"]
 
 

@@ -23,6 +23,11 @@ def test_a_probe_compiles_no_device_code_and_leaves_only_its_log(tmp_path):
     assert "no_such_instruction" in build(tmp_path, PROJECT | files).json["failed"][0]["error"]
 
 
+def test_a_probe_stands_in_for_static_kernels_whose_addresses_are_taken(tmp_path):
+    kernels = "static __global__ void a() {} namespace { __global__ void b() {} }"
+    probe(tmp_path, {"kernel.cu": KERNEL + kernels + "void* pick(int n) { return n ? (void*) a : (void*) b; }"}).ok()
+
+
 def test_a_build_takes_no_cuda_object_from_a_probe(tmp_path):
     files = PROJECT | {"kernel.cu": KERNEL + "int only_here;"}
     probe(tmp_path, files).ok()

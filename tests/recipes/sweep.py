@@ -53,7 +53,9 @@ def key_of(swept):
 
 def is_on_pypi(cell):
     torch, cuda = cell.channel.torch, cell.channel.cuda
-    return torch == NO_TORCH or known_platforms().build(torch, cuda, cell.arch).on_pypi
+    if torch == NO_TORCH:  # it is swept with the CUDA versions that some torch on PyPI has
+        return any(build.on_pypi and build.cuda == cuda for build in known_platforms().builds.values())
+    return known_platforms().build(torch, cuda, cell.arch).on_pypi
 
 
 def offers_of(matrix):
@@ -62,7 +64,7 @@ def offers_of(matrix):
     if doubts := [note for note in plan.notes if note.startswith("not all requirements could be resolved")]:
         sys.exit(doubts[0])
     offers = [Offer(cell, matrix, job.attempt) for job in build_jobs_in(plan.jobs) for cell in job.cells]
-    without_torch = sum(not is_on_pypi(offer.cell) for offer in offers)
+    without_torch = sum(offer.cell.channel.runtime.has_torch and not is_on_pypi(offer.cell) for offer in offers)
     print(f"{matrix.name}: the requirements of {len(offers):,} cells resolve, {without_torch:,} without their torch")
     for reason, count in Counter(skip.reason for skip in plan.skipped).most_common():
         print(f"  {count:5} skipped: {reason}")

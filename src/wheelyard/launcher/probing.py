@@ -28,7 +28,7 @@ done
 _UNDEFINED = re.compile(rb"undefined reference to [`']([\w.$]+)'")
 # These symbols are not kernels. A missing one is a fault of the build, which the import check must find.
 _NO_KERNEL = re.compile(
-    r"_?Py|_Z[A-Z]{0,5}\d+(at|c10d?|torch|caffe2|pybind11)[\dI]|(cu|nv)[A-Z]|(cuda|cublas|cudnn|nccl)(Lt)?[A-Z]"
+    r"main$|_?Py|_Z[A-Z]{0,5}\d+(at|c10d?|torch|caffe2|pybind11)[\dI]|(cu|nv)[A-Z]|(cuda|cublas|cudnn|nccl)(Lt)?[A-Z]"
 )
 
 
@@ -41,8 +41,11 @@ def leave_out(command: Command, settings: Settings) -> None:
 def with_stand_ins(link: Command, settings: Settings) -> Command:
     """Adds to a link an empty function for each kernel that a trial link finds missing."""
     with tempfile.TemporaryDirectory() as folder:
-        options = ["-o", f"{folder}/trial", "-Xlinker", "--no-undefined", "-Xlinker", "--no-demangle"]
+        options = ["-o", f"{folder}/trial", "-Xlinker", "--no-demangle"]
+        options += ["-Xlinker", "--allow-shlib-undefined", "-Xlinker", "--export-dynamic"]
         words = compiler_words(link.without("-o").plus(*options), settings.workspace, settings)
+        # It is linked as a program. The link of a library would stop at the first static kernel whose address is taken.
+        words = [word for word in words if word not in {"-shared", "--shared"}]
         errors = subprocess.run(words, capture_output=True, env={**os.environ, "LC_ALL": "C"}, check=False).stderr
     undefined = {name.decode() for name in _UNDEFINED.findall(errors)}
     names = sorted(name for name in undefined if not _NO_KERNEL.match(name))
@@ -50,7 +53,8 @@ def with_stand_ins(link: Command, settings: Settings) -> Command:
         return link
     descriptor, path = tempfile.mkstemp(".stand-ins", dir=Path(settings.workspace, "tmp"))
     os.close(descriptor)
-    _assemble("".join(f".weak {name}\n.type {name}, %function\n{name}: ret\n" for name in names), path, settings)
+    stand_ins = (f".weak {name}\n.hidden {name}\n.type {name}, %function\n{name}: ret\n" for name in names)
+    _assemble("".join(stand_ins), path, settings)
     return link.plus("-Xlinker", path)
 
 
