@@ -117,10 +117,7 @@ def environment(tmp_path_factory):
 
     def environment(installer, *wheels):
         pip = {"uv": False, "newest": True}.get(installer) if installer[0].isalpha() else pip_folder(installer)
-        root = make_environment("env", *wheels, pip=pip, python=python_prefix(PYTHON, CONTEXT) / "bin/python")
-        write_files(root, {"bin/pip": f'#!/bin/sh\nexec "{root}/bin/python" -m pip "$@"'})
-        (root / "bin/pip").chmod(0o755)
-        return root
+        return make_environment("env", *wheels, pip=pip, python=python_prefix(PYTHON, CONTEXT) / "bin/python")
 
     return environment
 

@@ -183,6 +183,8 @@ def test_a_package_that_needs_no_torch_brings_none(page, site):
     expect(page.locator("select[name=torch]")).to_be_disabled()
     page.locator("select[name=package]").select_option("flash-attn")
     expect(page.locator("#command")).to_contain_text("'torch==")
+    page.goto(f"{site}/?package=mamba-ssm&package=pycuda&{USUAL}")
+    expect(page.locator("#command")).to_contain_text("pycuda==2026.1+cu130 'torch==2.11.*'")
 
 
 def test_a_channels_page_has_its_index_hashes_yanks_and_details(page, site, screen):

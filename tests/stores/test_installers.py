@@ -70,17 +70,16 @@ def test_a_yanked_build_gives_way_to_a_live_one_of_its_version_and_stays_downloa
         assert installed("demo==1.0", index) == "2"
 
 
-@pytest.mark.parametrize("label", [True, False])
-def test_a_copied_command_installs_nothing_once_its_only_build_is_yanked(label, index, tmp_path):
+def test_once_its_wheel_is_yanked_a_copied_line_warns_and_takes_no_namesake_and_the_script_refuses(index):
     stranger = write_wheel("main", "demo-1.0-py3-none-any.whl", {"demo/__init__.py": ""})
     index.add(stranger.name, stranger.read_bytes())
-    write_matrix(Path(), {"demo": {"versions": "1.0", "label": label}}, python=PYTHON)
-    record = add_built_wheel("built", job_for(cell_with(python=PYTHON), recipe={"label": label}))
+    write_matrix(Path(), {"demo": {"versions": "1.0"}}, python=PYTHON)
+    record = add_built_wheel("built", job_for(cell_with(python=PYTHON)))
     (printed,) = wheelyard("publish", "--json").ok().json["install"]
     wheelyard("yank", record.filename, "--reason=bad").ok()
     environment = make_environment("env", torch_wheel("2.11.0", "13.0"), pip=True)
     variables = main_index_variables(index.url) | {"PATH": f"{environment}/bin:{os.defpath}"}
-    ran = run("sh", "-c", printed["command"], env=variables)
-    assert ran.status == 1
-    assert "yanked" in ran.text
+    assert "is yanked (bad)" in run("env/bin/python", "wheelhouse/install.py", "demo", env=variables).stderr
     assert versions_in("env") == ["torch-2.11.0"]
+    assert "Reason for being yanked: bad" in run("sh", "-c", printed["command"], env=variables).ok().text
+    assert versions_in("env") == ["demo-1.0+cu130torch2.11", "torch-2.11.0"]

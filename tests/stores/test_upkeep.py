@@ -222,14 +222,13 @@ def test_a_retired_channel_is_not_built_for_and_keeps_all_that_a_lock_file_may_n
     assert on_store("prune", "--delete", "--json", *AT_ONCE).ok().json["files"] == []
     assert list(links(store)) == [wheel.filename for wheel in wheels]
     assert_links_hold(store)
-    assert [b"retired" in store.read(page).content for page in ("index.html", "cu130/torch2.11/index.html")] == [
-        True
-    ] * 2
+    assert b"CUDA 13.0, retired" in store.read("index.html").content
+    assert b"is retired" in store.read("cu130/torch2.11/index.html").content
     on_store("audit", "--deep").ok()
 
     assert on_store("retire", "--torch=2.11", "--undo", "--json").ok().json["reopened"] == ["cu130/torch2.11"]
     assert planned() == {"2.10", "2.11"}
-    assert b"retired" not in store.read("index.html").content
+    assert b"CUDA 13.0, retired" not in store.read("index.html").content
     assert [on_store("retire", *options).status for options in ([], ["--torch=2.9"], ["--package=demo"])] == [2, 2, 2]
 
 

@@ -88,6 +88,10 @@ def wait_until(condition):
     return found
 
 
+def ci_summary():
+    return wheelyard("ci", "summary", f"--plan-sha256={sha256_of(Path('plan.json'))}")
+
+
 def ci_step(step, job_id, *options):
     """`ci fetch` or `ci publish`, with the digests that a workflow would pass."""
     digests, built = [f"--plan-sha256={sha256_of(Path('plan.json'))}"], BuiltFolder(Path("built"))

@@ -44,6 +44,9 @@ def make_environment(root, *wheels, pip=False, python=sys.executable, options=()
         import pip as own_pip
 
         (site_packages_of(root) / "pip").symlink_to(Path(own_pip.__file__).parent if pip is True else pip)
+        script = Path(root, "bin/pip").absolute()
+        script.write_text(f'#!/bin/sh\nexec "{script.with_name("python")}" -m pip "$@"')
+        script.chmod(0o755)
     return Path(root).absolute()
 
 

@@ -10,7 +10,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from support.builds import write_matrix
-from support.commands import REPOSITORY, ci_step, git_repository, run, wheelyard, write_files
+from support.commands import REPOSITORY, ci_step, ci_summary, git_repository, run, wheelyard, write_files
 from support.wheels import add_built_wheel, add_failure, add_object, empty_library, write_wheel
 
 from wheelyard.jobs.records import Cost
@@ -73,7 +73,7 @@ def test_an_index_that_cannot_be_reached_is_reported_and_fails_the_run(torches, 
     assert "warning: PyTorch's index may have torch builds that are not planned" in ran.stderr
     assert "Not reached" in Path("summary").read_text()
     assert len(read_plan(Path("plan.json")).jobs) == 2
-    assert wheelyard("ci", "summary").status == 1
+    assert ci_summary().status == 1
 
 
 def test_shards_follow_the_recipes_estimate_and_then_the_recorded_cost(tmp_path):
@@ -195,7 +195,7 @@ def test_the_summary_has_causes_and_commands_and_keeps_a_packages_text_as_text(t
     add_failure("built", job, job.cells[1], error="![x](y) | <img>\n# big")
     ci_step("publish", job.id).ok()
     assert Path(outputs()["checksums"]).read_text() == f"{wheel.sha256}  {wheel.filename}\n"
-    assert wheelyard("ci", "summary").status == 1
+    assert ci_summary().status == 1
     summary = Path("summary").read_text()
     assert r"| !\[x\](y) \| \<img\> \# big |" in summary
     assert "--extra-index-url https://wheels.example.com/cu130/torch2.11/simple/" in summary

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.builds import write_matrix
-from support.commands import ci_step, git_repository, wheelyard, write_files
+from support.commands import ci_step, ci_summary, git_repository, wheelyard, write_files
 from support.servers import serving
 from support.wheels import add_built_wheel, add_failure, sdist_bytes, write_wheel
 
@@ -198,7 +198,7 @@ def test_a_blocked_job_of_a_workflow_is_neither_failed_nor_unfinished(outputs):
     assert "blocked" in ci_step("fetch", APP_ID).ok().stdout
     ci_step("publish", APP_ID).ok()
     assert not Path("wheelhouse/records/app").exists()
-    assert wheelyard("ci", "summary").status == 1
+    assert ci_summary().status == 1
     assert r"| it needs base 1.0, which failed\: it broke |" in Path("summary").read_text()
 
 

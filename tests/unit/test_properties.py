@@ -227,7 +227,7 @@ def test_pages_follow_the_records_in_any_order_and_keep_text_as_text(text, yanke
         return (
             simple.project_html("demo", listings, "../../../../", ""),
             simple.project_json("demo", listings, "../../../../", ""),
-            site_pages.package_html(site_pages.ProjectRecords("demo", Inventory(records), "")),
+            site_pages.package_html(site_pages.ProjectRecords("demo", Inventory(records), "", ())),
         )
 
     records = records_with(text, yanked)

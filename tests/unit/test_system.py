@@ -123,7 +123,8 @@ def test_progress_is_never_silent(capsys):
         report(Notice("a\n::error::b\x1b[2J"))
         wait_until(lambda: lines.extend(capsys.readouterr().err.splitlines()) or len(lines) > 5)
     assert "note: a ::error::b [2J" in lines
-    assert lines[-1].startswith("demo: compiling (3/28 files, 0:")
+    assert lines.count("demo:") == 1
+    assert lines[-1].startswith("  compiling (3/28 files, 0:")
     assert lines[-1].endswith(", 2.0 GB of memory)")
 
 

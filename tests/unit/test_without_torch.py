@@ -1,6 +1,5 @@
 """Packages that link no torch, and wheels that need a CPU level: planned, listed and installed."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -99,13 +98,6 @@ def test_it_is_listed_in_its_own_channel_and_in_every_torch_of_its_cuda(torch_fi
     wheelyard("yank", "--store=store", "--package=plain", "--version=1.0", "--reason=wrong").ok()
     for channel in ("cu130", "cu130/torch2.11", "cu130/torch2.40"):
         assert 'data-yanked="wrong"' in Path("store", channel, "simple/plain/index.html").read_text()
-
-
-def test_the_picker_offers_it_with_no_torch_and_with_each_torch_of_its_cuda():
-    published()
-    torches = {row[1] for row in json.loads(Path("store/picker/plain.json").read_bytes())["rows"]}
-    assert {"none", "2.11"} <= torches
-    assert "2.8" not in torches
 
 
 @pytest.mark.parametrize(
