@@ -5,6 +5,7 @@ env:
 needs: []
 memory: 3.5GB
 cpu_hours: 0.4
+wheel_size: 15MB
 imports: [mamba_ssm, mamba_ssm.ops.selective_scan_interface, mamba_ssm.modules.mamba2, mamba_ssm.utils.generation]
 
 rules:

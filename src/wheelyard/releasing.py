@@ -61,7 +61,7 @@ def release(plan: Plan, publisher: Publisher, runner: LocalRunner) -> ReleaseRes
     context, report = runner.context, runner.report
     result = ReleaseResult()
     jobs, _ = with_solved_targets(runnable_jobs(plan.jobs, context, report), context)
-    publisher.pages.update(wanted=plan.wanted)  # this also finishes the pages of a run that died
+    publisher.pages.update(wanted=plan.find_wanted())  # this also finishes the pages of a run that died
     for job in jobs:
         out = BuiltFolder(_new_run_folder(job, context))
         if isinstance(job, BuildJob):

@@ -87,7 +87,7 @@ def store(tmp_path_factory):
         own_torch = replace(job_for(), channel=cell_with(environment="ngc", torch_id="0123456789").channel)
         record = add_built_wheel(folder, own_torch)
         publisher.add_wheel(folder / record.filename, record)
-        publisher.pages.update(wanted=planned.wanted)
+        publisher.pages.update(wanted=planned.find_wanted())
         wheelyard("yank", YANKED, "--reason=wrong gradients", "--matrix", matrix).ok()
         wheelyard("retire", "--torch=2.4", "--matrix", matrix).ok()
         yield f"{url}/wheelhouse", plan

@@ -34,7 +34,7 @@ def matrix(index, own_cache):
 def record(*selectors):
     Path("plan.json").write_text(wheelyard("plan", "--json", *selectors).ok().stdout)
     publisher = Publisher(open_store("wheelhouse"))
-    publisher.pages.update(wanted=read_plan(Path("plan.json")).wanted)
+    publisher.pages.update(wanted=read_plan(Path("plan.json")).find_wanted())
     groups = read_matrix(publisher.store.records).groups
     return sorted((cell.version, cell.channel.torch, group.skip_reason) for group in groups for cell in group.cells)
 

@@ -196,7 +196,7 @@ def summary(plan_sha256: str, config: CommandConfig) -> None:
     from wheelyard.ci.steps import plan_of_this_run, summary_of_run
 
     planned = plan_of_this_run(plan_sha256)
-    config.publisher.pages.update(wanted=planned.wanted)
+    config.publisher.pages.update(wanted=planned.find_wanted())
     text, problems = summary_of_run(planned, config.log, config.url_for_users)
     _append("GITHUB_STEP_SUMMARY", text)
     if problems:

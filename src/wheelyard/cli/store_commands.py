@@ -52,7 +52,7 @@ def publish(
     if plan_file:
         saved = read_plan(plan_file)
         jobs = [config.with_own_urls(job) for job in jobs_named(saved, job_ids, plan_file)]
-        wanted = saved.wanted
+        wanted = saved.find_wanted()
     has_only_vendors = jobs and not build_jobs_in(jobs)
     if not (built.is_build_output() or has_only_vendors):
         raise InputError(f"{folder} holds nothing that `wheelyard build` wrote; give the folder that was its --out")

@@ -1,6 +1,6 @@
 """Plans. A plan is the matrix with every version resolved, compared with what the store already has."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
@@ -49,7 +49,7 @@ class Plan:
     projects: tuple[str, ...] = ()  # the distributions of its cells
     matrix: Path = Path("matrix.yaml")  # as it was named; relative sources start at its folder
     with_needs: bool = False  # whether building one of its jobs also builds what that needs
-    wanted: Wanted | None = None
+    find_wanted: Callable[[], Wanted | None] = lambda: None  # it is slow, and only the store needs it
 
     @property
     def cpu_hours(self) -> float:

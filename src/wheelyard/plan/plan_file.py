@@ -81,7 +81,7 @@ def plan_to_json(plan: Plan) -> str:
         "conda_environments": environments.values,
         "cpu_hours": plan.cpu_hours,
         "gigabytes": plan.gigabytes,
-        "wanted": TypeAdapter(Wanted).dump_python(plan.wanted, mode="json") if plan.wanted else None,
+        "wanted": TypeAdapter(Wanted | None).dump_python(plan.find_wanted(), mode="json"),
         "notes": plan.notes,
         "unreachable": plan.unreachable,
         "mirrors": {name: masked(url) if url else url for name, url in vars(plan.mirrors).items()},
@@ -113,6 +113,7 @@ def read_plan(path: Path) -> Plan:
         if (document["schema"], document.get("wheelyard")) != (PLAN_SCHEMA, __version__):
             raise InputError(f"{path}: was written by another version of wheelyard; plan again with this one")
         mirrors = TypeAdapter(Mirrors).validate_python(document["mirrors"])
+        wanted: Wanted | None = TypeAdapter(Wanted | None).validate_python(document["wanted"])
         return Plan(
             cells=(),
             skipped=(),
@@ -122,7 +123,7 @@ def read_plan(path: Path) -> Plan:
             unreachable=tuple(map(str, document["unreachable"])),
             matrix=Path(document["matrix"]),
             with_needs=bool(document["with_needs"]),
-            wanted=TypeAdapter(Wanted).validate_python(document["wanted"]) if document["wanted"] else None,
+            find_wanted=lambda: wanted,
         )
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None

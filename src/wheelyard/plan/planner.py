@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from wheelyard.config.matrix import Matrix, Package
@@ -120,7 +120,6 @@ class _Planner:
             self._rebuilt = {planned.job.id: planned for planned in selected}
         cells = {planned_cell.cell: planned_cell for planned in selected for planned_cell in planned.cells.values()}
         self._require_selectors_match([*cells, *(skip.cell for skip in self._skipped)])
-        wanted = wanted_cells([planned.job for planned in selected], self._resolved.values(), self._selection)
         finder = NeedFinder(
             self._matrix, self._jobs_beside, self._unresolvable_beside, self._to_build, store_url, self._context
         )
@@ -144,8 +143,12 @@ class _Planner:
             unplanned=tuple(self._unplanned),
             projects=tuple(self._histories),
             matrix=self._matrix.path,
-            wanted=Wanted(wanted, self._selection.choices, tuple(self._unplanned)),
+            find_wanted=partial(self._wanted, [planned.job for planned in selected]),
         )
+
+    def _wanted(self, jobs: Sequence[Job]) -> Wanted:
+        groups = wanted_cells(jobs, self._resolved.values(), self._selection)
+        return Wanted(groups, self._selection.choices, tuple(self._unplanned))
 
     def selected_jobs(self) -> list[PlannedJob]:
         planned: list[PlannedJob] = []
