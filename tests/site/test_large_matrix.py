@@ -58,7 +58,7 @@ def record_for(job, cell, model):
     tag = python_tag(cell.python)
     filename = job.identity.filename(f"{tag.rstrip('t')}-{tag}-manylinux_2_28_{cell.arch}")
     facts = {"filename": filename, "sha256": hashlib.sha256(filename.encode()).hexdigest(), "inputs": job.inputs}
-    usage = job.recipe.usage
+    usage = replace(job.recipe.usage, import_torch_first=False)
     return replace(model, project=job.recipe.distribution, cell=cell, usage=usage, gpu_code=GpuCode(job.gpus), **facts)
 
 
