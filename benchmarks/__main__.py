@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import builds, flash_attn, imports, logs, planning, stores
+from benchmarks import builds, flash_attn, imports, logs, planning, prebuilt, stores
 from wheelyard.system.resources import machine_limits
 
 BENCHMARKS = {
@@ -21,6 +21,7 @@ BENCHMARKS = {
     "requests": stores.requests_for_one_wheel,
     "large-wheel": stores.large_wheel,
     "explain": logs.long_log,
+    "prebuilt": prebuilt.causal_conv1d,
     "self-check": imports.self_check,
 }
 DEFAULT = ("plan", "transformer-engine")

@@ -75,7 +75,7 @@ def five_pythons(scratch: Path) -> dict[str, bool]:
     ours = our_build({"causal-conv1d": {"versions": "1.7.0"}}, pythons, scratch)
     first, *rest = (wheel["cost"] for wheel in json.loads(ours.stdout)["built"])
     setup = unpacked_sdist("causal-conv1d", "1.7.0", scratch) / "setup.py"
-    setup.write_text(_held_to_one_target(setup.read_text()))
+    setup.write_text(held_to_one_target(setup.read_text()))
     pips = pip_wheel(setup.parent, {"CAUSAL_CONV1D_FORCE_BUILD": "TRUE"})
     share = max(cost["cpu_seconds"] for cost in rest) / first["cpu_seconds"]
     return {
@@ -102,11 +102,11 @@ def unpacked_sdist(project: str, version: str, scratch: Path) -> Path:
     return scratch / "source"
 
 
-def _held_to_one_target(setup: str) -> str:
+def held_to_one_target(setup: str) -> str:
     return re.sub(r'cc_flag.append\("-gencode"\)\s+cc_flag.append\("arch=compute_(?!90,)[^"]*"\)', "pass", setup)
 
 
-def _environment(root: Path, python: str, requires: Sequence[str]) -> Venv:
+def users_environment(root: Path, python: str, requires: Sequence[str]) -> Venv:
     venv = Venv.create(root, python_prefix(python, CONTEXT) / "bin" / "python", CONTEXT)
     requirements = [f"torch=={TORCH}.0", "setuptools", "wheel", "packaging", "numpy", "pip", *requires]
     venv.install("installing torch", requirements, [pypi_url(CONTEXT.mirrors)], CONTEXT)
@@ -119,7 +119,7 @@ def download_for(pythons: Sequence[str], requires: Sequence[str]) -> None:
     toolchain_for(target_for(), CONTEXT)
     for python in pythons:
         with CONTEXT.cache.scratch() as scratch:
-            _environment(scratch / "env", python, requires)
+            users_environment(scratch / "env", python, requires)
 
 
 def our_build(packages: dict[str, dict], pythons: Sequence[str], scratch: Path, *options: str) -> Measurement:
@@ -139,7 +139,7 @@ def pip_wheel(
 ) -> Measurement:
     toolchain = toolchain_for(target_for(), CONTEXT)
     with CONTEXT.cache.scratch() as root:
-        venv = _environment(root / "env", "3.12", requires)
+        venv = users_environment(root / "env", "3.12", requires)
         make_cuda_home(root / "cuda", toolchain, venv)
         for name in ("nvcc", "nvcc.profile"):
             (root / "cuda/bin" / name).symlink_to(toolchain.prefix / "bin" / name)

@@ -20,6 +20,7 @@ def _no_cloud_and_a_known_git_user():
             patch.delenv(name, raising=False)
         for name, value in AWS_VARIABLES.items():
             patch.setenv(name, value)
+        patch.setenv("WHEELYARD_PREBUILT", "none")  # the usual sources are public hosts
         for role in ("AUTHOR", "COMMITTER"):
             patch.setenv(f"GIT_{role}_NAME", "tests")
             patch.setenv(f"GIT_{role}_EMAIL", "tests@example.invalid")

@@ -4,8 +4,17 @@ needs: []
 memory: 3.5GB
 cpu_hours: 0.25
 wheel_size: 9MB
+authors_wheels:
+  file: "https://github.com/Dao-AILab/causal-conv1d/releases/download/v{version}/causal_conv1d-{version}+cu{cuda_major}{torch}cxx11abi{cxx11_abi}-{python}-linux_{arch}.whl"
+prebuilt_any_cuda_minor: true
 imports: [causal_conv1d]
 
 rules:
   - when: {python: "<3.9"}
     skip: causal-conv1d needs Python 3.9 or later
+  # Unsloth's tests gave equal results with these wheels. Those for 2.9 break on 2.10, and those for 2.10 on 2.13.
+  - when: {torch: [2.11, 2.12]}
+    prebuilt_torch: 2.10
+  - when: {version: 1.6.1}
+    authors_wheels:
+      file: "https://github.com/Dao-AILab/causal-conv1d/releases/download/v1.6.1.post4/causal_conv1d-{version}+cu{cuda_major}{torch}cxx11abi{cxx11_abi}-{python}-linux_{arch}.whl"

@@ -8,6 +8,8 @@ needs: []
 memory: 6.5GB
 cpu_hours: 10
 wheel_size: 60MB
+authors_wheels:
+  file: "https://github.com/Dao-AILab/flash-attention/releases/download/v{version}/flash_attn-{version}+cu{cuda_major}{torch}cxx11abi{cxx11_abi}-{python}-linux_{arch}.whl"
 imports: [flash_attn, flash_attn.bert_padding, flash_attn.layers.rotary, flash_attn.modules.mha, flash_attn.ops.activations]
 oldest_toolkit: true
 
@@ -37,3 +39,9 @@ rules:
   - when: {version: [2.7.4.post1, 2.8.3, 2.8.3.post1, 2.8.3.post2]}
     patches: [torch-free-headers.patch, torch-free-kernels-2.7.patch, smaller-binding.patch, without-torchscript.patch]
     torch_free_kernels: true
+  # Unsloth's tests gave equal results with these wheels. Those for 2.9 break on 2.10, and those for 2.10 on 2.13.
+  - when: {torch: [2.11, 2.12]}
+    prebuilt_torch: 2.10
+  - when: {version: 2.6.3}
+    authors_wheels:
+      file: "https://github.com/Dao-AILab/flash-attention/releases/download/v{version}/flash_attn-{version}+cu123{torch}cxx11abi{cxx11_abi}-{python}-linux_{arch}.whl"

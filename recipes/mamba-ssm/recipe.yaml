@@ -6,6 +6,9 @@ needs: []
 memory: 3.5GB
 cpu_hours: 0.4
 wheel_size: 15MB
+authors_wheels:
+  file: "https://github.com/state-spaces/mamba/releases/download/v{version}/mamba_ssm-{version}+cu{cuda_major}{torch}cxx11abi{cxx11_abi}-{python}-linux_{arch}.whl"
+prebuilt_any_cuda_minor: true
 imports: [mamba_ssm, mamba_ssm.ops.selective_scan_interface, mamba_ssm.modules.mamba2, mamba_ssm.utils.generation]
 
 rules:
@@ -16,3 +19,6 @@ rules:
     overrides: {transformers: "<5"}
   - when: {version: ">=2.3.2", torch: "<2.9"}
     skip: mamba-ssm 2.3.2 and later require triton 3.5, and torch before 2.9 pins an older one
+  # Unsloth's tests gave equal results with these wheels. Those for 2.9 break on 2.10, and those for 2.10 on 2.13.
+  - when: {torch: [2.11, 2.12]}
+    prebuilt_torch: 2.10

@@ -5,6 +5,7 @@ env:
 needs: []
 memory: 6GB
 cpu_hours: 4
+authors_wheels: {links: "https://whl.natten.org/"}
 # It imports well without its library.
 imports: [natten, natten.libnatten]
 

@@ -4,3 +4,4 @@ env:
 needs: []
 imports: [torch_cluster]
 cpu_hours: 0.3
+authors_wheels: {links: "https://data.pyg.org/whl/torch-{torch_version}.0+{cuda}.html"}

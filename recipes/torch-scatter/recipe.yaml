@@ -4,3 +4,4 @@ env:
 needs: []
 imports: [torch_scatter]
 cpu_hours: 0.15
+authors_wheels: {links: "https://data.pyg.org/whl/torch-{torch_version}.0+{cuda}.html"}

@@ -6,6 +6,7 @@ imports: [torch_sparse]
 # It imports torch-scatter without declaring it.
 requires: [torch-scatter]
 cpu_hours: 0.35
+authors_wheels: {links: "https://data.pyg.org/whl/torch-{torch_version}.0+{cuda}.html"}
 
 rules:
   - when: {version: 0.6.18, torch: ">=2.16"}

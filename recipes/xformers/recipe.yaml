@@ -1,6 +1,7 @@
 needs: []
 memory: 4GB
 cpu_hours: 0.1
+authors_wheels: {index: "https://download.pytorch.org/whl/{cuda}/"}
 imports: [xformers, xformers.ops]
 
 rules:

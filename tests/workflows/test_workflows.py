@@ -213,6 +213,20 @@ def test_a_pull_request_builds_one_cell_of_what_it_touches_and_publishes_nothing
     assert "Contents" not in client_for(github.minio).list_objects_v2(Bucket=github.bucket, Prefix="records/fresh")
 
 
+def test_a_run_fills_one_cell_from_a_source_and_compiles_the_other(services, tmp_path):
+    github = GitHub(tmp_path, *services)
+    wheelyard("init", "--github", "--matrix", github.repository / "matrix.yaml").ok()
+    github.commit({"good": {"versions": "1.0"}}, python="3.12")
+    wheelyard("build", "--matrix", github.repository / "matrix.yaml", "--out=elsewhere").ok()
+    (wheel,) = Path("elsewhere").glob("*.whl")
+    with FakeIndex() as source:
+        source.add(wheel.name, wheel.read_bytes())
+        github.commit({"good": {"versions": "1.0"}}, prebuilt=source.url)
+        assert github.run("schedule", "release.yml").returncode == 0
+    sources = {wheel["cell"]["python"]: wheel["source"].get("prebuilt") for wheel in github.catalog("good")["wheels"]}
+    assert sources == {"3.11": None, "3.12": source.url}
+
+
 def test_three_torches_compile_each_kernel_once_and_a_later_run_for_a_fourth_compiles_none(services, tmp_path):
     github = GitHub(tmp_path, *services)
     wheelyard("init", "--github", "--matrix", github.repository / "matrix.yaml").ok()

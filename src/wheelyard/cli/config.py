@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from wheelyard.jobs.prebuilt import source_at
 from wheelyard.jobs.sources import WheelsSource
 from wheelyard.model.errors import InputError
-from wheelyard.model.urls import MASK, parse_url
+from wheelyard.model.urls import MASK, parse_url, with_credentials_of
 
 if TYPE_CHECKING:
     from wheelyard.config.matrix import Locations, Matrix
@@ -165,7 +166,23 @@ class CommandConfig:
                 )
         if not self.matrix_file:
             context = replace(context, matrix_folder=matrix_folder_of(saved, path))
-        return narrowed(jobs_named(saved, ids, path), saved, options), context
+        jobs = narrowed(jobs_named(saved, ids, path), saved, options)
+        return list(map(self._with_passwords, jobs)), context
+
+    def _with_passwords(self, job: "Job") -> "Job":
+        """Gives a job's prebuilt wheels the passwords of the matrix's sources, which a saved plan lacks."""
+        from wheelyard.jobs.jobs import BuildJob
+
+        package = (
+            isinstance(job, BuildJob) and job.prebuilt and self.has_matrix and self.matrix.package_named(job.package)
+        )
+        if not (package and isinstance(job, BuildJob)):
+            return job
+        urls = {source_at(source).name: source for source in package.prebuilt}
+        wheels = (
+            replace(wheel, url=with_credentials_of(urls.get(wheel.source, ""), wheel.url)) for wheel in job.prebuilt
+        )
+        return replace(job, prebuilt=tuple(wheels))
 
 
 def _url_from_environment() -> str | None:

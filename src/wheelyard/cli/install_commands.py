@@ -61,6 +61,12 @@ def _import_in_sandbox(*arguments: Any) -> None:
     import_in_sandbox(*arguments)
 
 
+def _parse_source(text: str) -> str:
+    from wheelyard.jobs.prebuilt import parse_source
+
+    return parse_source(text)
+
+
 def _parse_gpu(text: str) -> str:
     from wheelyard.model.platforms import known_platforms
 
@@ -82,13 +88,25 @@ def _parse_gpu(text: str) -> str:
     "--index",
     envvar="WHEELYARD_URL",
     metavar="URL",
-    help="The store to take wheels from: the URL of its top, its folder, or s3://BUCKET/PREFIX. "
+    help="The store to take wheels from: its root URL, its folder, or s3://BUCKET/PREFIX. "
+    "A plain index will do too. No public source is then asked, unless --prebuilt names it. "
     "Default: the variable WHEELYARD_URL.",
+)
+@click.option("--no-index", is_flag=True, help="Ask no package index, as for pip, and no source that is not named.")
+@click.option(
+    "--prebuilt",
+    multiple=True,
+    envvar="WHEELYARD_PREBUILT",
+    type=Parsed("source", _parse_source),
+    help="Take prebuilt wheels from this source: authors, astral, pytorch, mjun0812, the URL of an index or of a page "
+    "of links, or none. Repeatable. Default: the variable WHEELYARD_PREBUILT, or else the package's authors, and "
+    "the others if you agree when asked.",
 )
 @click.option(
     "--build",
     is_flag=True,
-    help="Build any wheel that the store lacks, for exactly this environment. This needs no store and no CUDA toolkit.",
+    help="Build any wheel that no store or source has, for exactly this environment. "
+    "This needs no store and no CUDA toolkit.",
 )
 @_python_option
 @click.option("--dry-run", is_flag=True, help="Choose the wheels and print the commands, but change nothing.")
@@ -149,6 +167,8 @@ def install(
     packages: tuple[str, ...],
     files: tuple[Path, ...],
     index: str | None,
+    no_index: bool,
+    prebuilt: tuple[str, ...],
     build: bool,
     python: str | None,
     dry_run: bool,
@@ -172,24 +192,26 @@ def install(
     """
     from uv import find_uv_bin
 
-    from wheelyard.install.command import BuildOptions, require_gpu_for_builds, requirements_of, sources_for
+    from wheelyard.install.command import BuildOptions, Places, require_gpu_for_builds, requirements_of, sources_for
     from wheelyard.installer.pipeline import InstallOptions, install
 
     if not (packages or files):
         raise InputError("name the packages to install, or a requirements file with -r")
-    if not (index or build or files):
-        raise InputError("give --index URL to install from a store, or --build to build on this machine")
     flags = {"torch": torch, "cuda": cuda, "gpu": gpu, "python": python_version, "arch": arch}
     stated = {name: value for name, value in flags.items() if value}
-    sandbox = replace(sandbox, is_required=False, may_download=build)  # its user is about to run the package anyway
+    sandbox = replace(
+        sandbox, is_required=False, may_download=build or not index
+    )  # its user is about to run the package anyway
     build_options = BuildOptions(build, recipes, config_settings, variables, cores, memory, sandbox)
     requirements = requirements_of(packages, files, build_options)
+    if no_index:
+        requirements = replace(requirements, options=[*requirements.options, ("--no-index", "")])
     if build and not (index or gpu):
         require_gpu_for_builds(requirements)
     try:
         with showing_progress() as report, _reachable_url(index) as url:
             options = InstallOptions(python, stated, dry_run, find_uv_bin, partial(_import_in_sandbox, sandbox, report))
-            sources = partial(sources_for, requirements, url, build_options, report)
+            sources = partial(sources_for, requirements, Places(url, prebuilt), build_options, dry_run, report)
             result = install(requirements, sources, options, report)
     except ProgramError as error:
         from wheelyard.diagnose.blame import blame
@@ -283,6 +305,9 @@ def explain(log: BinaryIO, index: str | None, as_json: bool) -> None:
     if index and explanation.failed:
         advice, wheel = _suggest_wheel(explanation, index)
         lines += advice
+    elif explanation.failed:
+        advice, wheel = _suggest_prebuilt_wheel(explanation)
+        lines += advice
     print_result(
         as_json,
         lines,
@@ -293,6 +318,23 @@ def explain(log: BinaryIO, index: str | None, as_json: bool) -> None:
         incomplete=incomplete,
         wheel=wheel,
     )
+
+
+def _suggest_prebuilt_wheel(explanation: "Explanation") -> tuple[list[str], dict[str, Any] | None]:
+    """Looks for a public wheel, if the log shows all that one must fit."""
+    from packaging.utils import canonicalize_name
+
+    from wheelyard.install.prebuilt_advice import PrebuiltAdviser
+    from wheelyard.installer.machine import Machine
+
+    if not (explanation.python and explanation.torch and explanation.cuda):
+        return [], None
+    machine = Machine(explanation.python, explanation.arch or "x86_64", explanation.torch, explanation.cuda, (), None)
+    adviser = PrebuiltAdviser(python_with_pip=None, glibc=None)
+    for package in explanation.packages:
+        if advice := adviser.advice_for(canonicalize_name(package), machine):
+            return [f"Wheel: {advice}"], {"filename": advice.wheel.filename, "command": advice.command, "guessed": []}
+    return [], None
 
 
 def _suggest_wheel(explanation: "Explanation", index: str) -> tuple[list[str], dict[str, Any] | None]:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import click
 
-from wheelyard.model.reports import OUTPUT_SCHEMA, Event, Finding, Notice, Phase, Progress, Reporter
+from wheelyard.model.reports import OUTPUT_SCHEMA, Event, Finding, Notice, Phase, Progress, Question, Reporter
 from wheelyard.model.text import counted, format_size
 
 _HEARTBEAT_SECONDS = 30.0
@@ -107,6 +107,8 @@ def plain_lines(heartbeat: float) -> Iterator[Reporter]:
         if isinstance(event, Notice):
             click.echo(f"note: {printable(event.text)}", err=True)
             return
+        if isinstance(event, Question):
+            return
         done = status.progress.files_done
         status.update(event)
         if isinstance(event, Phase) or event.files_done != done:
@@ -146,8 +148,12 @@ def _live_bar() -> Iterator[Reporter]:
     def report(event: Event) -> None:
         if isinstance(event, Notice):
             console.print(Text(f"note: {printable(event.text)}", style="yellow"))
-        else:
+        elif not isinstance(event, Question):
             status.update(event)
+        elif sys.stdin.isatty():
+            live.stop()
+            event.is_agreed = click.confirm(printable(event.text), err=True)
+            live.start()
 
-    with Live(get_renderable=render, console=console, transient=True, redirect_stdout=False):
+    with Live(get_renderable=render, console=console, transient=True, redirect_stdout=False) as live:
         yield report

@@ -5,7 +5,7 @@ from textwrap import shorten
 
 from wheelyard.cli.output import printable, table
 from wheelyard.jobs.jobs import build_jobs_in
-from wheelyard.jobs.plans import Plan, State
+from wheelyard.jobs.plans import Plan, PlannedCell, State
 from wheelyard.model.text import GB, counted, format_size
 from wheelyard.plan.cost_summary import explain_hours
 
@@ -30,7 +30,7 @@ def describe_plan(plan: Plan, every_cell: bool) -> str:
 
 def _cell_rows(plan: Plan) -> list[tuple[str, ...]]:
     """Returns a row for each group of cells that differ only in their Python."""
-    entries = [(planned.cell, str(planned.state), planned.reason) for planned in plan.cells]
+    entries = [(planned.cell, str(planned.state), _remark_on(planned)) for planned in plan.cells]
     entries += [(skip.cell, "skipped", skip.reason) for skip in plan.skipped]
     pythons_by_row = defaultdict(list)
     for cell, state, reason in entries:
@@ -38,6 +38,11 @@ def _cell_rows(plan: Plan) -> list[tuple[str, ...]]:
         status = f"{state}: {printable(reason)}" if reason else state
         pythons_by_row[axes, status].append(cell.python)
     return [(*axes, " ".join(pythons), status) for (axes, status), pythons in pythons_by_row.items()]
+
+
+def _remark_on(planned: PlannedCell) -> str | None:
+    prebuilt = planned.prebuilt and f"prebuilt, from {planned.prebuilt}"
+    return "; ".join(filter(None, [planned.reason, prebuilt])) or None
 
 
 def _counts_by_package(plan: Plan) -> dict[str, Counter[str]]:
@@ -69,4 +74,9 @@ def _totals(plan: Plan) -> str:
     line = f"{totals}; {counted(len(plan.jobs), 'job')} to run"
     if plan.jobs:
         line += f", about {max(0.1, plan.cpu_hours):,.1f} CPU-hours and {format_size(int(plan.gigabytes * GB))}"
-    return line
+    sources = Counter(planned.prebuilt for planned in plan.cells if planned.prebuilt)
+    if not sources:
+        return line
+    by_source = ", ".join(f"{count:,} from {source}" for source, count in sources.items())
+    filled = f"prebuilt wheels can fill {counted(sources.total(), 'cell')} ({by_source})"
+    return f"{filled}, which saves {plan.hours_saved:,.1f} CPU-hours\n{line}"

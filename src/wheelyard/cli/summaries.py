@@ -61,6 +61,8 @@ class Summary:
         for wheel in wheels:
             if wheel.is_reused:
                 self._lines.append(f"reused  {wheel.filename} (imported in {wheel.channel.path})")
+            elif "prebuilt" in wheel.source:
+                self._lines.append(f"took    {wheel.filename} (prebuilt, from {wheel.source['prebuilt']})")
             else:
                 size, time = format_size(wheel.size), duration(wheel.cost.wall_seconds)
                 files = f"{_files_compiled(wheel.cost)}, {wheel.cost.files_from_cache} cached"

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
+from wheelyard.jobs.prebuilt import parse_source
 from wheelyard.jobs.recipes import DROP, VERSION
 from wheelyard.model.axes import (
     LATEST,
@@ -20,6 +21,7 @@ from wheelyard.model.axes import (
     parse_environment,
     parse_package,
     parse_python,
+    parse_torch,
     parse_torch_or_none,
     parse_version,
 )
@@ -237,3 +239,6 @@ VersionsOrLatest = Annotated[tuple[Annotated[str, _choice(parse_version, latest=
 Gpus = Annotated[
     tuple[Annotated[str, AfterValidator(_gpu_entry)], ...], _OneOrMany, _NotEmpty, AfterValidator(_merged_gpus)
 ]
+Torch = Annotated[str, AfterValidator(parse_torch)]
+Address = Annotated[str, Field(pattern=r"^(https?|file)://")]  # unlike a Url, it keeps its placeholders and last slash
+PrebuiltSources = Annotated[tuple[Annotated[str, AfterValidator(parse_source)], ...], BeforeValidator(_as_list)]

@@ -12,6 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from wheelyard.config import fields
 from wheelyard.config.fields import Keys
 from wheelyard.jobs.jobs import Builder
+from wheelyard.jobs.prebuilt import Kind, PrebuiltSource
 from wheelyard.jobs.recipes import SharedPtx
 from wheelyard.jobs.sources import BuildSource, FolderSource, GitSource, is_remote_repository
 from wheelyard.model.axes import AXIS_PARSERS, Selection
@@ -113,6 +114,22 @@ class SharedPtxKeys(Keys):
 _SharedPtx = Annotated[SharedPtxKeys, AfterValidator(lambda keys: SharedPtx(**dict(keys)))]
 
 
+class AuthorsWheelsKeys(Keys):
+    file: fields.Address | None = Field(None, description="The address of the wheel itself, for authors who list none.")
+    index: fields.Address | None = Field(None, description="A simple index.")
+    links: fields.Address | None = Field(None, description="A page of links.")
+
+    def source(self) -> PrebuiltSource:
+        kinds: dict[Kind, str | None] = {"file": self.file, "index": self.index, "links": self.links}
+        given = [PrebuiltSource(kind, url) for kind, url in kinds.items() if url]
+        if len(given) != 1:
+            raise ValueError("give exactly one of `file`, `index` and `links`")
+        return given[0]
+
+
+_AuthorsWheels = Annotated[AuthorsWheelsKeys, AfterValidator(lambda keys: (keys.source(),))]
+
+
 class RecipeKeys(Keys):
     """What a recipe, one of its rules, or a package in the matrix can set."""
 
@@ -199,6 +216,17 @@ class RecipeKeys(Keys):
     wheel_size: fields.Size | None = Field(
         None,
         description="The size of its wheel for one GPU target, such as `60MB`. A measured size replaces this estimate.",
+    )
+    authors_wheels: _AuthorsWheels | None = Field(
+        None, description="Where its authors publish wheels, apart from PyPI. The address may have placeholders."
+    )
+    prebuilt_torch: fields.Torch | None = Field(
+        None,
+        description="An earlier torch whose prebuilt wheels may be tried when none fits exactly. Set it in a rule.",
+    )
+    prebuilt_any_cuda_minor: bool | None = Field(
+        None,
+        description="A prebuilt wheel for another minor version of the same CUDA may be tried when none fits exactly.",
     )
     timeout: fields.Duration | None = Field(
         None,
@@ -334,6 +362,11 @@ class Axes(Keys):
     arch: fields.Archs | None = Field(None, description="`x86_64` (the default), `aarch64`, or both.")
     gpus: fields.Gpus | None = Field(
         None, description="The GPU targets to compile for. Default: 7.5, 8.0, 9.0, 10.0 and 12.0."
+    )
+    prebuilt: fields.PrebuiltSources | None = Field(
+        None,
+        description="The sources of wheels to try before compiling, in order: `authors`, `astral`, `pytorch`, "
+        "`mjun0812`, or the URL of an index or of a page of links. Default: `none`.",
     )
     require_gpu_test: bool | None = Field(None, description="Publish only wheels that have passed `gpu-test`.")
     builder: Builder | None = Field(None, description="`native` (the default) or `cibuildwheel`.")

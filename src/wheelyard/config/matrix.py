@@ -12,6 +12,7 @@ from wheelyard.config.keys import DEFAULT_STORE, Exclusion, LocationKeys, Matrix
 from wheelyard.config.recipe_book import RecipeBook, RecipeRules
 from wheelyard.config.yaml_files import KeyPath, Problem, YamlFile, validated
 from wheelyard.jobs.jobs import Builder, Container
+from wheelyard.jobs.prebuilt import NONE
 from wheelyard.jobs.sources import WheelsSource
 from wheelyard.model.axes import (
     LATEST,
@@ -58,6 +59,7 @@ class Package:
     arch: tuple[str, ...]
     gpus: tuple[str, ...]
     build_number: int
+    prebuilt: tuple[str, ...]
     require_gpu_test: bool
     builder: Builder
     container: Container
@@ -243,6 +245,7 @@ def _package(file: YamlFile, top: MatrixFile, spelling: str, entry: PackageKeys,
         arch=tuple(dict.fromkeys(setting("arch") or ["x86_64"])),
         gpus=setting("gpus") or known_platforms().default_gpus,
         build_number=entry.build_number,
+        prebuilt=tuple(source for source in setting("prebuilt") or () if source != NONE),
         require_gpu_test=bool(setting("require_gpu_test")),
         builder=setting("builder") or "native",
         container=Container(**dict(setting("container") or {})),

@@ -115,6 +115,10 @@ class RecipeBook:
         """Returns the name of every package that has a recipe, and of every distribution that one builds."""
         return {*self.recipes, *(recipe.distribution for recipe in self.recipes.values() if recipe.distribution)}
 
+    def is_users_own(self, name: str) -> bool:
+        folder = self.folders.get(self.package_named(name))
+        return bool(folder and folder.parent == self.own_folder)
+
     def package_named(self, name: str) -> str:
         """Returns the package that a name stands for, which may be the name of the distribution that it builds."""
         if name in self.recipes:

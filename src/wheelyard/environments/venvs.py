@@ -201,7 +201,7 @@ def run_uv(
     indexes: Sequence[str] = (),
     find_links: Sequence[str] = (),
     blameless: bool = False,
-) -> None:
+) -> str:
     with context.cache.scratch() as scratch:
         config, home = scratch / "uv.toml", scratch / "home"
         home.mkdir()
@@ -212,7 +212,7 @@ def run_uv(
             "UV_CACHE_DIR": str(context.cache.root / "uv"),
         }
         env = inherited("PATH", "TMPDIR", "LANG") | build_network_variables() | paths | _UV_SETTINGS
-        context.run(
+        return context.run(
             task,
             [find_uv_bin(), "--config-file", config, *arguments],
             env=env,

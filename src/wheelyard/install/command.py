@@ -2,23 +2,24 @@
 
 import os
 import shlex
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wheelyard.installer.catalog import Catalog
+from wheelyard.installer.catalog import Catalog, NoStoreError
 from wheelyard.installer.gpu_detection import NO_GPU, has_driver
 from wheelyard.installer.inspection import Environment
 from wheelyard.installer.machine import Machine
 from wheelyard.installer.pipeline import Sources
 from wheelyard.installer.requests import COMMAND_LINE, is_project_folder, parse_argument
 from wheelyard.installer.requirement_files import Line, RequirementSet, read_requirements
-from wheelyard.installer.supplier import Request
+from wheelyard.installer.supplier import Candidate, Request, Supplier
+from wheelyard.jobs.prebuilt import NONE
 from wheelyard.model.errors import InputError
-from wheelyard.model.reports import Reporter
+from wheelyard.model.reports import Notice, Reporter
 from wheelyard.model.urls import Mirrors
 
 if TYPE_CHECKING:
@@ -63,19 +64,79 @@ def require_gpu_for_builds(requirements: RequirementSet) -> None:
         raise InputError(NO_GPU)
 
 
+@dataclass(frozen=True)
+class Places:
+    """Where the user has said to look for wheels."""
+
+    index: str | None
+    prebuilt: Sequence[str]
+
+
 def sources_for(
-    found: RequirementSet, index: str | None, build: BuildOptions, report: Reporter, environment: Environment
+    found: RequirementSet,
+    places: Places,
+    build: BuildOptions,
+    dry_run: bool,
+    report: Reporter,
+    environment: Environment,
 ) -> Sources:
-    catalog = Catalog(index) if index else None
-    sorter = _LazySorter(found, environment, build, report)
+    catalog, plain_index = _open_index(places.index, report)
+    named = [*plain_index, *(source for source in places.prebuilt if source != NONE)]
+    takes_prebuilt = bool(named) or NONE not in places.prebuilt
+    sorter = _LazySorter(found, environment, build, takes_prebuilt, report)
+
+    def prebuilt_wheels() -> Supplier:
+        from wheelyard.install.prebuilt_search import PrebuiltChoice
+        from wheelyard.install.prebuilt_trials import PrebuiltTrial
+        from wheelyard.install.prebuilt_wheels import PrebuiltWheels
+
+        context = sorter.loaded.context
+        # Someone with an index of their own may have private names, which no public source must hear.
+        choice = PrebuiltChoice(named) if places.index else PrebuiltChoice.of(named, context)
+        trial = PrebuiltTrial(environment, not dry_run, context, report)
+        return PrebuiltWheels(choice, trial, sorter.loaded.book, build.is_allowed, report)
+
+    suppliers: list[Supplier] = [_LazySupplier(prebuilt_wheels)] if takes_prebuilt else []
     if not build.is_allowed:
-        return Sources(catalog, sorter, advice=". Add --build to build it here")
+        return Sources(catalog, sorter, suppliers, advice=". Add --build to build it here")
     from wheelyard.install.local_builds import LocalBuilds
     from wheelyard.system.resources import limits_of
 
     limits = limits_of(build.cores, build.memory)
     local_builds = LocalBuilds(environment, sorter.loaded.book, limits, sorter.loaded.context, report)
-    return Sources(catalog, sorter, [local_builds])
+    return Sources(catalog, sorter, [*suppliers, local_builds])
+
+
+def _open_index(index: str | None, report: Reporter) -> tuple[Catalog | None, list[str]]:
+    """Returns the store that `--index` names, or else its URL as a source of prebuilt wheels."""
+    try:
+        return Catalog(index) if index else None, []
+    except NoStoreError as error:
+        assert index
+        if "://" not in index and not Path(index).exists():
+            raise
+        report(Notice(f"{error}. It is read as a plain index"))
+        return None, [index if "://" in index else Path(index).absolute().as_uri()]
+
+
+@dataclass(frozen=True)
+class _LazySupplier:
+    """Loads a supplier when it is first asked for a wheel. It must have nothing left to do after `offer`."""
+
+    load: Callable[[], Supplier]
+
+    @cached_property
+    def _loaded(self) -> Supplier:
+        return self.load()
+
+    def offer(self, requests: Sequence[Request], machine: Machine, supplied: Set[str]) -> Mapping[str, Candidate | str]:
+        return self._loaded.offer(requests, machine, supplied) if requests else {}
+
+    def costs(self, chosen: Sequence[Candidate]) -> list[str]:
+        return []
+
+    def obtain(self, chosen: Sequence[Candidate]) -> list[Candidate]:
+        return list(chosen)
 
 
 @dataclass(frozen=True)
@@ -85,6 +146,7 @@ class _LazySorter:
     requirements: RequirementSet
     environment: Environment
     build: BuildOptions
+    takes_prebuilt: bool
     report: Reporter
 
     @cached_property
@@ -100,7 +162,7 @@ class _LazySorter:
         mirrors = Mirrors(pypi=main_index_of(indexes))
         context = Context(Cache.from_environment(), mirrors, sandbox=self.build.sandbox, indexes=indexes)
         book = RecipeBook(self.build.recipes)
-        return SourceSorter(self.environment, book, self.build.is_allowed, context, self.report)
+        return SourceSorter(self.environment, book, self.build.is_allowed, self.takes_prebuilt, context, self.report)
 
     def request_for(self, lines: Sequence[Line], machine: Machine) -> list[Request | None]:
         return self.loaded.request_for(lines, machine)

@@ -24,7 +24,7 @@ from wheelyard.binaries.elf import (
 from wheelyard.binaries.torch_use import code_contradictions, torch_symbols
 from wheelyard.installer.catalog import Catalog
 from wheelyard.installer.inspection import Distribution, Environment
-from wheelyard.installer.machine import extra_torches_in, obstacle_in, why_no_release
+from wheelyard.installer.machine import extra_torches_in, machine_of, obstacle_in, why_no_release
 from wheelyard.installer.rollback import Rollback
 from wheelyard.installer.torch_identity import torch_id_of
 from wheelyard.model.axes import parse_python
@@ -185,7 +185,6 @@ def _extension_misfits(distribution: Distribution, environment: Environment) -> 
         return
     torch = environment.torch
     subject = _subject(distribution)
-    fix = f"install its build for this environment: `wheelyard install {distribution.name} --index URL`, or --build"
     if not torch and not any(TORCH_LIBRARY.match(Path(path).name) for path in distribution.libraries):
         yield Finding(subject, "it is linked to torch, which is not installed", "install the torch that it is for")
     if missing := _missing_requirements(distribution, environment):
@@ -196,12 +195,26 @@ def _extension_misfits(distribution: Distribution, environment: Environment) -> 
         torch.minor, torch.cuda, environment.arch, pythons=(), on_pypi=False, cxx_standard=0, cxx11_abi=torch.cxx11_abi
     )
     if evidence := next(_contradictions(distribution, binaries, build, environment), None):
-        yield Finding(subject, f"it was built for another torch, CUDA or C++ ABI: {evidence}", fix)
+        yield Finding(
+            subject,
+            f"it was built for another torch, CUDA or C++ ABI: {evidence}",
+            _how_to_replace(distribution, environment),
+        )
     code = merged_gpu_code(elf.gpu_code for elf in binaries.values())
     for gpu in environment.gpus:
         if not code.runs_on(gpu.capability):
             problem = f"it has no code for the {gpu.name} ({gpu.capability}), only {', '.join(code.cubins)}"
+            fix = f"build it for this GPU: `wheelyard install {distribution.name} --build`"
             yield Finding(subject, problem, fix)
+
+
+def _how_to_replace(distribution: Distribution, environment: Environment) -> str:
+    from wheelyard.install.prebuilt_advice import PrebuiltAdviser  # slow to load, and seldom needed
+
+    adviser = PrebuiltAdviser(environment.interpreter if environment.pip_version else None, environment.glibc)
+    if advice := adviser.advice_for(canonicalize_name(distribution.name), machine_of(environment, {}, dry_run=True)):
+        return str(advice)
+    return f"install its build for this environment: `wheelyard install {distribution.name} --index URL`, or --build"
 
 
 def _contradictions(

@@ -26,6 +26,7 @@ from wheelyard.installer.inspection import Distribution, Environment
 from wheelyard.installer.machine import Machine
 from wheelyard.installer.supplier import Candidate, Request
 from wheelyard.jobs.jobs import BuildJob, build_jobs_in
+from wheelyard.jobs.recipes import Recipe
 from wheelyard.jobs.records import WheelRecord
 from wheelyard.jobs.sources import FolderSource, RemoteFile
 from wheelyard.model.axes import python_tag
@@ -249,15 +250,18 @@ def _variables_left_out(local: LocalJob) -> Iterator[str]:
             )
 
 
+def describe_duration(cpu_hours: float, recipe: Recipe, limits: Limits) -> str:
+    hours = cpu_hours / max(1, min(limits.cores, limits.memory // (recipe.memory or 1)))
+    duration = f"{hours:.1f} hours" if hours >= 1.5 else counted(max(1, round(hours * 60)), "minute")
+    return f"{duration} on {counted(limits.cores, 'core')}"
+
+
 def _describe_cost(job: BuildJob, limits: Limits) -> str:
     releases = job.target.torch.releases
     torch = f"torch {releases[0]}, " if releases else ""
     certainty = "It is estimated" if job.recipe.cpu_hours else "With no recipe, it is guessed"
-    usable_cores = max(1, min(limits.cores, limits.memory // (job.recipe.memory or 1)))
-    hours = job.cpu_hours / usable_cores
-    duration = f"{hours:.1f} hours" if hours >= 1.5 else counted(max(1, round(hours * 60)), "minute")
     return (
         f"{job.package} {job.version} will be built for {torch}CUDA {job.channel.cuda}, "
         f"Python {job.pythons[0]} and GPU {', '.join(job.gpus)}. "
-        f"{certainty} to take {duration} on {counted(limits.cores, 'core')}, less what an earlier try compiled"
+        f"{certainty} to take {describe_duration(job.cpu_hours, job.recipe, limits)}, less what an earlier try compiled"
     )

@@ -17,7 +17,7 @@ from wheelyard.builder.cell_build import CellBuild
 from wheelyard.builder.cell_work import CellWork, JobInputs, JobWork
 from wheelyard.builder.workspace import WholeBuild
 from wheelyard.config.matrix import NamedEnvironment
-from wheelyard.config.recipe_book import RecipeBook, RecipeRules
+from wheelyard.config.recipe_book import RecipeBook, RecipeRules, namesake_warning
 from wheelyard.diagnose.blame import blame
 from wheelyard.install.sorting import SourceRequest
 from wheelyard.installer.gpu_detection import NO_GPU
@@ -96,6 +96,8 @@ class LocalJobs:
             return self._from_source(request, request.source, machine, supplied)
         rules = self._book.rules_for(request.project)
         if not rules.source:
+            if (warning := namesake_warning(request.project)) and not pinned_version(request.requirement):
+                raise NoFitError(f"{warning}; give that as git+URL")
             return self._from_index(request, machine, supplied)
         by_recipe = f"{request.origin}: by its recipe, {rules.package}"
         if rules.source.wheels:

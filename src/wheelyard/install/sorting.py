@@ -14,7 +14,7 @@ from wheelyard.config.recipe_book import RecipeBook, namesake_warning
 from wheelyard.installer.inspection import Environment
 from wheelyard.installer.machine import Machine
 from wheelyard.installer.requests import COMMAND_LINE, request_of
-from wheelyard.installer.requirement_files import Line, without_label
+from wheelyard.installer.requirement_files import Line, pinned_version, without_label
 from wheelyard.installer.supplier import Request
 from wheelyard.jobs.sources import FolderSource, GitSource
 from wheelyard.model.reports import Notice, Phase, Reporter
@@ -35,6 +35,7 @@ class SourceSorter:
     environment: Environment
     book: RecipeBook
     may_build: bool
+    takes_prebuilt: bool
     context: Context
     report: Reporter
 
@@ -51,12 +52,16 @@ class SourceSorter:
         if line.name and not line.location:
             if warning := namesake_warning(line.name):
                 self.report(Notice(f"{line.origin}: {warning}"))
+                if line.requirement and line.origin == COMMAND_LINE and not pinned_version(line.requirement):
+                    return request_of(line, line.name, line.requirement)
             if self._needs_no_build(classifier, line):
                 return None
         project = classifier.project_of(line)
         # A package that is named with --build is built whatever it compiles.
         is_named = self.may_build and line.origin == COMMAND_LINE and project.compiles is Compiles.PLAIN_CODE
-        if project.compiles is not Compiles.CUDA and not is_named:
+        # Many CUDA packages are on no index of the user's, and yet have wheels.
+        may_be_prebuilt = self.takes_prebuilt and project.compiles is Compiles.UNKNOWN and not line.location
+        if project.compiles is not Compiles.CUDA and not (is_named or may_be_prebuilt):
             return None
         if line.is_editable:
             self.report(Notice(f"{line.origin}: a wheel is not editable; after a change, run this again"))
@@ -78,11 +83,11 @@ class SourceSorter:
         rules = self.book.rules_for(line.name)
         if rules.source or rules.distribution != line.name:
             return False
-        # Some packages with a recipe have a wheel on PyPI too. It serves where we may build none.
+        # Some packages with a recipe have a wheel on PyPI too. It is left to pip if we can do no better.
         version = classifier.version_with_wheel(line)
         if not version:
             return False
-        return not self.may_build or bool(rules.skip_reason({"version": version}))
+        return not (self.may_build or self.takes_prebuilt) or bool(rules.skip_reason({"version": version}))
 
 
 def _name_from_location(location: str) -> str:

@@ -34,6 +34,10 @@ CATALOG_SCHEMA = 2
 _TIMEOUT_SECONDS = 60
 
 
+class NoStoreError(InputError):
+    pass
+
+
 class Catalog:
     def __init__(self, location: str) -> None:
         """`location` is a store's URL or folder. The URL of one of its channels is accepted too."""
@@ -84,11 +88,11 @@ class Catalog:
             document = json.loads(_fetch(url) or b"")
             is_known_schema = 1 <= document["schema"] <= CATALOG_SCHEMA
         except (LookupError, TypeError, ValueError):
-            raise InputError(not_a_catalog) from None
+            raise NoStoreError(not_a_catalog) from None
         if not is_known_schema:
             raise StoreError(f"{without_credentials(url)} was written by a newer wheelyard; upgrade this one")
         if required_field not in document:
-            raise InputError(not_a_catalog)
+            raise NoStoreError(not_a_catalog)
         return document
 
 

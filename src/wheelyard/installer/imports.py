@@ -36,13 +36,22 @@ def require_import(wheel: Candidate, environment: Environment, run: RunImport, r
         task += f" (which needs {'; '.join(usage.system_needs)})"
     modules = [*usage.first_imports, *(usage.imports or _modules_of(wheel, environment))]
     variables = usage.variables(environment.distributions[wheel.project].folder)
+    if run_import(task, modules, variables, environment, run):
+        report(Notice("with this torch's Triton, it imports only where there is a GPU"))
+
+
+def run_import(
+    task: str, modules: Sequence[str], variables: Mapping[str, str], environment: Environment, run: RunImport
+) -> bool:
+    """Imports the modules, or raises ProgramError. Returns whether that took a stand-in for the GPU's driver."""
     try:
         run(task, [environment.interpreter, "-c", _IMPORT, *modules], variables, environment)
     except ProgramError as error:
         if triton.NO_DRIVER not in error.output or environment.gpus:
             raise
         run(task, [environment.interpreter, "-c", triton.STAND_IN_DRIVER + _IMPORT, *modules], variables, environment)
-        report(Notice("with this torch's Triton, it imports only where there is a GPU"))
+        return True
+    return False
 
 
 def _modules_of(wheel: Candidate, environment: Environment) -> list[str]:

@@ -66,11 +66,11 @@ class InstallResult:
 
     def lines(self) -> list[str]:
         if self.is_installed:
-            lines = [f"Installed and imported {wheel.filename}" for wheel in self.wheels]
+            lines = [f"Installed and imported {wheel.description}" for wheel in self.wheels]
             if self.others:
                 lines.append(f"{self.installer} took care of {counted(len(self.others), 'other requirement')}")
         else:
-            lines = [*self.costs, *(f"Would install {wheel.filename}" for wheel in self.wheels)]
+            lines = [*self.costs, *(f"Would install {wheel.description}" for wheel in self.wheels)]
             lines += [f"  {command}" for command in self.commands]
             if self.others:
                 lines.append(f"{OTHERS} would hold: {', '.join(self.others)}")
@@ -81,6 +81,9 @@ class InstallResult:
             "channel": self.wheels[0].cell.channel.path if self.wheels else None,
             "wheels": [wheel.filename for wheel in self.wheels],
             "built": [wheel.filename for wheel in self.wheels if wheel.is_local],
+            "prebuilt": [
+                {"filename": wheel.filename, **vars(wheel.provenance)} for wheel in self.wheels if wheel.provenance
+            ],
             "others": list(self.others),
             "installed": self.is_installed,
             "commands": list(self.commands),
@@ -238,7 +241,9 @@ class _Install:
                 machine = replace(machine, cuda=wheels[0].cell.channel.cuda)
         if unserved:
             project, request = next(iter(unserved.items()))
-            reason = reasons.get(project, f"{project} needs compiling, and no index was given, so nothing was changed")
+            reason = reasons.get(
+                project, f"{project} needs compiling, and no prebuilt wheel fits, so nothing was changed"
+            )
             prefix = "" if request.origin == COMMAND_LINE else f"{request.origin}: "
             raise NoFitError(f"{prefix}{reason}{self._sources.advice}")
         if wheels and wheels[0].cell.channel.runtime.has_torch and not machine.torch:

@@ -111,7 +111,7 @@ class Requests:
         Returns whether any request was added or changed.
         """
         before = dict(self.by_project)
-        compiled = self._sorter.compiled_names() if self._sorter and wheel.is_local else ()
+        compiled = self._sorter.compiled_names() if self._sorter and (wheel.is_local or wheel.provenance) else ()
         cell = wheel.cell
         lines = []
         for text in [*(wheel.read_requirements() or ()), *wheel.build_requires]:

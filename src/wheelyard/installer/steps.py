@@ -186,7 +186,7 @@ class Steps:
         pip_version = self._environment.pip_version
         if not pip_version:
             output = _run(task, replace(step, command=[*step.command, "--dry-run", "--color=never"]))
-            return {canonicalize_name(name): version for name, version in _CHANGE_BY_UV.findall(output)}
+            return changes_by_uv(output)
         with tempfile.TemporaryDirectory() as scratch:
             report = Path(scratch, "report.json")
             if Version(pip_version) >= _FIRST_PIP_WITH_REPORT:
@@ -198,6 +198,11 @@ class Steps:
             _run(task, replace(step, command=command))
             items = json.loads(report.read_bytes())["install"]
         return {canonicalize_name(item["metadata"]["name"]): item["metadata"]["version"] for item in items}
+
+
+def changes_by_uv(output: str) -> dict[str, str]:
+    """Returns the version of each project that a dry run of uv would install."""
+    return {canonicalize_name(name): version for name, version in _CHANGE_BY_UV.findall(output)}
 
 
 def _links_to(wheels: Sequence[Candidate]) -> list[str]:

@@ -31,6 +31,16 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Provenance:
+    """Where a prebuilt wheel came from, as it was before it got our label."""
+
+    source: str
+    owner: str
+    url: str
+    sha256: str
+
+
+@dataclass(frozen=True)
 class Candidate:
     """A wheel that a supplier has, or can make."""
 
@@ -51,6 +61,7 @@ class Candidate:
     is_local: bool = False  # built on this machine, where one name can stand for several builds
     extras: frozenset[str] = frozenset()  # that the user asked for
     has_yanked_build: bool = False  # another build with the same version and label is yanked
+    provenance: Provenance | None = None  # if someone else built it
 
     @property
     def wheel_name(self) -> WheelName:
@@ -71,6 +82,10 @@ class Candidate:
     def pin(self) -> str:
         return pinned(self.project, self.wheel_name.version, self.has_yanked_build)
 
+    @property
+    def description(self) -> str:
+        return f"{self.filename}, from {self.provenance.owner}" if self.provenance else self.filename
+
     def is_installed_in(self, environment: Environment) -> bool:
         installed = environment.distributions.get(self.project)
         name = self.wheel_name
@@ -79,7 +94,7 @@ class Candidate:
 
 class Supplier(Protocol):
     def offer(self, requests: Sequence[Request], machine: Machine, supplied: Set[str]) -> Mapping[str, Candidate | str]:
-        """Returns, by project, the wheel that it would supply or why it has none. The wheels must work together.
+        """Returns, by project, the wheel that it would supply, or why it has none if that is worth saying.
 
         `supplied` names all the projects that come from our suppliers, and so from no index.
         """

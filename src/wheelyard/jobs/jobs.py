@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from wheelyard import __version__
+from wheelyard.jobs.prebuilt import PrebuiltWheel
 from wheelyard.jobs.recipes import Recipe
 from wheelyard.jobs.records import Cost, FailureRecord, Inputs, StoredChannel, WheelRecord
 from wheelyard.jobs.sources import BuildSource, WheelsSource
@@ -124,6 +125,7 @@ class BuildJob(_Job):
     gpu_runner: tuple[str, ...] = ()
     follows: str | None = None  # the id of the job that compiles the kernels that they share, or builds the wheel
     reuses_wheel: bool = False  # it is expected only to import a stable-ABI wheel that was built for an older torch
+    prebuilt: tuple[PrebuiltWheel, ...] = ()  # to try in this order, before compiling
     cuda_files: int = 0  # in its source; 0 if they were not counted
     cpu_hours: float = 0  # an estimate
     shared_hours: float = 0  # the part of the estimate for files that every torch shares
@@ -142,6 +144,13 @@ class BuildJob(_Job):
             and any(fits(self.version, version) for version in claim.versions)
         ]
         return [group for group in groups if len(group) > 1]
+
+    def prebuilt_for(self, cell: Cell) -> list[PrebuiltWheel]:
+        return [wheel for wheel in self.prebuilt if wheel.python == cell.python]
+
+    @property
+    def is_all_prebuilt(self) -> bool:
+        return bool(self.prebuilt) and all(map(self.prebuilt_for, self.cells))
 
     def claims_on(self, content: str) -> tuple[str, ...]:
         """Returns the recipe's claims about the kernels of the source whose digest is `content`."""

@@ -26,6 +26,7 @@ class PlannedCell:
     reason: str | None = None  # why it failed, waits or is stale, that it is yanked, or which build it replaces
     is_blocked: bool = False  # it needs a package that will have no wheel
     is_yanked: bool = False
+    prebuilt: str | None = None  # the first source that lists a wheel for it
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Plan:
     unplanned: tuple[str, ...] = ()  # packages that are left out because their index could not be reached
     projects: tuple[str, ...] = ()  # the distributions of its cells
     matrix: Path = Path("matrix.yaml")  # as it was named; relative sources start at its folder
+    hours_saved: float = 0  # by prebuilt wheels, if they all pass their checks
     with_needs: bool = False  # whether building one of its jobs also builds what that needs
     find_wanted: Callable[[], Wanted | None] = lambda: None  # it is slow, and only the store needs it
 

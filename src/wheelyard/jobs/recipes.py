@@ -7,6 +7,7 @@ from functools import cached_property
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from wheelyard.jobs.prebuilt import PrebuiltSource
 from wheelyard.model.text import digest_of
 from wheelyard.model.usage import Usage
 
@@ -22,6 +23,9 @@ _NO_SAY_IN_THE_WHEEL = {
     "memory",
     "cpu_hours",
     "wheel_size",
+    "authors_wheels",
+    "prebuilt_torch",
+    "prebuilt_any_cuda_minor",
     "smoke",
     "shared_ptx",
     "checked_on",
@@ -80,6 +84,9 @@ class Recipe:
     memory: int | None = None
     cpu_hours: float | None = None
     wheel_size: int | None = None
+    authors_wheels: tuple[PrebuiltSource, ...] = ()
+    prebuilt_torch: str | None = None
+    prebuilt_any_cuda_minor: bool = False
     timeout: float | None = None
     smoke: str | None = None
 

@@ -86,7 +86,8 @@ def _link(command: Command, settings: Settings) -> int:
         command = probing.with_stand_ins(command, settings)
     output = command.output or "a.out"
     attempt = supervise(command, f"linking {Path(output).name}", os.environ, settings)
-    sys.stderr.buffer.write(attempt.output)
+    is_probes_nvcc = settings.probe and command.is_cuda
+    sys.stderr.buffer.write(probing.naming_launcher(attempt.output, settings) if is_probes_nvcc else attempt.output)
     if attempt.status == 0:
         for source in command.sources:
             label = label_of(source, settings)

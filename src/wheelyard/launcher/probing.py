@@ -58,5 +58,15 @@ def with_stand_ins(link: Command, settings: Settings) -> Command:
     return link.plus("-Xlinker", path)
 
 
+def naming_launcher(nvcc_output: bytes, settings: Settings) -> bytes:
+    """Puts the launcher in place of the real g++ in nvcc's verbose output.
+
+    CMake links CUDA code with the g++ that it reads there, and those links need stand-ins too.
+    """
+    real_name = re.escape(os.fsencode(Path(settings.compilers["g++"]).name))
+    launcher = os.fsencode(f'"{settings.workspace}/bin"/g++')
+    return re.sub(rb'(?m)(?<=^#\$ )"[^"\n]*"/' + real_name, lambda match: launcher, nvcc_output)
+
+
 def _assemble(text: str, output: str, settings: Settings) -> None:
     subprocess.run([f"{settings.workspace}/bin/as", "--noexecstack", "-o", output], input=text.encode(), check=True)

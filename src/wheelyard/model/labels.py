@@ -9,7 +9,7 @@ from wheelyard.model.platforms import TorchBuild
 
 RELEASE_IN_LABEL = re.compile(r"(?:torch|pt)[._]?2(?:(?:[._]\d+){1,2}|\d{1,3})(?![\d.]*(?:a0|dev))(?!\.?\d)")
 _NO_RELEASE_IN_LABEL = {
-    r"(?<![a-z])(nv\d\d[._]?\d\d|ngc)": "an NGC container, whose torch has no release's ABI",
+    r"(?<![a-z])(nv\d\d[._]?\d\d|ngc)|torch2\d\.\d\d": "an NGC container, whose torch has no release's ABI",
     r"(torch|pt)[\d._]+(a0|dev|rc\d|git)|nightly": "a torch that is no release",
 }
 # As other builders write it: cu12, cu128, cuda12.8, cu.12.8.

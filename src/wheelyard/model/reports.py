@@ -26,7 +26,15 @@ class Notice:
     text: str
 
 
-Event = Union[Phase, Progress, Notice]
+@dataclass
+class Question:
+    """A yes-or-no question. With no terminal it is not shown, and the answer stays no."""
+
+    text: str
+    is_agreed: bool = False
+
+
+Event = Union[Phase, Progress, Notice, Question]
 Reporter = Callable[[Event], None]
 
 

@@ -56,6 +56,9 @@ class ProjectCosts:
     def estimated(self, job: BuildJob, shard_hours: float, times_unfinished: int) -> BuildJob:
         if job.reuses_wheel:
             return replace(job, cpu_hours=round(HOURS_FOR_EACH_PYTHON * len(job.pythons), 2))
+        if job.is_all_prebuilt and not times_unfinished:  # a run that had to compile after all may need shards
+            hours = round(HOURS_FOR_EACH_PYTHON * len(job.pythons), 2)
+            return replace(job, cpu_hours=hours, wheel_size=self._wheel_size(job))
         work = self._work_left(job)
         follows = None
         if work.may_share and self._shares_objects:

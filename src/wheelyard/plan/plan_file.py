@@ -66,13 +66,15 @@ def plan_to_json(plan: Plan) -> str:
         if isinstance(job, VendorJob):
             return data
         target = targets.name_of(job.target, f"{job.channel.name}-{job.arch}", target_to_data)
+        data["prebuilt"] = [replace(wheel, url=without_credentials(wheel.url)) for wheel in job.prebuilt]
         return data | {"target": target, "needed_wheels": list(map(_without_secret_links, job.needs))}
 
     document = {
         "schema": PLAN_SCHEMA,
         "wheelyard": __version__,
         "cells": [
-            planned.cell.to_data() | {"state": planned.state, "reason": planned.reason} for planned in plan.cells
+            planned.cell.to_data() | {"state": planned.state, "reason": planned.reason, "prebuilt": planned.prebuilt}
+            for planned in plan.cells
         ],
         "skipped": [skip.cell.to_data() | {"reason": skip.reason} for skip in plan.skipped],
         "jobs": list(map(job_to_data, plan.jobs)),
@@ -80,6 +82,7 @@ def plan_to_json(plan: Plan) -> str:
         "targets": targets.values,
         "conda_environments": environments.values,
         "cpu_hours": plan.cpu_hours,
+        "cpu_hours_saved": plan.hours_saved,
         "gigabytes": plan.gigabytes,
         "wanted": TypeAdapter(Wanted | None).dump_python(plan.find_wanted(), mode="json"),
         "notes": plan.notes,
@@ -184,6 +187,7 @@ def _jobs_in(document: dict[str, Any]) -> Iterator[Job]:
             continue
         job = build_jobs.validate_python(data | {"target": targets[entry["target"]], "needs": entry["needed_wheels"]})
         filenames = [wheel.filename for need in job.needs for wheel in need.wheels]
+        filenames += [wheel.filename for wheel in job.prebuilt]
         _require_plain_names([recipe.distribution, job.object_set, *filenames])
         yield job
 

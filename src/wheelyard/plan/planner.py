@@ -129,7 +129,7 @@ class _Planner:
         chosen = in_order_of_priority(jobs, times_unfinished)
         if self._options.share_objects:
             chosen = with_stable_abi_edges(chosen, self._histories, self._may_use_stable_abi)
-        chosen = list(map(self._with_cost, chosen[: self._options.max_jobs]))
+        chosen, hours_saved = self._with_prebuilt_and_costs(chosen[: self._options.max_jobs], cells)
         notes = [*self._notes, *finder.notes, *self._offline_notes()]
         if len(chosen) < len(jobs):
             notes.append(f"{len(jobs) - len(chosen):,} more job(s) are left for later runs, by the limit on jobs")
@@ -143,6 +143,7 @@ class _Planner:
             unplanned=tuple(self._unplanned),
             projects=tuple(self._histories),
             matrix=self._matrix.path,
+            hours_saved=hours_saved,
             find_wanted=partial(self._wanted, [planned.job for planned in selected]),
         )
 
@@ -236,6 +237,24 @@ class _Planner:
         except (MachineError, ProgramError):  # a source that cannot be fetched stops no plan
             return False
         return bool(facts and facts.may_use_stable_abi)
+
+    def _with_prebuilt_and_costs(self, jobs: Sequence[Job], cells: dict[Cell, PlannedCell]) -> tuple[list[Job], float]:
+        """Returns the jobs, and the hours that their prebuilt wheels save. Updates `cells` with those that have one."""
+        compiled = list(map(self._with_cost, jobs))
+        if self._options.every_cell or not any(package.prebuilt for package in self._matrix.packages):
+            return compiled, 0
+        from wheelyard.plan.prebuilt_cells import with_prebuilt_wheels  # slow to import
+
+        found, notes = with_prebuilt_wheels(jobs, self._matrix, self._table, self._context)
+        self._notes += notes
+        self._costs.clear()
+        found = list(map(self._with_cost, found))
+        for job in build_jobs_in(found):
+            for cell in job.cells:
+                for wheel in job.prebuilt_for(cell)[:1]:
+                    cells[cell] = replace(cells[cell], prebuilt=wheel.source)
+        hours = [sum(job.cpu_hours for job in build_jobs_in(planned)) for planned in (compiled, found)]
+        return found, round(hours[0] - hours[1], 2)
 
     def _with_cost(self, job: Job) -> Job:
         if isinstance(job, VendorJob):

@@ -21,13 +21,13 @@ TIMEOUT = (15.0, 120.0)
 _ATTEMPTS = 4
 
 
-def new_session() -> requests.Session:
+def new_session(retries: int = 3) -> requests.Session:
     session = requests.Session()
     session.headers["User-Agent"] = f"wheelyard/{__version__}"
     session.verify = ca_bundle() or True
-    retry = Retry(total=3, connect=1, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
+    retry = Retry(total=retries, connect=1, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
     for scheme in ("http://", "https://"):
-        session.mount(scheme, HTTPAdapter(max_retries=retry))
+        session.mount(scheme, HTTPAdapter(max_retries=retry if retries else 0))
     return session
 
 

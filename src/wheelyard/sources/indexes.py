@@ -74,7 +74,7 @@ def files_of(project: str, index: str, mirrors: Mirrors, probing: bool = False) 
                 f"cannot list the releases of {project}: the answer is not a simple index. "
                 "A mirror's URL is the one that pip takes as --index-url"
             ) from None
-    files = (_index_file(package, project, index) for package in page.packages)
+    files = (index_file(package, project, index) for package in page.packages)
     return tuple(file for file in files if file)
 
 
@@ -84,12 +84,12 @@ def files_in(indexes: PackageIndexes, project: str, mirrors: Mirrors) -> list[In
     Like pip, it goes on without an index that fails, as long as another has the project. Otherwise it raises the
     index's MachineError.
     """
-    files = [file for page in indexes.find_links for file in _linked_files(page, project, mirrors)]
+    files = [file for page in indexes.find_links for file in linked_files(page, project, mirrors)]
     failures = []
     for url in indexes.urls:
         try:
             if url.startswith("file:"):
-                listed = _linked_files(f"{url}/{project}/index.html", project, mirrors)
+                listed = linked_files(f"{url}/{project}/index.html", project, mirrors)
             else:
                 listed = list(files_of(project, url, mirrors, probing=True))
         except MachineError as error:
@@ -105,14 +105,14 @@ def files_in(indexes: PackageIndexes, project: str, mirrors: Mirrors) -> list[In
     return files
 
 
-def _linked_files(url: str, project: str, mirrors: Mirrors) -> list[IndexFile]:
+def linked_files(url: str, project: str, mirrors: Mirrors) -> list[IndexFile]:
     """Returns the project's files in a folder, or on a page of links."""
     # Installers take a file's name from its address, whatever the link's text is.
     links = [
         replace(link, text=unquote(urlsplit(link.url).path).rpartition("/")[2])
         for link in _links_at(url, project, mirrors)
     ]
-    files = (_index_file(pypi_simple.DistributionPackage.from_link(link, project), project, url) for link in links)
+    files = (index_file(pypi_simple.DistributionPackage.from_link(link, project), project, url) for link in links)
     return [file for file in files if file and (not file.is_wheel or file.wheel_name.project == project)]
 
 
@@ -128,7 +128,7 @@ def _links_at(url: str, project: str, mirrors: Mirrors) -> list[pypi_simple.Link
     return pypi_simple.RepositoryPage.from_html(path.read_bytes(), url).links if path.is_file() else []
 
 
-def _index_file(package: pypi_simple.DistributionPackage, project: str, index: str) -> IndexFile | None:
+def index_file(package: pypi_simple.DistributionPackage, project: str, index: str) -> IndexFile | None:
     """Returns None for a link that is not a usable wheel or sdist."""
     name = package.filename
     try:

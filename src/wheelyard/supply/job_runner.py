@@ -23,6 +23,7 @@ from wheelyard.model.reports import Notice, Reporter
 from wheelyard.model.urls import Mirrors, redact
 from wheelyard.sources.sdists import find_sdist
 from wheelyard.supply.compiled import compile_wheel, probe_if_long, probe_wheel
+from wheelyard.supply.prebuilt import take_prebuilt_wheel
 from wheelyard.supply.reused import reuse_wheel
 from wheelyard.system.files import describe_os_error, write_whole
 from wheelyard.system.processes import Context
@@ -30,7 +31,7 @@ from wheelyard.wheels.built import BuiltFolder
 
 # Leaves a checked wheel in the output folder and returns its record, or returns None to let the next supplier try.
 Supplier = Callable[[CellWork], WheelRecord | None]
-_SUPPLIERS: Sequence[Supplier] = (reuse_wheel, compile_wheel)
+_SUPPLIERS: Sequence[Supplier] = (reuse_wheel, take_prebuilt_wheel, compile_wheel)
 _PROBE_SUPPLIERS: Sequence[Supplier] = (reuse_wheel, probe_wheel)
 
 
@@ -51,7 +52,7 @@ def _require_sources(jobs: Sequence[BuildJob], mirrors: Mirrors) -> None:
     """Raises InputError for a version that has no sdist, before anything is downloaded."""
     problems = []
     for job in jobs:
-        if isinstance(job.source, SdistSource):
+        if isinstance(job.source, SdistSource) and not job.is_all_prebuilt:
             try:
                 find_sdist(job.source, job.recipe.distribution, job.version, mirrors)
             except LookupError as error:

@@ -157,6 +157,7 @@ def relabel(
     cell: Cell,
     recipe: Recipe,
     changed: Mapping[str, Path | bytes] = {},
+    compression: int = zipfile.ZIP_DEFLATED,
 ) -> Path:
     """Writes the wheel into `folder` under its new identity. `changed` gives the content of new or edited members."""
     changed = {**changed, **_relabelled_metadata(wheel, identity, cell, recipe)}
@@ -168,7 +169,7 @@ def relabel(
     target = folder / identity.filename(wheel.name.tags)
     record = io.StringIO()
     record_writer = csv.writer(record, lineterminator="\n")
-    with written_aside(target) as partial, zipfile.ZipFile(partial, "w") as output:
+    with written_aside(target) as partial, zipfile.ZipFile(partial, "w", compression) as output:
         for info in members:
             name = re.sub(rf"^{re.escape(old_stem)}(?=\.(dist-info|data)/)", identity.stem, info.filename)
             is_executable = bool((info.external_attr >> 16) & stat.S_IXUSR)
@@ -248,7 +249,7 @@ def _add_member(
     """Writes a member with a fixed date and mode, and returns its row for RECORD."""
     info = zipfile.ZipInfo(name, time.gmtime(SOURCE_DATE_EPOCH)[:6])
     info.external_attr = (0o100755 if is_executable else 0o100644) << 16
-    info.compress_type = zipfile.ZIP_DEFLATED
+    info.compress_type = output.compression
     info.file_size = rough_size  # tells zipfile whether it needs zip64
     digest = hashlib.sha256()
     with output.open(info, "w") as member:
