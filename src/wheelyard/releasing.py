@@ -61,7 +61,7 @@ def release(plan: Plan, publisher: Publisher, runner: LocalRunner) -> ReleaseRes
     context, report = runner.context, runner.report
     result = ReleaseResult()
     jobs, _ = with_solved_targets(runnable_jobs(plan.jobs, context, report), context)
-    publisher.pages.update(wanted=plan.find_wanted())  # this also finishes the pages of a run that died
+    publisher.pages.update()  # finishes the pages of a run that died
     for job in jobs:
         out = BuiltFolder(_new_run_folder(job, context))
         if isinstance(job, BuildJob):
@@ -81,9 +81,8 @@ def release(plan: Plan, publisher: Publisher, runner: LocalRunner) -> ReleaseRes
         result.publication.objects += publication.objects
     cells = {planned.cell for planned in plan.cells}
     result.live = [wheel for wheel in publisher.log.inventory_of(*plan.projects).live_wheels if wheel.cell in cells]
-    if notes := publisher.make_current(result.live):  # an environment went back to a torch that has its wheels
-        publisher.pages.update()
-        result.publication.notes += notes
+    result.publication.notes += publisher.make_current(result.live)  # an environment may go back to an earlier torch
+    publisher.pages.update(wanted=plan.find_wanted())  # last, so that a first run that is stopped leaves no store
     return result
 
 

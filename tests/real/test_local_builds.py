@@ -30,8 +30,6 @@ BUILD_SYSTEM = (
     '[build-system]\nrequires = ["setuptools", {requires}]\nbuild-backend = "{backend}"\nbackend-path = ["."]'
 )
 
-pytestmark = pytest.mark.usefixtures("no_kept_wheels")
-
 
 @pytest.fixture(autouse=True)
 def _environments_and_recipes(context):

@@ -17,9 +17,6 @@ NGC = "2.11.0a0+eb65b36.nv26.2"
 PATCH_TORCH = "import torch; open(torch.__path__[0] + '/include/torch.h', 'a').write('patched')"
 
 
-pytestmark = pytest.mark.usefixtures("no_kept_wheels")
-
-
 @pytest.fixture
 def environment(context, tmp_path):
     """With a stand-in for torch that no other test has, and the real CUDA runtime."""
@@ -46,21 +43,21 @@ def test_a_folder_is_built_once_for_all_environments_with_that_torch(environment
     setup = nvcc_setup(["module.cpp", "kernel.cu"], options="version='1.' + '5'", before=PATCH_TORCH)
     write_files("project", {"setup.py": setup, "module.cpp": MODULE, "kernel.cu": KERNEL})
     environment("first")
-    ran = build("first", "project").ok()
+    ran = build("first", "./project").ok()
     assert ran.stderr.index("demo 1.5 will be built") < ran.stderr.index(": compiling")
     assert f"demo-1.5+cu131torch2.11.id{torch_id_of(read_environment('first'))}" in versions_in("first")
     assert (site_packages_of("first") / "torch/include/torch.h").read_text() == ""
 
     environment("second")
-    assert "cp312-x86_64:" not in build("second", "project").ok().stderr
+    assert "cp312-x86_64:" not in build("second", "./project").ok().stderr
     assert versions_in("second") == versions_in("first")
 
     write_files("project", {"module.cpp": MODULE.replace('"demo", nullptr', '"demo", "edited"')})
-    build("second", "project").ok()
+    build("second", "./project").ok()
     assert run("second/bin/python", "-c", "import demo; print(demo.__doc__)").stdout == "edited\n"
 
     environment("third", binary="another")
-    assert "will be built" in build("third", "project", "--dry-run").ok().stdout
+    assert "will be built" in build("third", "./project", "--dry-run").ok().stdout
 
 
 def test_a_failed_build_leaves_the_environment_as_it_was_and_a_recipe_fixes_it(environment):

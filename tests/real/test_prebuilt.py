@@ -54,7 +54,7 @@ def wheel_of(compile_library):
 
 
 @pytest.fixture
-def hosts(index, context, monkeypatch, no_kept_wheels):
+def hosts(index, context, monkeypatch):
     """The public hosts, beside an index with causal-conv1d's sdist, and an environment with a stand-in for torch."""
     monkeypatch.delenv("WHEELYARD_PREBUILT")
     for name, value in main_index_variables(index.url).items():

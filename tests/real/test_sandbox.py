@@ -14,7 +14,6 @@ WAYS_OUT = (
     "from_a_file from_our_process through_a_hard_link to_the_home_folder to_the_compiler_cache to_the_cached_torch "
     "over_tcp over_a_unix_socket"
 )
-pytestmark = pytest.mark.usefixtures("no_kept_wheels")
 COMMANDS = ["release", "install", "adopt"]
 
 

@@ -57,11 +57,13 @@ def test_the_command_for_tensorrt_llm_resolves_and_never_takes_the_stub(context)
                     f"import shutil\ndef build_wheel(to, *rest): return shutil.copy('{stem}-py3-none-any.whl', to)"
                 )
                 main.add(f"{stem}.tar.gz", tensorrt_sdist(stem, backend))
-            else:
+            elif requirement.name not in {"torch", "torchvision"}:
                 main.add(f"{stem}-py3-none-any.whl", write_wheel("main", f"{stem}-py3-none-any.whl").read_bytes())
-        for stem in ("torch-2.9.1+cu130", "torchvision-0.24.1+cu130"):
-            name = f"{stem}-py3-none-any.whl"
-            main.add(name, write_wheel("main", name).read_bytes(), folder="whl/cu130")
+        # Each torchvision pins its torch. PyPI has the same version for another CUDA, and newer ones.
+        for torch, vision, label in [("2.9.1", "0.24.1", "+cu130"), ("2.9.1", "0.24.1", ""), ("2.11.0", "0.26.0", "")]:
+            for stem, requires in [(f"torch-{torch}", []), (f"torchvision-{vision}", [f"torch=={torch}"])]:
+                wheel = write_wheel("main", f"{stem}{label}-py3-none-any.whl", requires=requires)
+                main.add(wheel.name, wheel.read_bytes(), **({"folder": "whl/cu130"} if label else {}))
         libraries = "tensorrt_cu13_libs-1.0-py3-none-any.whl"
         nvidia.add(libraries, write_wheel("vendor", libraries).read_bytes())
 

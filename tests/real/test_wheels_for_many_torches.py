@@ -58,10 +58,10 @@ def test_a_wheel_with_no_torch_brings_nvidias_libraries_and_imports_alone(contex
     assert [name.partition("-")[0] for name in versions_in("env")] == ["demo", "nvidia_cuda_runtime"]
 
     make_environment("other", python=python_prefix("3.12", context) / "bin/python")
-    ran = wheelyard("install", "project", "--build", "--gpu=9.0", "--cuda=13.0", "--python=other", "--dry-run")
+    ran = wheelyard("install", "./project", "--build", "--gpu=9.0", "--cuda=13.0", "--python=other", "--dry-run")
     assert "has no torch" in ran.stderr
     write_files("mine", {"demo/recipe.yaml": "torch: none"})
-    wheelyard("install", "project", "--build", "--gpu=9.0", "--cuda=13.0", "--python=other", "--recipes=mine").ok()
+    wheelyard("install", "./project", "--build", "--gpu=9.0", "--cuda=13.0", "--python=other", "--recipes=mine").ok()
     assert versions_in("other") == versions_in("env")
 
 

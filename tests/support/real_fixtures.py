@@ -1,6 +1,5 @@
 """For the tests that use the real toolchain, torch, pip and uv. Only downloads stay in the user's cache."""
 
-import shutil
 from pathlib import Path
 
 import pytest
@@ -45,11 +44,3 @@ def users_venv(context):
         venv = Venv.create(scratch / "env", python_prefix("3.12", context) / "bin/python", context)
         venv.install("installing torch", ["torch==2.11.0", "pip", "numpy"], [pypi_url(context.mirrors)], context)
         yield venv
-
-
-@pytest.fixture
-def no_kept_wheels(context):
-    before = set(context.cache.root.glob("wheels/*"))
-    yield
-    for folder in set(context.cache.root.glob("wheels/*")) - before:
-        shutil.rmtree(folder)

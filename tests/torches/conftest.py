@@ -1,1 +1,1 @@
-from support.real_fixtures import context, library, no_kept_wheels, toolchain, users_venv  # noqa: F401
+from support.real_fixtures import context, library, toolchain, users_venv  # noqa: F401

@@ -221,8 +221,9 @@ def test_with_an_index_it_names_the_wheel():
     assert wheelyard("explain", "arm.log", "--index=store", "--json").json["wheel"] is None
 
 
+@pytest.mark.usefixtures("_store")
 @pytest.mark.parametrize(
-    "arguments", [["--help"], ["doctor"], ["explain"], ["install", "demo", "--index=.", "--dry-run"]]
+    "arguments", [["--help"], ["doctor"], ["explain"], ["install", "flash-attn", "--index=store", "--dry-run"]]
 )
 def test_the_installers_commands_load_nothing_of_the_builder(arguments):
     ran = run("sh", "-c", '"$@" </dev/null', "sh", sys.executable, "-X", "importtime", "-m", "wheelyard", *arguments)

@@ -124,13 +124,16 @@ def test_with_no_torch_it_proposes_what_the_driver_can_run_and_flags_install_bot
     assert install("--torch=2.10").status == 2
 
 
-def test_a_misspelt_package_or_index_is_bad_input():
+def test_a_misspelt_package_or_index_is_bad_input(index):
     make_environment("env", torch_wheel("2.11.0", "13.0"))
     assert (
         "did you mean 'demo'?"
         in wheelyard("install", "dmeo", "--index=store/cu130/torch2.11/simple/", "--python=env").stderr
     )
-    assert wheelyard("install", "demo", "--index=built", "--python=env").status == 2
+    Path("empty").mkdir()
+    for mistyped in ("stoer", "empty", f"{index.root}/stoer"):
+        ran = wheelyard("install", "demo", f"--index={mistyped}", "--python=env")
+        assert (ran.status, "Check --index" in ran.stderr) == (2, True)
 
 
 def findings():

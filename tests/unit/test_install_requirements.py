@@ -188,7 +188,7 @@ class TestBeforeCompiling:
 
     def test_a_folder_needs_build_and_a_package_needs_somewhere_to_come_from(self):
         assert "Add --build" in wheelyard("install", "./folder", "--index=store", "--python=env").stderr
-        assert wheelyard("install", "demo", "--python=env").status == 2
+        assert "no prebuilt wheel fits" in wheelyard("install", "demo", "--python=env").stderr
         assert "has no -r, --build" in run("env/bin/python", "store/install.py", "demo", "--build").stderr
 
 

@@ -64,7 +64,7 @@ def errors_of(content):
 def test_ordinary_spellings_mean_the_same(content):
     plan = plan_of(content).ok().json
     axes = {"package": "flash-attn", "version": "2.8.3", "cuda": "12.8", "torch": "2.10", "python": "3.12"}
-    assert plan["cells"] == [axes | {"arch": "aarch64", "state": "missing", "reason": None}]
+    assert plan["cells"] == [axes | {"arch": "aarch64", "state": "missing", "reason": None, "prebuilt": None}]
     assert plan["jobs"][0]["gpus"] == ["8.0", "9.0"]
 
 

@@ -17,7 +17,7 @@ from wheelyard.installer.pipeline import Sources
 from wheelyard.installer.requests import COMMAND_LINE, is_project_folder, parse_argument
 from wheelyard.installer.requirement_files import Line, RequirementSet, read_requirements
 from wheelyard.installer.supplier import Candidate, Request, Supplier
-from wheelyard.jobs.prebuilt import NONE
+from wheelyard.jobs.prebuilt import NONE, source_at
 from wheelyard.model.errors import InputError
 from wheelyard.model.reports import Notice, Reporter
 from wheelyard.model.urls import Mirrors
@@ -80,7 +80,7 @@ def sources_for(
     report: Reporter,
     environment: Environment,
 ) -> Sources:
-    catalog, plain_index = _open_index(places.index, report)
+    catalog, plain_index = _open_index(places.index, found, report)
     named = [*plain_index, *(source for source in places.prebuilt if source != NONE)]
     takes_prebuilt = bool(named) or NONE not in places.prebuilt
     sorter = _LazySorter(found, environment, build, takes_prebuilt, report)
@@ -107,16 +107,25 @@ def sources_for(
     return Sources(catalog, sorter, [*suppliers, local_builds])
 
 
-def _open_index(index: str | None, report: Reporter) -> tuple[Catalog | None, list[str]]:
+def _open_index(index: str | None, found: RequirementSet, report: Reporter) -> tuple[Catalog | None, list[str]]:
     """Returns the store that `--index` names, or else its URL as a source of prebuilt wheels."""
     try:
         return Catalog(index) if index else None, []
     except NoStoreError as error:
         assert index
-        if "://" not in index and not Path(index).exists():
-            raise
+        url = index if "://" in index else Path(index).absolute().as_uri()
+        # With a mistyped URL, a private name would be left to the installer, which could find a stranger's package.
+        if not _lists_any(url, found):
+            raise InputError(f"{error}. Nor is it an index with any of these packages. Check --index") from None
         report(Notice(f"{error}. It is read as a plain index"))
-        return None, [index if "://" in index else Path(index).absolute().as_uri()]
+        return None, [url]
+
+
+def _lists_any(url: str, found: RequirementSet) -> bool:
+    from wheelyard.sources.prebuilt_listings import Listings
+
+    listings = Listings()
+    return any(listings.wheels_at(source_at(url), url, line.name) for line in found.lines if line.name)
 
 
 @dataclass(frozen=True)
