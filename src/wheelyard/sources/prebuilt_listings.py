@@ -113,7 +113,7 @@ def _get(url: str, reads_body: bool = True) -> _Page | None:
 def _describe(error: Exception) -> str:
     if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError):
         return f"it did not answer in {_SILENT_SECONDS} seconds"
-    return "it cannot be reached" if isinstance(error, requests.ConnectionError) else str(error)
+    return "the host cannot be reached" if isinstance(error, requests.ConnectionError) else str(error)
 
 
 def _on_page(page: _Page, project: str, source_url: str) -> list[IndexFile]:
