@@ -44,7 +44,7 @@ def test_a_folder_is_built_once_for_all_environments_with_that_torch(environment
     write_files("project", {"setup.py": setup, "module.cpp": MODULE, "kernel.cu": KERNEL})
     environment("first")
     ran = build("first", "./project").ok()
-    assert ran.stderr.index("demo 1.5 will be built") < ran.stderr.index(": compiling")
+    assert ran.stderr.index("demo 1.5 will be built") < ran.stderr.index("\n  compiling")
     assert f"demo-1.5+cu131torch2.11.id{torch_id_of(read_environment('first'))}" in versions_in("first")
     assert (site_packages_of("first") / "torch/include/torch.h").read_text() == ""
 
