@@ -44,7 +44,7 @@ def integration(session: nox.Session) -> None:
     session.run(sys.executable, "-m", "pytest", *options, "tests/real", "tests/stores", *session.posargs)
 
 
-@nox.session
+@nox.session(default=False)
 def trials(session: nox.Session) -> None:
     """Follow the tutorial, build with CMake and meson, and shard, stop and damage real builds."""
     session.run(sys.executable, "-m", "pytest", "tests/trials", *session.posargs)

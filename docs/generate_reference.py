@@ -30,6 +30,7 @@ KEY_TABLES = [
     ("Under `when` and `exclude`", keys.Condition, []),
     ("Under `exclude` only", keys.Exclusion, [keys.Condition]),
     ("Under `source`", keys.SourceKeys, []),
+    ("Under `authors_wheels`", keys.AuthorsWheelsKeys, []),
     ("Under `before_import`", keys.BeforeImport, []),
     ("Under `shared_ptx`", keys.SharedPtxKeys, []),
     ("Under `mirrors`", keys.MirrorKeys, []),

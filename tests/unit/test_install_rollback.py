@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -68,7 +69,8 @@ def install_until(signal_number, program, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("SIGNAL", str(int(signal_number)))
         command = [*program, "demo==2.0", "--index=store", "--python=env"]
-        return subprocess.run(command, start_new_session=True, capture_output=True).returncode
+        heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+        return subprocess.run(command, start_new_session=True, capture_output=True, preexec_fn=heed_ctrl_c).returncode
 
 
 @pytest.mark.parametrize("has_pip", [True, False], ids=["pip", "uv"])
