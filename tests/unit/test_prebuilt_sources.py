@@ -12,7 +12,7 @@ from wheelyard.config.recipe_book import RecipeBook
 from wheelyard.model.platforms import known_platforms
 from wheelyard.model.urls import Mirrors
 from wheelyard.sources import prebuilt_listings
-from wheelyard.sources.prebuilt import PrebuiltFinder, Wanted, sources_named
+from wheelyard.sources.prebuilt import PrebuiltFinder, WantedWheel, sources_named
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 
@@ -34,7 +34,7 @@ def finder(index, hosts):
 def found(finder, sources, **axes):
     cell = cell_with(**axes)
     recipe = RecipeBook().rules_for(cell.package).recipe_for(cell.axes)
-    wanted = Wanted(cell, recipe, known_platforms().build_for(cell.channel, cell.arch), "2.28")
+    wanted = WantedWheel(cell, recipe, known_platforms().build_for(cell.channel, cell.arch), "2.28")
     return finder.wheels_for(wanted, sources_named(sources, recipe))
 
 

@@ -173,10 +173,10 @@ class CommandConfig:
         """Gives a job's prebuilt wheels the passwords of the matrix's sources, which a saved plan lacks."""
         from wheelyard.jobs.jobs import BuildJob
 
-        package = (
-            isinstance(job, BuildJob) and job.prebuilt and self.has_matrix and self.matrix.package_named(job.package)
-        )
-        if not (package and isinstance(job, BuildJob)):
+        if not (isinstance(job, BuildJob) and job.prebuilt and self.has_matrix):
+            return job
+        package = self.matrix.package_named(job.package)
+        if not package:
             return job
         urls = {source_at(source).name: source for source in package.prebuilt}
         wheels = (

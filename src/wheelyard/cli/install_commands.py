@@ -199,9 +199,8 @@ def install(
         raise InputError("name the packages to install, or a requirements file with -r")
     flags = {"torch": torch, "cuda": cuda, "gpu": gpu, "python": python_version, "arch": arch}
     stated = {name: value for name, value in flags.items() if value}
-    sandbox = replace(
-        sandbox, is_required=False, may_download=build or not index
-    )  # its user is about to run the package anyway
+    # The sandbox is not required, because its user is about to run the package anyway.
+    sandbox = replace(sandbox, is_required=False, may_download=build or not index)
     build_options = BuildOptions(build, recipes, config_settings, variables, cores, memory, sandbox)
     requirements = requirements_of(packages, files, build_options)
     if no_index:

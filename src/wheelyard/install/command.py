@@ -109,10 +109,11 @@ def sources_for(
 
 def _open_index(index: str | None, found: RequirementSet, report: Reporter) -> tuple[Catalog | None, list[str]]:
     """Returns the store that `--index` names, or else its URL as a source of prebuilt wheels."""
+    if not index:
+        return None, []
     try:
-        return Catalog(index) if index else None, []
+        return Catalog(index), []
     except NoStoreError as error:
-        assert index
         url = index if "://" in index else Path(index).absolute().as_uri()
         # With a mistyped URL, a private name would be left to the installer, which could find a stranger's package.
         if not _lists_any(url, found):

@@ -17,7 +17,7 @@ from wheelyard.model.errors import MachineError
 from wheelyard.model.libraries import MANYLINUX_GLIBC
 from wheelyard.model.platforms import known_platforms
 from wheelyard.sources.indexes import files_in, indexes_in
-from wheelyard.sources.prebuilt import OWN_INDEXES, PrebuiltFinder, Wanted, sources_named
+from wheelyard.sources.prebuilt import OWN_INDEXES, PrebuiltFinder, WantedWheel, sources_named
 from wheelyard.system.processes import Context
 
 _MOST_VERSIONS = 8
@@ -50,7 +50,7 @@ class PrebuiltSearch:
     def newest_sdist(self, request: Request) -> Version | None:
         return max(self._sdist_versions(request), default=None)
 
-    def wheels(self, request: Request, machine: Machine) -> Iterator[tuple[Wanted, PrebuiltWheel]]:
+    def wheels(self, request: Request, machine: Machine) -> Iterator[tuple[WantedWheel, PrebuiltWheel]]:
         """Yields the wheels to try, the newest version first."""
         newest = self._wanted(request, str(self.newest_sdist(request) or 0), machine)
         if not newest:
@@ -64,7 +64,7 @@ class PrebuiltSearch:
         for wanted, wheels in zip(recent, found, strict=True):
             yield from ((wanted, wheel) for wheel in wheels)
 
-    def _sources(self, wanted: Wanted) -> list[PrebuiltSource]:
+    def _sources(self, wanted: WantedWheel) -> list[PrebuiltSource]:
         named = sources_named([*self._choice.allowed, *self._choice.on_request], wanted.recipe)
         sources = list(dict.fromkeys([OWN_INDEXES, *named]))
         return sources[1:] if namesake_warning(wanted.recipe.distribution) else sources
@@ -77,7 +77,7 @@ class PrebuiltSearch:
                 return set(request.requirement.specifier.filter(versions))
         return set()
 
-    def _wanted(self, request: Request, version: str, machine: Machine) -> Wanted | None:
+    def _wanted(self, request: Request, version: str, machine: Machine) -> WantedWheel | None:
         rules = self._book.rules_for(request.project)
         if not rules.links_torch:
             channel = Channel(machine.cuda, NoTorch()) if machine.cuda else None
@@ -88,4 +88,6 @@ class PrebuiltSearch:
         if not channel:
             return None
         cell = Cell(rules.package, version, channel, machine.python, machine.arch)
-        return Wanted(cell, rules.recipe_for(cell.axes), known_platforms().build_for(channel, cell.arch), self._glibc)
+        return WantedWheel(
+            cell, rules.recipe_for(cell.axes), known_platforms().build_for(channel, cell.arch), self._glibc
+        )

@@ -29,7 +29,7 @@ from wheelyard.model.text import digest_of
 from wheelyard.model.wheel_names import WheelIdentity
 from wheelyard.sources.downloads import download
 from wheelyard.sources.indexes import indexes_in
-from wheelyard.sources.prebuilt import Wanted
+from wheelyard.sources.prebuilt import WantedWheel
 from wheelyard.system.files import sha256_of
 from wheelyard.system.processes import Context
 from wheelyard.wheels.archive import Binary, open_wheel
@@ -46,7 +46,7 @@ class PrebuiltTrial:
     context: Context
     report: Reporter
 
-    def run(self, prebuilt: PrebuiltWheel, wanted: Wanted, machine: Machine, compiled: Set[str]) -> Candidate:
+    def run(self, prebuilt: PrebuiltWheel, wanted: WantedWheel, machine: Machine, compiled: Set[str]) -> Candidate:
         """Returns the wheel under our label, in the cache. `compiled` are the projects that no index can supply.
 
         Raises CellError, MachineError or ProgramError if it cannot be had, or does not fit.
@@ -64,7 +64,7 @@ class PrebuiltTrial:
         return candidate
 
     def _checked(
-        self, original: Path, prebuilt: PrebuiltWheel, wanted: Wanted, machine: Machine, compiled: Set[str]
+        self, original: Path, prebuilt: PrebuiltWheel, wanted: WantedWheel, machine: Machine, compiled: Set[str]
     ) -> Candidate:
         cell = wanted.cell
         provenance = Provenance(prebuilt.source, prebuilt.owner, prebuilt.public_url, sha256_of(original))
@@ -102,7 +102,7 @@ class PrebuiltTrial:
             self._import(candidate, packages, _top_modules(binaries), wanted, compiled)
         return candidate
 
-    def _misfits(self, binaries: Sequence[Binary], wanted: Wanted, machine: Machine) -> Iterator[str]:
+    def _misfits(self, binaries: Sequence[Binary], wanted: WantedWheel, machine: Machine) -> Iterator[str]:
         code = gpu_code_of(binaries)
         if not code and wanted.recipe.kernels is not False:
             yield "it has no GPU code"
@@ -141,7 +141,12 @@ class PrebuiltTrial:
         return folder
 
     def _import(
-        self, wheel: Candidate, packages: Sequence[str], extensions: Sequence[str], wanted: Wanted, compiled: Set[str]
+        self,
+        wheel: Candidate,
+        packages: Sequence[str],
+        extensions: Sequence[str],
+        wanted: WantedWheel,
+        compiled: Set[str],
     ) -> None:
         """Imports the wheel from a folder of its own, which also gets the requirements that the environment lacks."""
         cell, environment = wheel.cell, self.environment

@@ -16,7 +16,7 @@ from wheelyard.installer.supplier import Candidate, Request
 from wheelyard.jobs.prebuilt import PrebuiltWheel
 from wheelyard.model.errors import CellError, MachineError, ProgramError
 from wheelyard.model.reports import Notice, Phase, Question, Reporter
-from wheelyard.sources.prebuilt import Wanted
+from wheelyard.sources.prebuilt import WantedWheel
 from wheelyard.system.resources import limits_of
 
 
@@ -75,7 +75,9 @@ class PrebuiltWheels:
             self._note(declined[0])
         return f"nothing was changed, as {declined[0]}" if declined and not self._may_build else None
 
-    def _offer_of_older(self, request: Request, wanted: Wanted, wheel: PrebuiltWheel, machine: Machine) -> str | None:
+    def _offer_of_older(
+        self, request: Request, wanted: WantedWheel, wheel: PrebuiltWheel, machine: Machine
+    ) -> str | None:
         """Returns how to get a wheel that is older than the newest release, unless the user takes it now."""
         name, version = request.requirement.name, wanted.cell.version
         newest = self._search.newest_sdist(request)
@@ -108,7 +110,7 @@ class PrebuiltWheels:
         return self._agreed[key]
 
     def _tried(
-        self, wheel: PrebuiltWheel, wanted: Wanted, request: Request, machine: Machine, supplied: Set[str]
+        self, wheel: PrebuiltWheel, wanted: WantedWheel, request: Request, machine: Machine, supplied: Set[str]
     ) -> Candidate | None:
         try:
             candidate = self._trial.run(wheel, wanted, machine, {*supplied, *self._book.names})
@@ -123,7 +125,7 @@ class PrebuiltWheels:
         self._note(f"the wheel from {wheel.owner} is passed over: {reason}")
         return None
 
-    def _cost_of_building(self, request: Request, version: str, wanted: Wanted, machine: Machine) -> str:
+    def _cost_of_building(self, request: Request, version: str, wanted: WantedWheel, machine: Machine) -> str:
         recipe = self._book.rules_for(request.project).recipe_for(replace(wanted.cell, version=version).axes)
         if not recipe.cpu_hours:
             return f"The newest, {version}, needs compiling"

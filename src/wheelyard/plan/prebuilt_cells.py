@@ -10,7 +10,7 @@ from wheelyard.jobs.jobs import BuildJob, Job
 from wheelyard.jobs.sources import SdistSource
 from wheelyard.model.libraries import MANYLINUX_GLIBC
 from wheelyard.model.platforms import Table
-from wheelyard.sources.prebuilt import PrebuiltFinder, Wanted, sources_named
+from wheelyard.sources.prebuilt import PrebuiltFinder, WantedWheel, sources_named
 from wheelyard.system.processes import Context
 
 _AT_ONCE = 8
@@ -34,7 +34,7 @@ def with_prebuilt_wheels(
             return job
         sources = sources_named(package.prebuilt, job.recipe)
         build = replace(table.build_for(job.channel, job.arch), cxx11_abi=job.target.cxx11_abi)
-        wanted = (Wanted(cell, job.recipe, build, MANYLINUX_GLIBC) for cell in job.cells)
+        wanted = (WantedWheel(cell, job.recipe, build, MANYLINUX_GLIBC) for cell in job.cells)
         return replace(job, prebuilt=tuple(wheel for cell in wanted for wheel in finder.wheels_for(cell, sources)))
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:

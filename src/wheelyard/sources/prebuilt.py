@@ -30,7 +30,7 @@ _OLD_MANYLINUX = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014":
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedWheel:
     cell: Cell
     recipe: Recipe
     build: TorchBuild
@@ -67,13 +67,13 @@ class PrebuiltFinder:
     def notes(self) -> list[str]:
         return [f"the wheels of {owner} are left out, as {why}" for owner, why in self._listings.problems.items()]
 
-    def versions_at(self, source: PrebuiltSource, wanted: Wanted) -> set[Version]:
+    def versions_at(self, source: PrebuiltSource, wanted: WantedWheel) -> set[Version]:
         """Returns the versions that a source lists. The wanted cell's own version does not matter."""
         if source.kind == "file":
             return set()
         return {Version(file.version.public) for build in wanted.builds for file in self._files(source, wanted, build)}
 
-    def wheels_for(self, wanted: Wanted, sources: Sequence[PrebuiltSource]) -> list[PrebuiltWheel]:
+    def wheels_for(self, wanted: WantedWheel, sources: Sequence[PrebuiltSource]) -> list[PrebuiltWheel]:
         """Returns the wheels to try, in the order of the sources. Those for another torch or CUDA come last."""
         cell = wanted.cell
         found: dict[str, PrebuiltWheel] = {}
@@ -94,7 +94,7 @@ class PrebuiltFinder:
                         )
         return list(found.values())
 
-    def _files(self, source: PrebuiltSource, wanted: Wanted, build: TorchBuild) -> list[IndexFile]:
+    def _files(self, source: PrebuiltSource, wanted: WantedWheel, build: TorchBuild) -> list[IndexFile]:
         project, context = wanted.recipe.distribution, self._context
         if source is not OWN_INDEXES:
             return self._listings.wheels_at(source, self._address(source, wanted.cell, build), project)
@@ -118,7 +118,7 @@ class PrebuiltFinder:
         return re.sub(r"\{(\w+)\}", lambda match: values.get(match[1], match[0]), source.url)
 
 
-def why_not(file: IndexFile, source: PrebuiltSource, wanted: Wanted, build: TorchBuild) -> str | None:
+def why_not(file: IndexFile, source: PrebuiltSource, wanted: WantedWheel, build: TorchBuild) -> str | None:
     """Returns why a listed wheel's name shows that it is not for this build of torch, if it does."""
     name, cell = file.wheel_name, wanted.cell
     if file.yanked:
@@ -159,7 +159,7 @@ def _portable_first(files: Sequence[IndexFile]) -> list[IndexFile]:
     return sorted(by_name.values(), key=lambda file: (_glibc_of(file.wheel_name) is None, file.filename))
 
 
-def _metadata_rules_out(file: IndexFile, wanted: Wanted, build: TorchBuild) -> bool:
+def _metadata_rules_out(file: IndexFile, wanted: WantedWheel, build: TorchBuild) -> bool:
     cell = wanted.cell
     for text in parse_email(metadata_of(file) or b"")[0].get("requires_dist", ()):
         with suppress(InvalidRequirement):
