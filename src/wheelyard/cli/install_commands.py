@@ -192,7 +192,14 @@ def install(
     """
     from uv import find_uv_bin
 
-    from wheelyard.install.command import BuildOptions, Places, require_gpu_for_builds, requirements_of, sources_for
+    from wheelyard.install.command import (
+        BuildOptions,
+        Places,
+        loading_meanwhile,
+        require_gpu_for_builds,
+        requirements_of,
+        sources_for,
+    )
     from wheelyard.installer.pipeline import InstallOptions, install
 
     if not (packages or files):
@@ -211,7 +218,7 @@ def install(
         with showing_progress() as report, _reachable_url(index) as url:
             options = InstallOptions(python, stated, dry_run, find_uv_bin, partial(_import_in_sandbox, sandbox, report))
             sources = partial(sources_for, requirements, Places(url, prebuilt), build_options, dry_run, report)
-            result = install(requirements, sources, options, report)
+            result = install(requirements, sources if index else loading_meanwhile(sources), options, report)
     except ProgramError as error:
         from wheelyard.diagnose.blame import blame
 

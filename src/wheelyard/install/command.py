@@ -1,7 +1,9 @@
 """Sets up the pipeline for `wheelyard install`. The builder's libraries are slow, so they load only if needed."""
 
+import importlib
 import os
 import shlex
+import threading
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -62,6 +64,18 @@ def require_gpu_for_builds(requirements: RequirementSet) -> None:
     recipes = {folder.name for folder in (resources.files("wheelyard") / "recipes").iterdir()}
     if any(line.name in recipes and line.origin == COMMAND_LINE for line in requirements.lines) and not has_driver():
         raise InputError(NO_GPU)
+
+
+def loading_meanwhile(sources: Callable[[Environment], Sources]) -> Callable[[Environment], Sources]:
+    """Starts to import the suppliers' libraries, so that they load while another process reads the environment."""
+    loading = threading.Thread(target=importlib.import_module, args=["wheelyard.install.prebuilt_wheels"])
+    loading.start()
+
+    def once_loaded(environment: Environment) -> Sources:
+        loading.join()
+        return sources(environment)
+
+    return once_loaded
 
 
 @dataclass(frozen=True)
@@ -130,7 +144,7 @@ def _lists_any(url: str, found: RequirementSet) -> bool:
 
 
 @dataclass(frozen=True)
-class _LazySupplier:
+class _LazySupplier(Supplier):
     """Loads a supplier when it is first asked for a wheel. It must have nothing left to do after `offer`."""
 
     load: Callable[[], Supplier]
@@ -141,12 +155,6 @@ class _LazySupplier:
 
     def offer(self, requests: Sequence[Request], machine: Machine, supplied: Set[str]) -> Mapping[str, Candidate | str]:
         return self._loaded.offer(requests, machine, supplied) if requests else {}
-
-    def costs(self, chosen: Sequence[Candidate]) -> list[str]:
-        return []
-
-    def obtain(self, chosen: Sequence[Candidate]) -> list[Candidate]:
-        return list(chosen)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from wheelyard.environments.torch_copies import is_own_build
 from wheelyard.install.local_jobs import LocalJob, LocalJobs
 from wheelyard.installer.inspection import Distribution, Environment
 from wheelyard.installer.machine import Machine
-from wheelyard.installer.supplier import Candidate, Request
+from wheelyard.installer.supplier import Candidate, Request, Supplier
 from wheelyard.jobs.jobs import BuildJob, build_jobs_in
 from wheelyard.jobs.recipes import Recipe
 from wheelyard.jobs.records import WheelRecord
@@ -49,7 +49,7 @@ _UNUSED_SECONDS = 24 * 3600  # after which a wheel makes room for a later build 
 _SET_FOR_EVERY_BUILD = {"PATH", "HOME", "TMPDIR", "LANG", "CC", "CXX", "CUDA_HOME", "CUDA_PATH", "MAX_JOBS", "CI"}
 
 
-class LocalBuilds:
+class LocalBuilds(Supplier):
     def __init__(
         self, environment: Environment, book: RecipeBook, limits: Limits, context: Context, report: Reporter
     ) -> None:

@@ -12,7 +12,7 @@ from wheelyard.install.prebuilt_search import PrebuiltChoice, PrebuiltSearch
 from wheelyard.install.prebuilt_trials import PrebuiltTrial
 from wheelyard.installer.machine import Machine
 from wheelyard.installer.requests import COMMAND_LINE
-from wheelyard.installer.supplier import Candidate, Request
+from wheelyard.installer.supplier import Candidate, Request, Supplier
 from wheelyard.jobs.prebuilt import PrebuiltWheel
 from wheelyard.model.errors import CellError, MachineError, ProgramError
 from wheelyard.model.reports import Notice, Phase, Question, Reporter
@@ -20,7 +20,7 @@ from wheelyard.sources.prebuilt import WantedWheel
 from wheelyard.system.resources import limits_of
 
 
-class PrebuiltWheels:
+class PrebuiltWheels(Supplier):
     def __init__(
         self, choice: PrebuiltChoice, trial: PrebuiltTrial, book: RecipeBook, may_build: bool, report: Reporter
     ) -> None:
@@ -44,12 +44,6 @@ class PrebuiltWheels:
             if offer := self._offers[key]:
                 offers[request.project] = offer
         return offers
-
-    def costs(self, chosen: Sequence[Candidate]) -> list[str]:
-        return []
-
-    def obtain(self, chosen: Sequence[Candidate]) -> list[Candidate]:
-        return list(chosen)
 
     def _is_for_a_release(self, request: Request) -> bool:
         """Returns whether someone else's build could be what the user means."""

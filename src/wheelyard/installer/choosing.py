@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 
 from wheelyard.installer.catalog import Catalog
 from wheelyard.installer.machine import Machine
-from wheelyard.installer.supplier import Candidate, Request
+from wheelyard.installer.supplier import Candidate, Request, Supplier
 from wheelyard.model.axes import as_version, torch_order
 from wheelyard.model.channels import Channel, Comparison
 from wheelyard.model.cpus import cpu_runs, describe_cpu_level
@@ -32,7 +32,7 @@ _HARDNESS = {
 }
 
 
-class StoreSupplier:
+class StoreSupplier(Supplier):
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 
@@ -45,12 +45,6 @@ class StoreSupplier:
             except NoFitError as error:
                 refusals[request.project] = str(error)
         return {**refusals, **_choose_together(fitting, machine)}
-
-    def costs(self, chosen: Sequence[Candidate]) -> list[str]:
-        return []
-
-    def obtain(self, chosen: Sequence[Candidate]) -> list[Candidate]:
-        return list(chosen)  # the installer downloads them
 
     def _fitting(self, request: Request, machine: Machine) -> list[Candidate]:
         """Returns the wheels that fit the request and the machine. Raises NoFitError if there is none."""

@@ -15,7 +15,8 @@ from wheelyard.installer.supplier import Candidate
 from wheelyard.model.errors import ProgramError, WheelyardError
 from wheelyard.model.reports import Notice, Reporter
 
-_IMPORT = "import importlib, sys; [importlib.import_module(name) for name in sys.argv[1:]]"
+# torch makes many objects and little garbage, so the collector only slows its import.
+_IMPORT = "import gc, importlib, sys; gc.disable(); [importlib.import_module(name) for name in sys.argv[1:]]"
 # Takes a task's name, a command, more variables and the environment. Raises ProgramError.
 RunImport = Callable[[str, "Sequence[str]", "Mapping[str, str]", Environment], None]
 

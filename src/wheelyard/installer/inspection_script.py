@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import email
+import gc
 import importlib
 import importlib.util
 import json
@@ -132,4 +133,7 @@ def main(answer: Path, imports_torch: bool) -> None:
 
 
 if __name__ == "__main__":
+    # Collecting garbage and unloading torch would be a third of the time.
+    gc.disable()
     main(Path(sys.argv[1]), "--no-torch" not in sys.argv[2:])
+    os._exit(0)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from packaging.requirements import Requirement
 
@@ -92,7 +92,8 @@ class Candidate:
         return bool(installed and (installed.version, installed.build_tag) == (name.version, name.build_tag))
 
 
-class Supplier(Protocol):
+class Supplier(ABC):
+    @abstractmethod
     def offer(self, requests: Sequence[Request], machine: Machine, supplied: Set[str]) -> Mapping[str, Candidate | str]:
         """Returns, by project, the wheel that it would supply, or why it has none if that is worth saying.
 
@@ -101,6 +102,8 @@ class Supplier(Protocol):
 
     def costs(self, chosen: Sequence[Candidate]) -> list[str]:
         """Describes what getting its share of these wheels will take, if that is more than a download."""
+        return []
 
     def obtain(self, chosen: Sequence[Candidate]) -> list[Candidate]:
         """Makes its share of these wheels, without touching the environment, and returns them all."""
+        return list(chosen)

@@ -107,12 +107,13 @@ def files_in(indexes: PackageIndexes, project: str, mirrors: Mirrors) -> list[In
 
 def linked_files(url: str, project: str, mirrors: Mirrors) -> list[IndexFile]:
     """Returns the project's files in a folder, or on a page of links."""
+    return files_among(_links_at(url, project, mirrors), project, url)
+
+
+def files_among(links: list[pypi_simple.Link], project: str, page_url: str) -> list[IndexFile]:
     # Installers take a file's name from its address, whatever the link's text is.
-    links = [
-        replace(link, text=unquote(urlsplit(link.url).path).rpartition("/")[2])
-        for link in _links_at(url, project, mirrors)
-    ]
-    files = (index_file(pypi_simple.DistributionPackage.from_link(link, project), project, url) for link in links)
+    named = (replace(link, text=unquote(urlsplit(link.url).path).rpartition("/")[2]) for link in links)
+    files = (index_file(pypi_simple.DistributionPackage.from_link(link, project), project, page_url) for link in named)
     return [file for file in files if file and (not file.is_wheel or file.wheel_name.project == project)]
 
 

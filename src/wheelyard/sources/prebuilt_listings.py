@@ -7,10 +7,9 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from http import HTTPStatus
 from typing import NamedTuple, TypeVar, cast
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import pypi_simple
 import requests
@@ -20,7 +19,7 @@ from wheelyard.jobs.prebuilt import PrebuiltSource
 from wheelyard.model.text import MB, format_size
 from wheelyard.model.urls import Mirrors, redact
 from wheelyard.sources.downloads import new_session
-from wheelyard.sources.indexes import IndexFile, index_file, linked_files
+from wheelyard.sources.indexes import IndexFile, files_among, index_file, linked_files
 
 _Answer = TypeVar("_Answer")
 _SILENT_SECONDS = 5
@@ -78,7 +77,7 @@ class Listings:
             as_index = linked_files(f"{url.rstrip('/')}/{project}/index.html", project, Mirrors())
             return as_index or linked_files(url, project, Mirrors())
         if source.kind == "file":
-            return _files_of([_link(url)], project, url) if _get(url, reads_body=False) else []
+            return files_among([_link(url)], project, url) if _get(url, reads_body=False) else []
         is_index = source.kind in {"index", "index or links"} and not urlsplit(url).path.endswith(".html")
         if is_index and (page := _get(f"{url.rstrip('/')}/{project}/")):
             return _on_page(page, project, url)
@@ -119,7 +118,7 @@ def _describe(error: Exception) -> str:
 def _on_page(page: _Page, project: str, source_url: str) -> list[IndexFile]:
     with warnings.catch_warnings(action="ignore", category=pypi_simple.UnexpectedRepoVersionWarning):
         if not page.is_json:
-            return _files_of(pypi_simple.RepositoryPage.from_html(page.content, page.url).links, project, source_url)
+            return files_among(pypi_simple.RepositoryPage.from_html(page.content, page.url).links, project, source_url)
         packages = pypi_simple.ProjectPage.from_json_data(json.loads(page.content), page.url).packages
     return [file for package in packages if (file := index_file(package, project, source_url))]
 
@@ -131,18 +130,11 @@ def _in_releases(page: _Page, project: str, source_url: str) -> list[IndexFile]:
         for asset in release["assets"]:
             digest = re.fullmatch(r"sha256:(\w+)", asset.get("digest") or "")
             links.append(_link(asset["browser_download_url"] + (f"#sha256={digest[1]}" if digest else "")))
-    return _files_of(links, project, source_url)
+    return files_among(links, project, source_url)
 
 
 def _link(url: str) -> pypi_simple.Link:
     return pypi_simple.Link("", url, {})
-
-
-def _files_of(links: list[pypi_simple.Link], project: str, source_url: str) -> list[IndexFile]:
-    # Installers take a file's name from its address, whatever the link's text is.
-    named = (replace(link, text=unquote(urlsplit(link.url).path).rpartition("/")[2]) for link in links)
-    packages = (pypi_simple.DistributionPackage.from_link(link, project) for link in named)
-    return [file for package in packages if (file := index_file(package, project, source_url))]
 
 
 def metadata_of(file: IndexFile) -> bytes | None:
