@@ -1,3 +1,4 @@
+import os
 from functools import cache
 from unittest import mock
 
@@ -9,6 +10,7 @@ from support.servers import FakeIndex
 
 def pytest_addoption(parser):
     parser.addoption("--rounds", type=int, default=2, help="rounds of 16 publishers at once")
+    parser.addoption("--gitea", action="store_true", help="run the tests that every store must pass on Gitea alone")
     parser.addoption("--seeds", type=int, default=2, help="random projects to build, change and build again")
     parser.addoption("--all-combinations", action="store_true", help="run each printed command with every installer")
 
@@ -18,7 +20,9 @@ def _no_cloud_and_a_known_git_user():
     with pytest.MonkeyPatch.context() as patch:
         for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3"):
             patch.delenv(name, raising=False)
-        for name, value in AWS_VARIABLES.items():
+        for name in [name for name in os.environ if name.startswith(("GITHUB_", "ACTIONS_"))]:
+            patch.delenv(name)
+        for name, value in (AWS_VARIABLES | {"GITHUB_SERVER_URL": "http://127.0.0.1:1"}).items():
             patch.setenv(name, value)
         patch.setenv("WHEELYARD_PREBUILT", "none")  # the usual sources are public hosts
         for role in ("AUTHOR", "COMMITTER"):

@@ -28,7 +28,7 @@ jobs:
       matrix:
         job: ${{ fromJSON(inputs.jobs) }}
     permissions:
-      contents: read
+      contents: write # for a store on GitHub
       id-token: write # to assume the AWS role, and to sign attestations
       attestations: write # to store them
     uses: ./.github/workflows/job.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"

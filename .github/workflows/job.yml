@@ -24,6 +24,8 @@ env:
   JOB: ${{ fromJSON(inputs.job).id }}
   NAME: ${{ fromJSON(inputs.job).name }}
   WHEELYARD_STORE: ${{ vars.WHEELYARD_STORE }}
+  # In place of a matrix's folder, which would go with its runner.
+  WHEELYARD_DEFAULT_STORE: ${{ !github.event.repository.private && format('github://{0}', github.repository) || '' }}
   WHEELYARD_URL: ${{ vars.WHEELYARD_URL }}
   AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
   AWS_DEFAULT_REGION: ${{ vars.AWS_REGION || 'us-east-1' }}
@@ -53,6 +55,7 @@ jobs:
         run: scripts/nox -s ci -- fetch --job "$JOB" --plan-sha256 "$PLAN_SHA256"
         env:
           PLAN_SHA256: ${{ fromJSON(inputs.job).plan_sha256 }}
+          GITHUB_TOKEN: ${{ github.token }}
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_READ_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_READ_SECRET_ACCESS_KEY }}
       - if: steps.fetch.outputs.sha256 != ''
@@ -81,7 +84,7 @@ jobs:
     runs-on: ubuntu-24.04
     environment: publish
     permissions:
-      contents: read
+      contents: write # for a store on GitHub
       id-token: write # to assume the AWS role, and to sign attestations
       attestations: write # to store them
     steps:
@@ -116,13 +119,14 @@ jobs:
         name: Publish
         run: |
           mkdir -p built
-          scripts/nox -s ci -- publish --job "$JOB" ${SHARD:+--shard} --plan-sha256="$PLAN_SHA256" \
+          scripts/nox -s ci -- publish --job "$JOB" --name "$NAME" ${SHARD:+--shard} --plan-sha256="$PLAN_SHA256" \
             --built-sha256="$BUILT_SHA256" --tests-sha256="$TESTS_SHA256"
         env:
           SHARD: ${{ fromJSON(inputs.job).shard }}
           BUILT_SHA256: ${{ needs.make.outputs.built_sha256 }}
           TESTS_SHA256: ${{ needs.make.outputs.tests_sha256 }}
           PLAN_SHA256: ${{ fromJSON(inputs.job).plan_sha256 }}
+          GITHUB_TOKEN: ${{ github.token }}
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID || env.AWS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY || env.AWS_SECRET_ACCESS_KEY }}
       - name: Attest

@@ -38,7 +38,11 @@ concurrency:
 
 env:
   WHEELYARD_STORE: ${{ vars.WHEELYARD_STORE }}
+  # In place of a matrix's folder, which would go with its runner.
+  WHEELYARD_DEFAULT_STORE: ${{ !github.event.repository.private && format('github://{0}', github.repository) || '' }}
   WHEELYARD_URL: ${{ vars.WHEELYARD_URL }}
+  # The whole matrix is hundreds of hours and gigabytes, so a fork begins with the newest two torches on one arch.
+  WHEELYARD_SCOPE: ${{ vars.WHEELYARD_SCOPE || github.event.repository.fork && !vars.WHEELYARD_STORE && '2 x86_64' || 'all' }}
   AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
   AWS_DEFAULT_REGION: ${{ vars.AWS_REGION || 'us-east-1' }}
   AWS_EC2_METADATA_DISABLED: "true"
@@ -49,8 +53,10 @@ jobs:
     runs-on: ubuntu-24.04
     environment: publish
     permissions:
-      contents: read
+      contents: write # for a store on GitHub
       id-token: write # to assume the AWS role
+      pages: read # to see how Pages is set up
+      actions: read # to take the builds that an earlier run could not publish
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -75,8 +81,14 @@ jobs:
           CUDA: ${{ inputs.cuda }}
           PYTHON: ${{ inputs.python }}
           ARCH: ${{ inputs.arch }}
+          GITHUB_TOKEN: ${{ github.token }}
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID || env.AWS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY || env.AWS_SECRET_ACCESS_KEY }}
+      - name: Publish what earlier runs left
+        if: ${{ !inputs.dry_run }}
+        run: scripts/nox -s ci -- resume
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
 
   plan:
     needs: check
@@ -86,6 +98,7 @@ jobs:
       contents: read
     outputs:
       sha256: ${{ steps.plan.outputs.sha256 }}
+      pages: ${{ steps.plan.outputs.pages }}
       batches: ${{ steps.plan.outputs.batches }}
       batches_2: ${{ steps.plan.outputs.batches_2 }}
       batches_3: ${{ steps.plan.outputs.batches_3 }}
@@ -113,7 +126,8 @@ jobs:
           RETRY: ${{ inputs.retry_failed && 'yes' || '' }}
           REBUILD: ${{ inputs.rebuild && 'yes' || '' }}
           DRY_RUN: ${{ inputs.dry_run && 'yes' || '' }}
-          # Read-only keys. A bucket that anyone may list needs none.
+          # These can only read. A bucket that anyone may list needs no keys.
+          GITHUB_TOKEN: ${{ github.token }}
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_READ_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_READ_SECRET_ACCESS_KEY }}
       - uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
@@ -132,7 +146,7 @@ jobs:
       matrix:
         batch: ${{ fromJSON(needs.plan.outputs.batches) }}
     permissions:
-      contents: read
+      contents: write # for a store on GitHub
       id-token: write # to assume the AWS role, and to sign attestations
       attestations: write # to store them
     uses: ./.github/workflows/batch.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"
@@ -153,7 +167,7 @@ jobs:
       matrix:
         batch: ${{ fromJSON(needs.plan.outputs.batches_2) }}
     permissions:
-      contents: read
+      contents: write # for a store on GitHub
       id-token: write # to assume the AWS role, and to sign attestations
       attestations: write # to store them
     uses: ./.github/workflows/batch.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"
@@ -174,7 +188,7 @@ jobs:
       matrix:
         batch: ${{ fromJSON(needs.plan.outputs.batches_3) }}
     permissions:
-      contents: read
+      contents: write # for a store on GitHub
       id-token: write # to assume the AWS role, and to sign attestations
       attestations: write # to store them
     uses: ./.github/workflows/batch.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"
@@ -195,7 +209,7 @@ jobs:
       matrix:
         batch: ${{ fromJSON(needs.plan.outputs.batches_4) }}
     permissions:
-      contents: read
+      contents: write # for a store on GitHub
       id-token: write # to assume the AWS role, and to sign attestations
       attestations: write # to store them
     uses: ./.github/workflows/batch.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"
@@ -213,7 +227,7 @@ jobs:
     runs-on: ubuntu-24.04
     environment: publish
     permissions:
-      contents: read
+      contents: write # for a store on GitHub
       id-token: write # to assume the AWS role
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -236,5 +250,15 @@ jobs:
           scripts/nox -s ci -- summary --plan-sha256="$PLAN_SHA256"
         env:
           PLAN_SHA256: ${{ needs.plan.outputs.sha256 }}
+          GITHUB_TOKEN: ${{ github.token }}
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID || env.AWS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY || env.AWS_SECRET_ACCESS_KEY }}
+
+  pages:
+    needs: [plan, publish-index]
+    if: ${{ !cancelled() && needs.plan.outputs.pages == 'true' && !inputs.dry_run }}
+    permissions:
+      contents: read
+      pages: write # to deploy
+      id-token: write # to prove to Pages that this run may
+    uses: ./.github/workflows/pages.yml  # zizmor: ignore[self-repository] actionlint rejects "$/"

@@ -1,9 +1,19 @@
-"""A test that takes `location` or `store` runs on a folder and on a real MinIO."""
+"""A test that takes `location` or `store` runs on a folder, a real MinIO and a stand-in for GitHub.
+
+With --gitea, it runs on a real Gitea instead.
+"""
+
+from itertools import count
+from unittest import mock
 
 import pytest
+from support.gitea import gitea_server, installed_gitea
+from support.github import GitHub
 from support.minio import Proxy, client_for, minio_server, new_public_bucket
 from support.servers import serving
+from support.stores import keys_at
 
+from wheelyard.store.github import api, branch, uploads
 from wheelyard.store.kinds import open_store
 
 
@@ -19,8 +29,8 @@ def s3(minio):
 
 
 @pytest.fixture(autouse=True)
-def _empty_cache(minio, own_cache):
-    """After `minio`, whose download stays in the user's cache."""
+def _empty_cache(minio, gitea_program, own_cache):
+    """After the servers' programs, whose downloads stay in the user's cache."""
 
 
 @pytest.fixture
@@ -36,21 +46,80 @@ def proxy(minio, bucket, monkeypatch):
         yield proxy
 
 
-@pytest.fixture(params=["folder", "s3"])
-def location(request, tmp_path):
-    return str(tmp_path / "the störe") if request.param == "folder" else f"s3://{request.getfixturevalue('bucket')}/a/b"
+@pytest.fixture
+def github(tmp_path, monkeypatch):
+    with GitHub(tmp_path / "github").serving() as github:
+        use(github, monkeypatch)
+        yield github
+
+
+@pytest.fixture(scope="session")
+def gitea_program():
+    return installed_gitea()
+
+
+@pytest.fixture(scope="session")
+def gitea_for_all(gitea_program):
+    with gitea_server(gitea_program) as gitea:
+        yield gitea
 
 
 @pytest.fixture
-def store(location):
-    return open_store(location).records
+def gitea(gitea_for_all, monkeypatch):
+    use(gitea_for_all, monkeypatch)
+    return gitea_for_all
+
+
+def use(server, monkeypatch):
+    for name, value in server.variables.items():
+        monkeypatch.setenv(name, value)
+    # Only the tests of the limits wait for them, by a clock of their own.
+    monkeypatch.setattr(api, "SECONDS_BETWEEN_WRITES", 0)
+    monkeypatch.setattr(uploads, "CREATIONS_PER_MINUTE", 10**6)
+    monkeypatch.setattr(uploads, "CREATIONS_PER_HOUR", 10**6)
+
+
+def pytest_generate_tests(metafunc):
+    if "kind" in metafunc.fixturenames:
+        metafunc.parametrize("kind", ["gitea"] if metafunc.config.getoption("gitea") else ["folder", "s3", "github"])
 
 
 @pytest.fixture
-def site(store, location):
-    """The URL at which the store is served."""
-    if location.startswith("s3:"):
+def repositories():
+    """By their locations."""
+    return {}
+
+
+@pytest.fixture
+def new_location(kind, request, tmp_path, repositories):
+    numbers = count()
+
+    def new_location():
+        if kind in {"github", "gitea"}:
+            repository = request.getfixturevalue(kind).new_repository()
+            repositories[repository.location] = repository
+            return repository.location
+        top = tmp_path / "the störe" if kind == "folder" else f"s3://{request.getfixturevalue('bucket')}/a/b"
+        return f"{top}{next(numbers) or ''}"
+
+    return new_location
+
+
+@pytest.fixture
+def location(new_location):
+    return new_location()
+
+
+@pytest.fixture
+def store(location, repositories):
+    return keys_at(location, repositories.get(location))
+
+
+@pytest.fixture
+def site(location, kind):
+    """The URL at which the store is served. A repository is served by `serve`, which shows each change at once."""
+    if kind == "s3":
         yield open_store(location).hosting.url
     else:
-        with serving(store.root) as url:
+        with mock.patch.object(branch, "_FRESH_SECONDS", 0.5), serving(location) as url:
             yield url

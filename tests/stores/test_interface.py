@@ -7,6 +7,9 @@ import pytest
 from wheelyard.model.errors import StoreError
 from wheelyard.model.text import MB
 from wheelyard.store import bucket
+from wheelyard.store.interface import Write
+from wheelyard.store.kinds import open_store
+from wheelyard.store.layout import file_key
 
 
 def test_conditional_writes(store):
@@ -17,6 +20,15 @@ def test_conditional_writes(store):
     assert store.write_if("a/b", b"three", first.etag)
     assert not store.write_if("a/b", b"four", first.etag)
     assert store.read("a/b").content == b"three"
+
+
+def test_of_many_conditional_writes_each_stands_or_falls_alone_even_for_a_writer_that_is_behind(location):
+    behind, ahead = open_store(location).site, open_store(location).site
+    behind.write_many({"a": b"old", "b": b"old"})
+    writes = [Write(key, b"mine", behind.read(key).etag) for key in "ab"]
+    ahead.write("a", b"theirs")
+    assert behind.write_many_if([*writes, Write("c", b"mine", None)]) == [False, True, True]
+    assert [document.content for document in behind.read_many("abc")] == [b"theirs", b"mine", b"mine"]
 
 
 def test_listing_and_deleting(store):
@@ -37,10 +49,6 @@ def test_an_upload_arrives_whole_or_not_at_all(store, size, monkeypatch):
     sha256 = hashlib.sha256(content).hexdigest()
     Path("file").write_bytes(content)
     with pytest.raises(StoreError, match="changed while"):
-        store.upload("files/wrong", Path("file"), "0" * 64)
-    store.upload("files/right", Path("file"), sha256)
-    assert (store.keys("files/"), store.sha256("files/right"), store.unfinished_uploads()) == (
-        ["files/right"],
-        sha256,
-        [],
-    )
+        store.upload(file_key("0" * 64, "wrong-1-py3-none-any.whl"), Path("file"), "0" * 64)
+    store.upload(key := file_key(sha256, "right-1-py3-none-any.whl"), Path("file"), sha256)
+    assert (store.keys("files/"), store.sha256(key), store.unfinished_uploads()) == ([key], sha256, [])

@@ -9,13 +9,16 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from support.stores import PAGE, assert_links_hold, links, publish, store_in
+from support.stores import PAGE, assert_links_hold, keys_at, links, publish
 from support.wheels import add_built_wheel, cell_with, job_for
 
 from wheelyard.model.axes import Selection
 from wheelyard.publish.audit import StoreAudit
 from wheelyard.publish.publisher import Publisher, Result
 from wheelyard.store.bucket import BucketStore
+from wheelyard.store.folder import FolderStore
+from wheelyard.store.github.branch import Branch
+from wheelyard.store.github.releases import Releases
 from wheelyard.store.kinds import open_store
 
 PUBLISHERS = 16
@@ -95,34 +98,36 @@ def test_of_many_builds_with_one_name_one_wins_and_the_others_are_told(location,
     assert_links_hold(store)
 
 
-class Doomed:
-    """A store whose user is killed just before its nth write."""
-
-    def __init__(self, store, writes):
-        self._store, self._writes = store, writes
-
-    def __getattr__(self, name):
-        if name in {"write", "write_if", "upload", "delete"}:
-            if not self._writes:
-                os.kill(os.getpid(), signal.SIGKILL)
-            self._writes -= 1
-        return getattr(self._store, name)
-
-
 def publish_and_die(build, location, writes):
-    store = open_store(location)
-    publish(*build[:2], store_in(Doomed(store.records, writes), store.hosting))
+    """The publisher is killed just before its nth write."""
+    left = count(writes, -1)
+
+    def dying_before(write):
+        def doomed(*arguments):
+            if not next(left):
+                os.kill(os.getpid(), signal.SIGKILL)
+            return write(*arguments)
+
+        return doomed
+
+    writers = dict.fromkeys((FolderStore, BucketStore), ("write", "write_if", "upload", "delete"))
+    for kind, names in (writers | {Branch: ("_push",), Releases: ("create", "_upload", "delete")}).items():
+        for name in names:
+            setattr(kind, name, dying_before(getattr(kind, name)))
+    publish(*build[:2], location)
 
 
-def test_a_publisher_killed_at_each_write_leaves_no_broken_link_and_the_next_fixes_the_pages(location):
+def test_a_publisher_killed_at_each_write_leaves_no_broken_link_and_the_next_fixes_the_pages(
+    new_location, repositories
+):
     first, dying = built("first", "1.0"), built("dying", "2.0")
     unrelated = job_for(cell_with(package="other", torch="2.10"))
     add_built_wheel("unrelated", unrelated)
     for writes in count():
-        hosted = open_store(f"{location}/{writes}")
-        store = hosted.records
+        location = new_location()
+        hosted, store = open_store(location), keys_at(location, repositories.get(location))
         publish(*first[:2], hosted)
-        process = FORK.Process(target=publish_and_die, args=(dying, f"{location}/{writes}", writes))
+        process = FORK.Process(target=publish_and_die, args=(dying, location, writes))
         process.start()
         process.join()
         for page in installer_pages(store):
@@ -136,4 +141,4 @@ def test_a_publisher_killed_at_each_write_leaves_no_broken_link_and_the_next_fix
         if process.exitcode == 0:
             break
         assert process.exitcode == -signal.SIGKILL
-    assert writes >= 10
+    assert writes >= (5 if repositories else 10)

@@ -4,11 +4,12 @@ import errno
 import json
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support.builds import write_matrix
 from support.commands import wheelyard
-from support.stores import PAGE, assert_links_hold, contents, links, publish, publisher_for, store_in
+from support.stores import PAGE, assert_links_hold, contents, links, publish, publisher_for
 from support.wheels import add_built_wheel, cell_with, job_for
 
 from wheelyard.jobs.plans import State
@@ -102,24 +103,21 @@ def test_what_is_published_or_restored_while_prune_looks_is_spared(store, wheels
     found, _ = find_prunable(Ages(timedelta(0), timedelta(0)), publisher)
     publish(Path("half"), JOBS, location)
     on_store("yank", wheels[0].filename, "--undo").ok()
-    assert (len(found), prune(found, publisher), len(links(store))) == (2, [], 3)
+    assert (len(found), prune(found, publisher)[0], len(links(store))) == (2, [], 3)
     assert_links_hold(store)
 
 
 def test_a_publisher_whose_file_is_pruned_under_it_is_told(store, location, wheels, on_store):
-    class Overtaken:
-        def __getattr__(self, name):
-            return getattr(store, name)
+    add = RecordLog.add
 
-        def write_if(self, key, *rest):
-            if key.endswith(".whl.json"):
-                on_store("prune", *AT_ONCE, "--delete").ok()
-            return store.write_if(key, *rest)
+    def overtaken(log, record):
+        if record.kind == "wheel":
+            on_store("prune", *AT_ONCE, "--delete").ok()
+        return add(log, record)
 
     add_built_wheel("late", JOBS[2])
-    assert [
-        result for _, result in publish(Path("late"), JOBS, store_in(Overtaken(), open_store(location).hosting)).wheels
-    ] == [Result.LOST]
+    with mock.patch.object(RecordLog, "add", overtaken):
+        assert [result for _, result in publish(Path("late"), JOBS, location).wheels] == [Result.LOST]
     assert len(links(store)) == 2
 
 
@@ -127,6 +125,10 @@ def test_prune_ends_unfinished_uploads(store, wheels, on_store, location, s3):
     if location.startswith("s3:"):
         for key in ("a/b/files/x/y.whl", "someone-elses/file"):
             s3.create_multipart_upload(Bucket=location.split("/")[2], Key=key)
+    elif location.startswith("github:"):
+        hosted = open_store(location)
+        with mock.patch.object(hosted.uploads, "push"):  # its publisher dies before it lists the pack
+            hosted.files.write("objects/demo/half", b"half")
     else:
         (store.root / "files/.0123456789abcdef.partial").write_text("half")
     assert [file["why"] for file in on_store("prune", *AT_ONCE, "--delete", "--json").json["files"]] == [

@@ -3,6 +3,8 @@
 import hashlib
 import itertools
 import posixpath
+import re
+import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,6 +12,8 @@ from urllib.parse import unquote
 
 from pypi_simple import RepositoryPage
 
+from support.commands import wheelyard
+from support.github import artifact_id
 from support.wheels import add_built_wheel, job_for
 from wheelyard.jobs.records import record_to_json
 from wheelyard.model.axes import python_tag
@@ -20,10 +24,13 @@ from wheelyard.model.usage import Usage
 from wheelyard.publish.built_folders import FolderPublisher
 from wheelyard.publish.publisher import Publisher
 from wheelyard.store.folder import FolderStore
+from wheelyard.store.github.branch import BRANCH
+from wheelyard.store.github.store import GitHubStore
+from wheelyard.store.github.uploads import UPLOADS
 from wheelyard.store.hosting import Hosting
-from wheelyard.store.interface import Store
+from wheelyard.store.interface import ListedFile, Store
 from wheelyard.store.kinds import open_store
-from wheelyard.store.layout import record_key
+from wheelyard.store.layout import OBJECTS, record_key
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 from wheelyard.wheels.built import BuiltFolder
@@ -42,6 +49,63 @@ def publish(folder, jobs, store):
 def store_in(keys, hosting=None):
     """A store whose three parts are all these keys."""
     return Store(keys, keys, keys, hosting or Hosting("file:///store"))
+
+
+def keys_at(location, repository=None):
+    """All of a store's keys as one part, through which a test looks at it or damages it."""
+    store = open_store(location)
+    return _RepositoryKeys(store, repository) if isinstance(store, GitHubStore) else store.records
+
+
+class _RepositoryKeys:
+    def __init__(self, store, repository):
+        self._store, self._ref = store, repository.folder / "refs/heads" / BRANCH
+
+    def __getattr__(self, name):
+        return lambda key, *rest: getattr(self._fresh.part_with(key), name)(key, *rest)
+
+    @property
+    def _fresh(self):
+        if self._ref.exists() and self._ref.read_text().strip() != self._store.branch.commit.id:
+            self._store.branch.fetch()
+        return self._store
+
+    def read_many(self, keys):
+        documents = self._fresh.branch.read_many(keys)
+        return [document or self.read(key) for key, document in zip(keys, documents, strict=True)]
+
+    def keys(self, prefix):
+        return [entry.key for entry in self.entries(prefix)]
+
+    def entries(self, prefix):
+        keys = [key for key in self._fresh.branch.keys(prefix) if not key.startswith(UPLOADS)]
+        sizes = [len(document.content) for document in self._store.branch.read_many(keys)]
+        documents = [ListedFile(key, size, None) for key, size in zip(keys, sizes, strict=True)]
+        return sorted([*documents, *self._store.files.entries(prefix)], key=lambda entry: entry.key)
+
+    def unfinished_uploads(self):
+        return self._fresh.files.unfinished_uploads()
+
+    def upload(self, key, file, sha256):
+        self._fresh.files.upload(key, file, sha256)
+        self._store.uploads.push()
+
+    def write(self, key, content):
+        if key.startswith(OBJECTS):
+            self._fresh.files.delete(ListedFile(key, 0, None))
+        self._fresh.part_with(key).write(key, content)
+
+    def delete(self, entry):
+        self._fresh.files.delete(entry) if entry.modified else self._fresh.branch.delete(entry.key)
+
+
+def deploy(location, github):
+    """Does what the workflow Pages does."""
+    commit = re.search(r"commit=(\w+)", wheelyard("ci", "site", "--store", location).ok().stdout)[1]
+    (github.artifacts / "github-pages").mkdir(parents=True, exist_ok=True)
+    shutil.move("artifact.tar", github.artifacts / "github-pages/artifact.tar")
+    options = [f"--commit={commit}", f"--artifact-id={artifact_id('github-pages')}"]
+    return wheelyard("ci", "deploy", *options, "--store", location)
 
 
 def publisher_for(folder):
@@ -64,7 +128,8 @@ def assert_links_hold(store, page=PAGE):
 
 def contents(store):
     """But for the probe, which a bucket gets before its first write."""
-    return {key: store.read(key).content for key in store.keys("") if key != "snapshots/probe"}
+    keys = [key for key in store.keys("") if key != "snapshots/probe"]
+    return {key: document.content for key, document in zip(keys, store.read_many(keys), strict=True)}
 
 
 def fill_with_records(store, count, projects=20):

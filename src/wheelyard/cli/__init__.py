@@ -36,6 +36,7 @@ SECTIONS: dict[str, Sequence[click.Command]] = {
         store_commands.audit,
         store_commands.index,
         store_commands.restore,
+        store_commands.copy,
     ),
     "Workflow steps": (ci_commands.ci,),
 }

@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING
 import click
 
 from wheelyard.cli.config import CommandConfig
-from wheelyard.cli.options import config_options, plan_options
+from wheelyard.cli.options import config_options, plan_options, scope_option
 from wheelyard.cli.output import printable, showing_progress
-from wheelyard.model.errors import InputError, WheelyardError
+from wheelyard.model.errors import InputError, StoreError, WheelyardError
 from wheelyard.model.text import counted
 
 if TYPE_CHECKING:
+    from wheelyard.ci.scope import Scope
     from wheelyard.jobs.plans import Plan
     from wheelyard.plan.package_jobs import PlanOptions
+    from wheelyard.store.github.store import GitHubStore
 
 _job_option = click.option("--job", "job_id", required=True, metavar="ID", help="The id of the job in plan.json.")
 _plan_sha256_option = click.option(
@@ -47,17 +49,20 @@ def ci() -> None:
     help="The number of stages that the workflow has. A job runs in a later stage than its shards and the jobs that it "
     "needs, and is left for a later run if there is none.",
 )
-def plan(config: CommandConfig, options: "PlanOptions", dry_run: bool, stages: int) -> None:
+@scope_option
+def plan(config: CommandConfig, options: "PlanOptions", dry_run: bool, stages: int, scope: "Scope") -> None:
     """Save this run's plan, and give its jobs to the workflow."""
     from wheelyard.ci.fan_out import batches
     from wheelyard.ci.sessions import job_sessions
     from wheelyard.ci.steps import PLAN, staged
-    from wheelyard.system.files import sha256_of
+    from wheelyard.system.files import is_on_github, sha256_of
 
     if os.environ.get("GITHUB_ACTIONS") and config.store.hosting.is_local and not dry_run:
         raise InputError("a folder store would go with its runner; set the variable WHEELYARD_STORE to s3://BUCKET")
     max_jobs = options.max_jobs or config.matrix.max_jobs
-    planned, by_stage = staged(config.plan(replace(options, max_jobs=max_jobs)), config.matrix, stages)
+    selection, notes = scope.narrowed(options.selection, config.matrix, config.context())
+    planned = config.plan(replace(options, max_jobs=max_jobs, selection=selection))
+    planned, by_stage = staged(replace(planned, notes=(*notes, *planned.notes)), config.matrix, stages)
     _save(planned, "Plan (dry run)" if dry_run else "Plan", config)
     sessions = set(job_sessions(config.matrix))
     plan_sha256 = sha256_of(PLAN)
@@ -65,7 +70,7 @@ def plan(config: CommandConfig, options: "PlanOptions", dry_run: bool, stages: i
         output = "batches" if number == 1 else f"batches_{number}"
         started = [] if dry_run else batches(stage, sessions, plan_sha256)
         _append("GITHUB_OUTPUT", f"{output}={json.dumps(started)}\n")
-    _append("GITHUB_OUTPUT", f"sha256={plan_sha256}\n")
+    _append("GITHUB_OUTPUT", f"sha256={plan_sha256}\npages={json.dumps(is_on_github(config.locations.store))}\n")
 
 
 @ci.command()
@@ -161,6 +166,12 @@ def verify(path: Path, sha256: str, config: CommandConfig) -> None:
     help="The digest that `ci digest` gave for the GPU tests. Default: empty, for a job that ran none.",
 )
 @click.option("--shard", is_flag=True, help="Publish only compiled objects, because the build was a shard.")
+@click.option(
+    "--name",
+    metavar="NAME",
+    help="The job's name in its artifacts. "
+    "With it, a build that a store on GitHub cannot take now is left for `ci resume`.",
+)
 @config_options
 def publish(
     job_id: str,
@@ -168,21 +179,53 @@ def publish(
     built_sha256: str,
     tests_sha256: str,
     shard: bool,
+    name: str | None,
     config: CommandConfig,
 ) -> None:
     """Publish built/ for one job, and record its unfinished cells."""
+    from wheelyard.ci.postponed import PostponedBuild, postpone
     from wheelyard.ci.steps import job_of_this_run, publish_job
     from wheelyard.cli.summaries import print_publication
     from wheelyard.publish.built_folders import FolderPublisher
+    from wheelyard.store.github.store import GitHubStore
 
     job = config.with_own_urls(job_of_this_run(job_id, plan_sha256))
     with showing_progress() as report:
         publisher = FolderPublisher(config.publisher, config.context(), report)
-        publication = publish_job(job, (built_sha256, tests_sha256), shard, publisher)
+        try:
+            publication = publish_job(job, (built_sha256, tests_sha256), shard, publisher)
+        except StoreError as error:
+            run_id = os.environ.get("GITHUB_RUN_ID")
+            if not (isinstance(config.store, GitHubStore) and run_id and name and built_sha256):
+                raise
+            postpone(PostponedBuild(run_id, job_id, name, shard, plan_sha256, built_sha256, tests_sha256), config.store)
+            raise StoreError(f"{error}. The build is kept, and the next run publishes it") from None
     if ours := [wheel for wheel in publication.in_store if not wheel.is_vendors]:
         Path("SHA256SUMS").write_text("".join(f"{wheel.sha256}  {wheel.filename}\n" for wheel in ours))
         _append("GITHUB_OUTPUT", "checksums=SHA256SUMS\n")
     print_publication(publication, config, as_json=False)
+
+
+@ci.command()
+@config_options
+def resume(config: CommandConfig) -> None:
+    """Publish the builds that earlier runs could not.
+
+    They are taken from those runs' artifacts. This does nothing unless the store is on GitHub.
+    """
+    from wheelyard.ci.postponed import publish_postponed
+    from wheelyard.publish.built_folders import FolderPublisher
+    from wheelyard.store.github.store import GitHubStore
+
+    if isinstance(config.store, GitHubStore):
+        with showing_progress() as report:
+            publisher = FolderPublisher(config.publisher, config.context(), report)
+            for publication in publish_postponed(config.store, publisher):
+                for line in (
+                    *(f"{wheel.filename}: {result}" for wheel, result in publication.wheels),
+                    *publication.refusals,
+                ):
+                    click.echo(printable(line))
 
 
 @ci.command()
@@ -201,6 +244,40 @@ def summary(plan_sha256: str, config: CommandConfig) -> None:
     _append("GITHUB_STEP_SUMMARY", text)
     if problems:
         raise WheelyardError(f"{counted(len(problems), 'problem')}, which the summary lists. The first: {problems[0]}")
+
+
+@ci.command()
+@config_options
+def site(config: CommandConfig) -> None:
+    """Pack the site of a store on GitHub as artifact.tar, for Pages.
+
+    This fails if a page would link a wheel that the releases lack.
+    """
+    from wheelyard.publish.deploying import pack_site
+
+    _append("GITHUB_OUTPUT", f"commit={pack_site(_github_store(config), Path('artifact.tar')) or ''}\n")
+
+
+@ci.command()
+@click.option("--commit", required=True, metavar="HASH", help="The commit that `ci site` gave.")
+@click.option("--artifact-id", required=True, type=int, help="The id of the artifact that holds artifact.tar.")
+@config_options
+def deploy(commit: str, artifact_id: int, config: CommandConfig) -> None:
+    """Deploy the packed site to Pages, and read it back.
+
+    This fails unless Pages then serves that very commit.
+    """
+    from wheelyard.publish import deploying
+
+    _append("GITHUB_OUTPUT", f"url={deploying.deploy(_github_store(config), commit, artifact_id)}/\n")
+
+
+def _github_store(config: CommandConfig) -> "GitHubStore":
+    from wheelyard.store.github.store import GitHubStore
+
+    if not isinstance(config.store, GitHubStore):
+        raise InputError("only a store on GitHub is deployed to Pages; give --store github://OWNER/REPO")
+    return config.store
 
 
 def _save(planned: "Plan", heading: str, config: CommandConfig) -> None:

@@ -12,6 +12,7 @@ import click
 from wheelyard.jobs.prebuilt import source_at
 from wheelyard.jobs.sources import WheelsSource
 from wheelyard.model.errors import InputError
+from wheelyard.model.reports import Event, Notice
 from wheelyard.model.urls import MASK, parse_url, with_credentials_of
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class CommandConfig:
     def locations(self) -> "Locations":
         """The store and mirrors to use. The matrix's `url` and `single_writer` hold only for its own store."""
         from wheelyard.config.matrix import Locations
-        from wheelyard.system.files import resolve_location
+        from wheelyard.system.files import is_address, resolve_location
 
         locations = Locations()
         if "matrix" in vars(self):  # it has been read already
@@ -65,16 +66,24 @@ class CommandConfig:
                 # With --store, a broken matrix that only happens to lie in this folder is no obstacle.
                 if self.matrix_file or not self.store_location:
                     raise
-        if self.store_location and resolve_location(self.store_location) != locations.store:
-            return Locations(self.store_location, mirrors=locations.mirrors, private=locations.private)
+        # A folder would go with its runner, so the workflows name another store for a matrix that has only that.
+        in_place_of_folder = None if is_address(locations.store) else os.environ.get("WHEELYARD_DEFAULT_STORE")
+        named = self.store_location or in_place_of_folder
+        if named and resolve_location(named) != locations.store:
+            return Locations(named, mirrors=locations.mirrors, private=locations.private)
         return locations
 
     @cached_property
     def store(self) -> "Store":
-        from wheelyard.store.kinds import open_store
+        from wheelyard.system.files import is_on_github
 
         _url_from_environment()  # refuses a bad WHEELYARD_URL before anything is written
-        return open_store(self.locations.store, self.single_writer or self.locations.single_writer)
+        location = self.locations.store
+        if self.locations.private and is_on_github(location):
+            raise InputError(
+                f"the matrix has `private: true`, but anyone can read {location}; name a bucket as the store"
+            )
+        return open_for_command(location, self.single_writer or self.locations.single_writer)
 
     @cached_property
     def log(self) -> "RecordLog":
@@ -183,6 +192,25 @@ class CommandConfig:
             replace(wheel, url=with_credentials_of(urls.get(wheel.source, ""), wheel.url)) for wheel in job.prebuilt
         )
         return replace(job, prebuilt=tuple(wheels))
+
+
+def open_for_command(location: str, single_writer: bool) -> "Store":
+    """Opens a store. If its site has to be deployed, the command asks for that as it ends, however it ends."""
+    from wheelyard.store.kinds import open_store
+
+    def print_note(event: Event) -> None:
+        if isinstance(event, Notice):
+            click.echo(f"note: {event.text}", err=True)
+
+    def request_deployment() -> None:
+        if note := store.request_deployment():
+            print_note(Notice(note))
+
+    store = open_store(location, single_writer, print_note)
+    command = click.get_current_context(silent=True)
+    if command and command.find_root().invoked_subcommand != "ci":  # a workflow deploys once, at its end
+        command.call_on_close(request_deployment)
+    return store
 
 
 def _url_from_environment() -> str | None:

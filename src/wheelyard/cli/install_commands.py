@@ -34,16 +34,23 @@ _SERVE_URL = "http://127.0.0.1:8000"  # where `wheelyard serve` listens by defau
 _FULL_LOG_ADVICE = "Run it again with `pip install -v ... 2>&1 | tee install.log`, and explain the whole of that file."
 
 
+def _is_bucket(index: str | None) -> bool:
+    return bool(index and index.lower().startswith("s3://"))
+
+
 @contextmanager
 def _reachable_url(index: str | None) -> Iterator[str | None]:
     """Yields the index as installers can read it. They cannot sign S3 requests, so a bucket is served on loopback."""
-    if not (index and index.lower().startswith("s3://")):
+    if not (index and (_is_bucket(index) or index.lower().startswith("github://"))):
         yield index
         return
     from wheelyard.store.kinds import open_store
     from wheelyard.store.serving import serving_privately
 
     store = open_store(index.rstrip("/"))
+    if not _is_bucket(index):
+        yield store.hosting.url
+        return
     if not store.site.read("catalog.json"):
         raise InputError(f"nothing is published at {index}; --index is the store's top")
     no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
@@ -224,7 +231,7 @@ def install(
 
         raise WheelyardError(f"{blame(error)}. The environment is as it was; `wheelyard doctor` may say more") from None
     lines, data = result.lines(), result.data()
-    if url and url != index:  # the loopback server has stopped by now
+    if url and _is_bucket(index):  # the loopback server has stopped by now
         lines = [line.replace(url, _SERVE_URL) for line in lines]
         if dry_run:
             lines.append(f"Those commands need `wheelyard serve --store {index}` to be running.")
@@ -352,7 +359,7 @@ def _suggest_wheel(explanation: "Explanation", index: str) -> tuple[list[str], d
         catalog = Catalog(str(url))
         suggestion = suggest(explanation, catalog)
     package, candidate = suggestion.package, suggestion.candidate
-    shown_index = without_credentials(catalog.url) if url == index else index
+    shown_index = index if _is_bucket(index) else without_credentials(catalog.url)
     # We suggest `install` because it reads the real environment, of which a log gives only hints.
     command = shlex.join(["wheelyard", "install", package or "NAME", "--index", shown_index])
     if not package:

@@ -50,6 +50,12 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as one JSON object, and nothing else on stdout."
 )
+single_writer_option = click.option(
+    "--single-writer",
+    is_flag=True,
+    help="Allow writing to a bucket that has no conditional writes. "
+    "This is safe only if no two publishers ever run at once.",
+)
 cores_option = click.option(
     "--cores",
     type=click.IntRange(min=1),
@@ -62,6 +68,22 @@ memory_option = click.option(
 )
 
 
+def _parse_scope(text: str) -> object:
+    from wheelyard.ci.scope import Scope
+
+    return Scope.parse(text)
+
+
+scope_option = click.option(
+    "--scope",
+    envvar="WHEELYARD_SCOPE",
+    type=Parsed("scope", _parse_scope),
+    default="all",
+    help="The part of the matrix to plan: `all`, or how many of the newest torches and which archs, as in '2 x86_64'. "
+    "Default: the variable WHEELYARD_SCOPE, or else all.",
+)
+
+
 def config_options(command: Function) -> Function:
     @click.option(
         "--matrix", type=click.Path(path_type=Path), metavar="FILE", help="The matrix to read. Default: matrix.yaml."
@@ -70,15 +92,10 @@ def config_options(command: Function) -> Function:
         "--store",
         envvar="WHEELYARD_STORE",
         metavar="LOCATION",
-        help="The store to use: a folder, or s3://BUCKET/PREFIX. "
+        help="The store to use: a folder, github://OWNER/REPO or s3://BUCKET/PREFIX. "
         "Default: the variable WHEELYARD_STORE, or else the matrix's `store`, or else the folder wheelhouse.",
     )
-    @click.option(
-        "--single-writer",
-        is_flag=True,
-        help="Allow writing to a bucket that has no conditional writes. "
-        "This is safe only if no two publishers ever run at once.",
-    )
+    @single_writer_option
     @wraps(command)
     def with_config(matrix: Path | None, store: str | None, single_writer: bool, **kwargs: Any) -> Any:
         return command(config=CommandConfig(matrix, store, single_writer), **kwargs)

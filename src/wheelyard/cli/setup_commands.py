@@ -1,18 +1,20 @@
 """The commands that set up a repository or a machine, and describe it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from wheelyard.cli.config import DEFAULT_MATRIX, CommandConfig
-from wheelyard.cli.options import config_options, json_option, plan_options
+from wheelyard.cli.options import config_options, json_option, plan_options, scope_option
 from wheelyard.cli.output import print_findings, print_result, table
 from wheelyard.model.errors import InputError, WheelyardError
 from wheelyard.model.reports import Finding
 from wheelyard.model.text import counted, format_size, nearest
 
 if TYPE_CHECKING:
+    from wheelyard.ci.scope import Scope
     from wheelyard.plan.package_jobs import PlanOptions
 
 
@@ -71,7 +73,7 @@ def init(matrix: Path, github: bool, source: str | None, origin: Path | None) ->
     if is_update:
         click.echo("The workflows are up to date. Next: read `git diff`, put back any edits of your own, and commit.")
     elif github:
-        click.echo("Next: name a bucket, as docs/how-to/github.md shows.")
+        click.echo("Next: push, set the source of Pages to GitHub Actions, and run Release. See docs/how-to/github.md.")
     elif origin and not derived.packages:
         click.echo("Next: add your packages to the matrix, and then run `wheelyard plan`.")
     else:
@@ -119,31 +121,44 @@ def recipes(matrix: Path | None, markdown: bool, as_json: bool) -> None:
     type=click.Choice(["public", "private"]),
     help="Check the set-up for GitHub's runners in a public or a private repository. Default: for this machine.",
 )
+@scope_option
 @json_option
-def check(config: CommandConfig, options: "PlanOptions", repository: str | None, as_json: bool) -> None:
+def check(config: CommandConfig, options: "PlanOptions", repository: str | None, scope: "Scope", as_json: bool) -> None:
     """Check the store and the runners before anything is compiled.
 
     This tries the credential, conditional writes and the store's public URL, and compares each job with its runner's
-    memory, disk and time limit. It writes only under snapshots/ in the store.
+    memory, disk and time limit. It writes only under snapshots/ in the store. For a store on GitHub, it also looks at the
+    repository's settings, for which it may make a release and delete it.
     """
     from wheelyard.jobs.jobs import build_jobs_in
+    from wheelyard.plan.cost_summary import describe_backlog
     from wheelyard.plan.planner import make_plan
     from wheelyard.scaffold import setup_check
+    from wheelyard.scaffold.github_check import check_github_store
+    from wheelyard.store.github.store import GitHubStore
 
     matrix = config.matrix
     context = config.context()
     findings: list[Finding] = []
     if repository:
         findings += setup_check.check_repository(config.store, context.matrix_folder)
-    if not (repository and config.store.hosting.is_local):
+    if isinstance(config.store, GitHubStore):
+        findings += check_github_store(config.store)
+    elif not (repository and config.store.hosting.is_local):
         findings += setup_check.check_store(config.store, config.store_url, matrix.locations.private)
     is_store_usable = not any(finding.subject == "the store" for finding in findings)
-    jobs = build_jobs_in(make_plan(matrix, options, context, config.store if is_store_usable else None).jobs)
+    selection, notes = scope.narrowed(options.selection, matrix, context)
+    plan = make_plan(matrix, replace(options, selection=selection), context, config.store if is_store_usable else None)
+    notes += describe_backlog(plan.jobs, matrix.max_jobs, config.store.hosting)
+    jobs = build_jobs_in(plan.jobs)
     runner = setup_check.this_machine(context.cache)
     if repository:
         jobs = [job for job in jobs if setup_check.is_hosted(job)]
         runner = setup_check.hosted_runner(repository == "private")
-    heading = [f"Tried the store, and {counted(len(jobs), 'job')} against {runner.name}."]
+    heading = [
+        f"Tried the store, and {counted(len(jobs), 'job')} against {runner.name}.",
+        *(f"note: {note}" for note in notes),
+    ]
     print_findings(as_json, [*findings, *setup_check.check_jobs(jobs, runner)], heading)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from wheelyard.cli.config import CommandConfig
+from wheelyard.cli.config import CommandConfig, open_for_command
 from wheelyard.cli.options import (
     Parsed,
     channel_options,
@@ -16,6 +16,7 @@ from wheelyard.cli.options import (
     sandbox_options,
     saved_plan_options,
     selector_options,
+    single_writer_option,
     wheels_in,
 )
 from wheelyard.cli.output import print_findings, print_result, showing_progress
@@ -134,7 +135,7 @@ def index(config: CommandConfig, as_json: bool) -> None:
 
     # The matrix's own store, and the workflows', is where a release would publish too. Any other may be mistyped.
     is_named = config.store_location or config.has_matrix
-    is_ours = is_named and config.store_location == os.environ.get("WHEELYARD_STORE")
+    is_ours = is_named and config.store_location == (os.environ.get("WHEELYARD_STORE") or None)
     if not (is_ours or Path(config.locations.store).is_dir()):
         config.require_something_published()
     log = RecordLog(config.store.records, trust_snapshots=False)
@@ -195,6 +196,39 @@ def upload(url: str, check_url: str | None, selection: Selection, config: Comman
     lines = [f"{upload.filename} to {upload.url}: {upload.result}" for upload in uploads]
     print_result(as_json, lines or ["No live wheel is selected."], uploads=list(map(vars, uploads)))
     if any(upload.result not in {UPLOADED, UNCHANGED} for upload in uploads):
+        raise SystemExit(1)
+
+
+@click.command()
+@click.argument("source")
+@click.argument("destination")
+@click.option(
+    "--url",
+    type=Parsed("url", parse_url),
+    help="Where users will reach the copy. Default: the destination's own address.",
+)
+@single_writer_option
+@json_option
+def copy(source: str, destination: str, url: str | None, single_writer: bool, as_json: bool) -> None:
+    """Copy a store to another, to move it or to back it up.
+
+    SOURCE and DESTINATION are each a folder, github://OWNER/REPO or s3://BUCKET/PREFIX. Every record is kept as it is,
+    and every file is checked against its hash. Nothing is deleted. Run it again to go on, or to add what is new.
+    """
+    from wheelyard.publish.copying import StoreCopy
+    from wheelyard.system.cache import Cache
+
+    original, duplicate = open_for_command(source, False), open_for_command(destination, single_writer)
+    if original.is_empty():
+        raise InputError(f"nothing is published at {without_credentials(source)}; the source comes first")
+    if original.hosting.url == duplicate.hosting.url:
+        raise InputError("the source and the destination are the same store")
+    with showing_progress() as report:
+        result = StoreCopy(original, duplicate, Cache.from_environment(), report).run(url)
+    counts = [counted(result.records, "record"), counted(result.wheels, "wheel"), counted(result.objects, "object")]
+    lines = [*(f"note: {note}" for note in result.notes), *(f"FAILED  {problem}" for problem in result.problems)]
+    print_result(as_json, [*lines, f"Copied {', '.join(counts)}."], **vars(result))
+    if result.problems:
         raise SystemExit(1)
 
 
@@ -332,7 +366,8 @@ def prune(delete: bool, yanked_days: timedelta, orphan_days: timedelta, config: 
     config.require_something_published()
     files, kept = pruning.find_prunable(pruning.Ages(yanked_days, orphan_days), config.publisher)
     if delete:
-        files = pruning.prune(files, config.publisher)
+        files, still_linked = pruning.prune(files, config.publisher)
+        kept += still_linked
     verb = "deleted" if delete else "would delete"
     lines = [f"{verb} {file.key}: {file.why}" for file in files]
     lines += [f"kept {why}" for why in kept]

@@ -421,7 +421,8 @@ class LocationKeys(Keys):
     store: str = Field(
         DEFAULT_STORE,
         min_length=1,
-        description="Where the wheels are published: a folder, or `s3://BUCKET/PREFIX`. Default: `wheelhouse`.",
+        description="Where the wheels are published: a folder, `github://OWNER/REPO` or `s3://BUCKET/PREFIX`. "
+        "Default: `wheelhouse`.",
     )
     url: fields.Url | None = Field(
         None, description="The URL at which users reach the store. The printed commands use it."

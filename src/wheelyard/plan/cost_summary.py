@@ -1,5 +1,6 @@
 """Explains where a plan's CPU-hours go, and what would cut them most."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
@@ -7,6 +8,7 @@ from operator import itemgetter
 from wheelyard.jobs.jobs import BuildJob, Job, build_jobs_in
 from wheelyard.model.text import counted
 from wheelyard.plan.costs import HOURS_FOR_EACH_PYTHON
+from wheelyard.store.hosting import Hosting
 
 _HOURS_WORTH_EXPLAINING = 10
 _MOST_LINES = 3
@@ -29,6 +31,19 @@ def explain_hours(jobs: Sequence[Job]) -> list[str]:
     if largest:
         lines.append(f"the most hours to save: {'; '.join(largest)}")
     return lines
+
+
+def describe_backlog(jobs: Sequence[Job], jobs_per_run: int, hosting: Hosting) -> list[str]:
+    """Returns a note on how long the jobs will take to reach a store that limits its uploads, or none."""
+    if not (jobs and hosting.uploads_per_hour):
+        return []
+    runs = math.ceil(len(jobs) / jobs_per_run)
+    cells = sum(len(job.pythons) for job in jobs)
+    # A wheel and its metadata for each cell, and a pack of objects for each job and each of its shards.
+    uploads = sum(2 * len(job.pythons) + 1 + (job.shards if job.shards > 1 else 0) for job in build_jobs_in(jobs))
+    hours = uploads / hosting.uploads_per_hour
+    note = f"the backlog of {counted(cells, 'cell')} takes {counted(runs, 'workflow run')} of up to {jobs_per_run} jobs"
+    return [f"{note}, and {hours:.0f} hours of uploads at GitHub's pace" if hours >= 1.5 else note]
 
 
 def _parts_of(jobs: Sequence[BuildJob]) -> Iterator[str]:

@@ -17,6 +17,7 @@ from wheelyard.model.cells import Cell
 from wheelyard.model.channels import names_an_environment
 from wheelyard.model.errors import InputError, MachineError, ProgramError
 from wheelyard.model.text import nearest
+from wheelyard.plan.cost_summary import describe_backlog
 from wheelyard.plan.costs import ProjectCosts
 from wheelyard.plan.expansion import Platform, platforms_of, table_for
 from wheelyard.plan.history import History, PlannedJob, in_order_of_priority
@@ -131,6 +132,9 @@ class _Planner:
             chosen = with_stable_abi_edges(chosen, self._histories, self._may_use_stable_abi)
         chosen, hours_saved = self._with_prebuilt_and_costs(chosen[: self._options.max_jobs], cells)
         notes = [*self._notes, *finder.notes, *self._offline_notes()]
+        if self._store:
+            backlog = list({job.id: job for job in (*jobs, *chosen)}.values())  # only the chosen have their shards
+            notes[:0] = describe_backlog(backlog, self._options.max_jobs or self._matrix.max_jobs, self._store.hosting)
         if len(chosen) < len(jobs):
             notes.append(f"{len(jobs) - len(chosen):,} more job(s) are left for later runs, by the limit on jobs")
         return Plan(

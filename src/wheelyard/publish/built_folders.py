@@ -100,12 +100,12 @@ class FolderPublisher:
                 _require_inputs_of(job, record)
             _require_gpu_test(record, job, tests)
             self._require_original(record)
+            result = self.publisher.add_wheel(path, record)
         except CellError as error:
             publication.refusals.append(str(error))
             if isinstance(error, _FailedOnGpuError):
                 self._add_failures(_gpu_failures(record, job, str(error)), publication)
             return
-        result = self.publisher.add_wheel(path, record)
         publication.wheels.append((record, result))
         if result is not Result.LOST:
             for test in tests:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from wheelyard.jobs.jobs import BuildJob
 from wheelyard.launcher.object_files import ObjectName, is_whole
 from wheelyard.model.errors import StoreError
-from wheelyard.store.interface import Files
+from wheelyard.store.interface import Files, NewFile
 from wheelyard.store.inventory import Inventory
 from wheelyard.store.layout import OBJECTS
 from wheelyard.store.objects import StoredObject, folders_of, objects_in
@@ -21,7 +21,7 @@ def upload_objects(
     """Uploads the objects in these jobs' own folders whose hashes match their names. Returns how many were new."""
     if is_untrusted() or built.is_untrusted or not built.objects.is_dir():
         return 0
-    uploaded = 0
+    new = []
     project_by_folder = {folder: job.recipe.distribution for job in jobs for folder in folders_of(job)}
     for folder, project in project_by_folder.items():
         paths = sorted((built.path / folder).glob("*.obj"))
@@ -36,18 +36,17 @@ def upload_objects(
             if path.is_symlink() or not path.is_file() or not is_whole(path, name):
                 continue
             if not any(_keep_if_whole(stored, files) for stored in in_store if stored.name.key == name.key):
-                files.upload(folder + path.name, path, name.sha256)
-                uploaded += 1
-    return uploaded
+                new.append(NewFile(folder + path.name, path, name.sha256))
+    files.upload_many(new)
+    return len(new)
 
 
 def delete_withdrawn_objects(project: str, inventory: Inventory, files: Files) -> None:
     if withdrawn := inventory.withdrawn_objects:
         # The yank's record is what keeps builds from using them, so a credential that may not delete is no error.
         with suppress(StoreError):
-            for stored in objects_in(files, f"{OBJECTS}{project}/"):
-                if stored.name.id in withdrawn:
-                    files.delete(stored.entry)
+            objects = objects_in(files, f"{OBJECTS}{project}/")
+            files.delete_many([stored.entry for stored in objects if stored.name.id in withdrawn])
 
 
 def _keep_if_whole(stored: StoredObject, files: Files) -> bool:

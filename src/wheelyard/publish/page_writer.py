@@ -22,7 +22,7 @@ from wheelyard.publish.store_view import StoreView
 from wheelyard.site import pages as site_pages
 from wheelyard.site import simple
 from wheelyard.site.picker_data import picker_settings
-from wheelyard.store.interface import Store
+from wheelyard.store.interface import Store, Write
 from wheelyard.store.layout import CATALOG, Listing, ProjectChannel, catalog_key, keys_by_project
 from wheelyard.store.losses import (
     require_agreement,
@@ -89,10 +89,8 @@ class PageWriter:
         elif not behind:
             return 0
         written, is_complete = self._write(self._pages_of(behind, list(listing), projects))
-        self._log.save_snapshots()
-        if is_complete:
-            progress = {group.path: digest for group, digest in digests.items()} | {_MATRIX: matrix.digest}
-            self._store.records.write(_PROGRESS, json.dumps(progress).encode())
+        progress = {group.path: digest for group, digest in digests.items()} | {_MATRIX: matrix.digest}
+        self._log.save_snapshots(and_then={_PROGRESS: json.dumps(progress).encode()} if is_complete else {})
         return written
 
     def _record(self, wanted: Wanted | None) -> tuple[RecordedMatrix, RecordedMatrix]:
@@ -173,7 +171,7 @@ class PageWriter:
 
     def _try_once(self, pages: list[Page]) -> tuple[list[Page], int]:
         """Writes the pages that differ. Returns those that another writer changed first, and how many were written."""
-        before = [self._store.site.read(page.key) for page in pages]
+        before = self._store.site.read_many([page.key for page in pages])
         view = StoreView(self._log, self._store)
         # All are rendered before any is written, so that a record that cannot be read leaves the store as it was.
         rendered = [page.render(view) for page in pages]
@@ -182,16 +180,13 @@ class PageWriter:
             lists_one_project = "/simple/" in page.key or page.key.startswith(CATALOG)
             if old and old.content != content and lists_one_project:
                 require_records_of_links(page.key, old.content, recorded_hashes, self._store)
-        conflicts = []
-        written = 0
-        for page, old, content in zip(pages, before, rendered, strict=True):
-            if content is None or (old and old.content == content):
-                continue
-            if self._store.site.write_if(page.key, content, old.etag if old else None):
-                written += 1
-            else:
-                conflicts.append(page)
-        return conflicts, written
+        writes = {
+            page: Write(page.key, content, old.etag if old else None)
+            for page, old, content in zip(pages, before, rendered, strict=True)
+            if content is not None and not (old and old.content == content)
+        }
+        results = self._store.site.write_many_if(list(writes.values()))
+        return [page for page, is_written in zip(writes, results, strict=True) if not is_written], sum(results)
 
     def _read_progress(self) -> dict[str, str]:
         if stored := self._store.records.read(_PROGRESS):

@@ -74,20 +74,24 @@ def find_prunable(ages: Ages, publisher: Publisher) -> tuple[list[Prunable], lis
     return found, kept
 
 
-def prune(found: list[Prunable], publisher: Publisher) -> list[Prunable]:
-    """Deletes the files, except any that were published or restored meanwhile. Returns those that it deleted."""
+def prune(found: list[Prunable], publisher: Publisher) -> tuple[list[Prunable], list[str]]:
+    """Deletes the files, except any that were published or restored meanwhile.
+
+    Returns those that it deleted, and a line for each that a page still links.
+    """
     dead = [prunable for prunable in found if _record_as_dead(prunable, publisher)]
     publisher.pages.update()
     # The pages have the last word: one may be stale, though its records have not changed.
     linked = linked_files(publisher.store) if dead else {}
     deleted = []
+    kept = []
     for prunable in dead:
-        if prunable.is_wheel and sha256_in_key(prunable.key) in linked:
-            continue
-        for entry in prunable.entries:
-            publisher.store.files.delete(entry)
-        deleted.append(prunable)
-    return deleted
+        if prunable.is_wheel and (page := linked.get(sha256_in_key(prunable.key))):
+            kept.append(f"{prunable.key}: {page} still links it, so a later prune deletes it")
+        else:
+            deleted.append(prunable)
+    publisher.store.files.delete_many([entry for prunable in deleted for entry in prunable.entries])
+    return deleted, kept
 
 
 def _long_yanked(

@@ -56,8 +56,12 @@ class _SiteAudit:
                 folder = f"{channel}/simple/{project.text}/"
                 findings, wheels = self._check_page(folder)
                 yield from findings
-                if in_store := [link for link in wheels if link.url.startswith(self._root)]:
+                if in_store := [link for link in wheels if self._is_stored(link)]:
                     yield from self._check_wheel(in_store[-1])  # the newest stands for the rest
+
+    def _is_stored(self, link: Link) -> bool:
+        """Returns whether a link is to a file of the store's own, and not to a vendor's."""
+        return link.url.startswith(self._root) or "/releases/download/wheels-" in link.url
 
     def _check_missing_project(self, channel: str) -> Iterator[Finding]:
         answer = self._get(f"{self._root}{channel}/simple/no-such-project-{secrets.token_hex(4)}/")

@@ -71,7 +71,7 @@ def check_store(store: Store, url: str, is_private: bool) -> Iterator[Finding]:
     It writes two small files under snapshots/, over those of the last check.
     """
     token = secrets.token_hex(8).encode()
-    if finding := _check_writes(store, token):
+    if finding := check_writes(store, token):
         yield finding
     elif is_private:
         yield from _check_private([url, store.hosting.url], token)
@@ -83,7 +83,7 @@ def check_store(store: Store, url: str, is_private: bool) -> Iterator[Finding]:
             yield Finding(without_credentials(url), error.problem, fix)
 
 
-def _check_writes(store: Store, token: bytes) -> Finding | None:
+def check_writes(store: Store, token: bytes) -> Finding | None:
     """Tries a listing, a conditional write and a plain write. The test page and file then hold the token."""
     try:
         store.records.keys(f"{RECORDS}no-such-project/")
@@ -93,7 +93,7 @@ def _check_writes(store: Store, token: bytes) -> Finding | None:
             store.site.write(key, token)
         after = store.site.read(_TEST_FILE) if is_written else None
     except StoreError as error:
-        return Finding(STORE_SUBJECT, error.problem, error.fix or "check AWS_ENDPOINT_URL and the credentials")
+        return Finding(STORE_SUBJECT, error.problem, error.fix or "check the store's address and the credentials")
     if not after or after.content != token:
         return Finding(STORE_SUBJECT, "it did not keep what was written", "run this again while no other check runs")
     return None
@@ -150,7 +150,7 @@ def _anonymous_session() -> requests.Session:
 def check_repository(store: Store, folder: Path) -> Iterator[Finding]:
     """Yields the settings that work on this machine but cannot work on GitHub's runners."""
     if store.hosting.is_local:
-        fix = "make a bucket, and name it as the matrix's `store`, or in WHEELYARD_STORE here and in the repository"
+        fix = "name github://OWNER/REPO, if that is public, or a bucket: as the matrix's `store`, or in WHEELYARD_STORE"
         yield Finding(STORE_SUBJECT, "it is a folder, which would go with its runner", fix)
     requirements = folder / "scripts/requirements.txt"
     # On a runner, wheelyard is installed already, so its source was reachable.

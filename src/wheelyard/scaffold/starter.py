@@ -13,9 +13,9 @@ from wheelyard.model.urls import without_credentials
 from wheelyard.system.files import write_whole
 from wheelyard.system.processes import run
 
-_WORKFLOWS = ("release.yml", "batch.yml", "job.yml", "build.yml", "pull-request.yml")
+_WORKFLOWS = ("release.yml", "batch.yml", "job.yml", "build.yml", "pages.yml", "pull-request.yml")
 _REQUIREMENTS = """\
-# What scripts/nox installs. It runs with the bucket's credential, so constraints.txt pins all that it brings in.
+# What scripts/nox installs. It runs with the store's credential, so constraints.txt pins all that it brings in.
 # To move to another wheelyard, install it and run `wheelyard init --github` again.
 wheelyard @ {}
 """

@@ -99,14 +99,15 @@ def _fetch(source: GitSource, tree: Path, find_git_lfs: Callable[[], Path], cont
             path.unlink(missing_ok=True)
 
 
-def _git(context: Context, url: str, folder: Path | None, *arguments: str, extra_path: Path | None = None) -> str:
-    """Runs git in the user's own environment, which holds their keys and credential helpers."""
+def git_for(url: str) -> tuple[list[str], dict[str, str]]:
+    """Returns the start of a git command for this remote, and its variables. They carry the URL's credentials.
+
+    It runs in the user's own environment, which holds their keys and credential helpers.
+    """
     env = {
         name: value for name, value in os.environ.items() if name not in {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"}
     }
     env |= certificate_variables() | {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
-    if extra_path:
-        env["PATH"] = f"{extra_path}{os.pathsep}{env.get('PATH', os.defpath)}"
     options = ["-c", "core.autocrlf=false"]
     if url.startswith(("/", "file:")):  # only a local repository may have local submodules
         options += ["-c", "protocol.file.allow=always"]
@@ -116,6 +117,12 @@ def _git(context: Context, url: str, folder: Path | None, *arguments: str, extra
         env |= {"WHEELYARD_GIT_USER": unquote(address.username), "WHEELYARD_GIT_KEY": unquote(address.password or "")}
         helper = f"credential.{without_credentials(f'{address.scheme}://{address.netloc}')}.helper"
         options += ["-c", f"{helper}=", "-c", f"{helper}={_CREDENTIAL_HELPER}"]
-        arguments = tuple(map(without_credentials, arguments))
-    command = ["git", *options, *arguments]
+    return ["git", *options], env
+
+
+def _git(context: Context, url: str, folder: Path | None, *arguments: str, extra_path: Path | None = None) -> str:
+    command, env = git_for(url)
+    if extra_path:
+        env["PATH"] = f"{extra_path}{os.pathsep}{env.get('PATH', os.defpath)}"
+    command += map(without_credentials, arguments) if url.startswith("http") else arguments
     return context.run(f"fetching {without_credentials(url)}", command, cwd=folder, env=env, blameless=True)

@@ -19,7 +19,7 @@ from botocore.exceptions import BotoCoreError
 from wheelyard.model.errors import StoreError
 from wheelyard.model.text import MB
 from wheelyard.store.hosting import Hosting, cache_control, content_type
-from wheelyard.store.interface import Document, ListedFile, Store, Stream
+from wheelyard.store.interface import Document, Documents, Files, ListedFile, Store, Stream
 from wheelyard.store.layout import FILES, OBJECTS, SNAPSHOTS
 from wheelyard.store.s3_client import CONNECTIONS, RefusedError, S3Client
 
@@ -49,7 +49,7 @@ def open_bucket(bucket: str, path: str, single_writer: bool) -> Store:
     return Store(records=storage, files=storage, site=storage, hosting=hosting)
 
 
-class BucketStore:
+class BucketStore(Documents, Files):
     def __init__(self, s3: S3Client, prefix: str, single_writer: bool) -> None:
         self._s3 = s3
         self._prefix = prefix

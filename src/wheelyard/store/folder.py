@@ -13,7 +13,7 @@ from typing import BinaryIO
 from wheelyard.model.errors import InputError, StoreError
 from wheelyard.model.text import MB
 from wheelyard.store.hosting import Hosting
-from wheelyard.store.interface import Document, ListedFile, Store, Stream
+from wheelyard.store.interface import Document, Documents, Files, ListedFile, Store, Stream
 from wheelyard.store.layout import FILES, RECORDS
 from wheelyard.system.files import OUTPUT_MARKER, file_lock, is_written_aside, sha256_of, write_whole, written_aside
 
@@ -28,7 +28,7 @@ def open_folder(root: Path) -> Store:
 
 
 @dataclass(frozen=True)
-class FolderStore:
+class FolderStore(Documents, Files):
     root: Path
 
     def read(self, key: str) -> Document | None:

@@ -22,6 +22,7 @@ class Hosting:
     finds_index_html: bool = True  # whether the host answers FOLDER/ with FOLDER/index.html
     is_never_public: bool = False  # whether `url` is known to answer only signed requests
     has_top_key: bool = False  # whether the empty key can be written, as in a bucket with a prefix
+    uploads_per_hour: int | None = None  # if the host limits that
 
     @property
     def is_local(self) -> bool:

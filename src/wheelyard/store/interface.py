@@ -3,12 +3,12 @@
 Every method raises StoreError when it fails, so a failed read never looks like an empty answer.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from wheelyard.model.channels import Channel
 from wheelyard.store.hosting import Hosting
@@ -35,6 +35,18 @@ class Stream:
     chunks: Iterator[bytes]
 
 
+class Write(NamedTuple):
+    key: str
+    content: bytes
+    etag: str | None
+
+
+class NewFile(NamedTuple):
+    key: str
+    path: Path
+    sha256: str
+
+
 class Part(Protocol):
     """The operations that all three parts of a store have."""
 
@@ -59,6 +71,15 @@ class Documents(Part, Protocol):
     def write_if(self, key: str, content: bytes, etag: str | None) -> bool:
         """Writes only if the key still has this ETag, or for None, does not exist. Returns whether it did."""
 
+    def write_many(self, contents: Mapping[str, bytes]) -> None:
+        """Writes the keys in order, or all at once where that is cheaper."""
+        for key, content in contents.items():
+            self.write(key, content)
+
+    def write_many_if(self, writes: Sequence[Write]) -> list[bool]:
+        """Does the same for conditional writes. Each stands or falls by its own ETag."""
+        return [self.write_if(*write) for write in writes]
+
 
 class Files(Part, Protocol):
     """A part that holds files of any size. They never change, and are never held in memory whole."""
@@ -78,6 +99,15 @@ class Files(Part, Protocol):
 
     def delete(self, entry: ListedFile) -> None: ...
 
+    def upload_many(self, files: Sequence[NewFile]) -> None:
+        """Uploads the files in order, or packed together where that is cheaper."""
+        for file in files:
+            self.upload(*file)
+
+    def delete_many(self, entries: Sequence[ListedFile]) -> None:
+        for entry in entries:
+            self.delete(entry)
+
 
 @dataclass(frozen=True)
 class Store:
@@ -93,6 +123,14 @@ class Store:
 
     def is_empty(self) -> bool:
         return not any(self.part_with(prefix).keys(prefix) for prefix in (CATALOG, RECORDS, FILES))
+
+    def deployed_links(self) -> dict[str, str]:
+        """Maps the sha256 of each file that users' pages link to a name for them, where those pages can lag."""
+        return {}
+
+    def request_deployment(self) -> str | None:
+        """Has the pages that were written reach users, where that takes a step. Returns a note on when they will."""
+        return None
 
     def find_links(self, channel: Channel) -> list[str]:
         """Returns the channel's page as a --find-links URL, if it is local. A bucket's page may not be public."""

@@ -240,7 +240,7 @@ def restore(losses: list[LostRecord], store: Store) -> list[LostRecord]:
 def linked_files(store: Store) -> dict[str, str]:
     """Maps the sha256 of each linked file to a page that links it. It reads only the pages, however damaged."""
     pages = [key for key in store.site.keys("") if _PAGE_WITH_LINKS.fullmatch(key)]
-    linked = {}
+    linked = store.deployed_links()
     for key, page in zip(pages, store.site.read_many(pages), strict=True):
         if page:
             linked.update(dict.fromkeys(files_linked_by(page.content), key))

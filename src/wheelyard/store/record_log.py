@@ -138,11 +138,17 @@ class RecordLog:
         """Whether the store has a usable copy of a snapshot that `read` has been asked for."""
         return bool(self._usable_keys[name])
 
-    def save_snapshots(self) -> None:
-        for name, keys in self._wanted_keys.items():
-            if not self._usable_keys[name].issuperset(keys):
-                self._documents.write(snapshot_key(name), snapshot_to_json({key: self._known[key] for key in keys}))
-                self._usable_keys[name] = set(keys)
+    def save_snapshots(self, and_then: Mapping[str, bytes]) -> None:
+        """Writes the snapshots that are behind, and these other keys after them."""
+        behind = {
+            name: keys for name, keys in self._wanted_keys.items() if not self._usable_keys[name].issuperset(keys)
+        }
+        snapshots = {
+            snapshot_key(name): snapshot_to_json({key: self._known[key] for key in keys})
+            for name, keys in behind.items()
+        }
+        self._documents.write_many({**snapshots, **and_then})
+        self._usable_keys.update({name: set(keys) for name, keys in behind.items()})
 
     def _load_snapshot(self, name: str) -> None:
         if name in self._usable_keys:

@@ -91,6 +91,10 @@ def is_address(location: str) -> bool:
     return bool(re.match(r"\w+:", location))
 
 
+def is_on_github(location: str) -> bool:
+    return location.lower().startswith("github:")
+
+
 def resolve_location(location: str, folder: Path = Path()) -> str:
     """Returns the canonical form of a store's location. A relative path starts at `folder`."""
     return location.rstrip("/") if is_address(location) else str(absolute(location, folder))

@@ -1,0 +1,1 @@
+../../../../.github/workflows/pages.yml
