@@ -50,6 +50,13 @@ def trials(session: nox.Session) -> None:
     session.run(sys.executable, "-m", "pytest", "tests/trials", *session.posargs)
 
 
+@nox.session(default=False)
+def repositories(session: nox.Session) -> None:
+    """Run the tests that every store must pass on a real Gitea and on the stand-in for GitHub."""
+    options = ["--numprocesses=2", "--stores=gitea,github", "-k", "gitea or github"]
+    session.run(sys.executable, "-m", "pytest", *options, "tests/stores", *session.posargs)
+
+
 @nox.session
 def workflows(session: nox.Session) -> None:
     """Run the real workflow files under act, against MinIO."""

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import builds, flash_attn, imports, logs, planning, prebuilt, stores
+from benchmarks import builds, flash_attn, github_limits, imports, logs, planning, prebuilt, stores
 from wheelyard.system.resources import machine_limits
 
 BENCHMARKS = {
@@ -20,6 +20,7 @@ BENCHMARKS = {
     "index": stores.index_on_a_folder,
     "requests": stores.requests_for_one_wheel,
     "large-wheel": stores.large_wheel,
+    "github-limits": github_limits.shipped_matrix,
     "explain": logs.long_log,
     "prebuilt": prebuilt.causal_conv1d,
     "self-check": imports.self_check,

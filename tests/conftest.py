@@ -10,7 +10,7 @@ from support.servers import FakeIndex
 
 def pytest_addoption(parser):
     parser.addoption("--rounds", type=int, default=2, help="rounds of 16 publishers at once")
-    parser.addoption("--gitea", action="store_true", help="run the tests that every store must pass on Gitea alone")
+    parser.addoption("--stores", default="folder,s3", help="the kinds of store to test: also github and gitea")
     parser.addoption("--seeds", type=int, default=2, help="random projects to build, change and build again")
     parser.addoption("--all-combinations", action="store_true", help="run each printed command with every installer")
 

@@ -1,12 +1,13 @@
-"""A test that takes `location` or `store` runs on a folder, a real MinIO and a stand-in for GitHub.
+"""A test that takes `location` or `store` runs on a folder and on a real MinIO.
 
-With --gitea, it runs on a real Gitea instead.
+With --stores=github,gitea, which is slower, it runs on a stand-in for GitHub and on a real Gitea.
 """
 
 from itertools import count
 from unittest import mock
 
 import pytest
+from support.clock import Clock
 from support.gitea import gitea_server, installed_gitea
 from support.github import GitHub
 from support.minio import Proxy, client_for, minio_server, new_public_bucket
@@ -53,6 +54,17 @@ def github(tmp_path, monkeypatch):
         yield github
 
 
+@pytest.fixture
+def repository(github):
+    return github.new_repository()
+
+
+@pytest.fixture
+def clock():
+    with Clock().installed() as clock:
+        yield clock
+
+
 @pytest.fixture(scope="session")
 def gitea_program():
     return installed_gitea()
@@ -81,7 +93,7 @@ def use(server, monkeypatch):
 
 def pytest_generate_tests(metafunc):
     if "kind" in metafunc.fixturenames:
-        metafunc.parametrize("kind", ["gitea"] if metafunc.config.getoption("gitea") else ["folder", "s3", "github"])
+        metafunc.parametrize("kind", metafunc.config.getoption("stores").split(","))
 
 
 @pytest.fixture

@@ -117,9 +117,7 @@ def publish_and_die(build, location, writes):
     publish(*build[:2], location)
 
 
-def test_a_publisher_killed_at_each_write_leaves_no_broken_link_and_the_next_fixes_the_pages(
-    new_location, repositories
-):
+def test_a_publisher_killed_at_each_write_breaks_no_link_and_the_next_fixes_the_pages(new_location, repositories):
     first, dying = built("first", "1.0"), built("dying", "2.0")
     unrelated = job_for(cell_with(package="other", torch="2.10"))
     add_built_wheel("unrelated", unrelated)

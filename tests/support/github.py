@@ -28,6 +28,7 @@ from support.servers import running, serving_plainly
 
 TOKEN, READ_TOKEN, OIDC_TOKEN = "dummy-token", "dummy-read-token", "dummy-oidc-token"
 NOT_FOUND = 404, {"message": "Not Found"}
+ASKS_FOR_LOGIN = 401, b"", {"WWW-Authenticate": 'Basic realm="GitHub"'}
 
 
 def artifact_id(name):
@@ -143,7 +144,7 @@ class GitHub:
         match = re.fullmatch(r"(/api/(?:v3|uploads)/repos)?/([^/]+/[^/]+?)(\.git)?(/.*)?", path)
         repository = self.repositories.get(match[2]) if match else None
         if not repository or (repository.is_private and not request.token):
-            return NOT_FOUND
+            return ASKS_FOR_LOGIN if ".git/" in path and not request.token else NOT_FOUND
         if match[3]:
             return self._git(request, repository)
         with self._lock:
@@ -152,7 +153,7 @@ class GitHub:
     def _git(self, request, repository):
         is_push = "git-receive-pack" in request.path
         if is_push and request.token != TOKEN:
-            return (403, b"denied") if request.token else (401, b"", {"WWW-Authenticate": 'Basic realm="GitHub"'})
+            return (403, b"denied") if request.token else ASKS_FOR_LOGIN
         env = {"PATH": os.environ["PATH"], "GIT_PROJECT_ROOT": str(self.folder / "git"), "GIT_HTTP_EXPORT_ALL": "1"}
         env |= {"PATH_INFO": request.route, "QUERY_STRING": urlsplit(request.path).query, "REMOTE_USER": "user"}
         env |= {"REQUEST_METHOD": request.command, "CONTENT_TYPE": request.headers.get("Content-Type", "")}

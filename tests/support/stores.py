@@ -8,13 +8,14 @@ import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from urllib.parse import unquote
 
 from pypi_simple import RepositoryPage
 
 from support.commands import wheelyard
 from support.github import artifact_id
-from support.wheels import add_built_wheel, job_for
+from support.wheels import add_built_wheel, add_object, cell_with, job_for
 from wheelyard.jobs.records import record_to_json
 from wheelyard.model.axes import python_tag
 from wheelyard.model.cells import Cell
@@ -44,6 +45,15 @@ def publish(folder, jobs, store):
         store = open_store(str(store.root) if isinstance(store, FolderStore) else store)
     context = Context(Cache.from_environment(), Mirrors())
     return FolderPublisher(Publisher(store), context, lambda event: None).publish(BuiltFolder(folder), jobs)
+
+
+def publish_version(version, location, *, objects=0, **options):
+    """Builds demo in a folder of that name, publishes it, and returns its record."""
+    job, folder = job_for(cell_with(version=version, **options.pop("axes", {}))), options.pop("folder", version)
+    made = [add_object(folder, job, f"kernel {number}") for number in range(objects)]
+    record = add_built_wheel(folder, job, objects=made, **options)
+    assert publish(Path(folder), [job], location).refusals == []
+    return record
 
 
 def store_in(keys, hosting=None):

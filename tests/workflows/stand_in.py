@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 inputs = json.loads(os.environ["WITH"])
@@ -17,6 +18,8 @@ def upload_artifact():
     for path in Path().glob(inputs["path"]):
         target.mkdir(exist_ok=True)
         shutil.copytree(path, target, dirs_exist_ok=True) if path.is_dir() else shutil.copy(path, target)
+    with Path(os.environ["GITHUB_OUTPUT"]).open("a") as outputs:
+        print(f"artifact-id={zlib.crc32(inputs['name'].encode())}", file=outputs)  # as the stand-in for GitHub has it
 
 
 def download_artifact():

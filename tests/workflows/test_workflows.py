@@ -1,4 +1,4 @@
-"""The real workflow files under act, against MinIO. The tests tell one story, in order."""
+"""The real workflow files under act, against MinIO and the stand-in for GitHub. The first tests tell one story."""
 
 import json
 import os
@@ -8,8 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 from textwrap import dedent
+from unittest import mock
 
 import pytest
+import requests
 from support.builds import (
     APP_PROJECT,
     BASE_PROJECT,
@@ -23,6 +25,7 @@ from support.builds import (
     write_matrix,
 )
 from support.commands import git_repository, run, wheelyard, write_files
+from support.github import TOKEN, GitHub
 from support.minio import KEY, SECRET, client_for, minio_server, new_public_bucket
 from support.servers import FakeIndex
 from support.wheels import sdist_bytes, target_for
@@ -37,6 +40,7 @@ from wheelyard.system.processes import Context
 
 CONTEXT = Context(Cache.from_environment(), Mirrors())
 INPUTS = ("name", "path", "pattern", "merge-multiple", "include-hidden-files", "ref", "subject-checksums")
+OUTPUTS = {"artifact-id": {"value": "${{ steps.it.outputs.artifact-id }}"}}
 
 
 def add_sdist(index, name, version, files):
@@ -52,13 +56,13 @@ def with_kernels(name, version, *kernels):
     return sources | {"setup.py": nvcc_setup(sorted(sources), name=name, options=f"version={version!r}")}
 
 
-class GitHub:
-    """A repository with a bucket, and act to run its workflows."""
+class Workflows:
+    """A repository, and act to run its workflows."""
 
-    def __init__(self, folder, minio, index):
-        self.folder, self.minio, self.index = folder, minio, index
+    def __init__(self, folder, index):
+        self.folder, self.index = folder, index
         self.repository = folder / "repository"
-        self.bucket = new_public_bucket(client_for(minio))
+        self.variables, self.secrets, self.runners_variables = {}, {}, {}
         self.act = conda_programs("act", ["act"], CONTEXT) / "act"
 
     def commit(self, packages, **keys):
@@ -72,9 +76,6 @@ class GitHub:
         shutil.rmtree(artifacts, ignore_errors=True)
         artifacts.mkdir()
         (self.folder / "event.json").write_text(json.dumps(payload or {}))
-        variables = {"WHEELYARD_STORE": f"s3://{self.bucket}", "AWS_ENDPOINT_URL": self.minio}
-        secrets = {f"AWS_{kind}ACCESS_KEY_ID": KEY for kind in ("", "READ_")}
-        secrets |= {f"AWS_{kind}SECRET_ACCESS_KEY": SECRET for kind in ("", "READ_")}
         command = [self.act, event, "-W", f".github/workflows/{workflow}", "-e", self.folder / "event.json"]
         command += [
             "-P",
@@ -84,8 +85,9 @@ class GitHub:
             "--use-new-action-cache",
         ]
         command += ["--container-daemon-socket=-", "--artifact-server-addr=127.0.0.1", "--cache-server-addr=127.0.0.1"]
-        command += [f"--var={name}={value}" for name, value in variables.items()]
-        command += [f"--secret={name}={value}" for name, value in secrets.items() if event != "pull_request"]
+        command += [f"--var={name}={value}" for name, value in self.variables.items()]
+        command += [f"--env={name}={value}" for name, value in self.runners_variables.items()]
+        command += [f"--secret={name}={value}" for name, value in self.secrets.items() if event != "pull_request"]
         env = {
             name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "GITHUB_", "XDG_"))
         } | {
@@ -111,19 +113,41 @@ class GitHub:
         self.artifacts = sorted(path.name for path in artifacts.iterdir())
         return done
 
-    def catalog(self, project):
-        answer = client_for(self.minio).get_object(Bucket=self.bucket, Key=f"catalog/{project}.json")
-        return json.load(answer["Body"])
-
     def _stand_ins(self):
         text = "".join(path.read_text() for path in self.repository.glob(".github/workflows/*.yml"))
         for action in set(re.findall(r"uses: ([\w-]+/[\w-]+@\w+)", text)):
             name = action.partition("/")[2].partition("@")[0]
             script = f'"$WHEELYARD_PYTHON" "{Path(__file__).with_name("stand_in.py")}" {name}'
-            step = {"shell": "bash", "run": script, "env": {"WITH": "${{ toJSON(inputs) }}"}}
+            step = {"id": "it", "shell": "bash", "run": script, "env": {"WITH": "${{ toJSON(inputs) }}"}}
             runs = {"using": "composite", "steps": [step]}
-            definition = json.dumps({"name": name, "inputs": {key: {} for key in INPUTS}, "runs": runs})
+            definition = json.dumps(
+                {"name": name, "inputs": {key: {} for key in INPUTS}, "outputs": OUTPUTS, "runs": runs}
+            )
             yield f"--local-repository={action}={write_files(self.folder / name, {'action.yml': definition})}"
+
+
+class WorkflowsWithBucket(Workflows):
+    def __init__(self, folder, minio, index):
+        super().__init__(folder, index)
+        self.minio, self.bucket = minio, new_public_bucket(client_for(minio))
+        self.variables = {"WHEELYARD_STORE": f"s3://{self.bucket}", "AWS_ENDPOINT_URL": minio}
+        self.secrets = {f"AWS_{kind}ACCESS_KEY_ID": KEY for kind in ("", "READ_")}
+        self.secrets |= {f"AWS_{kind}SECRET_ACCESS_KEY": SECRET for kind in ("", "READ_")}
+
+    def catalog(self, project):
+        answer = client_for(self.minio).get_object(Bucket=self.bucket, Key=f"catalog/{project}.json")
+        return json.load(answer["Body"])
+
+
+def assert_installs(packages, index):
+    with CONTEXT.cache.scratch() as scratch:
+        venv = Venv.create(scratch / "env", python_prefix("3.12", CONTEXT) / "bin/python", CONTEXT)
+        indexes = [pypi_url(Mirrors()), f"{small_torch()['mirrors']['torch']}/cu130"]
+        mirrored = Context(Cache.from_environment(), Mirrors(**small_torch()["mirrors"]))
+        torch = torch_releases(target_for(SMALL_TORCH_CELL), SMALL_TORCH_CELL, mirrored)[0]
+        venv.install("installing torch", [torch.requirement, "pip"], indexes, CONTEXT)
+        run(venv.python, "-m", "pip", "install", *packages, "--only-binary=:all:", "--index-url", index).ok()
+        run(venv.python, "-c", f"import {', '.join(packages)}").ok()
 
 
 PACKAGES = {
@@ -147,7 +171,7 @@ def services(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def github(tmp_path_factory, services):
-    github = GitHub(tmp_path_factory.mktemp("github"), *services)
+    github = WorkflowsWithBucket(tmp_path_factory.mktemp("github"), *services)
     wheelyard("init", "--github", "--matrix", github.repository / "matrix.yaml").ok()
     github.base = github.commit(PACKAGES)
     return github
@@ -179,16 +203,7 @@ def test_the_first_run_publishes_the_good_wheels_in_the_order_of_their_needs_and
     assert set((github.folder / "attested").read_text().splitlines()) == {
         f"{wheel['sha256']}  {wheel['filename']}" for wheel in [*wheels, app, base]
     }
-
-    with CONTEXT.cache.scratch() as scratch:
-        venv = Venv.create(scratch / "env", python_prefix("3.12", CONTEXT) / "bin/python", CONTEXT)
-        indexes = [pypi_url(Mirrors()), f"{small_torch()['mirrors']['torch']}/cu130"]
-        mirrored = Context(Cache.from_environment(), Mirrors(**small_torch()["mirrors"]))
-        torch = torch_releases(target_for(SMALL_TORCH_CELL), SMALL_TORCH_CELL, mirrored)[0]
-        venv.install("installing torch", [torch.requirement, "pip"], indexes, CONTEXT)
-        index = f"{github.minio}/{github.bucket}/cu130/torch2.10/simple/"
-        run(venv.python, "-m", "pip", "install", "good", "app", "--only-binary=:all:", "--index-url", index).ok()
-        run(venv.python, "-c", "import good, app").ok()
+    assert_installs(["good", "app"], f"{github.minio}/{github.bucket}/cu130/torch2.10/simple/")
 
 
 def test_a_new_version_on_the_index_is_all_that_the_schedule_builds(github):
@@ -214,7 +229,7 @@ def test_a_pull_request_builds_one_cell_of_what_it_touches_and_publishes_nothing
 
 
 def test_a_run_fills_one_cell_from_a_source_and_compiles_the_other(services, tmp_path):
-    github = GitHub(tmp_path, *services)
+    github = WorkflowsWithBucket(tmp_path, *services)
     wheelyard("init", "--github", "--matrix", github.repository / "matrix.yaml").ok()
     github.commit({"good": {"versions": "1.0"}}, python="3.12")
     wheelyard("build", "--matrix", github.repository / "matrix.yaml", "--out=elsewhere").ok()
@@ -228,7 +243,7 @@ def test_a_run_fills_one_cell_from_a_source_and_compiles_the_other(services, tmp
 
 
 def test_three_torches_compile_each_kernel_once_and_a_later_run_for_a_fourth_compiles_none(services, tmp_path):
-    github = GitHub(tmp_path, *services)
+    github = WorkflowsWithBucket(tmp_path, *services)
     wheelyard("init", "--github", "--matrix", github.repository / "matrix.yaml").ok()
     packages = {"good": {"versions": "1.0", "torch_free_kernels": True, "oldest_toolkit": True}}
     for torches in (["2.9", "2.10", "2.13"], ["2.9", "2.10", "2.13", "2.14"]):
@@ -238,3 +253,28 @@ def test_three_torches_compile_each_kernel_once_and_a_later_run_for_a_fourth_com
             wheel["cell"]["torch"]: wheel["cost"]["cuda_files_compiled"] for wheel in github.catalog("good")["wheels"]
         }
         assert compiled == dict.fromkeys(torches, 0) | {"2.13": 2}
+
+
+def test_a_fork_with_no_secret_or_variable_serves_its_newest_two_torches_from_releases_and_pages(services, tmp_path):
+    workflows = Workflows(tmp_path, services[1])
+    wheelyard("init", "--github", "--matrix", workflows.repository / "matrix.yaml").ok()
+    torches = small_torches("2.9", "2.10", "2.13")
+    workflows.commit({"good": {"versions": "1.0"}}, python="3.12", arch=["x86_64", "aarch64"], **torches)
+    with GitHub(tmp_path).serving() as github:
+        fork = github.new_repository()
+        workflows.secrets = {"GITHUB_TOKEN": TOKEN}  # this is how act is given the run's own token
+        workflows.runners_variables = github.variables | {"GITHUB_REPOSITORY": fork.name}
+        del workflows.runners_variables["GITHUB_TOKEN"]
+        event = {"repository": {"private": False, "fork": True}}
+        assert workflows.run("workflow_dispatch", "release.yml", event).returncode == 0
+        assert sorted(fork.assets()) == ["objects-good", "wheels-good-cu130torch2.10", "wheels-good-cu132torch2.13"]
+        assert_installs(["good"], f"{github.pages_url}/{fork.name}/cu130/torch2.10/simple/")
+
+        with mock.patch.dict(os.environ, github.variables):
+            wheelyard("yank", "--package=good", "--version=1.0", "--reason=wrong", "--store", fork.location).ok()
+        assert (
+            workflows.run("repository_dispatch", "pages.yml", event | {"action": fork.dispatches[-1]}).returncode == 0
+        )
+        assert (
+            'data-yanked="wrong"' in requests.get(f"{github.pages_url}/{fork.name}/cu130/torch2.10/simple/good/").text
+        )

@@ -127,8 +127,8 @@ def check(config: CommandConfig, options: "PlanOptions", repository: str | None,
     """Check the store and the runners before anything is compiled.
 
     This tries the credential, conditional writes and the store's public URL, and compares each job with its runner's
-    memory, disk and time limit. It writes only under snapshots/ in the store. For a store on GitHub, it also looks at the
-    repository's settings, for which it may make a release and delete it.
+    memory, disk and time limit. It writes only under snapshots/ in the store. For a store on GitHub, it also looks at
+    the repository's settings, for which it may make a release and delete it.
     """
     from wheelyard.jobs.jobs import build_jobs_in
     from wheelyard.plan.cost_summary import describe_backlog

@@ -36,6 +36,7 @@ class StoreCopy:
         self._cache = cache
         self._report = report
         self._result = CopyResult()
+        self._sizes: dict[str, int] = {}  # of the destination's files
 
     def run(self, url: str | None) -> CopyResult:
         """Adds to the destination whatever it lacks, and deletes nothing. `url` is where users will reach it."""
@@ -46,14 +47,14 @@ class StoreCopy:
         pages.require_readable([])
         inventory = Inventory(records.values())
         wheels = {record_key(published.wheel): published for published in inventory.wheels if not published.wheel.link}
-        sizes = {entry.key: entry.size for entry in self._destination.files.entries(FILES)}
+        self._sizes = {entry.key: entry.size for entry in self._destination.files.entries(FILES)}
         for keys in by_project_channel(list(records)).values():
             # A yank comes before its wheel, so that a copy that is stopped between them offers no yanked wheel.
             self._copy_records(
                 [key for key in keys if key not in present and not isinstance(records[key], WheelRecord)]
             )
             for key in keys:
-                has_file = key not in wheels or self._copy_wheel(wheels[key], sizes)
+                has_file = key not in wheels or self._copy_wheel(wheels[key])
                 if has_file and key not in present and isinstance(records[key], WheelRecord):
                     self._copy_records([key])
         if groups := read_matrix(self._source.records).groups:
@@ -72,22 +73,23 @@ class StoreCopy:
                 raise _differs(write.key)
             self._result.records += is_written
 
-    def _copy_wheel(self, published: PublishedWheel, sizes: dict[str, int]) -> bool:
-        """Returns whether the wheel's record may be copied now. `sizes` has the files that the destination holds."""
+    def _copy_wheel(self, published: PublishedWheel) -> bool:
+        """Returns whether the wheel's record may be copied now."""
         wheel, key, metadata_key = published.wheel, published.key, f"{published.key}.metadata"
         files = self._destination.files
         # On GitHub, a wheel that a stopped copy uploaded is listed, but cannot be read until it is uploaded again.
-        if sizes.get(key) == wheel.size and sizes.get(metadata_key) and files.read(metadata_key):
+        if self._sizes.get(key) == wheel.size and self._sizes.get(metadata_key) and files.read(metadata_key):
             return True
         self._report(Phase(wheel.filename, "copying"))
         with self._cache.scratch() as scratch:
             try:
                 hashes = {key: wheel.sha256, metadata_key: str(wheel.metadata_sha256)}
-                files.upload_many([self._download(key, sha256, scratch) for key, sha256 in hashes.items()])
+                copies = [self._download(key, sha256, scratch) for key, sha256 in hashes.items()]
+                files.upload_many(copies)
             except CellError as error:
                 (self._result.problems if published.is_live else self._result.notes).append(str(error))
                 return not published.is_live
-        sizes.update({key: wheel.size, metadata_key: 1})
+            self._sizes |= {file.key: file.path.stat().st_size for file in copies}
         self._result.wheels += 1
         return True
 

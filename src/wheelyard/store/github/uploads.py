@@ -21,7 +21,6 @@ UPLOADS = "uploads/"
 # for the uploads that twenty publishers can have under way and not yet listed.
 CREATIONS_PER_HOUR = 400
 CREATIONS_PER_MINUTE = 20
-_SPREAD_SECONDS = 30  # so that the publishers who wait do not all go on at once
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +88,7 @@ class Uploads:
             )
             if not seconds:
                 return
-            self._api.wait(seconds + random.uniform(0, _SPREAD_SECONDS), "GitHub limits how quickly files are added")
+            self._api.wait(seconds, "GitHub limits how quickly files are added")
             self._branch.fetch()
 
     def _seconds_until_under(self, limit: int, period: int) -> float:
@@ -99,7 +98,8 @@ class Uploads:
         for upload in sorted(recent, key=lambda upload: upload.time, reverse=True):
             creations += upload.creations
             if creations >= limit:
-                return upload.time + period - now
+                # The random part keeps the publishers who wait from all going on at once.
+                return upload.time + period - now + random.uniform(0, period / 12)
         return 0
 
     def _listed_at(self, commit: Commit) -> list[Upload]:
