@@ -95,7 +95,7 @@ def _parse_gpu(text: str) -> str:
     "--index",
     envvar="WHEELYARD_URL",
     metavar="URL",
-    help="The store to take wheels from: its root URL, its folder, or s3://BUCKET/PREFIX. "
+    help="The store to take wheels from: its root URL, its folder, github://OWNER/REPO or s3://BUCKET/PREFIX. "
     "A plain index will do too. No public source is then asked, unless --prebuilt names it. "
     "Default: the variable WHEELYARD_URL.",
 )
