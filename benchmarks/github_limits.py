@@ -8,7 +8,7 @@ import shutil
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from support.stores import deploy, publish
 from support.wheels import add_built_wheel, add_object
 
 from benchmarks.builds import CONTEXT
+from wheelyard.ci.postponed import PostponedBuild, postponed_unless_finished
 from wheelyard.jobs.jobs import BuildJob, build_jobs_in
 from wheelyard.model.text import format_size
 from wheelyard.plan.expansion import confirmed_matrix
@@ -91,7 +92,9 @@ def _runner(queue: Iterator[tuple[BuildJob, int]], location: str, limits: Limits
         objects = [add_object(folder, job, f"{folder} {number}", sees_torch=not shard) for number in range(5)]
         for cell in () if shard else job.cells:
             add_built_wheel(folder, job, cell, objects=objects, requires=job.identity.pins)
-        assert publish(folder, [job], location).refusals == []
+        store = open_repository(location, lambda event: None)
+        with postponed_unless_finished(PostponedBuild("1", job.id, folder.name, bool(shard), "", "", ""), store):
+            assert publish(folder, [job], store).refusals == []
         if not shard:
             limits.refusal("POST")  # its attestation
         shutil.rmtree(folder)
@@ -109,6 +112,8 @@ def _taking_time() -> Iterator[None]:
         return slow
 
     with ExitStack() as stack:
+        # Python 3.11 has one lock for all instances, which a publisher would hold while it sleeps.
+        stack.enter_context(mock.patch.object(Api.description, "lock", nullcontext(), create=True))
         for (kind, name), seconds in _SECONDS.items():
             stack.enter_context(mock.patch.object(kind, name, slowed(getattr(kind, name), seconds)))
         yield

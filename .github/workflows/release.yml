@@ -245,9 +245,7 @@ jobs:
           role-to-assume: ${{ vars.AWS_ROLE_ARN }}
           aws-region: ${{ env.AWS_DEFAULT_REGION }}
       - name: Rebuild the pages, and sum up
-        run: |
-          scripts/nox -s index
-          scripts/nox -s ci -- summary --plan-sha256="$PLAN_SHA256"
+        run: scripts/nox -s ci -- summary --plan-sha256="$PLAN_SHA256"
         env:
           PLAN_SHA256: ${{ needs.plan.outputs.sha256 }}
           GITHUB_TOKEN: ${{ github.token }}

@@ -14,7 +14,7 @@ from support.minio import Proxy, client_for, minio_server, new_public_bucket
 from support.servers import serving
 from support.stores import keys_at
 
-from wheelyard.store.github import api, branch, uploads
+from wheelyard.store.github import api, branch, files, uploads
 from wheelyard.store.kinds import open_store
 
 
@@ -87,6 +87,7 @@ def use(server, monkeypatch):
         monkeypatch.setenv(name, value)
     # Only the tests of the limits wait for them, by a clock of their own.
     monkeypatch.setattr(api, "SECONDS_BETWEEN_WRITES", 0)
+    monkeypatch.setattr(files, "SECONDS_TO_CREATE", 3)
     monkeypatch.setattr(uploads, "CREATIONS_PER_MINUTE", 10**6)
     monkeypatch.setattr(uploads, "CREATIONS_PER_HOUR", 10**6)
 

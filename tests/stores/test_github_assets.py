@@ -1,5 +1,6 @@
 """What GitHub does to uploads, and Gitea does not."""
 
+import random
 import re
 from pathlib import Path
 
@@ -89,7 +90,8 @@ def test_a_broken_upload_is_tried_again_and_pruned(github, repository, clock, br
 
     github.edit = break_once
     publish_version("1.0", repository.location, objects=1)
-    assert (endings, audit(repository)) == ([], [])
+    assert (endings, audit(repository), prune(repository)) == ([], [], [])  # it may yet be a rival's, and finish
+    clock.sleep(25 * 3600)
     assert prune(repository) == ([] if broken == ".metadata" else ["an unfinished upload"])
     assert sum(map(len, repository.assets().values())) == 3
 
@@ -114,10 +116,65 @@ def test_a_wheel_that_github_would_rename_or_cannot_hold_is_refused_and_stops_no
     for job, marker in zip(jobs, ["", "large" * 1000, ""], strict=True):
         last = add_built_wheel("built", job, marker=marker)
     monkeypatch.setattr(files, "LARGEST_ASSET", 5000)
-    renamed, large = publish(Path("built"), jobs, repository.location).refusals
+    publication = publish(Path("built"), jobs, repository.location)
+    renamed, large = publication.refusals
+    assert [failure.phase for failure in publication.failures] == ["publishing"] * 2  # so neither is built again
     assert "GitHub renames it to demo-1.1.0+cu130" in renamed
     assert "only files under 2 GiB" in large
     assert repository.assets() == {TAG: [last.filename, f"{last.filename}.metadata"]}
+
+
+def test_adopt_and_copy_go_on_past_a_wheel_that_github_cannot_hold_and_fail(github, repository, monkeypatch):
+    monkeypatch.setattr(files, "LARGEST_ASSET", 5000)
+    large = publish_version("1.0", "source", marker=random.Random(0).randbytes(9000).hex())
+    small = publish_version("2.0", "source")
+    wheelyard("yank", large.filename, "--reason=wrong", "--store=source").ok()
+    adopt = ["adopt", "1.0", "2.0", "--cuda=13.0", "--torch=2.11", "--no-import", "--store"]
+    for command, other in ((adopt, repository), (["copy", "source"], github.new_repository())):
+        assert wheelyard(*command, other.location).status == 1
+        assert list(links(keys_at(other.location, other))) == [small.filename]
+
+
+def test_only_one_publisher_ever_asks_for_a_tag(github, repository, clock):
+    assert open_store(repository.location).uploads.claim_tag(TAG) is None
+    publish_version("1.0", repository.location)
+    assert (list(repository.assets()), clock.elapsed >= 2) == ([f"{TAG}_2"], True)
+
+
+def test_a_deleted_release_of_objects_is_harmless_and_they_are_stored_again(repository):
+    publish_version("1.0", repository.location, objects=1)
+    del repository.releases["objects-demo"]
+    assert audit(repository) == ["this object is damaged or gone"]
+    publish_version("2.0", repository.location, objects=1)
+    publish(Path("1.0"), [job_for()], repository.location)
+    assert audit(repository) == []
+
+
+def test_an_old_orphan_that_is_published_while_prune_looks_at_it_is_no_second_copy(github, repository):
+    publish_version("0.1", repository.location)
+    left_by_a_dead_publisher(repository)
+    store = open_store(repository.location)
+    sha256_of = store.releases.sha256_of
+
+    def overtaken(release, asset):
+        publish_version("1.0", repository.location)
+        store.branch.fetch()
+        return sha256_of(release, asset)
+
+    store.releases.sha256_of = overtaken
+    assert store.files.unfinished_uploads() == []
+
+
+def test_every_fetch_carries_the_token_and_waits_if_it_is_throttled(github, repository, clock):
+    tokens = []
+
+    def throttle_once(request):
+        tokens.extend([request.token] if ".git/" in request.path else [])
+        return (429, b"") if len(github.requests) == 1 else None
+
+    github.edit = throttle_once
+    publish_version("1.0", repository.location)
+    assert (set(tokens), clock.elapsed >= 60) == ({TOKEN}, True)
 
 
 def test_a_full_or_immutable_release_is_followed_by_another_and_all_are_found(github, repository, monkeypatch):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import requests
 from support.builds import write_matrix
-from support.commands import run, wheelyard
+from support.commands import run, wheelyard, write_files
 from support.environments import main_index_variables, make_environment, torch_wheel, versions_in
 from support.github import READ_TOKEN
 from support.stores import deploy, publish_version
@@ -16,6 +16,7 @@ from uv import find_uv_bin
 
 from wheelyard.publish import deploying
 from wheelyard.store.github.branch import BRANCH
+from wheelyard.store.kinds import open_store
 
 PYTHON = f"3.{sys.version_info.minor}"
 INDEX = "cu130/torch2.11/simple/"
@@ -60,6 +61,9 @@ def test_a_yank_asks_for_a_deployment_and_prune_waits_for_it(github, repository,
     assert "once the workflow Pages has run" in on_store("yank", old.filename, "--reason=wrong").ok().stderr
     on_store("audit").ok()
     assert repository.dispatches == ["wheelyard-pages"]
+    assert "Already yanked" in on_store("yank", old.filename, "--reason=wrong").ok().stdout  # as after a kill
+    assert len(repository.dispatches) == 2
+    github.edit = lambda request: (403, {}) if request.route.endswith("/pages") else None  # a token for contents alone
 
     assert "the deployed site still links it" in on_store("prune", "--delete", "--yanked-days=0").ok().stdout
     assert requests.get(re.search(r'href="([^"]+demo-1.0[^"]+)"', served(github, repository))[1]).ok
@@ -87,10 +91,15 @@ def test_a_deployment_that_leaves_the_old_site_fails(github, repository, clock, 
     assert "demo-2.0" not in served(github, repository)
 
 
-@pytest.mark.parametrize("position", [0, 1], ids=["wheel", "metadata"])
-def test_no_site_is_packed_that_links_a_lost_file_until_it_is_published_again(github, repository, on_store, position):
+@pytest.mark.parametrize("lost", ["wheel", "metadata", "entries"])
+def test_no_site_is_packed_that_links_a_lost_file_until_it_is_published_again(github, repository, on_store, lost):
     record = publish_version("1.0", repository.location)
-    del repository.releases["wheels-demo-cu130torch2.11"]["assets"][position]
+    if lost == "entries":
+        store = open_store(repository.location)
+        store.branch.change(lambda commit: {upload.own_key: None for upload in store.uploads.all()})
+    else:
+        del repository.releases["wheels-demo-cu130torch2.11"]["assets"][lost == "metadata"]
+    assert "it is missing" in on_store("audit").stdout
     assert f"the releases lack {record.filename}" in on_store("ci", "site").stderr
     assert not Path("artifact.tar").exists()
     publish_version("1.0", repository.location)
@@ -150,6 +159,13 @@ def test_check_finds_a_branch_that_came_with_a_fork(github, repository):
     fork = github.new_repository()
     fork.git("fetch", repository.folder, f"{BRANCH}:{BRANCH}")
     assert "came with a fork" in check(fork).json["findings"][0]["fix"]
+
+
+def test_a_site_of_the_repositorys_own_is_not_replaced(github, repository, on_store):
+    write_files(github.folder / "pages" / repository.name, {"index.html": "our manual"})
+    assert "a site of the repository's own" in check(repository).json["findings"][0]["problem"]
+    publish_version("1.0", repository.location)
+    assert "a site of the repository's own" in on_store("ci", "site").stderr
 
 
 def test_a_private_matrix_never_goes_to_a_repository(repository):

@@ -50,6 +50,13 @@ def test_the_next_run_publishes_what_one_had_no_time_for_and_builds_nothing(repo
     assert (list(planned().jobs), wheelyard("ci", "resume").ok().text, repository.dispatches) == ([], "", [])
 
 
+def test_a_build_that_cannot_be_published_now_stops_no_run_and_is_kept(github, postponed):
+    github.edit = lambda request: (422, {"message": "no"}) if "/uploads/" in request.path else None
+    assert "is kept for the next run" in wheelyard("ci", "resume").ok().text
+    github.edit = lambda request: None
+    assert ": published" in wheelyard("ci", "resume").ok().stdout
+
+
 @pytest.mark.parametrize("mishap", ["expired", "is not what its job made"])
 def test_an_artifact_that_is_gone_or_replaced_is_built_again(repository, postponed, mishap):
     record, artifact = postponed

@@ -110,6 +110,7 @@ class GitHub:
     def serving(self):
         with ExitStack() as stack:
             self.url = stack.enter_context(running(_server(self._answer)))
+            self._uploads_url = stack.enter_context(running(_server(self._answer))).replace("127.0.0.1", "localhost")
             self._blobs_url = stack.enter_context(running(_server(self._blob)))
             self.pages_url = stack.enter_context(serving_plainly(self.folder / "pages"))
             yield self
@@ -152,6 +153,8 @@ class GitHub:
 
     def _git(self, request, repository):
         is_push = "git-receive-pack" in request.path
+        if request.token not in {None, TOKEN, READ_TOKEN}:
+            return ASKS_FOR_LOGIN
         if is_push and request.token != TOKEN:
             return (403, b"denied") if request.token else ASKS_FOR_LOGIN
         env = {"PATH": os.environ["PATH"], "GIT_PROJECT_ROOT": str(self.folder / "git"), "GIT_HTTP_EXPORT_ALL": "1"}
@@ -240,7 +243,7 @@ class GitHub:
         if not repository.git("for-each-ref"):
             return invalid("Release", "custom", "tag_name", "Repository is empty.")
         number = next(self._ids)
-        upload_url = f"{self.url}/api/uploads/repos/{repository.name}/releases/{number}/assets{{?name,label}}"
+        upload_url = f"{self._uploads_url}/api/uploads/repos/{repository.name}/releases/{number}/assets{{?name,label}}"
         release = {"id": number, "tag_name": tag, "upload_url": upload_url, "draft": False, "assets": []}
         repository.releases[tag] = release | {"immutable": repository.is_immutable}
         return 201, repository.releases[tag]
@@ -294,8 +297,9 @@ class GitHub:
         if request.json["oidc_token"] != OIDC_TOKEN:
             return 400, {"message": "Invalid OIDC token"}
         # A second deployment of one commit reports success, and changes nothing.
-        if commit not in repository.deployed_commits and self.deployment_status == "succeed":
-            repository.deployed_commits.append(commit)
+        is_new = commit not in repository.deployed_commits
+        repository.deployed_commits.append(commit)
+        if is_new and self.deployment_status == "succeed":
             shutil.rmtree(site := self.folder / "pages" / repository.name, ignore_errors=True)
             with tarfile.open(self._artifact(request.json["artifact_id"]) / "artifact.tar") as tar:
                 tar.extractall(site, filter="data")
@@ -343,7 +347,8 @@ def _server(answer):
             if not (answered := answer(self)):
                 return
             status, body, headers = (*answered, {})[:3]
-            body = body if isinstance(body, bytes) else json.dumps(body).encode()
+            if not isinstance(body, bytes):
+                body, headers = json.dumps(body).encode(), headers | {"Content-Type": "application/json"}
             self.send_response_only(status)
             for name, value in (headers | {"Content-Length": len(body), "Connection": "close"}).items():
                 self.send_header(name, value)

@@ -98,7 +98,7 @@ class _RepositoryKeys:
 
     def upload(self, key, file, sha256):
         self._fresh.files.upload(key, file, sha256)
-        self._store.uploads.push()
+        self._store.files.flush()
 
     def write(self, key, content):
         if key.startswith(OBJECTS):

@@ -1,9 +1,9 @@
-"""Builds that a run could not publish to its store on GitHub. They wait in that run's artifacts for the next one."""
+"""Builds that a run did not finish publishing to its store on GitHub. They wait in its artifacts for the next run."""
 
 import json
 import zipfile
 from collections.abc import Iterator
-from contextlib import chdir
+from contextlib import chdir, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -36,23 +36,30 @@ class PostponedBuild:
         return f"{POSTPONED}{self.run_id}-{self.name}.json"
 
 
-def postpone(build: PostponedBuild, store: GitHubStore) -> None:
-    """Notes a build on the branch. That is a push, which the API's limits do not touch."""
-    store.branch.staged.clear()  # a wheel must not be listed without its metadata
+@contextmanager
+def postponed_unless_finished(build: PostponedBuild, store: GitHubStore) -> Iterator[None]:
+    """Notes a build on the branch while it is being published. However that stops, the next run finds the note."""
     store.branch.write(build.key, json.dumps(asdict(build)).encode())
+    try:
+        yield
+    except StoreError as error:
+        raise StoreError(f"{error}. The build is kept, and the next run publishes it") from None
+    store.branch.delete(build.key)
 
 
 def publish_postponed(store: GitHubStore, publisher: FolderPublisher) -> Iterator[Publication]:
-    """Publishes each postponed build. One that can never be published is dropped, and its cells are planned again."""
+    """Publishes each postponed build. One that fails stops no other, and its cells are planned again."""
     keys = store.branch.keys(POSTPONED)
     for key, document in zip(keys, store.branch.read_many(keys), strict=True):
         try:
             if document:
                 yield _publish(PostponedBuild(**json.loads(document.content)), store, publisher)
-        except (StoreError, MachineError):
-            raise
+        except (StoreError, MachineError) as error:
+            store.branch.staged.clear()  # a wheel must not be listed without its metadata
+            publisher.report(Notice(f"{key} is kept for the next run: {error}"))
+            continue
         except (WheelyardError, zipfile.BadZipFile) as error:
-            publisher.report(Notice(f"{key} is given up, and will be built again: {error}"))
+            publisher.report(Notice(f"{key} is given up: {error}"))
         store.branch.delete(key)
 
 

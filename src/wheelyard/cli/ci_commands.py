@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ import click
 from wheelyard.cli.config import CommandConfig
 from wheelyard.cli.options import config_options, plan_options, scope_option
 from wheelyard.cli.output import printable, showing_progress
-from wheelyard.model.errors import InputError, StoreError, WheelyardError
+from wheelyard.model.errors import InputError, WheelyardError
 from wheelyard.model.text import counted
 
 if TYPE_CHECKING:
@@ -183,23 +184,20 @@ def publish(
     config: CommandConfig,
 ) -> None:
     """Publish built/ for one job, and record its unfinished cells."""
-    from wheelyard.ci.postponed import PostponedBuild, postpone
+    from wheelyard.ci.postponed import PostponedBuild, postponed_unless_finished
     from wheelyard.ci.steps import job_of_this_run, publish_job
     from wheelyard.cli.summaries import print_publication
     from wheelyard.publish.built_folders import FolderPublisher
     from wheelyard.store.github.store import GitHubStore
 
     job = config.with_own_urls(job_of_this_run(job_id, plan_sha256))
-    with showing_progress() as report:
+    with showing_progress() as report, ExitStack() as stack:
+        run_id = os.environ.get("GITHUB_RUN_ID")
+        if isinstance(config.store, GitHubStore) and run_id and name and built_sha256:
+            build = PostponedBuild(run_id, job_id, name, shard, plan_sha256, built_sha256, tests_sha256)
+            stack.enter_context(postponed_unless_finished(build, config.store))
         publisher = FolderPublisher(config.publisher, config.context(), report)
-        try:
-            publication = publish_job(job, (built_sha256, tests_sha256), shard, publisher)
-        except StoreError as error:
-            run_id = os.environ.get("GITHUB_RUN_ID")
-            if not (isinstance(config.store, GitHubStore) and run_id and name and built_sha256):
-                raise
-            postpone(PostponedBuild(run_id, job_id, name, shard, plan_sha256, built_sha256, tests_sha256), config.store)
-            raise StoreError(f"{error}. The build is kept, and the next run publishes it") from None
+        publication = publish_job(job, (built_sha256, tests_sha256), shard, publisher)
     if ours := [wheel for wheel in publication.in_store if not wheel.is_vendors]:
         Path("SHA256SUMS").write_text("".join(f"{wheel.sha256}  {wheel.filename}\n" for wheel in ours))
         _append("GITHUB_OUTPUT", "checksums=SHA256SUMS\n")
@@ -232,15 +230,18 @@ def resume(config: CommandConfig) -> None:
 @_plan_sha256_option
 @config_options
 def summary(plan_sha256: str, config: CommandConfig) -> None:
-    """Show the plan's missing cells on the site, and summarise how its jobs ended.
+    """Rebuild the pages with the plan's missing cells, and summarise how its jobs ended.
 
     This fails if a planned cell has no wheel, or if an index could not be reached.
     """
     from wheelyard.ci.steps import plan_of_this_run, summary_of_run
+    from wheelyard.publish.page_writer import PageWriter
+    from wheelyard.store.record_log import RecordLog
 
     planned = plan_of_this_run(plan_sha256)
-    config.publisher.pages.update(wanted=planned.find_wanted())
-    text, problems = summary_of_run(planned, config.log, config.url_for_users)
+    log = RecordLog(config.store.records, trust_snapshots=False)
+    PageWriter(log, config.store, config.stated_url).update(everything=True, wanted=planned.find_wanted())
+    text, problems = summary_of_run(planned, log, config.url_for_users)
     _append("GITHUB_STEP_SUMMARY", text)
     if problems:
         raise WheelyardError(f"{counted(len(problems), 'problem')}, which the summary lists. The first: {problems[0]}")

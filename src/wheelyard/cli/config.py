@@ -198,19 +198,25 @@ def open_for_command(location: str, single_writer: bool) -> "Store":
     """Opens a store. If its site has to be deployed, the command asks for that as it ends, however it ends."""
     from wheelyard.store.kinds import open_store
 
-    def print_note(event: Event) -> None:
-        if isinstance(event, Notice):
-            click.echo(f"note: {event.text}", err=True)
+    def deploy_changes() -> None:
+        if store.needs_deployment:
+            request_deployment(store)
 
-    def request_deployment() -> None:
-        if note := store.request_deployment():
-            print_note(Notice(note))
-
-    store = open_store(location, single_writer, print_note)
+    store = open_store(location, single_writer, _print_note)
     command = click.get_current_context(silent=True)
     if command and command.find_root().invoked_subcommand != "ci":  # a workflow deploys once, at its end
-        command.call_on_close(request_deployment)
+        command.call_on_close(deploy_changes)
     return store
+
+
+def request_deployment(store: "Store") -> None:
+    if note := store.request_deployment():
+        _print_note(Notice(note))
+
+
+def _print_note(event: Event) -> None:
+    if isinstance(event, Notice):
+        click.echo(f"note: {event.text}", err=True)
 
 
 def _url_from_environment() -> str | None:

@@ -41,7 +41,7 @@ def _is_bucket(index: str | None) -> bool:
 @contextmanager
 def _reachable_url(index: str | None) -> Iterator[str | None]:
     """Yields the index as installers can read it. They cannot sign S3 requests, so a bucket is served on loopback."""
-    if not (index and (_is_bucket(index) or index.lower().startswith("github://"))):
+    if not (index and index.lower().startswith(("s3://", "github://"))):  # what is imported below needs Linux
         yield index
         return
     from wheelyard.store.kinds import open_store

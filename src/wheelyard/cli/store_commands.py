@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from wheelyard.cli.config import CommandConfig, open_for_command
+from wheelyard.cli.config import CommandConfig, open_for_command, request_deployment
 from wheelyard.cli.options import (
     Parsed,
     channel_options,
@@ -144,6 +144,7 @@ def index(config: CommandConfig, as_json: bool) -> None:
     if not (log.known_files() or log.record_keys()):
         lines.append(f"Nothing is published at {config.store.hosting.url}.")
     print_result(as_json, lines, pages_written=written)
+    request_deployment(config.store)  # even with no change, as a command that made one may have been killed
 
 
 @click.command()
@@ -330,6 +331,7 @@ def yank(
         )
     files = [{"filename": wheel.filename, "channel": wheel.channel.path} for wheel in changed]
     print_result(as_json, lines, **{"restored" if undo else "yanked": files})
+    request_deployment(config.store)  # even with no change, as this may be the second try of a yank that was killed
 
 
 def _parse_days(text: str) -> timedelta:

@@ -32,14 +32,13 @@ def adopt(wheels: Sequence[Path], adoption: Adoption, publisher: Publisher) -> P
         with adoption.context.cache.scratch() as scratch:
             try:
                 adopted, record = adoption.supply(path, inventories, scratch)
+                adoption.report(Phase(path.name, "publishing"))
+                publication.wheels.append((record, publisher.add_wheel(adopted, record)))
             except (CellError, MachineError) as error:
                 publication.refusals.append(str(error))
             except ProgramError as error:
                 verdict = "was not checked" if is_machines_fault(error) else "is refused"
                 publication.refusals.append(f"{path.name} {verdict}: {blame(error)}")
-            else:
-                adoption.report(Phase(path.name, "publishing"))
-                publication.wheels.append((record, publisher.add_wheel(adopted, record)))
     if publication.wheels:
         publisher.pages.update()
     publication.notes += publisher.notes_on(publication.in_store)

@@ -70,8 +70,8 @@ class StoreAudit:
         fix = "the next build that needs it compiles it again"
         objects = objects_in(self._store.files, OBJECTS)
         for stored in objects:
-            if self._store.files.sha256(stored.entry.key) != stored.name.sha256:
-                yield Finding(stored.entry.key, "this object is damaged", fix, harmless=True)
+            if not stored.is_whole(self._store.files):
+                yield Finding(stored.entry.key, "this object is damaged or gone", fix, harmless=True)
         stored_ids = {stored.name.id for stored in objects}
         for wheel in inventory.live_wheels:
             if wheel.channel in inventory.retired or wheel.may_hold_stale_objects:
@@ -82,7 +82,7 @@ class StoreAudit:
     def _check_wheel(self, published: PublishedWheel, files: dict[str, ListedFile]) -> Iterator[Finding]:
         wheel = published.wheel
         for key, sha256 in ((published.key, wheel.sha256), (f"{published.key}.metadata", wheel.metadata_sha256)):
-            if key not in files:
+            if key not in files or not files[key].is_readable:
                 yield Finding(key, "it is missing", _RESTORE)
             elif key == published.key and files[key].size != wheel.size:
                 yield Finding(key, f"it has {files[key].size:,} bytes, and its record says {wheel.size:,}", _RESTORE)

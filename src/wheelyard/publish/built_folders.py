@@ -100,11 +100,16 @@ class FolderPublisher:
                 _require_inputs_of(job, record)
             _require_gpu_test(record, job, tests)
             self._require_original(record)
-            result = self.publisher.add_wheel(path, record)
         except CellError as error:
             publication.refusals.append(str(error))
             if isinstance(error, _FailedOnGpuError):
-                self._add_failures(_gpu_failures(record, job, str(error)), publication)
+                self._add_failures(_failures_of(record, job, "testing on a GPU", str(error)), publication)
+            return
+        try:
+            result = self.publisher.add_wheel(path, record)
+        except CellError as error:  # this kind of store cannot hold it
+            publication.refusals.append(str(error))
+            self._add_failures(_failures_of(record, job, "publishing", str(error)), publication)
             return
         publication.wheels.append((record, result))
         if result is not Result.LOST:
@@ -214,8 +219,8 @@ def _require_gpu_test(record: WheelRecord, job: BuildJob, tests: Sequence[GpuTes
         raise CellError(f"{record.filename} is held back: the matrix requires `wheelyard gpu-test` to pass first")
 
 
-def _gpu_failures(wheel: WheelRecord, job: BuildJob, error: str) -> list[FailureRecord]:
+def _failures_of(wheel: WheelRecord, job: BuildJob, phase: str, error: str) -> list[FailureRecord]:
     """Returns a failure for each cell that the wheel fills. Without these, every scheduled run would build it again."""
     time = min(wheel.time, now())  # so that publishing it twice adds one record
     cells = [cell for cell in job.cells if wheel.fills(cell, job.build_number)]
-    return [replace(job.failure(cell, "testing on a GPU", error, wheel.cost), time=time) for cell in cells]
+    return [replace(job.failure(cell, phase, error, wheel.cost), time=time) for cell in cells]

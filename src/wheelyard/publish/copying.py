@@ -25,8 +25,12 @@ class CopyResult:
     records: int = 0
     wheels: int = 0
     objects: int = 0
-    problems: list[str] = field(default_factory=list)  # each is a live wheel that was left out
+    problems: list[str] = field(default_factory=list)  # each is a wheel that was left out
     notes: list[str] = field(default_factory=list)
+
+
+class _LostFileError(CellError):
+    pass
 
 
 class StoreCopy:
@@ -47,7 +51,7 @@ class StoreCopy:
         pages.require_readable([])
         inventory = Inventory(records.values())
         wheels = {record_key(published.wheel): published for published in inventory.wheels if not published.wheel.link}
-        self._sizes = {entry.key: entry.size for entry in self._destination.files.entries(FILES)}
+        self._sizes = {entry.key: entry.size for entry in self._destination.files.entries(FILES) if entry.is_readable}
         for keys in by_project_channel(list(records)).values():
             # A yank comes before its wheel, so that a copy that is stopped between them offers no yanked wheel.
             self._copy_records(
@@ -76,20 +80,20 @@ class StoreCopy:
     def _copy_wheel(self, published: PublishedWheel) -> bool:
         """Returns whether the wheel's record may be copied now."""
         wheel, key, metadata_key = published.wheel, published.key, f"{published.key}.metadata"
-        files = self._destination.files
-        # On GitHub, a wheel that a stopped copy uploaded is listed, but cannot be read until it is uploaded again.
-        if self._sizes.get(key) == wheel.size and self._sizes.get(metadata_key) and files.read(metadata_key):
+        if self._sizes.get(key) == wheel.size and self._sizes.get(metadata_key):
             return True
         self._report(Phase(wheel.filename, "copying"))
+        hashes = {key: wheel.sha256, metadata_key: str(wheel.metadata_sha256)}
         with self._cache.scratch() as scratch:
             try:
-                hashes = {key: wheel.sha256, metadata_key: str(wheel.metadata_sha256)}
-                copies = [self._download(key, sha256, scratch) for key, sha256 in hashes.items()]
-                files.upload_many(copies)
+                files = [self._download(key, sha256, scratch) for key, sha256 in hashes.items()]
+                self._destination.files.upload_many(files)
             except CellError as error:
-                (self._result.problems if published.is_live else self._result.notes).append(str(error))
-                return not published.is_live
-            self._sizes |= {file.key: file.path.stat().st_size for file in copies}
+                # A yanked wheel that the source has lost is lost in the copy too, and its name stays taken.
+                is_as_in_source = isinstance(error, _LostFileError) and not published.is_live
+                (self._result.notes if is_as_in_source else self._result.problems).append(str(error))
+                return is_as_in_source
+            self._sizes |= {file.key: file.path.stat().st_size for file in files}
         self._result.wheels += 1
         return True
 
@@ -109,21 +113,21 @@ class StoreCopy:
                 for stored in objects:
                     try:
                         files.append(self._download(stored.entry.key, stored.name.sha256, scratch))
-                    except CellError as error:
+                    except _LostFileError as error:
                         self._result.notes.append(str(error))
                 self._destination.files.upload_many(files)
             self._result.objects += len(files)
 
     def _download(self, key: str, sha256: str, folder: Path) -> NewFile:
-        """Raises CellError if the source has lost or damaged the file, and StoreError if it cannot be asked."""
+        """Raises _LostFileError if the source has lost or damaged the file, and StoreError if it cannot be asked."""
         path = folder / key.rpartition("/")[2]
         with self._source.files.stream(key) as stream:
             if stream is None:
-                raise CellError(f"{key} is left out, as the source lacks it")
+                raise _LostFileError(f"{key} is left out, as the source lacks it")
             with path.open("wb") as file:
                 file.writelines(stream.chunks)
         if sha256_of(path) != sha256:
-            raise CellError(f"{key} is left out, as the source's copy is damaged")
+            raise _LostFileError(f"{key} is left out, as the source's copy is damaged")
         return NewFile(key, path, sha256)
 
 

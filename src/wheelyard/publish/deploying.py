@@ -20,6 +20,7 @@ from wheelyard.store.layout import FILES, sha256_in_key
 from wheelyard.store.record_log import RecordLog
 
 PAGES_FIX = "in the repository's settings, under Pages, set the source to GitHub Actions"
+_NEW_COMMIT_FIX = "run the workflow Release, which gives Pages a new commit"
 LARGEST_SITE = 10**9
 _LINK = re.compile(rb'(?<=")(?:\.\./)+(files/[0-9a-f]{64}/[^"#]+)')
 _POLL_SECONDS = 10
@@ -49,6 +50,7 @@ def pack_site(store: GitHubStore, archive: Path) -> str | None:
 
     contents = store.branch.contents_of(list(blobs.values()))
     pages = {key: _LINK.sub(address_of, contents[blob]) for key, blob in blobs.items()}
+    store.require_no_foreign_site()
     _require_nothing_lost(store, {sha256_in_key(key) for key in urls})
     _require_files(store, linked)
     pages[DEPLOYMENT] = Deployment(commit.id, sorted(map(sha256_in_key, linked & urls.keys()))).to_json()
@@ -73,7 +75,7 @@ def deploy(store: GitHubStore, commit: str, artifact_id: int) -> str:
         if time.monotonic() > deadline:
             raise StoreError(
                 f"Pages reported success, but {url} still serves {'the old site' if live else 'no store'}",
-                "run the workflow Release, which gives Pages a new commit",
+                _NEW_COMMIT_FIX,
             )
         time.sleep(_POLL_SECONDS)
     return url
@@ -91,7 +93,7 @@ def _require_nothing_lost(store: GitHubStore, known_hashes: set[str]) -> None:
 
 
 def _require_files(store: GitHubStore, linked: set[str]) -> None:
-    sizes = {entry.key: entry.size for entry in store.files.entries(FILES)}
+    sizes = {entry.key: entry.size for entry in store.files.entries(FILES) if entry.is_readable}
     for published in RecordLog(store.records).inventory().wheels:
         key, wheel = published.key, published.wheel
         if key in linked and published.is_live and not (sizes.get(key) == wheel.size and sizes.get(f"{key}.metadata")):
@@ -130,8 +132,8 @@ def _wait_for_success(store: GitHubStore, created: dict[str, Any]) -> None:
     deadline = time.monotonic() + _DEPLOY_SECONDS
     while (status := (store.api.find("follow the deployment", path) or {}).get("status")) != "succeed":
         if status in _FAILED:
-            raise StoreError(f"the deployment ended as {status}", "run the workflow Pages again")
+            raise StoreError(f"the deployment ended as {status}", _NEW_COMMIT_FIX)
         if time.monotonic() > deadline:
             store.api.call("cancel the deployment", "POST", f"{path}/cancel")  # or else it would block the next
-            raise StoreError("the deployment did not finish in ten minutes", "run the workflow Pages again")
+            raise StoreError("the deployment did not finish in ten minutes", _NEW_COMMIT_FIX)
         time.sleep(_POLL_SECONDS)

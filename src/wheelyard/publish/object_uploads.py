@@ -52,7 +52,7 @@ def delete_withdrawn_objects(project: str, inventory: Inventory, files: Files) -
 def _keep_if_whole(stored: StoredObject, files: Files) -> bool:
     """Returns whether a stored object's hash matches its name, and deletes the object if not."""
     with suppress(StoreError):
-        if files.sha256(stored.entry.key) == stored.name.sha256:
+        if stored.is_whole(files):
             return True
         files.delete(stored.entry)
     return False

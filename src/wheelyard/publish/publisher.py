@@ -77,6 +77,7 @@ class Publisher:
         if not _is_same(holder, record) or self._is_removed(record):
             return Result.LOST
         self._upload(path, record, is_new=False)  # restores a file that was lost
+        self.store.files.flush()
         return Result.UNCHANGED
 
     def stored_record_of(self, record: WheelRecord) -> WheelRecord | None:

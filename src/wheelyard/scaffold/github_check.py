@@ -7,7 +7,6 @@ from wheelyard.model.errors import StoreError
 from wheelyard.model.reports import Finding
 from wheelyard.publish.deploying import PAGES_FIX
 from wheelyard.scaffold.setup_check import STORE_SUBJECT, check_writes
-from wheelyard.store.github.api import RefusedError
 from wheelyard.store.github.branch import BRANCH
 from wheelyard.store.github.releases import IMMUTABLE, IMMUTABLE_FIX, PRIVATE, PRIVATE_FIX
 from wheelyard.store.github.repository import TOKEN_FIX
@@ -28,10 +27,12 @@ def check_github_store(store: GitHubStore) -> Iterator[Finding]:
             yield finding
         elif _makes_immutable_releases(store):
             yield Finding(subject, IMMUTABLE, IMMUTABLE_FIX)
-        if (uploads := store.uploads.all()) and not store.releases.find(uploads[0].tag):
+        store.require_no_foreign_site()
+        tags = sorted({upload.tag for upload in store.uploads.all() if upload.key})
+        if tags and not any(map(store.releases.find, tags)):
             yield Finding(
                 subject,
-                f"the branch {BRANCH} names the release {uploads[0].tag}, which is not there",
+                f"the branch {BRANCH} has wheels, but the repository has none of their releases",
                 "if the branch came with a fork, delete it. Otherwise, `wheelyard copy` a backup to the store",
             )
     except StoreError as error:
@@ -39,15 +40,15 @@ def check_github_store(store: GitHubStore) -> Iterator[Finding]:
 
 
 def _problem_with_pages(store: GitHubStore) -> str | None:
-    if not store.api.description.get("has_pages"):
+    pages = store.api.setting("pages")
+    if not (pages or store.api.description.get("has_pages")):
         return "Pages is switched off, so the index would not be served"
-    pages = _setting(store, "pages")
     return "Pages is set to serve a branch" if pages.get("build_type") == "legacy" else None
 
 
 def _makes_immutable_releases(store: GitHubStore) -> bool:
     """Only an administrator may read the setting. So where the last release does not settle it, one is made to see."""
-    if setting := _setting(store, "immutable-releases"):
+    if setting := store.api.setting("immutable-releases"):
         return bool(setting["enabled"])
     last = store.api.call("list the releases", "GET", "releases?per_page=1")
     if last and not last[0].get("immutable"):
@@ -55,11 +56,3 @@ def _makes_immutable_releases(store: GitHubStore) -> bool:
     release = store.releases.create(f"check-{secrets.token_hex(4)}")  # an immutable release's tag is never free again
     store.releases.delete_with_tag(release)
     return release.is_immutable
-
-
-def _setting(store: GitHubStore, path: str) -> dict[str, object]:
-    """Returns one of the repository's settings, or nothing if this token may not read it."""
-    try:
-        return store.api.find(f"read the setting {path}", path) or {}
-    except RefusedError:
-        return {}

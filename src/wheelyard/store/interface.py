@@ -3,6 +3,7 @@
 Every method raises StoreError when it fails, so a failed read never looks like an empty answer.
 """
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -27,12 +28,19 @@ class ListedFile:
     size: int
     modified: datetime
     upload_id: str | None = None  # of an unfinished upload to a bucket
+    is_readable: bool = True  # on GitHub, a file is not until its publisher has listed it on the branch
 
 
 @dataclass(frozen=True)
 class Stream:
     size: int
     chunks: Iterator[bytes]
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for chunk in self.chunks:
+            digest.update(chunk)
+        return digest.hexdigest()
 
 
 class Write(NamedTuple):
@@ -104,6 +112,10 @@ class Files(Part, Protocol):
         for file in files:
             self.upload(*file)
 
+    def flush(self) -> None:
+        """Makes what was uploaded readable, where that would otherwise wait for the next record."""
+        return
+
     def delete_many(self, entries: Sequence[ListedFile]) -> None:
         for entry in entries:
             self.delete(entry)
@@ -127,6 +139,11 @@ class Store:
     def deployed_links(self) -> dict[str, str]:
         """Maps the sha256 of each file that users' pages link to a name for them, where those pages can lag."""
         return {}
+
+    @property
+    def needs_deployment(self) -> bool:
+        """Whether pages have been written that will not reach users by themselves."""
+        return False
 
     def request_deployment(self) -> str | None:
         """Has the pages that were written reach users, where that takes a step. Returns a note on when they will."""

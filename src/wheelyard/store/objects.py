@@ -17,6 +17,11 @@ class StoredObject:
     def folder(self) -> str:
         return self.entry.key.removesuffix(str(self.name))
 
+    def is_whole(self, files: Files) -> bool:
+        """Reads the object, and returns whether it is there with the hash in its name."""
+        with files.stream(self.entry.key) as stream:
+            return stream is not None and stream.sha256() == self.name.sha256
+
 
 def objects_in(files: Files, prefix: str) -> list[StoredObject]:
     return [

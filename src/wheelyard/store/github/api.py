@@ -14,6 +14,7 @@ from wheelyard import __version__
 from wheelyard.model.errors import StoreError
 from wheelyard.model.reports import Notice, Reporter
 from wheelyard.model.urls import ca_bundle
+from wheelyard.sources.downloads import new_session
 from wheelyard.store.github.repository import TOKEN_FIX, Repository
 
 if TYPE_CHECKING:
@@ -69,6 +70,15 @@ class Api:
                 return None
             raise
 
+    def setting(self, path: str) -> dict[str, Any]:
+        """Returns one of the repository's settings, or nothing if it is not set or this token may not read it."""
+        try:
+            return self.find(f"read the setting {path}", path) or {}
+        except RefusedError as refusal:
+            if refusal.status not in {HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN}:
+                raise
+            return {}
+
     def items(self, task: str, path: str) -> Iterator[dict[str, Any]]:
         """Yields the items of a list, from all its pages."""
         urls = [self._url(path)]
@@ -79,11 +89,24 @@ class Api:
             urls[:] = [link["url"] for link in links if link.get("rel") == "next"]
 
     def upload(self, url: str, name: str, file: Path) -> dict[str, Any]:
-        headers = {"Content-Type": "application/octet-stream", "Content-Length": str(file.stat().st_size)}
+        """Uploads an asset. The client would give that host's connections no timeout, and leak them."""
+        from github import GithubException
+
+        headers = {
+            "Authorization": f"Bearer {self.repository.token}",
+            "Content-Type": "application/octet-stream",
+            "X-GitHub-Api-Version": _API_VERSION,
+        }
 
         def send() -> _Answer:
-            with file.open("rb") as content:
-                return self._requester.requestMemoryBlobAndCheck("POST", url, {"name": name}, dict(headers), content)
+            time.sleep(SECONDS_BETWEEN_WRITES)
+            with new_session(retries=0) as session, file.open("rb") as content:
+                session.auth = lambda request: request  # keeps .netrc from replacing the token
+                answer = session.post(url, content, params={"name": name}, headers=headers, timeout=_TIMEOUT_SECONDS)
+            body = answer.json() if "json" in answer.headers.get("Content-Type", "") else None
+            if answer.status_code != HTTPStatus.CREATED:
+                raise GithubException(answer.status_code, body, dict(answer.headers.lower_items()))
+            return {}, body
 
         return dict(self._send(f"upload {name}", send)[1])
 
@@ -91,9 +114,8 @@ class Api:
         """Sleeps, or raises StoreError if a workflow's job would be ended meanwhile."""
         if self._deadline and time.time() + seconds > self._deadline:
             raise StoreError(f"{why}, and this job has no time left to wait")
-        self._report(
-            Notice(f"{why}, so this waits until {time.strftime('%H:%M:%S', time.localtime(time.time() + seconds))}")
-        )
+        until = time.strftime("%H:%M:%S", time.localtime(time.time() + seconds))
+        self._report(Notice(f"{why}, so this waits until {until}"))
         time.sleep(seconds)
 
     def _url(self, path: str) -> str:

@@ -12,6 +12,7 @@ import tempfile
 import threading
 import time
 import weakref
+from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ _TRIES_IF_FAILING = 4
 _SETTINGS = ("gc.auto=0", "maintenance.auto=false", "http.lowSpeedLimit=1", "http.lowSpeedTime=120")
 _DENIED = re.compile(r"error: 40[13]|Authentication failed|could not read Username|Permission to .* denied")
 _PROTECTED = re.compile(r"GH006|GH013|protected branch", re.IGNORECASE)
+_THROTTLED = re.compile(r"error: 429|temporarily limiting|rate limit")
 _NO_REPOSITORY = re.compile(r"repository .*not found", re.IGNORECASE)
 
 Changes = Mapping[str, bytes | None]  # None deletes a key
@@ -49,7 +51,7 @@ class _GitError(StoreError):
         fix = ""
         if _PROTECTED.search(output):
             fix = f"exempt the branch {BRANCH} from the repository's branch rules"
-        elif _DENIED.search(output) or _NO_REPOSITORY.search(output):
+        elif (_DENIED.search(output) or _NO_REPOSITORY.search(output)) and not _THROTTLED.search(output):
             fix = f"check the repository's name, and {TOKEN_FIX}"
         lines = [line.strip() for line in output.splitlines() if not line.startswith(("hint:", "To ", "Done"))]
         super().__init__(f"cannot {task}: {' '.join(lines[-3:])}", fix)
@@ -210,6 +212,13 @@ class Branch(Documents):
 
     def _run(self, verb: str, arguments: Sequence[str], stdin: bytes = b"") -> bytes:
         command, env = git_for(self._repository.git_url)
+        if token := self._repository.token:
+            # git offers credentials only when it is refused, and GitHub throttles those who fetch without any.
+            login = b64encode(f"x-access-token:{token}".encode()).decode()
+            count = int(env.get("GIT_CONFIG_COUNT") or 0)
+            env[f"GIT_CONFIG_KEY_{count}"] = f"http.{self._remote}.extraheader"
+            env[f"GIT_CONFIG_VALUE_{count}"] = f"Authorization: Basic {login}"
+            env["GIT_CONFIG_COUNT"] = str(count + 1)
         command += [word for setting in _SETTINGS for word in ("-c", setting)]
         done = subprocess.run([*command, *arguments], input=stdin, env=env, capture_output=True, check=False)
         if done.returncode:
@@ -221,7 +230,7 @@ def _back_off(error: _GitError, failures: int) -> None:
     """Sleeps before the next try, or raises the error if another would not help."""
     if error.fix or failures == _TRIES_IF_FAILING:
         raise error
-    time.sleep(2**failures / 2)
+    time.sleep(2**failures * (30 if _THROTTLED.search(error.output) else 0.5))
 
 
 def _blob_id(content: bytes) -> str:

@@ -18,9 +18,8 @@ from pathlib import Path
 from wheelyard.model.errors import CellError, StoreError
 from wheelyard.model.text import GB, format_size
 from wheelyard.model.wheel_names import WheelName
-from wheelyard.store.github.branch import Branch
-from wheelyard.store.github.releases import Asset, Release, Releases, sha256_of_stream
-from wheelyard.store.github.uploads import UPLOADS, Upload, Uploads
+from wheelyard.store.github.releases import Asset, Release, Releases
+from wheelyard.store.github.uploads import Upload, Uploads
 from wheelyard.store.interface import Document, Files, ListedFile, NewFile, Stream
 from wheelyard.store.layout import FILES, OBJECTS, file_key
 from wheelyard.system.files import sha256_of
@@ -32,7 +31,8 @@ _LARGEST_PACK = GB
 _MOST_RELEASES = 1000  # of one package and channel
 _WHEELS, _PACKS = "wheels-", "objects-"  # begin the tags of our releases
 _METADATA = ".metadata"
-_README = b"Each file here says which release asset holds a file of this store. Do not change them by hand.\n"
+SECONDS_TO_CREATE = 40
+_SECONDS_TO_UPLOAD = 24 * 3600  # until then, an unfinished asset may yet become a wheel that has a record
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,10 +42,9 @@ class _ListedAsset(ListedFile):
 
 
 class ReleaseFiles(Files):
-    def __init__(self, releases: Releases, uploads: Uploads, branch: Branch) -> None:
+    def __init__(self, releases: Releases, uploads: Uploads) -> None:
         self._releases = releases
         self._uploads = uploads
-        self._branch = branch
         self._listed_creations = 0
 
     def keys(self, prefix: str) -> list[str]:
@@ -72,7 +71,9 @@ class ReleaseFiles(Files):
             unfinished += [
                 _listed(f"{release.tag}/{asset.name}", release, asset)
                 for asset in assets
-                if asset.id not in used and asset.name not in packs
+                if asset.id not in used
+                and asset.name not in packs
+                and (asset.is_whole or time.time() - asset.created.timestamp() > _SECONDS_TO_UPLOAD)
             ]
         return unfinished
 
@@ -89,7 +90,7 @@ class ReleaseFiles(Files):
 
     def sha256(self, key: str) -> str:
         with self._existing(key) as stream:
-            return sha256_of_stream(stream)
+            return stream.sha256()
 
     def download(self, key: str, file: Path) -> None:
         with self._existing(key) as stream, file.open("wb") as output:
@@ -112,11 +113,16 @@ class ReleaseFiles(Files):
                 )
             if sha256_of(path) != sha256:
                 raise StoreError(f"{path.name} changed while it was being published; publish again")
+        if files:
+            self._releases.require_public()
         for file in files:
             if file.key.startswith(FILES):
                 self._upload_single(file)
         for pack in _in_packs([file for file in files if file.key.startswith(OBJECTS)]):
             self._upload_pack(pack)
+
+    def flush(self) -> None:
+        self._uploads.push()
 
     def delete(self, entry: ListedFile) -> None:
         self.delete_many([entry])
@@ -134,7 +140,7 @@ class ReleaseFiles(Files):
         name = file.key.rpartition("/")[2]
         # A file that is listed keeps its place, and metadata goes beside its wheel.
         if beside := self._uploads.holding(file.key.removesuffix(_METADATA)):
-            release = self._releases.find_or_create(beside.tag)
+            release = self._releases.find(beside.tag) or self._releases.create_for_files(beside.tag)
             self._releases.put(release, name, file.path, file.sha256, may_replace=True)
             tag = release.tag
         else:
@@ -156,23 +162,32 @@ class ReleaseFiles(Files):
             name = f"{sha256[:32]}.pack"
             tag = self._put_in_first_free(f"{_PACKS}{files[0].key.split('/')[1]}", name, path, sha256)
         self._uploads.stage(replace(self._new_upload(tag, name), packed=places))
-        self._uploads.push()
+        self.flush()
 
     def _put_in_first_free(self, first_tag: str, name: str, path: Path, sha256: str) -> str:
         """Uploads a file to the first of a series of releases that can take it, and returns that one's tag."""
         self._uploads.wait_for_turn()
-        if not self._branch.commit.id:  # an empty repository can have no release
-            self._branch.write(f"{UPLOADS}README", _README)
         taken = {upload.tag for upload in self._uploads.all() if upload.name == name and upload.key}
         for number in range(1, _MOST_RELEASES):
             tag = first_tag if number == 1 else f"{first_tag}_{number}"
-            if tag in taken:
+            release = None if tag in taken else self._find_or_create(tag)
+            if not release:
                 continue
-            release = self._releases.find_or_create(tag)
             has_room = len(release.assets) < MOST_ASSETS and not release.is_immutable
             if has_room and self._releases.put(release, name, path, sha256, may_replace=False):
                 return tag
         raise StoreError(f"no release from {first_tag} on can take {name}", "run `wheelyard prune`")
+
+    def _find_or_create(self, tag: str) -> Release | None:
+        """Returns None if the release was deleted, or if the publisher that was to create it has not done so."""
+        if release := self._releases.find(tag):
+            return release
+        claim_time = self._uploads.claim_tag(tag)
+        if claim_time is None:
+            return self._releases.create_for_files(tag)
+        while not (release := self._releases.find(tag)) and time.time() < claim_time + SECONDS_TO_CREATE:
+            time.sleep(SECONDS_TO_CREATE / 10)
+        return release
 
     def _new_upload(self, tag: str, name: str) -> Upload:
         creations = self._releases.creations - self._listed_creations
@@ -185,17 +200,20 @@ class ReleaseFiles(Files):
 
     def _files_in(self, release: Release) -> Iterator[_ListedAsset]:
         """Yields a release's wheels and metadata, even those that a publisher has not listed yet, or never will."""
-        uploads = self._uploads.all()
-        keys = {upload.name: upload.key for upload in uploads if upload.key and upload.tag == release.tag}
+        uploads = [upload for upload in self._uploads.all() if upload.key]
+        listed_keys = {upload.key for upload in uploads}
+        listed_here = {upload.name: upload.key for upload in uploads if upload.tag == release.tag}
+        keys = dict(listed_here)
         for name, asset in sorted(release.assets.items()):
             if not asset.is_whole:
                 continue
             if name not in keys and WheelName.find(name):
                 key = file_key(self._releases.sha256_of(release, asset), name)
-                if not self._uploads.holding(key):
+                if key not in listed_keys:  # or else this is a second copy
                     keys[name] = key
             if key_of_wheel := keys.get(name.removesuffix(_METADATA)):
-                yield _listed(key_of_wheel + (_METADATA if name.endswith(_METADATA) else ""), release, asset)
+                key = key_of_wheel + (_METADATA if name.endswith(_METADATA) else "")
+                yield replace(_listed(key, release, asset), is_readable=name in listed_here)
 
     @contextmanager
     def _existing(self, key: str) -> Iterator[Stream]:

@@ -1,6 +1,5 @@
 """A repository's releases and their assets. Downloads go by the public URL, and so count against no rate limit."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -56,7 +55,7 @@ class Releases:
 
     def all(self, known_tags: Iterable[str]) -> list[Release]:
         """Lists the releases afresh. GitHub cuts a long list short, so the known tags that it lacks are looked up."""
-        listed = self._api.items("list the releases", "releases?per_page=50")
+        listed = self._api.items("list the releases", "releases?per_page=10")  # more of our size time out
         self._known = {data["tag_name"]: _release_of(data) for data in listed if not data["draft"]}
         for tag in known_tags:
             self.find(tag)
@@ -69,11 +68,11 @@ class Releases:
             self._known[tag] = _release_of(data)
         return self._known.get(tag)
 
-    def find_or_create(self, tag: str) -> Release:
+    def require_public(self) -> None:
         if self._api.description["private"]:
             raise StoreError(f"{self._api.repository} cannot be a store: {PRIVATE}", PRIVATE_FIX)
-        if release := self.find(tag):
-            return release
+
+    def create_for_files(self, tag: str) -> Release:
         release = self.create(tag)
         if release.is_immutable:
             raise StoreError(f"{self._api.repository} cannot be a store: {IMMUTABLE}", IMMUTABLE_FIX)
@@ -88,7 +87,7 @@ class Releases:
         except RefusedError as refusal:
             if refusal.status == HTTPStatus.NOT_FOUND:
                 raise StoreError(refusal.problem, TOKEN_FIX) from None
-            if not self.find(tag):  # another publisher may have come first
+            if not self.find(tag):  # a try whose answer was lost may have made it
                 raise
         return self._known[tag]
 
@@ -143,7 +142,7 @@ class Releases:
         with self.stream(release.tag, asset.name) as stream:
             if stream is None:
                 raise StoreError(f"{asset.name} is listed in the release {release.tag}, but cannot be downloaded")
-            return sha256_of_stream(stream)
+            return stream.sha256()
 
     @contextmanager
     def stream(self, tag: str, name: str, part: range | None = None) -> Iterator[Stream | None]:
@@ -191,13 +190,6 @@ class Releases:
             return True
         self.delete(release, ours)
         return False
-
-
-def sha256_of_stream(stream: Stream) -> str:
-    digest = hashlib.sha256()
-    for chunk in stream.chunks:
-        digest.update(chunk)
-    return digest.hexdigest()
 
 
 @contextmanager

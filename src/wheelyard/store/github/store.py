@@ -1,8 +1,8 @@
 """The store in a repository. Its pages are written to the branch, and reach users once a workflow deploys them."""
 
 import json
-import secrets
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from http import HTTPStatus
 
 import requests
@@ -38,16 +38,12 @@ class Deployment:
     @classmethod
     def at(cls, site_url: str) -> "Deployment | None":
         """Returns None if no store's site is there."""
-        url = f"{site_url.rstrip('/')}/{DEPLOYMENT}"
+        content = _content_at(f"{site_url}/{DEPLOYMENT}")
         try:
-            with new_session() as session:
-                answer = session.get(url, params=secrets.token_hex(8), timeout=TIMEOUT)  # a query gets past caches
-            if answer.status_code == HTTPStatus.NOT_FOUND:
-                return None
-            answer.raise_for_status()
-            return cls(answer.json()["commit"], answer.json()["files"])
-        except (requests.RequestException, LookupError, TypeError) as error:
-            raise StoreError(f"cannot read {url}: {type(error).__name__}", "run this again later") from None
+            fields = json.loads(content or b"")
+            return cls(fields["commit"], fields["files"])
+        except (ValueError, LookupError, TypeError):
+            return None
 
 
 @dataclass(frozen=True)
@@ -65,12 +61,26 @@ class GitHubStore(Store):
         return dict.fromkeys(deployment.files, "the deployed site") if deployment else {}
 
     def live_deployment(self) -> Deployment | None:
-        pages = self.api.find("find the Pages site", "pages") or {}
-        return Deployment.at(pages.get("html_url") or self.hosting.url)
+        return Deployment.at(self._site_url)
+
+    def require_no_foreign_site(self) -> None:
+        """Refuses a repository whose Pages serve something else, which a deployment would replace."""
+        if not self.live_deployment() and _content_at(f"{self._site_url}/") is not None:
+            raise StoreError(
+                f"{self._site_url} is a site of the repository's own, which the index would replace",
+                "keep the store in another repository, or unpublish that site in the settings, under Pages",
+            )
+
+    @cached_property
+    def _site_url(self) -> str:
+        return str(self.api.setting("pages").get("html_url") or self.hosting.url).rstrip("/")
+
+    @property
+    def needs_deployment(self) -> bool:
+        return any(map(is_page, self.branch.pushed_keys))
 
     def request_deployment(self) -> str | None:
-        if not any(map(is_page, self.branch.pushed_keys)):
-            return None
+        self.branch.pushed_keys.clear()
         try:
             self.api.call("start the workflow Pages", "POST", "dispatches", {"event_type": _DEPLOY_EVENT})
         except StoreError as error:
@@ -83,7 +93,19 @@ def open_repository(location: str, report: Reporter) -> GitHubStore:
     api, branch = Api(repository, report), Branch(repository)
     releases, uploads = Releases(api), Uploads(branch, api)
     hosting = Hosting(repository.site_url, uploads_per_hour=CREATIONS_PER_HOUR)
-    return GitHubStore(branch, ReleaseFiles(releases, uploads, branch), branch, hosting, api, branch, releases, uploads)
+    return GitHubStore(branch, ReleaseFiles(releases, uploads), branch, hosting, api, branch, releases, uploads)
+
+
+def _content_at(url: str) -> bytes | None:
+    try:
+        with new_session() as session:
+            answer = session.get(url, timeout=TIMEOUT)
+        if answer.status_code == HTTPStatus.NOT_FOUND:
+            return None
+        answer.raise_for_status()
+    except requests.RequestException as error:
+        raise StoreError(f"cannot read {url}: {type(error).__name__}", "run this again later") from None
+    return answer.content
 
 
 def is_page(key: str) -> bool:

@@ -6,6 +6,8 @@ so that together they stay within GitHub's limits.
 
 import hashlib
 import random
+import re
+import secrets
 import time
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -17,6 +19,7 @@ from wheelyard.store.github.api import Api
 from wheelyard.store.github.branch import BRANCH, Branch, Changes, Commit
 
 UPLOADS = "uploads/"
+_ENTRY = re.compile(rf"{UPLOADS}[0-9a-f]{{2}}/[0-9a-f]+\.json")
 # GitHub lets a repository's workflows create 80 things a minute and 500 an hour. The margin is for attestations, and
 # for the uploads that twenty publishers can have under way and not yet listed.
 CREATIONS_PER_HOUR = 400
@@ -64,6 +67,17 @@ class Uploads:
     def push(self) -> None:
         self._branch.write_many({})
 
+    def claim_tag(self, tag: str) -> float | None:
+        """Takes the sole right to create a release. Returns None if that worked, and else when another took it.
+
+        GitHub can grant two requests for one tag at once, and then only one release's assets can be downloaded.
+        """
+        key = f"{UPLOADS}tags/{tag}"
+        if self._branch.write_if(key, f"{time.time()} {secrets.token_hex(8)}\n".encode(), None):
+            return None
+        claim = self._branch.read(key)
+        return min(float(claim.content.split()[0]), time.time()) if claim else 0
+
     def remove_packed(self, keys: set[str]) -> list[Upload]:
         """Takes objects off the list. Returns the packs that are left with none."""
         emptied: list[Upload] = []
@@ -103,7 +117,7 @@ class Uploads:
         return 0
 
     def _listed_at(self, commit: Commit) -> list[Upload]:
-        keys = {blob: key for key, blob in commit.blobs.items() if key.startswith(UPLOADS) and key.endswith(".json")}
+        keys = {blob: key for key, blob in commit.blobs.items() if _ENTRY.fullmatch(key)}
         for blob, text in self._branch.contents_of([blob for blob in keys if blob not in self._by_blob]).items():
             try:
                 self._by_blob[blob] = _adapter().validate_json(text)
