@@ -66,6 +66,25 @@ def test_scikit_build_core_compiles_a_kernel_with_a_generated_header_once_for_tw
     assert [wheel["cost"]["cuda_files_compiled"] for wheel in wheels] == [1, 0]
 
 
+def test_a_probe_stands_in_for_the_kernels_of_a_library_that_cmake_links_as_cuda(tmp_path):
+    files = {
+        "pyproject.toml": """
+            build-system = {requires = ["scikit-build-core"], build-backend = "scikit_build_core.build"}
+            project = {name = "demo", version = "0.1"}
+        """,
+        "CMakeLists.txt": """
+            cmake_minimum_required(VERSION 3.26)
+            project(demo CXX CUDA)
+            add_library(kernels SHARED kernel.cu)
+            install(TARGETS kernels DESTINATION demo)
+            install(FILES __init__.py DESTINATION demo)
+        """,
+        "kernel.cu": "static __global__ void hidden() {} void* address() { return (void*) hidden; }",
+        "__init__.py": "import ctypes; ctypes.CDLL(__path__[0] + '/libkernels.so')",
+    }
+    assert build(tmp_path, files, "--probe", imports=["demo"]).ok().json["probed"]
+
+
 def test_meson_compiles_a_kernel_once_for_two_pythons(tmp_path):
     files = {
         "pyproject.toml": """

@@ -48,6 +48,8 @@ def _is_configure_check(command: Command, settings: Settings) -> bool:
 def _become_compiler(command: Command, settings: Settings) -> None:
     # By absolute path: CMake keeps the folders that the compiler prints.
     words = compiler_words(command, settings.workspace, settings)
+    if settings.probe and command.is_cuda:
+        sys.exit(probing.run_naming_launcher(words, settings))
     os.execv(words[0], words)
 
 
@@ -86,8 +88,7 @@ def _link(command: Command, settings: Settings) -> int:
         command = probing.with_stand_ins(command, settings)
     output = command.output or "a.out"
     attempt = supervise(command, f"linking {Path(output).name}", os.environ, settings)
-    is_probes_nvcc = settings.probe and command.is_cuda
-    sys.stderr.buffer.write(probing.naming_launcher(attempt.output, settings) if is_probes_nvcc else attempt.output)
+    sys.stderr.buffer.write(attempt.output)
     if attempt.status == 0:
         for source in command.sources:
             label = label_of(source, settings)

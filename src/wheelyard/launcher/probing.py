@@ -7,6 +7,7 @@ stand-ins for them.
 import os
 import re
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -58,14 +59,16 @@ def with_stand_ins(link: Command, settings: Settings) -> Command:
     return link.plus("-Xlinker", path)
 
 
-def naming_launcher(nvcc_output: bytes, settings: Settings) -> bytes:
-    """Puts the launcher in place of the real g++ in nvcc's verbose output.
+def run_naming_launcher(nvcc_words: list[str], settings: Settings) -> int:
+    """Runs nvcc, and puts the launcher in place of the real g++ in its verbose output. Returns its exit status.
 
     CMake links CUDA code with the g++ that it reads there, and those links need stand-ins too.
     """
     real_name = re.escape(os.fsencode(Path(settings.compilers["g++"]).name))
     launcher = os.fsencode(f'"{settings.workspace}/bin"/g++')
-    return re.sub(rb'(?m)(?<=^#\$ )"[^"\n]*"/' + real_name, lambda match: launcher, nvcc_output)
+    done = subprocess.run(nvcc_words, stderr=subprocess.PIPE, check=False)
+    sys.stderr.buffer.write(re.sub(rb'(?m)(?<=^#\$ )"[^"\n]*"/' + real_name, lambda match: launcher, done.stderr))
+    return done.returncode
 
 
 def _assemble(text: str, output: str, settings: Settings) -> None:
