@@ -1,6 +1,7 @@
 """Discovery, scheduling, sessions, and the workflows' steps."""
 
 import json
+import re
 import socket
 import sys
 from importlib import metadata
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from ruamel.yaml import YAML
 from support.builds import write_matrix
 from support.commands import REPOSITORY, ci_step, ci_summary, git_repository, run, wheelyard, write_files
 from support.wheels import add_built_wheel, add_failure, add_object, empty_library, write_wheel
@@ -208,7 +210,7 @@ def test_sessions_are_listed_offline_and_run_the_command(tmp_path):
         write_matrix(tmp_path, packages, torch=["2.11", ">=2.40"], mirrors={"pypi": address, "torch": address})
         assert (
             len(wheelyard("init", "--github", "--source=git+https://example.invalid/w@abc").ok().stdout.splitlines())
-            == 10
+            == 11
         )
         env = {"WHEELYARD_PYTHON": sys.executable}
         sessions = run("scripts/nox", "--list", "--json", "-t", "cu130", env=env).ok().json
@@ -224,6 +226,15 @@ def test_sessions_are_listed_offline_and_run_the_command(tmp_path):
     write_matrix(tmp_path, DEMO)
     assert run("scripts/nox", "-s", "plan", "--", "--json", env=env).ok().json["cells"][0]["package"] == "demo"
     assert Path(".github/workflows/job.yml").read_text() == (REPOSITORY / ".github/workflows/job.yml").read_text()
+
+
+def test_no_job_that_runs_a_packages_code_can_write_or_is_handed_the_token():
+    texts = {path.stem: path.read_text() for path in (REPOSITORY / ".github/workflows").glob("*.yml")}
+    jobs = {name: YAML(typ="safe").load(text)["jobs"] for name, text in texts.items()}
+    assert [job["permissions"] for job in (jobs["job"]["make"], jobs["release"]["plan"])] == [{"contents": "read"}] * 2
+    for name in ("build", "pull-request"):
+        assert not re.search(r": write\b|write-all|github\.token|secrets[.:]", texts[name])
+        assert texts[name].count("actions/checkout@") == texts[name].count("persist-credentials: false")
 
 
 def test_init_updates_the_workflows_that_git_has_and_keeps_the_users_own_files():

@@ -129,7 +129,7 @@ def test_all_problems_come_at_once_each_with_its_line():
         ("torch:", "%YAML 1.3\n---\ntorch:", "unknown %YAML version"),
         ("packages:", "store: out\N{NO-BREAK SPACE}# here\npackages:", ":6: this line has a no-break space"),
         ("packages:", 'store: ""\npackages:', ":6: store is empty"),
-        ("packages:", "store: s3:/bucket\npackages:", "neither a folder nor s3://"),
+        ("packages:", "store: s3:/bucket\npackages:", "is not a folder, github://OWNER/REPO or s3://"),
         ("packages:", "url: https://[host]/x\npackages:", ":6: url: this is not a URL"),
         ("packages:", "exclude: [{torch: 2.1}]\npackages:", ":6: there is no torch 2.1"),
         ("packages:", "exclude: [{torch: 2.10, arch: }]\npackages:", ":6: exclude: arch is blank"),
