@@ -88,8 +88,7 @@ def use(server, monkeypatch):
     # Only the tests of the limits wait for them, by a clock of their own.
     monkeypatch.setattr(api, "SECONDS_BETWEEN_WRITES", 0)
     monkeypatch.setattr(files, "SECONDS_TO_CREATE", 3)
-    monkeypatch.setattr(uploads, "CREATIONS_PER_MINUTE", 10**6)
-    monkeypatch.setattr(uploads, "CREATIONS_PER_HOUR", 10**6)
+    monkeypatch.setattr(uploads, "MOST_CREATIONS", {3600: 10**6})
 
 
 def pytest_generate_tests(metafunc):

@@ -220,7 +220,7 @@ def test_a_limited_publisher_waits_and_goes_on(github, repository, clock, limits
 
 
 def test_publishers_that_know_nothing_of_each_other_keep_under_the_limit(github, repository, clock, monkeypatch):
-    monkeypatch.setattr(uploads, "CREATIONS_PER_HOUR", 4)
+    monkeypatch.setattr(uploads, "MOST_CREATIONS", {3600: 4})
     github.limits = Limits(creations_an_hour=6)
     for version in range(4):
         publish_version(str(version), repository.location)

@@ -162,7 +162,8 @@ class GitHub:
         env |= {"REQUEST_METHOD": request.command, "CONTENT_TYPE": request.headers.get("Content-Type", "")}
         env |= {"GIT_PROTOCOL": request.headers.get("Git-Protocol", "")}
         body = gzip.decompress(request.body) if request.headers.get("Content-Encoding") == "gzip" else request.body
-        command = ["git", "-c", "receive.autogc=false", "-c", "receive.fsckObjects=true", "http-backend"]
+        settings = ["receive.autogc=false", "receive.fsckObjects=true", "core.fsync=none", "core.compression=1"]
+        command = ["git", *(word for setting in settings for word in ("-c", setting)), "http-backend"]
         head, _, output = subprocess.run(command, input=body, env=env, capture_output=True).stdout.partition(
             b"\r\n\r\n"
         )

@@ -28,9 +28,9 @@ from wheelyard.store.interface import Document, Documents, Stream, Write
 BRANCH = "wheelyard-store"
 _REF = f"refs/heads/{BRANCH}"
 _FRESH_SECONDS = 10
-_TRIES_IF_OVERTAKEN = 200
+_TRIES_IF_OVERTAKEN = 100
 _TRIES_IF_FAILING = 4
-_SETTINGS = ("gc.auto=0", "maintenance.auto=false", "http.lowSpeedLimit=1", "http.lowSpeedTime=120")
+_SETTINGS = ("core.fsync=none", "gc.auto=0", "maintenance.auto=false", "http.lowSpeedLimit=1", "http.lowSpeedTime=120")
 _DENIED = re.compile(r"error: 40[13]|Authentication failed|could not read Username|Permission to .* denied")
 _PROTECTED = re.compile(r"GH006|GH013|protected branch", re.IGNORECASE)
 _THROTTLED = re.compile(r"error: 429|temporarily limiting|rate limit")
@@ -155,6 +155,7 @@ class Branch(Documents):
                     for key, content in {**staged, **changes_at(parent)}.items()
                     if parent.blobs.get(key) != (None if content is None else _blob_id(content))
                 }
+                started = time.monotonic()
                 try:
                     if changes:
                         self._push(changes, parent)
@@ -163,7 +164,8 @@ class Branch(Documents):
                 except _GitError as error:
                     if error.fix:
                         raise
-                    time.sleep(random.uniform(0, min(0.1 * 2**attempt, 10)))
+                    # The longer a push takes, the more room the others need for theirs.
+                    time.sleep(random.uniform(0, min((time.monotonic() - started) * 2 ** (attempt + 2), 60)))
                     self.fetch()
                     if self._commit.id == parent.id:
                         failures += 1

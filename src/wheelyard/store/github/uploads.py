@@ -23,7 +23,9 @@ _ENTRY = re.compile(rf"{UPLOADS}[0-9a-f]{{2}}/[0-9a-f]+\.json")
 # GitHub lets a repository's workflows create 80 things a minute and 500 an hour. The margin is for attestations, and
 # for the uploads that twenty publishers can have under way and not yet listed.
 CREATIONS_PER_HOUR = 400
-CREATIONS_PER_MINUTE = 20
+# By seconds. Spreading them over the hour also keeps the publishers' pushes apart.
+MOST_CREATIONS = {60: 20, 600: 70, 3600: CREATIONS_PER_HOUR}
+_LONGEST_SPREAD_SECONDS = 300
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,13 +98,10 @@ class Uploads:
 
     def wait_for_turn(self) -> None:
         """Returns once GitHub's limits leave room for another wheel or pack."""
-        while True:
-            seconds = max(
-                self._seconds_until_under(CREATIONS_PER_HOUR, 3600), self._seconds_until_under(CREATIONS_PER_MINUTE, 60)
-            )
-            if not seconds:
-                return
-            self._api.wait(seconds, "GitHub limits how quickly files are added")
+        spread = 5  # keeps the publishers who wait from all looking again at once
+        while seconds := max(self._seconds_until_under(limit, period) for period, limit in MOST_CREATIONS.items()):
+            self._api.wait(seconds + random.uniform(0, spread), "GitHub limits how quickly files are added")
+            spread = min(spread * 4, _LONGEST_SPREAD_SECONDS)
             self._branch.fetch()
 
     def _seconds_until_under(self, limit: int, period: int) -> float:
@@ -112,8 +111,7 @@ class Uploads:
         for upload in sorted(recent, key=lambda upload: upload.time, reverse=True):
             creations += upload.creations
             if creations >= limit:
-                # The random part keeps the publishers who wait from all going on at once.
-                return upload.time + period - now + random.uniform(0, period / 12)
+                return upload.time + period - now
         return 0
 
     def _listed_at(self, commit: Commit) -> list[Upload]:
