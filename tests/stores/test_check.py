@@ -17,9 +17,12 @@ def findings(packages=DEMO, *, repository="public", **keys):
     return [f"{finding['problem']}; {finding['fix']}" for finding in ran.json["findings"]]
 
 
-def test_a_good_store_passes_twice_and_is_still_empty(location, site):
+def test_a_good_store_passes_twice_and_is_still_empty(location, site, kind):
     write_matrix(Path(), DEMO, store=location, url=site, exclude=[{"package": "demo", "reason": "no job to judge"}])
-    assert [wheelyard("check", "--json").ok().json["findings"] for _ in range(2)] == [[], []]
+    expected = ["Pages is switched off, so the index would not be served"] if kind == "gitea" else []  # it has none
+    for _ in range(2):
+        ran = wheelyard("check", "--json")
+        assert (ran.status, [finding["problem"] for finding in ran.json["findings"]]) == (len(expected), expected)
     assert wheelyard("audit").status == 2
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import json
+from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
 from unittest import mock
@@ -184,9 +185,11 @@ def test_a_full_disk_is_one_line_and_leaves_the_store_as_it_was(tmp_path, monkey
     assert [path for path in (tmp_path / "wheelhouse").rglob("*") if path.is_file()] == []
 
 
-def test_an_emptied_metadata_file_is_found_and_publishing_again_fixes_it(store, location, wheels, on_store):
-    store.write(f"{key_of(wheels[0])}.metadata", b"")
-    assert [finding["problem"] for finding in on_store("audit", "--json").json["findings"]] == ["it is empty"]
+def test_an_emptied_metadata_file_is_found_and_publishing_again_fixes_it(store, location, wheels, on_store, kind):
+    with pytest.raises(StoreError) if kind == "github" else nullcontext():  # it takes no empty asset
+        store.write(f"{key_of(wheels[0])}.metadata", b"")
+    problem = "it is missing" if kind == "github" else "it is empty"
+    assert [finding["problem"] for finding in on_store("audit", "--json").json["findings"]] == [problem]
     publish(Path("built"), JOBS, location)
     on_store("audit", "--deep").ok()
 
