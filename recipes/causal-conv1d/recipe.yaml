@@ -2,12 +2,15 @@ env:
   CAUSAL_CONV1D_FORCE_BUILD: "TRUE"
 needs: []
 memory: 3.5GB
-cpu_hours: 0.25
+cpu_hours: 0.12
 wheel_size: 9MB
 authors_wheels:
   file: "https://github.com/Dao-AILab/causal-conv1d/releases/download/v{version}/causal_conv1d-{version}+cu{cuda_major}{torch}cxx11abi{cxx11_abi}-{python}-linux_{arch}.whl"
 prebuilt_any_cuda_minor: true
 imports: [causal_conv1d]
+optional_patches: [torch-free-kernels.patch]
+torch_free_kernels: true
+oldest_toolkit: true
 
 rules:
   - when: {python: "<3.9"}

@@ -6,7 +6,7 @@ build_requires: [psutil]
 supported_gpus: ">=8.0"
 needs: []
 memory: 6.5GB
-cpu_hours: 10
+cpu_hours: 3.4
 wheel_size: 60MB
 authors_wheels:
   file: "https://github.com/Dao-AILab/flash-attention/releases/download/v{version}/flash_attn-{version}+cu{cuda_major}{torch}cxx11abi{cxx11_abi}-{python}-linux_{arch}.whl"
@@ -32,12 +32,11 @@ checked_on:
 rules:
   - when: {python: "<3.9"}
     skip: flash-attn needs Python 3.9 or later
-  # Any other version is built as it is, and compiles its kernels again for each torch.
   - when: {version: 2.6.3}
     patches: [torch-free-headers.patch, torch-free-kernels-2.6.patch]
     torch_free_kernels: true
-  - when: {version: [2.7.4.post1, 2.8.3, 2.8.3.post1, 2.8.3.post2]}
-    patches: [torch-free-headers.patch, torch-free-kernels-2.7.patch, smaller-binding.patch, without-torchscript.patch]
+  - when: {version: ">=2.7"}
+    optional_patches: [torch-free-headers.patch, torch-free-kernels-2.7.patch, smaller-binding.patch, without-torchscript.patch]
     torch_free_kernels: true
   # Unsloth's tests gave equal results with these wheels. Those for 2.9 break on 2.10, and those for 2.10 on 2.13.
   - when: {torch: [2.11, 2.12]}

@@ -4,12 +4,15 @@ env:
   MAMBA_KEEP_CUDA_BUILD: "TRUE"
 needs: []
 memory: 3.5GB
-cpu_hours: 0.4
+cpu_hours: 0.23
 wheel_size: 15MB
 authors_wheels:
   file: "https://github.com/state-spaces/mamba/releases/download/v{version}/mamba_ssm-{version}+cu{cuda_major}{torch}cxx11abi{cxx11_abi}-{python}-linux_{arch}.whl"
 prebuilt_any_cuda_minor: true
 imports: [mamba_ssm, mamba_ssm.ops.selective_scan_interface, mamba_ssm.modules.mamba2, mamba_ssm.utils.generation]
+optional_patches: [torch-free-kernels.patch]
+torch_free_kernels: true
+oldest_toolkit: true
 
 rules:
   - when: {python: "<3.9"}

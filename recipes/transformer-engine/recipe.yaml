@@ -10,7 +10,7 @@ env:
 unity: true
 needs: []
 memory: 3.5GB
-cpu_hours: 0.05
+cpu_hours: 0.015
 wheel_size: 0.6MB
 imports: [transformer_engine.pytorch]
 

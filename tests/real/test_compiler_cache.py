@@ -10,7 +10,7 @@ from support.commands import write_files
 from support.wheels import job_for
 
 from wheelyard.builder.compiler_cache import ObjectExchange
-from wheelyard.builder.sources import content_digest, prepare_source
+from wheelyard.builder.sources import prepare_source
 from wheelyard.builder.workspace import Launch, WholeBuild, Workspace, build_variables
 from wheelyard.environments.venvs import Venv
 from wheelyard.jobs.sources import FolderSource
@@ -19,6 +19,7 @@ from wheelyard.model.text import GB
 from wheelyard.sources.folders import folder_digest
 from wheelyard.sources.indexes import pypi_url
 from wheelyard.system.resources import Limits
+from wheelyard.trees.fetching import content_digest
 from wheelyard.wheels.built import BuiltFolder
 
 ORIGINAL = {

@@ -4,14 +4,26 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.builds import KERNEL, MODULE, TINY_KERNELS, nvcc_setup, plain_setup, python_prefix, write_matrix
+from support.builds import (
+    KERNEL,
+    MODULE,
+    TINY_KERNELS,
+    nvcc_setup,
+    plain_setup,
+    python_prefix,
+    small_torch,
+    write_matrix,
+)
 from support.commands import git_repository, run, wheelyard, write_files
 from support.environments import make_environment, site_packages_of, torch_wheel, versions_in
+from support.servers import serving_plainly
 from support.wheels import write_wheel
 from uv import find_uv_bin
 
+from wheelyard.binaries.elf import read_elf
 from wheelyard.installer.inspection import read_environment
 from wheelyard.installer.torch_identity import torch_id_of
+from wheelyard.launcher import object_files
 
 NGC = "2.11.0a0+eb65b36.nv26.2"
 PATCH_TORCH = "import torch; open(torch.__path__[0] + '/include/torch.h', 'a').write('patched')"
@@ -122,3 +134,33 @@ def test_the_id_of_a_library_with_a_build_id_does_not_depend_on_its_other_bytes(
         ids.append(torch_id_of(read_environment(f"env{number}")))
     assert ids[0] == ids[1]
     assert len(set(ids)) == 4
+
+
+def test_a_torch_that_the_index_has_no_wheel_for_gets_its_kernels(environment, tmp_path, monkeypatch):
+    setup = nvcc_setup(["module.cpp", "kernel.cu"], options="version='1.0'")
+    git_repository("project", {"setup.py": setup, "module.cpp": MODULE, "kernel.cu": KERNEL})
+    write_files("recipes", {"demo/recipe.yaml": "{torch_free_kernels: true, oldest_toolkit: true}"})
+    url = (tmp_path / "project").as_uri()
+    package = {"versions": "1.0", "source": {"git": url}}
+    write_matrix(tmp_path, {"demo": package}, gpus=["8.0", "9.0"], **small_torch())
+    wheelyard("release").ok()
+
+    monkeypatch.setenv("WHEELYARD_COMPILER_CACHE", str(tmp_path / "empty"))
+    environment("env")
+    with serving_plainly("wheelhouse") as site:
+        ran = build("env", f"demo @ git+{url}", "--recipes=recipes", "--index", site).ok()
+    assert "GPU 8.0, 9.0. Its kernels come from the index" in ran.text
+    objects = tmp_path.glob("empty/**/*.obj")
+    assert [path.parent.name for path in objects if b".nv_fatbin" in object_files.read(path).code] == ["downloaded"]
+    run("env/bin/python", "-c", "import demo").ok()
+
+    wheelyard("yank", "--package=demo", "--version=1.0", "--reason=wrong results").ok()
+    wheelyard("release", "--rebuild").ok()
+    for path in Path("wheelhouse").rglob("*.obj"):
+        path.unlink()
+    environment("second")
+    ran = build("second", f"demo @ git+{url}", "--recipes=recipes", "--index=wheelhouse").ok()
+    assert "will be built" in ran.text
+    assert "of the index cannot be used, and will be compiled" in ran.text
+    (library,) = site_packages_of("second").glob("demo*.so")
+    assert read_elf(library).gpu_code.cubins == ("9.0",)

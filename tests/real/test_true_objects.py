@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support.builds import MODULE, build, built, extracted_library, nvcc_setup, project_matrix, python_prefix
+from support.builds import KERNEL, MODULE, build, built, extracted_library, nvcc_setup, project_matrix, python_prefix
 from support.commands import run, wheelyard, write_files
 from support.random_projects import WAYS, Unit, files_of, random_units
 
@@ -140,16 +140,30 @@ def test_a_claim_does_not_hold_for_a_source_just_because_of_its_version(tmp_path
     assert code_for_hopper(tmp_path / "claimed") == code_for_hopper(tmp_path / "plain")
 
 
+def test_a_claim_that_a_build_has_checked_does_not_reach_a_file_that_it_did_not_read(tmp_path):
+    setup = nvcc_setup(["kernel.cu", "unread.cu", "module.cpp"]).replace("'unread.cu'", "'unread' + '.cu'")
+    files = project_with(KERNEL) | {"unread.cu": DEPENDS, "setup.py": setup}
+    record = built(tmp_path / "claimed", files, nvcc_flags="--no-compress", **CLAIM)
+    assert record["source"]["claims"] == "shared_ptx 8.0 9.0 checked by the build"
+    built(tmp_path / "plain", files, nvcc_flags="--no-compress", gpus=CLAIM["gpus"])
+    assert code_for_hopper(tmp_path / "claimed") == code_for_hopper(tmp_path / "plain")
+
+
 def test_a_claim_holds_for_the_files_that_were_checked_and_taking_it_back_makes_their_wheel_stale(tmp_path):
     files = project_with("__global__ void which(int* out) { *out = 1; }")
     project_matrix(tmp_path, files, **CLAIM)
     (comparison,) = wheelyard("check-ptx", "--json").ok().json["comparisons"]
     checked = CLAIM | {"checked_on": comparison["checked_on"]}
-    assert "was not checked on these files" in build(tmp_path / "fork", project_with(DEPENDS), **checked).ok().stderr
+    assert (
+        "as its code tests __CUDA_ARCH__ >= 900"
+        in build(tmp_path / "fork", project_with(DEPENDS), **checked).ok().stderr
+    )
 
     project_matrix(tmp_path, files, **checked)
     (record,) = wheelyard("release", "--json").ok().json["built"]
     assert record["source"]["claims"] == f"shared_ptx 8.0 9.0 on {comparison['checked_on']}"
-    for keys, state in ((checked, "published"), (CLAIM, "stale"), (checked | {"shared_ptx": []}, "stale")):
+    only_earlier = checked | {"shared_ptx": [CLAIM["shared_ptx"][0] | {"versions": "0.9"}]}
+    taken_back = [(keys, "stale") for keys in (CLAIM, checked | {"shared_ptx": []}, only_earlier)]
+    for keys, state in ((checked, "published"), *taken_back):
         project_matrix(tmp_path, files, **keys)
         assert [cell["state"] for cell in wheelyard("plan", "--json").ok().json["cells"]] == [state]

@@ -8,7 +8,6 @@ from support.commands import REPOSITORY, run
 from support.wheels import cell_with, target_for
 from uv import find_uv_bin
 
-from wheelyard.builder.sources import content_digest
 from wheelyard.config.recipe_book import RecipeBook
 from wheelyard.environments.toolchains import toolchain_for
 from wheelyard.environments.torches import TorchEnvironment, torch_releases
@@ -18,9 +17,10 @@ from wheelyard.model.usage import Usage
 from wheelyard.sources.downloads import download
 from wheelyard.sources.git import apply_patch
 from wheelyard.sources.sdists import find_sdist, unpack
+from wheelyard.trees.fetching import content_digest
 
 RULES = RecipeBook().rules_for("flash-attn")
-PATCHED = [version for when, keys in RULES.layers if keys.torch_free_kernels for version in when.choices["version"]]
+PATCHED = ["2.6.3", "2.7.4.post1", "2.8.3", "2.8.3.post1", "2.8.3.post2"]
 # torch's struct is built over bytes that are not zero, so a copy that took its padding for data would show.
 PROGRAM = """
 #include <cstdio>
@@ -47,7 +47,8 @@ int main() {
 def patched_source(version, context):
     tree = Path("source").absolute()
     unpack(download(find_sdist(SdistSource(), "flash-attn", version, context.mirrors), context), tree)
-    for patch in RULES.recipe_for({"version": version}).patches:
+    recipe = RULES.recipe_for({"version": version})
+    for patch in (*recipe.patches, *recipe.optional_patches):
         apply_patch(patch.name, REPOSITORY / "recipes/flash-attn" / patch.name, tree, context)
     return tree
 

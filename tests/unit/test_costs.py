@@ -81,13 +81,16 @@ def test_the_toolkit_is_the_oldest_of_the_major_that_builds_the_channels_targets
     ("changes", "groups"),
     [
         ({}, [["8.0", "9.0"]]),
-        ({"versions": "1.0.post1"}, []),
+        ({"versions": "1.0.post1"}, [["8.0", "9.0"]]),
+        ({"versions": "0.9"}, []),
         ({"oldest_toolkit": False}, []),
         ({"gpus": ["9.0", "12.0"]}, []),
         ({"gpus": ["8.0", "9.0a"]}, []),
     ],
 )
-def test_a_claim_of_shared_ptx_holds_only_for_its_versions_toolkits_and_targets(changes, groups):
+def test_a_claim_of_shared_ptx_is_made_only_for_its_versions_and_later_and_for_its_toolkits_and_targets(
+    changes, groups
+):
     package = SHARING | {"shared_ptx": [CLAIM], "gpus": FOUR_TARGETS} | changes
     assert planned(package, torch="2.13", cuda="13.2")[0].shared_ptx == groups
 

@@ -82,7 +82,7 @@ def test_shards_follow_the_recipes_estimate_and_then_the_recorded_cost(tmp_path)
     write_matrix(tmp_path, {"demo": {"versions": ["1.0", "2.0"], "cpu_hours": 10}}, gpus=["8.0", "9.0"])
     Path("plan.json").write_text(json.dumps(plan()))
     job = read_plan(Path("plan.json")).jobs[0]
-    assert (job.cpu_hours, job.shards) == (20.02, 3)
+    assert (job.cpu_hours, job.shards) == (20.01, 3)
     record = add_built_wheel("built", job)
     BuiltFolder(Path("built")).add(type(record)(**vars(record) | {"cost": Cost(cold_cpu_seconds=12 * 3600)}))
     wheelyard("publish", "built").ok()

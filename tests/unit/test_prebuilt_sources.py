@@ -139,9 +139,15 @@ def test_a_source_that_fails_costs_a_note_and_is_not_asked_again(fault, why, hos
 
 
 def test_plan_shows_the_cells_that_a_source_can_fill_and_the_hours_saved(hosts, index):
-    for torch, python in [("2.9", "cp311"), ("2.9", "cp312"), ("2.13", "cp312")]:
-        hosts.add_to_astral("cu130", f"causal_conv1d-1.7.0+cu130torch{torch}-{python}-{python}-linux_x86_64.whl", b"")
-    keys = {"torch": ["2.9", "2.13"], "python": ["3.11", "3.12"], "mirrors": {"pypi": index.url}}
+    # Two major versions of CUDA, so that the two jobs share no kernels.
+    for cuda, torch, python in [("cu128", "2.8", "cp311"), ("cu128", "2.8", "cp312"), ("cu130", "2.13", "cp312")]:
+        hosts.add_to_astral(cuda, f"causal_conv1d-1.7.0+{cuda}torch{torch}-{python}-{python}-linux_x86_64.whl", b"")
+    keys = {
+        "torch": ["2.8", "2.13"],
+        "cuda": ["12.8", "13.0"],
+        "python": ["3.11", "3.12"],
+        "mirrors": {"pypi": index.url},
+    }
     write_matrix(Path(), {"causal-conv1d": {"versions": "1.7.0"}}, **keys)
     compiled = wheelyard("plan", "--json").ok().json
     assert hosts.requests == []
@@ -149,9 +155,10 @@ def test_plan_shows_the_cells_that_a_source_can_fill_and_the_hours_saved(hosts, 
     write_matrix(Path(), {"causal-conv1d": {"versions": "1.7.0"}}, **keys, prebuilt=["authors", "astral"])
     planned = wheelyard("plan", "--json").ok().json
     filled = {(cell["torch"], cell["python"]) for cell in planned["cells"] if cell["prebuilt"] == "astral"}
-    assert filled == {("2.9", "3.11"), ("2.9", "3.12"), ("2.13", "3.12")}
-    assert planned["cpu_hours_saved"] == pytest.approx(compiled["cpu_hours"] - planned["cpu_hours"]) == 0.25
-    assert "prebuilt wheels can fill 3 cells (3 from astral), which saves 0.2 CPU-hours" in wheelyard("plan").stdout
+    assert filled == {("2.8", "3.11"), ("2.8", "3.12"), ("2.13", "3.12")}
+    assert planned["cpu_hours_saved"] == pytest.approx(compiled["cpu_hours"] - planned["cpu_hours"])
+    assert planned["cpu_hours_saved"] == pytest.approx(0.12, abs=0.011)  # one job's kernels, less rounding
+    assert "prebuilt wheels can fill 3 cells (3 from astral), which saves 0.1 CPU-hours" in wheelyard("plan").stdout
 
     write_matrix(Path(), {"causal-conv1d": {"versions": "1.7.0", "env": {"A": "1"}}}, **keys, prebuilt="astral")
     planned = wheelyard("plan", "--json").ok().json

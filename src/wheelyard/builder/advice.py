@@ -95,10 +95,11 @@ class SetupScript:
 
     switches: tuple[str, ...] = ()  # the variables that it reads, and that may decide what is built
     asks_for_gpu: bool = False
+    names_cxx20: bool = False
 
     @classmethod
     def of(cls, facts: SourceFacts) -> "SetupScript":
-        return cls(tuple(filter(_SWITCH.search, facts.variables)), facts.asks_for_gpu)
+        return cls(tuple(filter(_SWITCH.search, facts.variables)), facts.asks_for_gpu, facts.names_cxx20)
 
     @property
     def forcing_variables(self) -> dict[str, str]:

@@ -219,6 +219,10 @@ class CellBuild:
             launch = replace(launch, interpreter=str(python))
         workspace = Workspace(root, job, toolchain, environment.python, environment.venv, source, launch, self._objects)
         workspace.lay_out(torch.version)
+        claims = workspace.verdicts.claims()
+        self._work.target_weight = job.weight_with(claims.shared_ptx)
+        for refusal in claims.refusals:
+            self._work.note(refusal)
         return workspace, environment
 
     def _call_backend(self, workspace: Workspace, environment: TorchEnvironment, tally: Tally) -> Path:
@@ -237,7 +241,7 @@ class CellBuild:
             watch()
             self._objects.keep_notes(workspace.root)
             self._work.compile_cost = tally.cost()
-            self._object_ids = tally.object_ids()
+            self._object_ids = tuple(sorted(tally.object_ids() | self._objects.recalled_ids))
             has_cuda = any(entry.cuda for entry in tally.of_kind("compiled", "cached"))
             self._left_out_cuda = not (tally.has_failed() or has_cuda)
 
@@ -265,8 +269,8 @@ class CellBuild:
     ) -> SuppliedWheel:
         job = self._job
         source = dict(workspace.source.provenance)
-        if workspace.claims:
-            source["claims"] = "; ".join(workspace.claims)
+        if claims := workspace.verdicts.for_the_record():
+            source["claims"] = "; ".join(claims)
         toolchain = workspace.toolchain.versions | {"torch": environment.torch.version, "wheelyard": __version__}
         if environment.local.needed:
             toolchain["built_with"] = " ".join(wheel.name for wheel in environment.local.needed)

@@ -64,6 +64,7 @@ class CellWork:
         self.notes: list[str] = []
         self.script = SetupScript()  # for advice, should the work fail
         self.compile_cost = Cost()
+        self.target_weight = self.job.target_weight
         self._start_time = time.monotonic()
         self._start_cpu_seconds = cpu_seconds()
 
@@ -81,7 +82,7 @@ class CellWork:
     def cost(self) -> Cost:
         return replace(
             self.compile_cost,
-            target_weight=self.job.target_weight,
+            target_weight=self.target_weight,
             cpu_seconds=round(cpu_seconds() - self._start_cpu_seconds, 1),
             wall_seconds=round(time.monotonic() - self._start_time, 1),
         )

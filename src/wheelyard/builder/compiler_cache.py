@@ -19,6 +19,7 @@ from urllib.parse import urlsplit
 
 from wheelyard.jobs.jobs import BuildJob
 from wheelyard.jobs.sources import FolderSource, GitSource, RemoteFile, SdistSource, located
+from wheelyard.launcher import object_files
 from wheelyard.launcher.object_files import ObjectName, is_whole
 from wheelyard.launcher.state import Entry
 from wheelyard.model.errors import StoreError
@@ -26,14 +27,13 @@ from wheelyard.model.reports import Notice, Reporter
 from wheelyard.model.text import digest_of
 from wheelyard.model.urls import without_credentials
 from wheelyard.store.layout import objects_folder
+from wheelyard.store.objects import folders_of
 from wheelyard.system.files import open_beneath, written_aside
 from wheelyard.system.processes import Context
 from wheelyard.system.trust import is_untrusted
 from wheelyard.wheels.built import BuiltFolder
 
 _NOTE_NAME = re.compile(r"[0-9a-f-]{32,33}")
-# A host serves its forks' commits from the parent's URL too, by their hash or as a pull request's ref.
-_ANY_FORKS_REF = re.compile(r"[0-9a-f]{7,40}|(refs/)?(pull|merge-requests|changes)/.*")
 _DEEPEST_SHARD = 3  # a folder of shards, a shard, its cache, and its compiler cache
 
 
@@ -41,10 +41,8 @@ def cache_folder(job: BuildJob, context: Context) -> Path:
     match located(job.source, context.matrix_folder):
         case FolderSource(path=path):
             origin = [path]
-        case GitSource(url=url, ref=ref, commit=commit):
-            origin = [without_credentials(url)]
-            if _ANY_FORKS_REF.fullmatch(ref):
-                origin.append(commit)
+        case GitSource() as repository:
+            origin = [repository.origin]
         case SdistSource(file=RemoteFile(url=url)):
             address = urlsplit(without_credentials(url))
             origin = [address.netloc or str(PurePosixPath(address.path).parent)]
@@ -66,6 +64,8 @@ class ObjectExchange:
         self._job = job
         self._out = out
         self._exported: set[str] = set()
+        self._in_own_folders: list[Path] = []  # those offered objects that were not borrowed from another version
+        self.recalled_ids: set[str] = set()
 
     def receive(self, objects: Iterable[Path], withdrawn: Set[str], report: Reporter) -> None:
         """Moves a store's objects into the cache, and takes out those of yanked wheels."""
@@ -78,6 +78,8 @@ class ObjectExchange:
             if name and is_whole(path, name):
                 target = self.folder / "downloaded" / path.name
                 self.offered.append(target)
+                if f"{path.parent}/".endswith(tuple(folders_of(self._job))):
+                    self._in_own_folders.append(target)
                 _copy(path, target)
             else:
                 report(Notice(f"the store's object {path.name} is damaged, and will be compiled again"))
@@ -97,16 +99,30 @@ class ObjectExchange:
             if not name or str(name) in self._exported:
                 continue
             self._exported.add(str(name))
-            if entry.kind == "compiled":
+            if entry.kind in {"compiled", "preprocessed"}:
                 self._take(workspace, "compiled", str(name))
-            path = self.path_of(name)
-            if not path:
-                continue
-            with suppress(FileNotFoundError):
-                os.utime(path)  # the cache is trimmed by age
-            is_in_store = any(offered.name.startswith(name.key) and offered.exists() for offered in self.offered)
-            if not (is_in_store or is_untrusted()):
-                _copy(path, self._out.path / objects_folder(self._job, entry.sees_torch) / path.name)
+            if path := self.path_of(name):
+                self._export(path, name, entry.sees_torch)
+
+    def remember(self, key: str, text: str) -> None:
+        """Keeps a finding about the source as an object that fits any torch."""
+        object_files.save(self.folder / "compiled", key, text.encode(), b"", cpu_seconds=0)
+
+    def recall(self, key: str) -> str | None:
+        found = object_files.find(key, [*self.offered, *self.folder.glob(f"compiled/{key}-*")])
+        name = ObjectName.parse(found.path.name) if found else None
+        if not (found and name):
+            return None
+        self.recalled_ids.add(name.id)
+        self._export(found.path, name, sees_torch=False)
+        return found.code.decode(errors="replace")
+
+    def _export(self, path: Path, name: ObjectName, sees_torch: bool) -> None:
+        with suppress(FileNotFoundError):
+            os.utime(path)  # the cache is trimmed by age
+        is_in_store = any(own.name.startswith(name.key) and own.exists() for own in self._in_own_folders)
+        if not (is_in_store or is_untrusted()):
+            _copy(path, self._out.path / objects_folder(self._job, sees_torch) / path.name)
 
     def keep_notes(self, workspace: Path) -> None:
         """Copies into the cache what the launcher remembers of each file."""

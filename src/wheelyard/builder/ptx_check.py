@@ -8,7 +8,7 @@ from pathlib import Path
 from wheelyard.binaries.elf import KERNEL_SECTION, machine_code_in
 from wheelyard.builder.cell_build import CellBuild
 from wheelyard.builder.cell_work import CellWork, JobInputs, JobWork
-from wheelyard.builder.sources import prepare_source
+from wheelyard.builder.ptx_verdicts import PtxVerdicts
 from wheelyard.builder.workspace import Shard
 from wheelyard.diagnose.blame import blame
 from wheelyard.jobs.jobs import BuildJob
@@ -20,7 +20,10 @@ from wheelyard.model.gpus import parse_gpu
 from wheelyard.model.reports import Reporter
 from wheelyard.system.processes import Context
 from wheelyard.system.resources import Limits
+from wheelyard.trees.kernels import kernels_of
 from wheelyard.wheels.built import BuiltFolder
+
+_NO_INPUTS = JobInputs()
 
 
 @dataclass(frozen=True)
@@ -62,16 +65,45 @@ def jobs_to_check(jobs: Sequence[BuildJob], groups: Sequence[tuple[str, ...]]) -
     return list(chosen.values())
 
 
+def check_new_claims(work: CellWork) -> None:
+    """Checks each `shared_ptx` claim that has no verdict for this source, on a sample of its CUDA files."""
+    job, shared = work.job, work.shared
+    kernels = kernels_of(job, work.context) if job.shared_ptx else None
+    verdicts = PtxVerdicts(job, kernels, shared.objects)
+    if not (kernels and (groups := verdicts.missing)):
+        return
+    work.enter("checking its `shared_ptx`")
+    (claiming,) = jobs_to_check([replace(job, pythons=(work.cell.python,))], list(map(tuple, groups)))
+    inputs = replace(shared.inputs, objects=())
+    try:
+        comparisons = list(compare_code(claiming, kernels.samples, shared.limits, shared.context, work.report, inputs))
+    except (CellError, InputError):
+        comparisons = []  # if the source is at fault, the build itself will say so
+    for group in groups:
+        own = [comparison for comparison in comparisons if comparison.target in group]
+        differing = [comparison.file for comparison in own if not comparison.is_identical]
+        if differing or (own and {comparison.file for comparison in own} >= {*kernels.samples}):
+            verdicts.add(group, f"{differing[0]} gets other machine code" if differing else None)
+        else:
+            work.note(f"its `shared_ptx` could not be checked for {' and '.join(group)}, so it is compiled without")
+
+
 def compare_code(
-    job: BuildJob, patterns: Sequence[str], limits: Limits, context: Context, report: Reporter
+    job: BuildJob,
+    patterns: Sequence[str],
+    limits: Limits,
+    context: Context,
+    report: Reporter,
+    inputs: JobInputs = _NO_INPUTS,
 ) -> Iterator[Comparison]:
     pairs = [(first, target) for first, *rest in job.shared_ptx for target in rest]
-    with context.cache.scratch() as scratch:
-        source_digest = prepare_source(job, scratch / "src", context).digest
+    kernels_read = kernels_of(job, context)
+    assert kernels_read
+    source_digest = kernels_read.digest
     job = replace(job, recipe=replace(job.recipe, checked_on=(source_digest,)))
     plain = replace(job, gpus=tuple(target for _, target in pairs), recipe=replace(job.recipe, shared_ptx=()))
-    shared = _cuda_objects(job, patterns, limits, context, report)
-    separate = _cuda_objects(plain, patterns, limits, context, report)
+    shared = _cuda_objects(job, patterns, inputs, limits, context, report)
+    separate = _cuda_objects(plain, patterns, inputs, limits, context, report)
     for file in sorted(shared):
         for ptx, target in pairs:
             claimed = _machine_code(shared[file], target)
@@ -85,10 +117,10 @@ def compare_code(
 
 
 def _cuda_objects(
-    job: BuildJob, patterns: Sequence[str], limits: Limits, context: Context, report: Reporter
+    job: BuildJob, patterns: Sequence[str], inputs: JobInputs, limits: Limits, context: Context, report: Reporter
 ) -> dict[str, Path]:
     with context.cache.scratch() as scratch:
-        shared = JobWork(job, JobInputs(), BuiltFolder(scratch / "built"), limits, context, report)
+        shared = JobWork(job, inputs, BuiltFolder(scratch / "built"), limits, context, report)
         try:
             entries = CellBuild(CellWork(shared, job.cells[0]), Shard(1, 1, patterns)).run_shard()
         except ProgramError as error:

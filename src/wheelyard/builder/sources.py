@@ -6,18 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelyard.builder.advice import SetupScript
-from wheelyard.environments.conda import conda_programs
 from wheelyard.jobs.jobs import BuildJob
-from wheelyard.jobs.sources import FolderSource, GitSource, SdistSource, located
-from wheelyard.model.errors import CellError, MachineError
-from wheelyard.model.urls import without_credentials
-from wheelyard.sources import git
-from wheelyard.sources.downloads import download
+from wheelyard.jobs.sources import SdistSource
+from wheelyard.model.errors import CellError
 from wheelyard.sources.facts import Compiles, facts_of_folder, reason_not_to_build
-from wheelyard.sources.folders import copy_folder, folder_digest, remove_links_out
-from wheelyard.sources.sdists import find_sdist, unpack
-from wheelyard.system.files import digest_of_files, sha256_of
+from wheelyard.sources.folders import remove_links_out
 from wheelyard.system.processes import Context
+from wheelyard.trees.fetching import apply_patch, fetch_source, project_in
+from wheelyard.trees.kernels import Kernels, kernels_of
 
 _LFS_POINTER = b"version https://git-lfs"
 _MAX_POINTER_SIZE = 1024
@@ -32,7 +28,7 @@ class SourceTree:
     provenance: dict[str, str]
     notes: tuple[str, ...]
     script: SetupScript
-    digest: str  # of its files once they are patched; empty if no claim depends on it
+    kernels: Kernels | None  # None if no saving depends on them
 
     @property
     def has_cuda_files(self) -> bool:
@@ -40,15 +36,15 @@ class SourceTree:
 
 
 def prepare_source(job: BuildJob, root: Path, context: Context) -> SourceTree:
-    provenance, links_out = _fetch(job, root, context)
-    for patch in job.recipe.patches:
-        file = root.with_name("current.patch")
-        file.write_text(patch.text, encoding="utf-8")
-        git.apply_patch(patch.name, file, root, context)
-    links_out += remove_links_out(root)
-    if job.recipe.patches:
-        provenance["patches"] = " ".join(patch.name for patch in job.recipe.patches)
-    project = root / job.source.subdirectory if isinstance(job.source, FolderSource | GitSource) else root
+    kernels = kernels_of(job, context)
+    fetched = fetch_source(job, root, context)
+    fitting = [patch for patch in job.recipe.optional_patches if kernels and patch.name in kernels.optional_patches]
+    patches = [*job.recipe.patches, *fitting]
+    for patch in patches:
+        apply_patch(patch, root, context)
+    links_out = [*fetched.links_out, *remove_links_out(root)]
+    provenance = fetched.provenance | ({"patches": " ".join(patch.name for patch in patches)} if patches else {})
+    project = project_in(root, job)
     if not any((project / name).is_file() for name in ("setup.py", "pyproject.toml")):
         raise CellError("the source has no setup.py or pyproject.toml; if they are further down, give `subdirectory:`")
     files = tuple(sorted(os.path.relpath(Path(top, name), root) for top, _, names in os.walk(root) for name in names))
@@ -72,52 +68,8 @@ def prepare_source(job: BuildJob, root: Path, context: Context) -> SourceTree:
             "in a reproducible build its CMake files leave out vector instructions. "
             "To give it AVX2, set `cpu_level: x86-64-v3`"
         )
-    digest = content_digest(root) if job.shared_ptx or job.recipe.torch_free_kernels else ""
-    if digest and digest not in job.recipe.checked_on:
-        notes.append(
-            "its `torch_free_kernels` or `shared_ptx` was not checked on these files, so it is compiled without. "
-            f"If that holds for them, add {digest} under `checked_on:`"
-        )
-    return SourceTree(root, project, files, provenance, (*notes, *gaps[:_MOST_NOTES]), SetupScript.of(facts), digest)
-
-
-def content_digest(root: Path) -> str:
-    return digest_of_files(sorted(root.rglob("*")), root)[:32]
-
-
-def _fetch(job: BuildJob, root: Path, context: Context) -> tuple[dict[str, str], list[str]]:
-    """Puts the source in `root`. Returns what the record says of it, and the links that were left out."""
-    match located(job.source, context.matrix_folder):
-        case SdistSource() as source:
-            sdist = _unpack_sdist(source, job, root, context)
-            return {"sdist": sdist.name, "sha256": sha256_of(sdist)}, []
-        case GitSource(url=url, ref=ref, commit=commit) as repository:
-            git.check_out(repository, root, lambda: conda_programs("git-lfs", ["git-lfs"], context), context)
-            public = {} if url.startswith(("/", "file:")) else {"git": without_credentials(url)}
-            return public | {"ref": ref, "commit": commit}, []
-        case FolderSource(path=path, digest=digest):
-            if not Path(path).is_dir() or folder_digest(Path(path)) != digest:
-                raise MachineError(
-                    f"{path} is missing, or has changed since the plan was made; plan again. "
-                    "If the matrix is in another folder, name it with --matrix"
-                )
-            return {"folder": Path(path).name, "sha256": digest}, copy_folder(Path(path), root)
-
-
-def _unpack_sdist(source: SdistSource, job: BuildJob, root: Path, context: Context) -> Path:
-    try:
-        file = find_sdist(source, job.recipe.distribution, job.version, context.mirrors)
-    except LookupError as error:
-        raise CellError(str(error)) from None
-    sdist = download(file, context)
-    try:
-        unpack(sdist, root)
-    except CellError as error:
-        if file.sha256:
-            raise
-        sdist.unlink(missing_ok=True)
-        raise MachineError(f"{error}. Its index gives no hash, so the download may be at fault") from None
-    return sdist
+    notes += gaps[:_MOST_NOTES]
+    return SourceTree(root, project, files, provenance, tuple(notes), SetupScript.of(facts), kernels)
 
 
 def _gives_up_vector_code(root: Path, files: tuple[str, ...]) -> bool:

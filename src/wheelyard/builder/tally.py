@@ -71,9 +71,8 @@ class Tally:
             shared_cpu_seconds=round(sum(map(_cpu_seconds, shared)), 1),
         )
 
-    def object_ids(self) -> tuple[str, ...]:
-        names = [_name_of(entry) for entry in self.of_kind("compiled", "cached")]
-        return tuple(sorted({name.id for name in names if name}))
+    def object_ids(self) -> set[str]:
+        return {name.id for name in map(_name_of, self._journal.entries()) if name}
 
     def has_unlinked_placeholders(self) -> bool:
         """Returns whether a unity build's placeholders went somewhere other than a link, such as a static library."""

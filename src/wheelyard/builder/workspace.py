@@ -28,6 +28,7 @@ from packaging.version import Version
 from wheelyard import launcher
 from wheelyard.builder.advice import CUDA_SWITCHES
 from wheelyard.builder.compiler_cache import ObjectExchange
+from wheelyard.builder.ptx_verdicts import PtxVerdicts
 from wheelyard.builder.sources import SourceTree
 from wheelyard.environments.python_paths import own_python_paths
 from wheelyard.environments.sandbox import Sandbox
@@ -40,6 +41,7 @@ from wheelyard.launcher.state import Settings
 from wheelyard.model.gpus import parse_gpu
 from wheelyard.model.text import MB, digest_of
 from wheelyard.model.usage import SITE_PACKAGES
+from wheelyard.sources.facts import CXX20
 from wheelyard.system.cache import OWNER_LOCK
 from wheelyard.system.files import write_whole
 from wheelyard.system.processes import own_python_variables
@@ -49,6 +51,8 @@ from wheelyard.wheels.repair import SOURCE_DATE_EPOCH
 # What wheelyard, setup.py with torch imported, and the launchers hold beside the compilers.
 BUILD_OVERHEAD = 600 * MB
 _FIRST_SEEDED_NVCC = Version("13.0")
+# Compressed machine code needs a driver for CUDA 12.4, and any CUDA 12 wheel may meet an older one.
+_FIRST_COMPRESSING_CUDA = Version("13.0")
 _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
 _COMPILER_NAMES = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
 # torch and many CMake projects put any cache that they find in front of the compiler, where it would keep
@@ -134,10 +138,8 @@ class Workspace:
         return self.scratch / "raw"
 
     @property
-    def claims(self) -> tuple[str, ...]:
-        """Returns the recipe's claims about the source, if they were checked on these very files."""
-        digest = self.source.digest
-        return self.job.claims_on(digest) if digest in self.job.recipe.checked_on else ()
+    def verdicts(self) -> PtxVerdicts:
+        return PtxVerdicts(self.job, self.source.kernels, self.objects)
 
     @property
     def sandbox(self) -> Sandbox:
@@ -211,8 +213,10 @@ class Workspace:
         is_probe = isinstance(launch.scope, Probe)
         shard = launch.scope if isinstance(launch.scope, Shard) else None
         gpus = [self.job.gpus[0].removesuffix("+PTX")] if is_probe else self.job.gpus
-        shared_ptx = self.job.shared_ptx if self.claims else []
+        claims = self.verdicts.claims()
+        content = self.source.kernels.digest if self.source.kernels else self.job.source.identity
         compilers = {tool: f"toolchain/bin/{self.toolchain.program(tool).name}" for tool in ("gcc", "g++")}
+        own_flags = [recipe.cxx_flags, recipe.nvcc_flags, recipe.env, recipe.config_settings]
         last_includes = ["cuda/include", "cuda/include/cccl"]
         if recipe.conda_requires:
             last_includes.append("toolchain/include")
@@ -221,7 +225,7 @@ class Workspace:
             compilers=compilers | {"nvcc": f"cuda/{REAL_NVCC}"},
             toolchain=self.toolchain.digest,
             torch=f"{torch_version} {self.job.channel.label}",
-            source=digest_of([self.job.version, self.job.source.identity, recipe.digest]),
+            source=digest_of([self.job.version, content, recipe.digest]),
             project=recipe.distribution,
             cache=str(self.objects.folder),
             offered=list(map(str, self.objects.offered)),
@@ -229,9 +233,12 @@ class Workspace:
             aliases=[[str(target), name] for target, name in self._links()],
             last_includes=last_includes,
             gpus=[f"{gpu.nvcc_name}+PTX" if gpu.ptx else gpu.nvcc_name for gpu in map(parse_gpu, gpus)],
-            shared_ptx=[[parse_gpu(gpu).nvcc_name for gpu in group] for group in shared_ptx],
-            torch_free_kernels=recipe.torch_free_kernels and bool(self.claims),
+            shared_ptx=[[parse_gpu(gpu).nvcc_name for gpu in group] for group in claims.shared_ptx],
+            torch_free_kernels=claims.torch_free_kernels,
+            claimed_files=None if claims.files is None else list(claims.files),
             cxx_standard=self.job.target.cxx_standard,
+            names_cxx20=self.source.script.names_cxx20 or bool(CXX20.search(str(own_flags))),
+            compress=Version(self.job.channel.cuda) >= _FIRST_COMPRESSING_CUDA,
             seeded_nvcc=Version(self.job.target.toolkit) >= _FIRST_SEEDED_NVCC,
             cxx_flags=list(recipe.cxx_flags),
             nvcc_flags=list(recipe.nvcc_flags),

@@ -62,7 +62,8 @@ def plan(config: CommandConfig, options: "PlanOptions", dry_run: bool, stages: i
         raise InputError("a folder store would go with its runner; set the variable WHEELYARD_STORE to s3://BUCKET")
     max_jobs = options.max_jobs or config.matrix.max_jobs
     selection, notes = scope.narrowed(options.selection, config.matrix, config.context())
-    planned = config.plan(replace(options, max_jobs=max_jobs, selection=selection))
+    is_scheduled = os.environ.get("GITHUB_EVENT_NAME") == "schedule"
+    planned = config.plan(replace(options, max_jobs=max_jobs, selection=selection, is_scheduled=is_scheduled))
     planned, by_stage = staged(replace(planned, notes=(*notes, *planned.notes)), config.matrix, stages)
     _save(planned, "Plan (dry run)" if dry_run else "Plan", config)
     sessions = set(job_sessions(config.matrix))

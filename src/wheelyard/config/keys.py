@@ -101,7 +101,9 @@ class BeforeImport(Keys):
 
 class SharedPtxKeys(Keys):
     targets: fields.Gpus = Field(description="The GPU targets that can all be assembled from the PTX of the oldest.")
-    versions: fields.ExactVersions = Field(description="The exact versions of the package for which that was checked.")
+    versions: fields.ExactVersions = Field(
+        description="The exact versions of the package for which that was checked. A build checks a later one itself."
+    )
     toolkits: fields.ExactCudas = Field(description="The exact CUDA toolkits for which that was checked.")
 
     @model_validator(mode="after")
@@ -166,6 +168,9 @@ class RecipeKeys(Keys):
     patches: fields.Paths = Field(
         (), description="Patch files to apply at the top of the source, as `git apply` would."
     )
+    optional_patches: fields.Paths = Field(
+        (), description="Patch files that are applied after `patches`, to each version that they still fit."
+    )
     unity: _Units | None = Field(
         None, description="Compile each extension's C++ files as this many units. `true` means 1."
     )
@@ -187,7 +192,9 @@ class RecipeKeys(Keys):
         description="Claims that several GPU targets get the same machine code from one PTX, as `check-ptx` found.",
     )
     checked_on: fields.Digests = Field(
-        (), description="The digests of the patched sources for which `torch_free_kernels` and `shared_ptx` hold."
+        (),
+        description="The digests of the patched sources for which `torch_free_kernels` and `shared_ptx` are known to "
+        "hold. A build checks any other source itself.",
     )
     network: bool | None = Field(None, description="`true` lets the package's code reach the network.")
     probe: bool | None = Field(None, description="`false` starts a long build without probing it first.")

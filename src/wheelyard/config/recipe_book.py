@@ -17,7 +17,7 @@ from wheelyard.model.urls import without_credentials
 from wheelyard.model.usage import Usage
 
 # These keys name files, and the Recipe field of the same name holds the files' text.
-_FILE_KEYS = {"patches", "smoke"}
+_FILE_KEYS = {"patches", "optional_patches", "smoke"}
 
 
 @dataclass
@@ -88,7 +88,8 @@ class RecipeRules:
         return Recipe(
             distribution=self.distribution,
             usage=usage,
-            patches=tuple(Patch(Path(path).name, _text(path)) for path in _merged_value("patches", layers)),
+            patches=_patches(_merged_value("patches", layers)),
+            optional_patches=_patches(_merged_value("optional_patches", layers)),
             smoke=_text(smoke) if smoke else None,
             **{name: value for name, value in values.items() if value is not None},
         )
@@ -169,6 +170,10 @@ def _merged_value(name: str, layers: Sequence[RecipeKeys]) -> Any:
 
 def _last_given(values: Iterable[Any]) -> Any:
     return next((value for value in reversed(list(values)) if value is not None), None)
+
+
+def _patches(paths: Iterable[str]) -> tuple[Patch, ...]:
+    return tuple(Patch(Path(path).name, _text(path)) for path in paths)
 
 
 def _text(path: str) -> str:

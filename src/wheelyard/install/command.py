@@ -117,7 +117,8 @@ def sources_for(
     from wheelyard.system.resources import limits_of
 
     limits = limits_of(build.cores, build.memory)
-    local_builds = LocalBuilds(environment, sorter.loaded.book, limits, sorter.loaded.context, report)
+    store_url = catalog.url if catalog else None
+    local_builds = LocalBuilds(environment, sorter.loaded.book, store_url, limits, sorter.loaded.context, report)
     return Sources(catalog, sorter, [*suppliers, local_builds])
 
 

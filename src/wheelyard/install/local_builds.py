@@ -21,6 +21,7 @@ from wheelyard.config.recipe_book import RecipeBook
 from wheelyard.environments.sandbox import is_sandboxed
 from wheelyard.environments.toolchains import has_toolchain
 from wheelyard.environments.torch_copies import is_own_build
+from wheelyard.install.index_objects import IndexObjects
 from wheelyard.install.local_jobs import LocalJob, LocalJobs
 from wheelyard.installer.inspection import Distribution, Environment
 from wheelyard.installer.machine import Machine
@@ -33,8 +34,8 @@ from wheelyard.model.axes import python_tag
 from wheelyard.model.errors import InputError, WheelyardError
 from wheelyard.model.gpus import GpuCode
 from wheelyard.model.libraries import MANYLINUX_POLICY, PART_OF_TORCH
-from wheelyard.model.reports import Reporter
-from wheelyard.model.text import counted, digest_of
+from wheelyard.model.reports import Phase, Reporter
+from wheelyard.model.text import counted, digest_of, format_size
 from wheelyard.plan.resolution import with_solved_targets
 from wheelyard.sources.downloads import download
 from wheelyard.supply.job_runner import runnable_jobs, supply_job
@@ -51,8 +52,15 @@ _SET_FOR_EVERY_BUILD = {"PATH", "HOME", "TMPDIR", "LANG", "CC", "CXX", "CUDA_HOM
 
 class LocalBuilds(Supplier):
     def __init__(
-        self, environment: Environment, book: RecipeBook, limits: Limits, context: Context, report: Reporter
+        self,
+        environment: Environment,
+        book: RecipeBook,
+        store_url: str | None,
+        limits: Limits,
+        context: Context,
+        report: Reporter,
     ) -> None:
+        self._index = IndexObjects(store_url, context, report) if store_url else None
         self._environment = environment
         self._limits = limits
         self._context = context
@@ -67,7 +75,10 @@ class LocalBuilds(Supplier):
         for request in requests:
             key = repr([request, machine.cuda])
             if key not in self._planned:
-                self._planned[key] = self._planner.job_for(request, machine, supplied)
+                local = self._planner.job_for(request, machine, supplied)
+                self._planned[key] = (
+                    self._planner.with_index_objects(local, machine, self._index) if self._index else local
+                )
             local = self._planned[key]
             self._jobs[local.job.recipe.distribution] = local
             offers[request.project] = _candidate_for(local, request)
@@ -75,13 +86,13 @@ class LocalBuilds(Supplier):
 
     def costs(self, chosen: Sequence[Candidate]) -> list[str]:
         wheels = {wheel.project: wheel for wheel in chosen}
-        jobs = []
+        jobs, lines = [], []
         for local in self._in_build_order(wheels):
             if cached := self._cached(local, wheels):
                 wheels[cached.project] = cached
             else:
                 jobs.append(local.job)
-        lines = [_describe_cost(job, self._limits) for job in jobs]
+                lines.append(_describe_cost(local, self._limits))
         if not all(has_toolchain(job.target, self._context.cache) for job in jobs):
             lines.append(f"the compilers will be downloaded first, and take about 2 GB in {self._context.cache.root}")
         if any(job.target.build_requires for job in jobs):
@@ -107,7 +118,13 @@ class LocalBuilds(Supplier):
         for older in out.path.parent.glob(f"{self._folder_prefix(local.job)}-*"):
             if time.time() - older.stat().st_mtime > _UNUSED_SECONDS:
                 shutil.rmtree(older, ignore_errors=True)
-        (outcome,) = supply_job(JobWork(job, inputs, out, self._limits, self._context, self._report))
+        with self._context.cache.scratch() as scratch:
+            if self._index and local.objects:
+                self._report(Phase(job.cells[0].id, "downloading its kernels"))
+                inputs = replace(inputs, objects=self._index.download(job, local.objects, scratch))
+                if local.without_objects and not local.objects.is_mostly_in(inputs.objects):
+                    return self._build(local.without_objects, wheels)  # which is for fewer GPU targets
+            (outcome,) = supply_job(JobWork(job, inputs, out, self._limits, self._context, self._report))
         shutil.rmtree(out.objects, ignore_errors=True)
         if not outcome.wheel:
             raise WheelyardError(
@@ -141,7 +158,7 @@ class LocalBuilds(Supplier):
             installed = self._environment.distributions.get(project)
             if installed and is_own_build(installed) and not PART_OF_TORCH.match(project):
                 built_against[project] = _digest_of_installed(installed)
-        inputs = digest_of([job.inputs, job.recipe.usage, built_against, __version__])
+        inputs = digest_of([job.inputs, job.recipe.usage, built_against, local.objects, __version__])
         return BuiltFolder(self._context.cache.root / "wheels" / f"{self._folder_prefix(job)}-{inputs}")
 
     def _folder_prefix(self, job: BuildJob) -> str:
@@ -256,10 +273,13 @@ def describe_duration(cpu_hours: float, recipe: Recipe, limits: Limits) -> str:
     return f"{duration} on {counted(limits.cores, 'core')}"
 
 
-def _describe_cost(job: BuildJob, limits: Limits) -> str:
+def _describe_cost(local: LocalJob, limits: Limits) -> str:
+    job = local.job
     releases = job.target.torch.releases
     torch = f"torch {releases[0]}, " if releases else ""
     certainty = "It is estimated" if job.recipe.cpu_hours else "With no recipe, it is guessed"
+    if local.objects:
+        certainty = f"Its kernels come from the index, in {format_size(local.objects.size)}. The rest is estimated"
     return (
         f"{job.package} {job.version} will be built for {torch}CUDA {job.channel.cuda}, "
         f"Python {job.pythons[0]} and GPU {', '.join(job.gpus)}. "

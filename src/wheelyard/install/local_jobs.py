@@ -19,6 +19,7 @@ from wheelyard.builder.workspace import WholeBuild
 from wheelyard.config.matrix import NamedEnvironment
 from wheelyard.config.recipe_book import RecipeBook, RecipeRules, namesake_warning
 from wheelyard.diagnose.blame import blame
+from wheelyard.install.index_objects import IndexObjects, ObjectSet
 from wheelyard.install.sorting import SourceRequest
 from wheelyard.installer.gpu_detection import NO_GPU
 from wheelyard.installer.inspection import Environment, obstacle_in_torch
@@ -37,7 +38,7 @@ from wheelyard.model.libraries import is_on_torch
 from wheelyard.model.platforms import known_platforms
 from wheelyard.model.reports import Notice, Reporter
 from wheelyard.model.text import digest_of
-from wheelyard.plan.costs import ProjectCosts
+from wheelyard.plan.costs import HOURS_FOR_EACH_PYTHON, ProjectCosts
 from wheelyard.plan.expansion import buildable_gpus
 from wheelyard.plan.named_environments import NamedEnvironments
 from wheelyard.plan.requirements import RequirementResolver, run_time_requirements
@@ -63,6 +64,8 @@ class LocalJob:
     job: BuildJob
     facts: SourceFacts
     requires: Sequence[str]  # what its wheel will require, as far as can be known before it is built
+    objects: ObjectSet | None = None  # its kernels, if the index has them
+    without_objects: "LocalJob | None" = None  # for when they cannot be downloaded
 
 
 class LocalJobs:
@@ -224,9 +227,33 @@ class LocalJobs:
         if reason:
             raise NoFitError(f"{job.package} {job.version} cannot be built here: {reason}")
         job = replace(job, cuda_files=facts.cuda_files)
-        job = ProjectCosts(recipe.distribution, Inventory(()), None, shares_objects=False).estimated(job, math.inf, 0)
+        job = self._estimated(job)
         declared = [text for text in run_time_requirements(cell, recipe, facts) if not is_on_torch(Requirement(text))]
         return LocalJob(job, facts, [*declared, *job.identity.pins])
+
+    def _estimated(self, job: BuildJob) -> BuildJob:
+        costs = ProjectCosts(job.recipe.distribution, Inventory(()), None, False, kernels_of=lambda job, version: None)
+        return costs.estimated(job, math.inf, 0)
+
+    def with_index_objects(self, local: LocalJob, machine: Machine, index: IndexObjects) -> LocalJob:
+        """Returns the job with the index's objects, and with their GPU targets, if it has a set that fits."""
+        job = local.job
+
+        def for_gpus(gpus: tuple[str, ...]) -> BuildJob | None:
+            buildable, _ = buildable_gpus(gpus, known_platforms().toolkit(job.channel.cuda), job.recipe.supported_gpus)
+            if not gpus or buildable != gpus or not all(map(GpuCode(gpus).runs_on, machine.capabilities)):
+                return None
+            target = self._targets.resolve(job.channel, job.arch, job.pythons, job.recipe, gpus)
+            return replace(job, gpus=gpus, target=target)
+
+        # Without that claim, the kernels may see torch, and would then be compiled for GPUs that the user lacks.
+        best = index.best_for(job, for_gpus) if job.recipe.torch_free_kernels else None
+        if not best:
+            return local
+        wider, objects = best
+        return replace(
+            local, job=replace(wider, cpu_hours=HOURS_FOR_EACH_PYTHON), objects=objects, without_objects=local
+        )
 
     def _metadata_of(self, job: BuildJob) -> RawMetadata:
         """Asks the source's build backend for its metadata, in the sandbox, once for each state of the source."""

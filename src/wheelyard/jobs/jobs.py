@@ -1,6 +1,6 @@
 """Jobs. A job is a group of cells that one runner builds, with everything that the runner needs to know."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -11,7 +11,7 @@ from wheelyard.jobs.recipes import Recipe
 from wheelyard.jobs.records import Cost, FailureRecord, Inputs, StoredChannel, WheelRecord
 from wheelyard.jobs.sources import BuildSource, WheelsSource
 from wheelyard.jobs.targets import Target
-from wheelyard.model.axes import fits
+from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Cell
 from wheelyard.model.channels import Channel
 from wheelyard.model.text import digest_of
@@ -20,6 +20,7 @@ from wheelyard.model.wheel_names import WheelIdentity, WheelName
 Builder = Literal["native", "cibuildwheel"]
 # The cost of a GPU target that is only assembled from another's PTX, as a fraction of a whole compile.
 _ASSEMBLY_WEIGHT = 0.2
+CHECKED_BY_THE_BUILD = "checked by the build"  # ends a claim in a record, in place of "on DIGEST"
 _LEAST_TIMEOUT_HOURS = 12
 _HOURS_WORTH_A_PROBE = 1
 _INPUT_NAMES = {"source": "source", "recipe": "recipe", "gpus": "GPU list"}
@@ -67,6 +68,11 @@ class Need:
 
     def unmet(self, why: str) -> str:
         return unmet_need(self.package, self.version, why)
+
+
+def claim_names(torch_free_kernels: bool, shared_ptx: Iterable[Sequence[str]]) -> list[str]:
+    names = [f"shared_ptx {' '.join(group)}" for group in shared_ptx]
+    return [*names, "torch_free_kernels"] if torch_free_kernels else names
 
 
 def unmet_need(package: str, version: str, why: str) -> str:
@@ -124,6 +130,7 @@ class BuildJob(_Job):
     runner: tuple[str, ...] = ()  # GitHub's labels
     gpu_runner: tuple[str, ...] = ()
     follows: str | None = None  # the id of the job that compiles the kernels that they share, or builds the wheel
+    borrows_from: tuple[str, ...] = ()  # the store's folders of other versions' objects, some of which may fit
     reuses_wheel: bool = False  # it is expected only to import a stable-ABI wheel that was built for an older torch
     prebuilt: tuple[PrebuiltWheel, ...] = ()  # to try in this order, before compiling
     cuda_files: int = 0  # in its source; 0 if they were not counted
@@ -135,15 +142,28 @@ class BuildJob(_Job):
 
     @cached_property
     def shared_ptx(self) -> list[list[str]]:
-        """Returns the groups of the job's GPU targets that its recipe says can be assembled from one PTX."""
-        groups = [
-            [gpu for gpu in claim.targets if gpu in self.gpus]
+        """Returns the groups of the job's GPU targets that its recipe says can be assembled from one PTX.
+
+        A claim is carried forward to later versions.
+        """
+        groups = dict.fromkeys(
+            tuple(gpu for gpu in claim.targets if gpu in self.gpus)
             for claim in self.recipe.shared_ptx
             if claim.targets[0] in self.gpus
             and self.target.toolkit in claim.toolkits
-            and any(fits(self.version, version) for version in claim.versions)
-        ]
-        return [group for group in groups if len(group) > 1]
+            and any(as_version(self.version) >= as_version(version) for version in claim.versions)
+        )
+        return [list(group) for group in groups if len(group) > 1]
+
+    def names_own_version(self, group: Sequence[str]) -> bool:
+        """Returns whether the recipe claims a shared PTX for these targets with this very version."""
+        return any(
+            {*group} <= {*claim.targets}
+            and group[0] == claim.targets[0]
+            and self.target.toolkit in claim.toolkits
+            and as_version(self.version) in map(as_version, claim.versions)
+            for claim in self.recipe.shared_ptx
+        )
 
     def prebuilt_for(self, cell: Cell) -> list[PrebuiltWheel]:
         return [wheel for wheel in self.prebuilt if wheel.python == cell.python]
@@ -152,26 +172,25 @@ class BuildJob(_Job):
     def is_all_prebuilt(self) -> bool:
         return bool(self.prebuilt) and all(map(self.prebuilt_for, self.cells))
 
-    def claims_on(self, content: str) -> tuple[str, ...]:
-        """Returns the recipe's claims about the kernels of the source whose digest is `content`."""
-        claims = [f"shared_ptx {' '.join(group)}" for group in self.shared_ptx]
-        if self.recipe.torch_free_kernels:
-            claims.append("torch_free_kernels")
-        return tuple(f"{claim} on {content}" for claim in claims)
-
     def differences_from(self, wheel: WheelRecord) -> list[str]:
         """Returns the names of the inputs in which a published wheel differs from what this job would build."""
         if differences := super().differences_from(wheel):
             return differences
-        allowed = {claim for content in self.recipe.checked_on for claim in self.claims_on(content)}
+        claims = claim_names(self.recipe.torch_free_kernels, self.shared_ptx)
+        vouched_for = claim_names(self.recipe.torch_free_kernels, filter(self.names_own_version, self.shared_ptx))
+        allowed = {f"{claim} {CHECKED_BY_THE_BUILD}" for claim in claims}
+        allowed |= {f"{claim} on {digest}" for claim in vouched_for for digest in self.recipe.checked_on}
         return [] if allowed.issuperset(wheel.claims) else ["claim about its kernels"]
 
     @cached_property
     def target_weight(self) -> float:
+        return self.weight_with(self.shared_ptx)
+
+    def weight_with(self, shared_ptx: Iterable[Sequence[str]]) -> float:
         """Returns the cost of the job's GPU targets, as a multiple of one target's cost."""
         if self.recipe.kernels is False:
             return 1
-        assembled_only = len({gpu for group in self.shared_ptx for gpu in group[1:]})
+        assembled_only = len({gpu for group in shared_ptx for gpu in group[1:]})
         return len(self.gpus) - assembled_only + assembled_only * _ASSEMBLY_WEIGHT
 
     @property
@@ -193,7 +212,7 @@ class BuildJob(_Job):
         recipe, target = self.recipe, self.target
         parts = [target.toolchain_id, self.inputs.gpus, self.shared_ptx, recipe.nvcc_flags, recipe.debug]
         if not recipe.torch_free_kernels:
-            parts += [target.cxx_standard, target.cxx11_abi]
+            parts.append(target.cxx11_abi)
         return f"cuda{target.toolkit}-{self.arch}-{digest_of(parts)[:8]}"
 
     @cached_property

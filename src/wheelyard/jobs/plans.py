@@ -24,7 +24,7 @@ class PlannedCell:
     cell: Cell
     state: State
     reason: str | None = None  # why it failed, waits or is stale, that it is yanked, or which build it replaces
-    is_blocked: bool = False  # it needs a package that will have no wheel
+    is_blocked: bool = False  # it needs a package that will have no wheel, or waits for a person
     is_yanked: bool = False
     prebuilt: str | None = None  # the first source that lists a wheel for it
 

@@ -68,13 +68,14 @@ class Recipe:
     overrides: Mapping[str, str] = field(default_factory=dict)
     needs: tuple[str, ...] | None = None  # None: they are read from the source
     patches: tuple[Patch, ...] = ()
+    optional_patches: tuple[Patch, ...] = ()
     unity: int = 0
     debug: bool = False
     assume_gpu: bool = False
     torch_free_kernels: bool = False
     oldest_toolkit: bool = False
     shared_ptx: tuple[SharedPtx, ...] = ()
-    checked_on: tuple[str, ...] = ()  # digests of the sources for which `torch_free_kernels` and `shared_ptx` hold
+    checked_on: tuple[str, ...] = ()  # digests of the sources whose claims no build needs to check again
     network: bool = False
     probe: bool = True
     computed_requires: tuple[str, ...] = ()  # they may hold VERSION

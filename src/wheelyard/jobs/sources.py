@@ -1,12 +1,17 @@
 """Where a package's source comes from."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from wheelyard.model.text import digest_of
+from wheelyard.model.urls import without_credentials
 from wheelyard.model.wheel_names import WheelName
 
 BUILD_FROM_GIT = "build from its repository with `source: {git: URL, ref: TAG}`"
+# A host serves its forks' commits from the parent's URL too, by their hash or as a pull request's ref.
+_ANY_FORKS_REF = re.compile(r"[0-9a-f]{7,40}|(refs/)?(pull|merge-requests|changes)/.*")
 
 
 def is_remote_repository(url: str) -> bool:
@@ -30,6 +35,11 @@ class SdistSource:
     def identity(self) -> str:
         return f"sdist:{self.file.sha256}" if self.file else "sdist"
 
+    @property
+    def origin(self) -> str:
+        """Returns a name that is equal for the sources that may take each other's objects from a store."""
+        return "sdist"
+
 
 @dataclass(frozen=True)
 class FolderSource:
@@ -41,6 +51,10 @@ class FolderSource:
     @property
     def identity(self) -> str:
         return f"folder:{self.digest}:{self.subdirectory}"
+
+    @property
+    def origin(self) -> str:
+        return f"folder-{digest_of(self.identity)}"
 
 
 @dataclass(frozen=True)
@@ -54,6 +68,11 @@ class GitSource:
     @property
     def identity(self) -> str:
         return f"git:{self.commit}:{self.subdirectory}"
+
+    @property
+    def origin(self) -> str:
+        may_be_a_forks = _ANY_FORKS_REF.fullmatch(self.ref)
+        return f"git-{digest_of([without_credentials(self.url), self.commit if may_be_a_forks else None])}"
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,16 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from . import object_files
 from .arguments import OUTPUT_FLAGS, Argument, Command
 from .flags import OLD_ABI, stable_path
-from .object_files import write_whole
 from .reads import Reads, kind_of, shortened_paths, stable_paths, tracing
-from .state import Settings
+from .state import Entry, Journal, Settings
 from .supervisor import compiler_words, run_watched
 
 # Raise this when the same key could stand for another object.
@@ -40,6 +40,8 @@ _UNCACHEABLE_FLAG = re.compile(
 # After these, gcc defines macros such as __AVX2__ when it compiles, but not when it only preprocesses.
 _CHANGES_MACROS = re.compile(rb"#\s*pragma\s+GCC\s+(?:target|optimize)")
 _IGNORED_FOLDER = re.compile(r'^ignoring nonexistent directory "(.+)"$', re.MULTILINE)
+_LINE_MARKER = re.compile(rb'\n# \d+ "(.*)".*')
+_TOOLCHAIN_FILE = re.compile(rb"(\.\./)*(toolchain|cuda/(bin|include))/")
 _GENERATED_SOURCE = re.compile(r'"[^"]*\.cudafe1\.cpp"')
 
 
@@ -47,6 +49,7 @@ _GENERATED_SOURCE = re.compile(r'"[^"]*\.cudafe1\.cpp"')
 class Preprocessed:
     key: str
     sees_torch: bool
+    own_text: str  # a digest of the text that is not from the toolchain's headers; empty if it sees torch
     files: dict[str, str]  # the source and its headers, each with its digest
     # Where a file would hide one of those, or change the answer of a __has_include; each with what is there now.
     lookups: dict[str, str]
@@ -70,25 +73,42 @@ def preprocess(command: Command, env: Mapping[str, str], settings: Settings) -> 
 
     Returns None if the object cannot be cached, or the source has an error that the compiler will report.
 
-    The result is kept, so that the next Python of this source and torch need not run the preprocessor again.
+    The result is kept, so that the next Python need not run the preprocessor again. For a CUDA file that sees none of
+    torch, it is kept as an object, and so also serves each other torch that passes the same flags.
     """
     command = command.without(*OUTPUT_FLAGS)
     if _UNCACHEABLE_FLAG.search(" ".join(command.without(*_PREPROCESSOR_FLAGS, "").words())):
         return None
-    build = [_REVISION, settings.toolchain, settings.torch, settings.source, _stable_env(env)]
-    name = f"preprocessed/{digest_of([*build, command.tool, command.words()])}"
+    key = digest_of([_REVISION, settings.toolchain, settings.source, _stable_env(env), command.tool, command.words()])
+    name = f"preprocessed/{digest_of([key, settings.torch])}"
+    journal = Journal(settings.state)
+    for found in object_files.find_all(key, settings.object_paths(key)):
+        if (earlier := _if_current(found.code)) and not earlier.sees_torch:
+            journal.add(Entry("preprocessed", sees_torch=False, object_file=found.path.name))
+            return earlier
     for path in settings.cache_paths(name):
-        with suppress(OSError, ValueError, TypeError):
-            earlier = Preprocessed(**json.loads(path.read_bytes()))
-            if earlier.is_current():
+        with suppress(OSError):
+            if earlier := _if_current(path.read_bytes()):
                 return earlier
     if preprocessed := _run_preprocessor(command, env, settings):
-        write_whole(settings.outbox / name, json.dumps(asdict(preprocessed)).encode())
+        content = json.dumps(asdict(preprocessed)).encode()
+        if command.is_cuda and not preprocessed.sees_torch:
+            saved = object_files.save(settings.outbox / "compiled", key, content, b"", cpu_seconds=0)
+            journal.add(Entry("preprocessed", sees_torch=False, object_file=saved.name))
+        else:
+            object_files.write_whole(settings.outbox / name, content)
     return preprocessed
 
 
+def _if_current(content: bytes) -> Preprocessed | None:
+    with suppress(ValueError, TypeError):
+        earlier = Preprocessed(**json.loads(content))
+        return earlier if earlier.is_current() else None
+    return None
+
+
 def _run_preprocessor(command: Command, env: Mapping[str, str], settings: Settings) -> Preprocessed | None:
-    text_digests = []
+    texts = []
     ignored_folders: set[str] = set()
     is_text_enough = not settings.debug  # debug information holds macros, which the preprocessed text lacks
     with tracing(env, settings) as trace:
@@ -99,7 +119,7 @@ def _run_preprocessor(command: Command, env: Mapping[str, str], settings: Settin
             if status:
                 return None
             text = text_file.read_bytes()
-            text_digests.append(digest(_with_stable_line_markers(text, settings)))
+            texts.append(_with_stable_line_markers(text, settings))
             if _CHANGES_MACROS.search(text):
                 is_text_enough = False
             ignored_folders.update(_IGNORED_FOLDER.findall(os.fsdecode(messages)))
@@ -118,10 +138,21 @@ def _run_preprocessor(command: Command, env: Mapping[str, str], settings: Settin
     flags = _flags_that_change_code(command) if is_text_enough else [command.words(), _stable_env(env), files, lookups]
     torch = settings.torch if sees_torch else None
     variables = [env.get(name) for name in NVCC_VARIABLES]
+    text_digests = list(map(digest, texts))
     key = digest_of(
         [_REVISION, settings.toolchain, torch, command.tool, flags, variables, text_digests, sorted(files.values())]
     )
-    return Preprocessed(key, sees_torch, files, lookups)
+    return Preprocessed(key, sees_torch, "" if sees_torch else _digest_of_own_text(texts), files, lookups)
+
+
+def _digest_of_own_text(texts: Iterable[bytes]) -> str:
+    words: list[bytes] = []
+    for text in texts:
+        _, *parts = _LINE_MARKER.split(b"\n" + text)
+        for file, part in zip(parts[::2], parts[1::2], strict=True):
+            if not _TOOLCHAIN_FILE.match(file):
+                words += part.split()
+    return digest(b" ".join(words))
 
 
 def _stable_env(env: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from . import object_files
 from .arguments import DEPENDENCY_FLAGS, OUTPUT_FLAGS, Command
 from .cache_keys import NVCC_VARIABLES, Preprocessed, digest_of, preprocess
-from .flags import for_any_torch, stable_path
+from .flags import for_any_torch, stable_path, with_older_torchs_standard
 from .reads import tracing
 from .state import Entry, Journal, Settings
 from .supervisor import supervise
@@ -27,12 +27,26 @@ def compile_object(command: Command, label: str, objects: list[str], settings: S
     `objects` are the package's object files that the output stands for: several, in a unity build.
     """
     env = _environment(settings)
+    for chosen, preprocessed in _commands_to_try(command, env, settings):
+        status, messages = _compile(chosen, preprocessed, label, objects, env, settings)
+        if not status:
+            break
+    return status, messages
+
+
+def _compile(
+    command: Command,
+    preprocessed: Preprocessed | None,
+    label: str,
+    objects: list[str],
+    env: Mapping[str, str],
+    settings: Settings,
+) -> tuple[int, bytes]:
     output = Path(command.output or "")
     journal = Journal(settings.state)
-    command, preprocessed = _choose_and_preprocess(command, env, settings)
     key = _object_key(command, label, preprocessed, settings)
     entry = Entry("compiled", label, objects, command.is_cuda, sees_torch=not preprocessed or preprocessed.sees_torch)
-    if preprocessed and (cached := _find_cached(key, settings)):
+    if preprocessed and (cached := object_files.find(key, settings.object_paths(key))):
         output.write_bytes(cached.code)
         _write_depfile(command, preprocessed.files)
         journal.add(replace(entry, kind="cached", object_file=cached.path.name))
@@ -61,15 +75,10 @@ def pretend(command: Command, content: bytes = b"") -> None:
     _write_depfile(command, [])
 
 
-def _find_cached(key: str, settings: Settings) -> object_files.CachedObject | None:
-    compiled = [path for folder in settings.cache_paths("compiled") for path in folder.glob(f"{key}-*")]
-    return object_files.find(key, [*compiled, *map(Path, settings.offered)])
-
-
-def _choose_and_preprocess(
+def _commands_to_try(
     command: Command, env: Mapping[str, str], settings: Settings
-) -> tuple[Command, Preprocessed | None]:
-    """Returns the command to run, and what the preprocessor found for it.
+) -> list[tuple[Command, Preprocessed | None]]:
+    """Returns each command with what the preprocessor found for it. One that every torch shares comes first.
 
     A kernel that is claimed to be free of torch, but turns out to see it, keeps torch's own C++ standard and ABI.
     """
@@ -77,8 +86,15 @@ def _choose_and_preprocess(
         torch_free = for_any_torch(command, settings)
         preprocessed = preprocess(torch_free, env, settings)
         if preprocessed and not preprocessed.sees_torch:
-            return torch_free, preprocessed
-    return command, preprocess(command, env, settings)
+            return [(torch_free, preprocessed)]
+    as_asked = preprocess(command, env, settings)
+    older = with_older_torchs_standard(command, settings)
+    if older != command and as_asked and not as_asked.sees_torch:
+        as_older = preprocess(older, env, settings)
+        # If the package's own code reads the same, its types agree with those of the files that do need C++20.
+        if as_older and as_older.own_text == as_asked.own_text:
+            return [(older, as_older), (command, as_asked)]
+    return [(command, as_asked)]
 
 
 def _object_key(command: Command, label: str, preprocessed: Preprocessed | None, settings: Settings) -> str:

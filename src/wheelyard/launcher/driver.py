@@ -33,6 +33,7 @@ def main(arguments: list[str]) -> int:
         _become_compiler(command, settings)
     if command.sources and asks_for_this_cpu(command) and not settings.cpu_level:
         Journal(settings.state).add(Entry("advice", _NO_CPU_LEVEL))
+    settings = settings.for_files(label_of(source, settings) for source in command.sources)
     command = rewrite(command, settings)
     if command.compiles_only and command.output and len(command.sources) == 1:
         return _compile(command, settings)

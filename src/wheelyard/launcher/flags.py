@@ -17,6 +17,7 @@ _DEBUG = (
     r"|--emit-relocs"  # for profilers; the linker cannot both keep these and strip
 )
 _ABSOLUTE_RPATH = re.compile(r"-Wl,(--enable-new-dtags,)?(-R|-rpath),?=?/[^,$]*")
+_CHOOSES_COMPRESSION = re.compile(r"-compress-mode\b|-no-compress\b|-compress=false")
 _MESON_FOLDER = re.compile(r"(.+)\.cpython-[^./]+\.so\.p")
 _PATH_OPTIONS = {"", "-o", "-I", "-MF", "-include", "-isystem", "-idirafter", "-imacros", "-iquote"}
 # Link-time optimisation of device code cannot be combined with -gencode.
@@ -28,6 +29,8 @@ def rewrite(command: Command, settings: Settings) -> Command:
     if command.is_cuda:
         command = retarget(command.plus(*settings.nvcc_flags), settings.gpus, settings.shared_ptx)
         command = command.without("-t", "-ccbin")
+        if settings.compress and not any(_CHOOSES_COMPRESSION.search(word) for word in command.words()):
+            command = command.plus("--compress-mode=size")
     elif command.sources:
         command = command.plus(*settings.cxx_flags)
     if command.sources:
@@ -60,6 +63,18 @@ def for_any_torch(command: Command, settings: Settings) -> Command:
     """Fixes the C++ standard and ABI, whatever torch asks for. That is safe if no C++ library type leaves the file."""
     standard = next(reversed(Command.parse("nvcc", settings.nvcc_flags).values("-std")), _KERNEL_STANDARD)
     return command.without_argument(Argument("-D", OLD_ABI)).without("-std").plus(f"-std={standard}")
+
+
+def with_older_torchs_standard(command: Command, settings: Settings) -> Command:
+    """Returns the command as it would be beside a torch that needs only C++17."""
+    if settings.cxx_standard < 20 or settings.names_cxx20:
+        return command
+    return command.using(
+        Argument(name, re.sub(r"((?:^|-std=)(?:c|gnu)\+\+)20\b", r"\g<1>17", value))
+        if name in {"-std", "-Xcompiler"} and value
+        else Argument(name, value)
+        for name, value in command.arguments
+    )
 
 
 def for_linking(command: Command, settings: Settings) -> Command:

@@ -12,7 +12,7 @@ import re
 import threading
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,15 +62,18 @@ def save(folder: Path, key: str, code: bytes, messages: bytes, cpu_seconds: floa
 
 
 def find(key: str, paths: Iterable[Path]) -> CachedObject | None:
-    """Returns the first of the files that has this key and is not damaged."""
+    return next(find_all(key, paths), None)
+
+
+def find_all(key: str, paths: Iterable[Path]) -> Iterator[CachedObject]:
+    """Yields the files that have this key and are not damaged."""
     for path in paths:
         name = ObjectName.parse(path.name)
         if not name or name.key != key:
             continue
         with suppress(OSError):  # another build may have trimmed the cache
             if is_whole(path, name) and (cached := read(path)):
-                return cached
-    return None
+                yield cached
 
 
 def is_whole(path: Path, name: ObjectName) -> bool:

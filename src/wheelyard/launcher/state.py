@@ -4,13 +4,15 @@ import errno
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-Kind = Literal["started", "deferred", "compiled", "cached", "left out", "failed", "linked", "note", "advice"]
+Kind = Literal[
+    "started", "deferred", "preprocessed", "compiled", "cached", "left out", "failed", "linked", "note", "advice"
+]
 _DEFAULT_ESTIMATE = 3 * 1024**3  # a little over what a file that includes torch's headers takes
 _ENOUGH_SAMPLES = 3
 
@@ -31,7 +33,10 @@ class Settings:
     gpus: list[str]  # such as "80", "90a", "120+PTX"
     shared_ptx: list[list[str]]  # groups of those, each compiled from the PTX of its first
     torch_free_kernels: bool
+    claimed_files: list[str] | None = None  # if given, those two claims hold only for these files
     cxx_standard: int
+    names_cxx20: bool = False  # the package asks for C++20 or later itself, and not through torch
+    compress: bool = False  # the machine code
     seeded_nvcc: bool  # whether nvcc has --frandom-seed
     cxx_flags: list[str]
     nvcc_flags: list[str]
@@ -60,9 +65,19 @@ class Settings:
         """Returns the places where a cached file may be, the newer first."""
         return [self.outbox / name, Path(self.cache, name)]
 
+    def object_paths(self, key: str) -> list[Path]:
+        """Returns the files that may hold an object: the store's first, so that all wheels name the same one."""
+        compiled = [path for folder in self.cache_paths("compiled") for path in folder.glob(f"{key}-*")]
+        return [*(Path(path) for path in self.offered if key in path), *compiled]
+
     @property
     def source_tree(self) -> Path:
         return Path(self.workspace, "src")
+
+    def for_files(self, labels: Iterable[str]) -> "Settings":
+        if self.claimed_files is None or {*labels} <= {*self.claimed_files}:
+            return self
+        return replace(self, shared_ptx=[], torch_free_kernels=False)
 
     def original_files(self) -> list[str]:
         """Returns the source's files in order, without any that the build has added."""

@@ -39,6 +39,7 @@ class PlanOptions:
     reads_sdists: bool = False  # even those of pinned versions, as the command is about to build them
     judges_sources: bool = True  # skip the cells that their source or their requirements rule out
     supplied: tuple[str, ...] = ()  # projects whose wheels the builder will have, beside the matrix's and the store's
+    is_scheduled: bool = False  # nobody is watching, so a new version that has become costly is held back
     every_cell: bool = False  # build each cell, whatever its state
     every_package: bool = False  # fail if a package's index cannot be reached, instead of leaving it out
 

@@ -23,6 +23,7 @@ from wheelyard.model.errors import InputError
 from wheelyard.model.text import digest_of
 from wheelyard.model.urls import Mirrors, masked, without_credentials
 from wheelyard.plan.package_jobs import PlanOptions
+from wheelyard.store.layout import folder_of_versions
 
 PLAN_SCHEMA = 2
 _PLAIN_NAME = re.compile(r"\w[\w.+!-]*")
@@ -189,6 +190,11 @@ def _jobs_in(document: dict[str, Any]) -> Iterator[Job]:
         filenames = [wheel.filename for need in job.needs for wheel in need.wheels]
         filenames += [wheel.filename for wheel in job.prebuilt]
         _require_plain_names([recipe.distribution, job.object_set, *filenames])
+        for folder in job.borrows_from:
+            parent, _, name = folder.removesuffix("/").rpartition("/")
+            if f"{parent}/" not in {folder_of_versions(job, sees_torch) for sees_torch in (False, True)}:
+                raise ValueError(folder)
+            _require_plain_names([name])
         yield job
 
 

@@ -20,7 +20,9 @@ from wheelyard.model.text import nearest
 from wheelyard.plan.cost_summary import describe_backlog
 from wheelyard.plan.costs import ProjectCosts
 from wheelyard.plan.expansion import Platform, platforms_of, table_for
+from wheelyard.plan.held_versions import is_too_costly, reason_to_hold, versions_found_on_indexes, with_dependents
 from wheelyard.plan.history import History, PlannedJob, in_order_of_priority
+from wheelyard.plan.job_kernels import JobKernels
 from wheelyard.plan.named_environments import NamedEnvironments
 from wheelyard.plan.needs import NeedFinder
 from wheelyard.plan.package_jobs import PackageJobs, PlanOptions
@@ -111,6 +113,7 @@ class _Planner:
         self._resolver: RequirementResolver | None = None
         self._histories: dict[str, History] = {}
         self._costs: dict[str, ProjectCosts] = {}
+        self._kernels = JobKernels(matrix, self._context)
         self._resolved: dict[str, PackageJobs] = {}
         self._rebuilt: dict[str, PlannedJob] = {}
         self._needed_jobs: dict[object, list[PlannedJob]] = {}
@@ -127,7 +130,10 @@ class _Planner:
         to_run = self._cells_to_run(selected, cells, finder)
         jobs = [self._job_to_run(planned.job, pythons, finder) for planned, pythons in to_run]
         times_unfinished = {planned.job.id: planned.history.times_unfinished(planned.job) for planned, _ in to_run}
-        chosen = in_order_of_priority(jobs, times_unfinished)
+        jobs = in_order_of_priority(jobs, times_unfinished)
+        if self._options.is_scheduled:
+            jobs = self._without_held_versions(jobs, cells)
+        chosen = jobs
         if self._options.share_objects:
             chosen = with_stable_abi_edges(chosen, self._histories, self._may_use_stable_abi)
         chosen, hours_saved = self._with_prebuilt_and_costs(chosen[: self._options.max_jobs], cells)
@@ -242,6 +248,32 @@ class _Planner:
             return False
         return bool(facts and facts.may_use_stable_abi)
 
+    def _without_held_versions(self, jobs: Sequence[Job], cells: dict[Cell, PlannedCell]) -> list[Job]:
+        """Leaves out each new version that has become too costly. Updates `cells` with the reason."""
+        reasons: dict[str, str] = {}
+        for group in versions_found_on_indexes(jobs, self._matrix):
+            first = group[0]
+            hours = sum(job.cpu_hours for job in build_jobs_in(map(self._with_cost, group)))
+            costs = self._costs.pop(first.recipe.distribution)
+            hours_before = costs.hours_of_version_before(group)
+            if is_too_costly(hours, hours_before):  # only then is it worth asking the sources of prebuilt wheels
+                hours -= self._with_prebuilt_and_costs(group, dict(cells))[1]
+                self._costs.clear()
+            reason = None
+            if is_too_costly(hours, hours_before):
+                reason = reason_to_hold(first, hours, hours_before, costs.claims_of(first).refusals)
+            elif first.package in self._kernels.unreachable:
+                reason = f"{first.package} {first.version} waits for the next run, as its source could not be fetched"
+            if reason:
+                self._notes.insert(0, reason)
+                reasons |= dict.fromkeys((job.id for job in group), reason)
+        held = with_dependents(reasons.keys(), jobs)
+        for job in jobs:
+            if job.id in held:
+                reason = reasons.get(job.id, "it needs a version that scheduled runs leave for you")
+                cells |= {cell: PlannedCell(cell, State.MISSING, reason, is_blocked=True) for cell in job.cells}
+        return [job for job in jobs if job.id not in held]
+
     def _with_prebuilt_and_costs(self, jobs: Sequence[Job], cells: dict[Cell, PlannedCell]) -> tuple[list[Job], float]:
         """Returns the jobs, and the hours that their prebuilt wheels save. Updates `cells` with those that have one."""
         compiled = list(map(self._with_cost, jobs))
@@ -269,7 +301,11 @@ class _Planner:
         history = self._histories[project]
         if project not in self._costs:
             files = self._store.files if self._store else None
-            self._costs[project] = ProjectCosts(project, history.inventory, files, self._options.share_objects)
+            self._costs[project] = ProjectCosts(
+                project, history.inventory, files, self._options.share_objects, self._kernels.of
+            )
+        for refusal in self._costs[project].claims_of(job).refusals:
+            self._notes.append(f"{job.package} {job.version} costs more than its recipe expects: {refusal}")
         return self._costs[project].estimated(job, package.shard_hours, history.times_unfinished(job))
 
     def _jobs_beside(self, package: Package, job: Job) -> list[PlannedJob]:

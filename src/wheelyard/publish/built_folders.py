@@ -69,6 +69,8 @@ class FolderPublisher:
         publication.objects = upload_objects(
             folder, build_jobs, suspect_ids, self.publisher.log, self.publisher.store.files
         )
+        if publication.objects and publication.in_store:
+            self.publisher.pages.update_manifests({wheel.project for wheel in publication.in_store})
         return publication
 
     def record_unfinished(self, job: BuildJob, publication: Publication) -> None:

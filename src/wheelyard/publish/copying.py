@@ -65,6 +65,7 @@ class StoreCopy:
             change_matrix(self._destination.records, lambda matrix: replace(matrix, groups=groups))
         pages.update(everything=True)
         self._copy_objects(inventory)
+        pages.update_manifests(inventory.by_project)
         return self._result
 
     def _copy_records(self, keys: Sequence[str]) -> None:

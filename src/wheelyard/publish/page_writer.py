@@ -23,7 +23,7 @@ from wheelyard.site import pages as site_pages
 from wheelyard.site import simple
 from wheelyard.site.picker_data import picker_settings
 from wheelyard.store.interface import Store, Write
-from wheelyard.store.layout import CATALOG, Listing, ProjectChannel, catalog_key, keys_by_project
+from wheelyard.store.layout import CATALOG, Listing, ProjectChannel, catalog_key, keys_by_project, manifest_key
 from wheelyard.store.losses import (
     require_agreement,
     require_records_of_catalog,
@@ -92,6 +92,10 @@ class PageWriter:
         progress = {group.path: digest for group, digest in digests.items()} | {_MATRIX: matrix.digest}
         self._log.save_snapshots(and_then={_PROGRESS: json.dumps(progress).encode()} if is_complete else {})
         return written
+
+    def update_manifests(self, projects: Iterable[str]) -> None:
+        """Updates the only pages that also change when objects come or go."""
+        self._write(list(map(_manifest, projects)))
 
     def _record(self, wanted: Wanted | None) -> tuple[RecordedMatrix, RecordedMatrix]:
         """Records the store's URL and the wanted cells. Returns what was recorded before, and what is now."""
@@ -232,6 +236,11 @@ def _own_pages(changed: list[ProjectChannel], all_groups: list[ProjectChannel]) 
         yield Page(
             catalog_key(project), partial(StoreView.package_page, project=project, render=site_pages.catalog_json)
         )
+        yield _manifest(project)
+
+
+def _manifest(project: str) -> Page:
+    return Page(manifest_key(project), partial(StoreView.manifest, project=project))
 
 
 def _coverage_pages(projects: list[str]) -> Iterator[Page]:

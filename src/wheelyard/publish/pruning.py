@@ -91,6 +91,8 @@ def prune(found: list[Prunable], publisher: Publisher) -> tuple[list[Prunable], 
         else:
             deleted.append(prunable)
     publisher.store.files.delete_many([entry for prunable in deleted for entry in prunable.entries])
+    if projects := {prunable.key.split("/")[1] for prunable in deleted if prunable.key.startswith(OBJECTS)}:
+        publisher.pages.update_manifests(projects)
     return deleted, kept
 
 

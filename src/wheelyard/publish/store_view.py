@@ -10,6 +10,7 @@ from wheelyard.model.channels import Channel
 from wheelyard.model.text import digest_of
 from wheelyard.site import pages
 from wheelyard.site.install_py import install_script
+from wheelyard.site.manifests import manifest_json
 from wheelyard.site.pages import Overview, ProjectRecords
 from wheelyard.store.interface import Store
 from wheelyard.store.inventory import Inventory, PublishedWheel
@@ -79,12 +80,10 @@ class StoreView:
         return pages.details_html(group.project, group.channel, inventory, digest_of(self.listing[group]))
 
     def package_page(self, render: Callable[[ProjectRecords], bytes], project: str) -> bytes:
-        if project not in self._projects:
-            keys = self._keys_by_project.get(project, [])
-            inventory = Inventory(self._log.read(keys, f"projects/{project}"))
-            wanted = self.matrix.by_project.get(project, ())
-            self._projects[project] = ProjectRecords(project, inventory, digest_of(keys), wanted)
-        return render(self._projects[project])
+        return render(self._records_of(project))
+
+    def manifest(self, project: str) -> bytes | None:
+        return manifest_json(project, self._records_of(project).inventory, self._store.files)
 
     def projects_catalog(self) -> bytes:
         return pages.projects_json(self._overviews, digest_of(list(self.listing.values())))
@@ -95,6 +94,14 @@ class StoreView:
 
     def install_script(self) -> bytes:
         return install_script(self.matrix.url)
+
+    def _records_of(self, project: str) -> ProjectRecords:
+        if project not in self._projects:
+            keys = self._keys_by_project.get(project, [])
+            inventory = Inventory(self._log.read(keys, f"projects/{project}"))
+            wanted = self.matrix.by_project.get(project, ())
+            self._projects[project] = ProjectRecords(project, inventory, digest_of(keys), wanted)
+        return self._projects[project]
 
     def _listing_page(self, channel: Channel, folder: str, digest: str) -> bytes:
         wheels = [published for offered in self._offered_in(channel).values() for published in offered]

@@ -48,6 +48,7 @@ class ProjectRecords:
         self.project = project
         self.digest = digest
         self.package = wanted[0].package if wanted else _package_name(project, inventory)
+        self.inventory = inventory
         self.wheels = inventory.wheels
         self.failures = list(inventory.open_failures.values())
         self.is_in_matrix = bool(wanted)

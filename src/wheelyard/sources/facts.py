@@ -42,6 +42,7 @@ _TORCH_EXTENSION = re.compile(r"cpp_extension|CUDAExtension|CppExtension")
 _CUDA = re.compile(r"(?<![a-z])cuda|\bnvcc\b|\.cu\b|find_package\(\s*torch", re.IGNORECASE)
 _VARIABLE = re.compile(r"""(?:environ(?:\.get)?[\[(]|getenv\()\s*["']([A-Z][A-Z0-9_]{1,80})["']""")
 _GPU_QUERY = re.compile(r"cuda\.(is_available|device_count|get_device_capability|get_device_properties)\(")
+CXX20 = re.compile(r"\+\+2\w|(?:CXX|CUDA)_STANDARD\W+2\d|_std_2\d")  # a request for C++20 or later
 _CODE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 _STABLE_HEADER = re.compile(rb"#\s*include\s*[<\"]torch/csrc/(stable|inductor/aoti_torch/c)/")
 _CXX_HEADER = re.compile(rb"#\s*include\s*[<\"]torch/(extension|script|torch)\.h")
@@ -72,6 +73,7 @@ class SourceFacts:
     imports: Sequence[str]  # the top modules that its setup.py imports
     variables: Sequence[str]  # the environment variables that its setup.py reads
     asks_for_gpu: bool  # its setup.py queries the machine's GPUs
+    names_cxx20: bool = False  # or a later standard, in its build files
     may_use_stable_abi: bool = False  # only the symbols of its wheel can tell
     cuda_files: int = 0  # 0 also if its code was not read
 
@@ -152,6 +154,7 @@ def _facts_of_files(files: Mapping[str, bytes]) -> SourceFacts:
         imports=sorted(set(re.findall(r"(?m)^\s*(?:import|from) +(\w+)", setup))),
         variables=list(dict.fromkeys(_VARIABLE.findall(setup))),
         asks_for_gpu=bool(_GPU_QUERY.search(setup)),
+        names_cxx20=any(map(CXX20.search, texts.values())),
     )
 
 

@@ -55,6 +55,13 @@ class NewFile(NamedTuple):
     sha256: str
 
 
+class Pack(NamedTuple):
+    """A public file that holds many objects end to end."""
+
+    url: str
+    start: int  # of the object that was asked for
+
+
 class Part(Protocol):
     """The operations that all three parts of a store have."""
 
@@ -111,6 +118,10 @@ class Files(Part, Protocol):
         """Uploads the files in order, or packed together where that is cheaper."""
         for file in files:
             self.upload(*file)
+
+    def pack_with(self, key: str) -> Pack | None:
+        """Returns where anyone can read an object, if that is not under its key on the site."""
+        return None
 
     def flush(self) -> None:
         """Makes what was uploaded readable, where that would otherwise wait for the next record."""

@@ -16,6 +16,7 @@ from wheelyard.jobs.records import (
     WheelRecord,
     record_to_data,
 )
+from wheelyard.jobs.sources import SdistSource
 from wheelyard.model.channels import Channel
 from wheelyard.model.text import digest_of
 
@@ -58,6 +59,10 @@ def catalog_key(project: str) -> str:
     return f"{CATALOG}{project}.json"
 
 
+def manifest_key(project: str) -> str:
+    return f"manifests/{project}.json"
+
+
 def snapshot_key(name: str) -> str:
     return f"{SNAPSHOTS}{name}.json"
 
@@ -68,10 +73,24 @@ def files_linked_by(page: bytes) -> set[str]:
 
 
 def objects_folder(job: BuildJob, sees_torch: bool) -> str:
-    """Returns one of a job's two folders of objects. It uses no others, so none reaches another package or source."""
-    source = f"{job.version}-{digest_of(job.source.identity)}"
-    torch = job.channel.label if sees_torch else "any-torch"
-    return f"{OBJECTS}{job.recipe.distribution}/{source}/{job.object_set}{_CHECKED_KEYS}/{torch}/"
+    """Returns one of a job's two folders of objects. It writes to no others."""
+    source = job.source.origin if isinstance(job.source, SdistSource) else job.source.identity
+    return f"{folder_of_versions(job, sees_torch)}{job.version}-{digest_of(source)}/"
+
+
+def folder_of_versions(job: BuildJob, sees_torch: bool) -> str:
+    """Returns where the job may borrow objects, so that none comes from another project or origin."""
+    project = job.recipe.distribution
+    start = f"{OBJECTS}{project}/{job.channel.label}/" if sees_torch else objects_for_any_torch(project)
+    return f"{start}{job.source.origin}/{job.object_set}{_CHECKED_KEYS}/"
+
+
+def objects_for_any_torch(project: str) -> str:
+    return f"{OBJECTS}{project}/any-torch/"
+
+
+def version_in_folder(folder: str) -> str:
+    return folder.split("/")[-2].rpartition("-")[0]
 
 
 def is_obsolete_object(key: str) -> bool:

@@ -2,6 +2,7 @@
 
 from wheelyard.builder.cell_build import CellBuild
 from wheelyard.builder.cell_work import CellWork
+from wheelyard.builder.ptx_check import check_new_claims
 from wheelyard.builder.workspace import Probe, WholeBuild
 from wheelyard.jobs.records import WheelRecord
 from wheelyard.wheels.built import BuiltFolder
@@ -9,6 +10,7 @@ from wheelyard.wheels.built import BuiltFolder
 
 def compile_wheel(work: CellWork) -> WheelRecord:
     probe_if_long(work)
+    check_new_claims(work)
     return CellBuild(work, WholeBuild()).run()
 
 

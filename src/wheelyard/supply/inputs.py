@@ -97,7 +97,7 @@ class _Fetcher:
 
     def objects(self) -> tuple[list[Path], set[str]]:
         """Returns the job's objects, and the ids of those that must not be used."""
-        folders = folders_of(self._job)
+        folders = [*folders_of(self._job), *self._job.borrows_from]
         withdrawn: set[str] = set()
 
         def fetched() -> list[Path]:

@@ -10,6 +10,7 @@ from wheelyard.builder.advice import Stage, advice_for
 from wheelyard.builder.cell_build import CellBuild
 from wheelyard.builder.cell_work import CellWork, JobWork
 from wheelyard.builder.container import find_engine
+from wheelyard.builder.ptx_check import check_new_claims
 from wheelyard.builder.workspace import Shard
 from wheelyard.diagnose.blame import blame
 from wheelyard.environments.cache_upkeep import trim_objects
@@ -113,6 +114,7 @@ def compile_shard(shared: JobWork, shard: Shard) -> Cost:
         if outcome.blocked:
             raise BlockedError(outcome.blocked)
         if not outcome.error:
+            check_new_claims(work)
             CellBuild(work, shard).run_shard()
             return work.cost()
     raise CellError(f"{shared.job.id} is not compiled: {outcome.error}. The log is {outcome.log}")

@@ -58,7 +58,7 @@ class BuiltFolder:
 
     def is_build_output(self) -> bool:
         """Returns whether `build` wrote this folder. A CI artifact may have lost the hidden marker that says so."""
-        patterns = (OUTPUT_MARKER, "*.whl", f"*{_FAILED}", f"*{_UNFINISHED}", "objects/*/*/*/*/*.obj")
+        patterns = (OUTPUT_MARKER, "*.whl", f"*{_FAILED}", f"*{_UNFINISHED}", "objects/**/*.obj")
         return any(any(self.path.glob(pattern)) for pattern in patterns)
 
     def names(self) -> list[str]:
@@ -66,7 +66,7 @@ class BuiltFolder:
 
         The folders of objects count too, since a shard leaves nothing else.
         """
-        object_folders = ["-".join(path.relative_to(self.objects).parts) for path in self.objects.glob("*/*/*/*")]
+        object_folders = ["-".join(path.relative_to(self.objects).parts) for path in self.objects.glob("*/*/*/*/*")]
         return [path.name for path in self.path.iterdir()] + object_folders
 
     def digest(self) -> str:

@@ -20,7 +20,7 @@ from wheelyard.model.text import GB, format_size
 from wheelyard.model.wheel_names import WheelName
 from wheelyard.store.github.releases import Asset, Release, Releases
 from wheelyard.store.github.uploads import Upload, Uploads
-from wheelyard.store.interface import Document, Files, ListedFile, NewFile, Stream
+from wheelyard.store.interface import Document, Files, ListedFile, NewFile, Pack, Stream
 from wheelyard.store.layout import FILES, OBJECTS, file_key
 from wheelyard.system.files import sha256_of
 
@@ -120,6 +120,10 @@ class ReleaseFiles(Files):
                 self._upload_single(file)
         for pack in _in_packs([file for file in files if file.key.startswith(OBJECTS)]):
             self._upload_pack(pack)
+
+    def pack_with(self, key: str) -> Pack | None:
+        upload = self._uploads.holding(key)
+        return Pack(self._releases.url_of(upload.tag, upload.name), upload.packed[key][0]) if upload else None
 
     def flush(self) -> None:
         self._uploads.push()

@@ -144,10 +144,13 @@ class Releases:
                 raise StoreError(f"{asset.name} is listed in the release {release.tag}, but cannot be downloaded")
             return stream.sha256()
 
+    def url_of(self, tag: str, name: str) -> str:
+        return self._api.repository.download_url(tag, name)
+
     @contextmanager
     def stream(self, tag: str, name: str, part: range | None = None) -> Iterator[Stream | None]:
         """Gives an asset's content, or a part of it, or None if there is no such asset."""
-        url = self._api.repository.download_url(tag, name)
+        url = self.url_of(tag, name)
         headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={part.start}-{part.stop - 1}"} if part else {})
         with new_session() as session:
             with _downloading(url):
