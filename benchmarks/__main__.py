@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import builds, flash_attn, github_limits, imports, logs, planning, prebuilt, stores
+from benchmarks import builds, flash_attn, github_limits, imports, logs, mamba, planning, prebuilt, stores
 from wheelyard.system.resources import machine_limits
 
 BENCHMARKS = {
@@ -15,6 +15,9 @@ BENCHMARKS = {
     "five-pythons": builds.five_pythons,
     "flash-attn": flash_attn.four_targets_and_a_second_torch,
     "flash-attn-wheels": flash_attn.wheels_for_a_gpu,
+    "mamba-ssm": mamba.mamba_ssm,
+    "causal-conv1d": mamba.causal_conv1d,
+    "compression": mamba.compression,
     "probe": flash_attn.probe,
     "memory-limit": builds.memory_limit,
     "index": stores.index_on_a_folder,

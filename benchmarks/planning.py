@@ -1,7 +1,10 @@
 """How long `plan` takes, start-up included, and what it estimates for the shipped matrix."""
 
 import json
+import math
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -9,9 +12,11 @@ from support.commands import REPOSITORY
 from support.wheels import add_object
 
 from benchmarks.measuring import WHEELYARD, measure
-from wheelyard.jobs.jobs import build_jobs_in
+from wheelyard.jobs.jobs import BuildJob, build_jobs_in
 from wheelyard.model.axes import as_version
+from wheelyard.plan.costs import ProjectCosts
 from wheelyard.plan.plan_file import read_plan
+from wheelyard.store.inventory import Inventory
 from wheelyard.store.layout import objects_folder
 
 _RUNS = 5
@@ -75,10 +80,25 @@ def whole_matrix(scratch: Path) -> dict[str, bool]:
     compiled = {objects_folder(job, sees_torch=False) for job in jobs if job.channel.torch != newest}
     for job in jobs:
         if job.shared_hours and objects_folder(job, sees_torch=False) in compiled:
-            add_object(scratch, job, cpu_seconds=job.shared_hours * 3600)
+            add_object(scratch, job, cpu_seconds=job.recipe.cpu_hours * job.target_weight * 3600)
     added = json.loads(measure(*command, f"--torch={newest}").stdout)
+    baseline = _hours_with_only_flash_attn_shared(jobs)
+    share = hours.total() / baseline
     return {
-        f"the matrix takes at most 600 CPU-hours: {hours.total():.0f}": hours.total() <= 600,
-        f"the {len(added['cells'])} cells of torch {newest} add at most 10: {added['cpu_hours']}": added["cpu_hours"]
-        <= 10,
+        f"the matrix takes at most 60% of {baseline:.0f} CPU-hours: {hours.total():.0f}, {share:.0%}": share <= 0.6,
+        f"the {len(added['cells'])} cells of torch {newest} add at most 2: {added['cpu_hours']}": added["cpu_hours"]
+        <= 2,
     }
+
+
+def _hours_with_only_flash_attn_shared(jobs: Sequence[BuildJob]) -> float:
+    """By the same constants, with no objects shared between versions, and the other kernels compiled for each torch."""
+    costs: dict[tuple[str, str], ProjectCosts] = {}
+    hours = 0.0
+    for job in jobs:
+        shares = job.package == "flash-attn"
+        recipe = job.recipe if shares else replace(job.recipe, torch_free_kernels=False, shared_ptx=())
+        new = ProjectCosts(job.package, Inventory(()), None, shares, kernels_of=lambda job, version: None)
+        of_version = costs.setdefault((job.package, job.version), new)
+        hours += of_version.estimated(replace(job, recipe=recipe), math.inf, times_unfinished=0).cpu_hours
+    return hours
