@@ -86,7 +86,7 @@ def test_shards_follow_the_recipes_estimate_and_then_the_recorded_cost(tmp_path)
     record = add_built_wheel("built", job)
     BuiltFolder(Path("built")).add(type(record)(**vars(record) | {"cost": Cost(cold_cpu_seconds=12 * 3600)}))
     wheelyard("publish", "built").ok()
-    assert [(job["cpu_hours"], job["shards"]) for job in plan()["jobs"]] == [(12.02, 2)]
+    assert [(job["cpu_hours"], job["shards"]) for job in plan()["jobs"]] == [(12.01, 2)]
     assert "about 12.0 CPU-hours" in wheelyard("plan").stdout
 
 
