@@ -83,9 +83,10 @@ class Compiler:
 def test_under_torchs_builder_another_python_compiles_only_what_a_header_changed(builder, tmp_path, toolchain, context):
     """One header has host-only code, one has code for one target, and one is a system header."""
     compiled = Compiler(tmp_path, builder, toolchain, context)
-    assert compiled() == SOURCES
+    readable = ("--no-compress",)  # so that the texts can be found in the machine code
+    assert compiled(nvcc_flags=readable) == SOURCES
     write_files(compiled.project, CHANGED)
-    assert compiled(python="3.11") == SOURCES - UNCHANGED
+    assert compiled(python="3.11", nvcc_flags=readable) == SOURCES - UNCHANGED
     for text in (b"host two", b"hopper two", b"system two"):
         assert text in compiled.library
 

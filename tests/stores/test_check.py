@@ -71,8 +71,8 @@ def test_a_host_that_answers_403_for_what_is_not_there(proxy, bucket):
 
 
 @pytest.mark.parametrize(("repository", "fix"), [("public", None), ("private", "set `shard_hours: 4`")])
-def test_flash_attn_needs_smaller_shards_in_a_private_repository(repository, fix, bucket):
-    packages = {"flash-attn": {"versions": "2.8.3"}}
+def test_a_long_compile_needs_smaller_shards_in_a_private_repository(repository, fix, bucket):
+    packages = {"flash-attn": {"versions": "2.8.3", "cpu_hours": 10}}
     keys = {"repository": repository, "store": f"s3://{bucket}", "gpus": ["8.0", "9.0", "10.0", "12.0"]}
     found = findings(packages, **keys)
     assert [fix in finding for finding in found] == ([True] if fix else [])

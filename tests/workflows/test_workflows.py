@@ -209,7 +209,8 @@ def test_the_first_run_publishes_the_good_wheels_in_the_order_of_their_needs_and
 def test_a_new_version_on_the_index_is_all_that_the_schedule_builds(github):
     add_sdist(github.index, "good", "1.1", with_kernels("good", "1.1", KERNEL))
     assert github.run("schedule", "release.yml").returncode == 0
-    assert github.artifacts == ["built-good-1.1-cu130torch2.10-x86_64-wheels", "plan"]
+    job = "good-1.1-cu130torch2.10-x86_64"
+    assert github.artifacts == [f"built-{job}-wheels", f"needs-{job}", "plan"]  # it borrows the objects of 1.0
     assert [wheel["cell"]["version"] for wheel in github.catalog("good")["wheels"]] == ["1.0", "1.0", "1.1", "1.1"]
 
 
