@@ -96,6 +96,7 @@ def test_a_key_is_stored_once_and_a_damaged_object_is_left_out_named_and_replace
 
     (key,) = (key for key in store.keys(OBJECTS) if key.endswith(objects[0]))
     store.write(key, store.read(key).content[:-1] + b"!")
+    wheelyard("index", "--store", location).ok()  # in a repository, that write has moved it to another pack
     notices = []
     assert offered(NEXT_TORCH, store, notices) == set()
     assert "damaged" in notices[0].text
