@@ -15,6 +15,7 @@ BENCHMARKS = {
     "five-pythons": builds.five_pythons,
     "flash-attn": flash_attn.four_targets_and_a_second_torch,
     "flash-attn-wheels": flash_attn.wheels_for_a_gpu,
+    "flash-attn-versions": flash_attn.versions_and_cells,
     "mamba-ssm": mamba.mamba_ssm,
     "causal-conv1d": mamba.causal_conv1d,
     "compression": mamba.compression,

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from support.builds import torch_setup, write_matrix
-from support.commands import REPOSITORY, write_files
+from support.commands import REPOSITORY, run, write_files
 from support.wheels import job_for
 
 from benchmarks.builds import CONTEXT, CUDA, TORCH, download_for, our_build, pip_wheel, unpacked_sdist
@@ -23,6 +23,7 @@ FORWARD, BACKWARD, KV_CACHE = (f"flash_{kind}_hdim64_fp16_causal_sm80.cu" for ki
 WHEELS_FOR_A_GPU = REPOSITORY / ".nox/flash-attn"
 _REQUIRES = ["einops", "psutil", "ninja"]
 _FORCE_BUILD = {"FLASH_ATTENTION_FORCE_BUILD": "TRUE"}
+_FEWER_VARIANTS = [f"-DFLASHATTENTION_DISABLE_{name}" for name in ("ALIBI", "SOFTCAP", "LOCAL", "UNEVEN_K", "DROPOUT")]
 _KERNEL_FILE = re.compile(r'"csrc/flash_attn/src/(flash_(\w+)_hdim(\d+)_(fp16|bf16)(_causal)?_sm80\.cu)",')
 _BINDING = '"csrc/flash_attn/flash_api.cpp",'
 _FUNCTIONS = {"fwd": "run_mha_fwd_", "bwd": "run_mha_bwd_", "fwd_split": "run_mha_fwd_splitkv_dispatch"}
@@ -41,10 +42,10 @@ namespace flash { struct Flash_fwd_params; struct Flash_bwd_params; }
 def probe(scratch: Path) -> dict[str, bool]:
     """The baseline is the least that any torch extension costs: one file that includes torch's headers."""
     matrix = write_matrix(scratch, {"flash-attn": {"versions": VERSION}}, torch=TORCH, cuda=CUDA)
-    for run in ("with the downloads", "with those cached"):
-        env = os.environ | {"WHEELYARD_COMPILER_CACHE": str(scratch / run)}
+    for title in ("with the downloads", "with those cached"):
+        env = os.environ | {"WHEELYARD_COMPILER_CACHE": str(scratch / title)}
         ours = measure(*WHEELYARD, "build", "--probe", "--matrix", matrix, "--out", scratch / "built", env=env)
-        print(f"  wheelyard build --probe, {run}: {ours}")
+        print(f"  wheelyard build --probe, {title}: {ours}")
     code = "#include <torch/extension.h>\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {}"
     pip_wheel(write_files(scratch / "empty", {"empty.cpp": code, "setup.py": torch_setup(["empty.cpp"])}), {})
     return {f"at most 90 s of CPU: {ours.cpu:.0f}": ours.cpu <= 90}
@@ -80,6 +81,43 @@ def wheels_for_a_gpu(scratch: Path) -> dict[str, bool]:
     pips = pip_wheel(source, _FORCE_BUILD | {"FLASH_ATTN_CUDA_ARCHS": "90"}, _REQUIRES, keep_in=WHEELS_FOR_A_GPU)
     print(f"  the two wheels are in {WHEELS_FOR_A_GPU}")
     return {f"one target costs no more than upstream's: {ours.cpu / pips.cpu:.0%}": ours.cpu <= pips.cpu}
+
+
+def versions_and_cells(scratch: Path) -> dict[str, bool]:
+    """Six real files with fewer variants. Each step has a machine of its own, with an empty compiler cache."""
+    files = [name.replace("fp16", dtype) for name in (FORWARD, BACKWARD, KV_CACHE) for dtype in _TYPES]
+    download_for(["3.12", "3.13"], _REQUIRES)
+    package = {"patches": [str(_patch_that_keeps(files, scratch))], "nvcc_flags": _FEWER_VARIANTS}
+
+    def costs_of(version: str, torch: str, pythons: list[str]) -> list[dict]:
+        print(f"  {version} for torch {torch}")
+        for folder in ("objects", "built"):
+            shutil.rmtree(scratch / folder, ignore_errors=True)
+        ours = our_build({"flash-attn": package | {"versions": version, "torch": torch}}, pythons, scratch)
+        measure(*WHEELYARD, "publish", scratch / "built", "--matrix", scratch / "matrix.yaml")
+        return [wheel["cost"] for wheel in json.loads(ours.stdout)["built"]]
+
+    costs_of(VERSION, "2.12", ["3.12"])
+    (later,) = costs_of(f"{VERSION}.post2", "2.12", ["3.12"])
+    first, further = costs_of(VERSION, TORCH, ["3.12", "3.13"])
+    ratio = first["cpu_seconds"] / further["cpu_seconds"]
+    overhead = further["cpu_seconds"] - (further["cold_cpu_seconds"] - further["shared_cpu_seconds"])
+    return {
+        f"post2 compiles only its two backward files: {later['cuda_files_compiled']}": later["cuda_files_compiled"]
+        == 2,
+        f"a following job's first cell costs at most 1.5 further Pythons: {ratio:.2f}": ratio <= 1.5,
+        f"a further Python costs at most its binding and 15 s of CPU: {overhead:.0f}": overhead <= 15,
+    }
+
+
+def _patch_that_keeps(files: Sequence[str], scratch: Path) -> Path:
+    """Returns a patch that cuts the sdist down, so that the source is still the index's."""
+    (scratch / "whole").mkdir()
+    unpacked_sdist("flash-attn", VERSION, scratch / "whole").rename(scratch / "a")
+    _cut_down_to(files, scratch).rename(scratch / "b")
+    patch = run("diff", "-ruN", "a", "b", cwd=scratch).stdout
+    (scratch / "cut-down.patch").write_text(patch)
+    return scratch / "cut-down.patch"
 
 
 def _package_for(source: Path, scratch: Path) -> dict[str, object]:
