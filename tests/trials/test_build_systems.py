@@ -2,6 +2,11 @@
 
 from support.builds import KERNEL, MODULE, build, built
 
+SCIKIT_BUILD_PROJECT = """
+    build-system = {requires = ["scikit-build-core"], build-backend = "scikit_build_core.build"}
+    project = {name = "demo", version = "0.1"}
+"""
+
 
 def test_scikit_build_core_with_cmake_and_torch(tmp_path):
     files = {
@@ -44,10 +49,7 @@ def test_scikit_build_core_with_cmake_and_torch(tmp_path):
 
 def test_scikit_build_core_compiles_a_kernel_with_a_generated_header_once_for_two_pythons(tmp_path):
     files = {
-        "pyproject.toml": """
-            build-system = {requires = ["scikit-build-core"], build-backend = "scikit_build_core.build"}
-            project = {name = "demo", version = "0.1"}
-        """,
+        "pyproject.toml": SCIKIT_BUILD_PROJECT,
         "CMakeLists.txt": """
             cmake_minimum_required(VERSION 3.26)
             project(demo CXX CUDA)
@@ -68,10 +70,7 @@ def test_scikit_build_core_compiles_a_kernel_with_a_generated_header_once_for_tw
 
 def test_a_probe_stands_in_for_the_kernels_of_a_library_that_cmake_links_as_cuda(tmp_path):
     files = {
-        "pyproject.toml": """
-            build-system = {requires = ["scikit-build-core"], build-backend = "scikit_build_core.build"}
-            project = {name = "demo", version = "0.1"}
-        """,
+        "pyproject.toml": SCIKIT_BUILD_PROJECT,
         "CMakeLists.txt": """
             cmake_minimum_required(VERSION 3.26)
             project(demo CXX CUDA)

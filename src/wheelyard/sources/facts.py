@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -10,16 +10,14 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.version import Version
-from pydantic import TypeAdapter
 
-from wheelyard import __version__
 from wheelyard.jobs.recipes import Recipe
 from wheelyard.jobs.sources import BuildSource, FolderSource, GitSource, RemoteFile, SdistSource, located
 from wheelyard.model.axes import parse_package
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import CellError
 from wheelyard.model.libraries import is_on_torch
-from wheelyard.model.text import MB, digest_of
+from wheelyard.model.text import MB
 from wheelyard.model.urls import Mirrors, path_of
 from wheelyard.sources import git
 from wheelyard.sources.build_files import (
@@ -32,9 +30,10 @@ from wheelyard.sources.build_files import (
     stated_value,
 )
 from wheelyard.sources.downloads import download
+from wheelyard.sources.findings import cached
 from wheelyard.sources.indexes import files_of, pypi_url
 from wheelyard.sources.sdists import find_sdist, unpack
-from wheelyard.system.files import sha256_of, write_whole
+from wheelyard.system.files import sha256_of
 from wheelyard.system.processes import Context
 
 _EXTENSION = re.compile(r"ext[_-]modules|Extension\(|cythonize|scikit[_-]build|skbuild|mesonpy|maturin")
@@ -87,8 +86,11 @@ def facts_of(source: BuildSource, project: str, version: str, context: Context) 
         case FolderSource(path=path, subdirectory=subdirectory):
             return _facts_with_code_scan(Path(path, subdirectory))
         case GitSource() as repository:
-            return _cached(
-                source.identity, lambda: _facts_of_files(git.read_files(repository, BUILD_FILES, context)), context
+            return cached(
+                SourceFacts,
+                source.identity,
+                lambda: _facts_of_files(git.read_files(repository, BUILD_FILES, context)),
+                context,
             )
         case SdistSource() as sdist:
             with suppress(LookupError, CellError):
@@ -108,8 +110,8 @@ def facts_of_sdist(file: RemoteFile, context: Context) -> SourceFacts:
             return _facts_with_code_scan(scratch / "source")
 
     if not file.sha256 and file.url.startswith("file:"):
-        return _cached(sha256_of(path_of(file.url)), read, context)
-    return _cached(file.sha256 or file.url, read, context)
+        return cached(SourceFacts, sha256_of(path_of(file.url)), read, context)
+    return cached(SourceFacts, file.sha256 or file.url, read, context)
 
 
 def reason_not_to_build(facts: SourceFacts, cell: Cell, recipe: Recipe, index: Mirrors | None) -> str | None:
@@ -166,18 +168,6 @@ def _what_it_compiles(texts: Mapping[str, str]) -> Compiles:
     if not _EXTENSION.search(setup + code["pyproject.toml"]):
         return Compiles.NOTHING
     return Compiles.CUDA if _CUDA.search(setup + code["CMakeLists.txt"] + code["meson.build"]) else Compiles.PLAIN_CODE
-
-
-def _cached(key: str, read: Callable[[], SourceFacts], context: Context) -> SourceFacts:
-    """Returns the cached facts, or reads and caches them. `key` must identify the source's content."""
-    name = digest_of([__version__, list(SourceFacts.__annotations__), key])
-    path = context.cache.root / "requirements" / f"facts-{name}.json"
-    adapter = TypeAdapter(SourceFacts)
-    with suppress(OSError, ValueError):
-        return adapter.validate_json(path.read_bytes())
-    facts = read()
-    write_whole(path, adapter.dump_json(facts))
-    return facts
 
 
 def _facts_with_code_scan(project: Path) -> SourceFacts:

@@ -3,13 +3,9 @@
 import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from pydantic import TypeAdapter
-
-from wheelyard import __version__
 from wheelyard.jobs.jobs import BuildJob
 from wheelyard.jobs.recipes import Patch
 from wheelyard.jobs.sources import SdistSource
@@ -18,8 +14,9 @@ from wheelyard.model.gpus import parse_gpu
 from wheelyard.model.text import digest_of
 from wheelyard.sources.build_files import BUILD_FILES, read_folder
 from wheelyard.sources.downloads import download
+from wheelyard.sources.findings import cached
 from wheelyard.sources.folders import remove_links_out
-from wheelyard.system.files import sha256_of, write_whole
+from wheelyard.system.files import sha256_of
 from wheelyard.system.processes import Context
 from wheelyard.trees.fetching import apply_patch, content_digest, fetch_source, project_in, sdist_of
 from wheelyard.trees.includes import IncludeGraph
@@ -84,18 +81,17 @@ def kernels_of(job: BuildJob, context: Context) -> Kernels | None:
     if not (recipe.optional_patches or recipe.torch_free_kernels or job.shared_ptx):
         return None
     keys = [recipe.patches, recipe.optional_patches, recipe.torch_free_kernels, recipe.checked_on]
-    name = digest_of([__version__, list(Kernels.__annotations__), _content_of(job, context), keys])
-    path = context.cache.root / "requirements" / f"kernels-{name}.json"
-    adapter = TypeAdapter(Kernels)
-    with suppress(OSError, ValueError):
-        return adapter.validate_json(path.read_bytes())
+    return cached(Kernels, [_content_of(job, context), keys], lambda: _with_fitting_patches(job, context), context)
+
+
+def _with_fitting_patches(job: BuildJob, context: Context) -> Kernels:
+    recipe = job.recipe
     kernels, left_out = _patch_and_read(job, recipe.optional_patches, context)
     if recipe.torch_free_kernels and kernels.sees_torch and kernels.digest not in recipe.checked_on:
         # What a patch puts in torch's place could clash with the torch that is still there.
         for_python = [patch for patch in recipe.optional_patches if _changes_only_python(patch)]
         reason = f"{left_out[0]} no longer applies" if left_out else kernels.sees_torch
         kernels = replace(_patch_and_read(job, for_python, context)[0], sees_torch=reason)
-    write_whole(path, adapter.dump_json(kernels))
     return kernels
 
 
