@@ -3,13 +3,15 @@ from pathlib import Path
 
 import click
 
-from benchmarks import builds, flash_attn, github_limits, imports, logs, mamba, planning, prebuilt, stores
+from benchmarks import builds, estimates, flash_attn, github_limits, imports, logs, mamba, planning, prebuilt, stores
 from wheelyard.system.resources import machine_limits
 
 BENCHMARKS = {
     "plan": planning.ten_thousand_cells,
     "excludes": planning.many_excludes,
     "whole-matrix": planning.whole_matrix,
+    "estimates": estimates.recipes,
+    "estimates-with-no-recipe": estimates.no_recipe,
     "transformer-engine": builds.transformer_engine,
     "sandbox": builds.sandbox,
     "five-pythons": builds.five_pythons,
