@@ -3,7 +3,19 @@ from pathlib import Path
 
 import click
 
-from benchmarks import builds, estimates, flash_attn, github_limits, imports, logs, mamba, planning, prebuilt, stores
+from benchmarks import (
+    builds,
+    estimates,
+    flash_attn,
+    following_jobs,
+    github_limits,
+    imports,
+    logs,
+    mamba,
+    planning,
+    prebuilt,
+    stores,
+)
 from wheelyard.system.resources import machine_limits
 
 BENCHMARKS = {
@@ -17,7 +29,9 @@ BENCHMARKS = {
     "five-pythons": builds.five_pythons,
     "flash-attn": flash_attn.four_targets_and_a_second_torch,
     "flash-attn-wheels": flash_attn.wheels_for_a_gpu,
-    "flash-attn-versions": flash_attn.versions_and_cells,
+    "flash-attn-versions": flash_attn.versions,
+    "flash-attn-cells": following_jobs.flash_attn_cells,
+    "new-torch": following_jobs.new_torch,
     "mamba-ssm": mamba.mamba_ssm,
     "causal-conv1d": mamba.causal_conv1d,
     "compression": mamba.compression,

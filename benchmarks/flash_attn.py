@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import shutil
 from collections.abc import Sequence
@@ -13,10 +14,10 @@ from support.wheels import job_for
 
 from benchmarks.builds import CONTEXT, CUDA, TORCH, download_for, our_build, pip_wheel, unpacked_sdist
 from benchmarks.measuring import WHEELYARD, measure
-from wheelyard.builder.sources import prepare_source
 from wheelyard.config.recipe_book import RecipeBook
 from wheelyard.jobs.sources import FolderSource
 from wheelyard.sources.folders import folder_digest
+from wheelyard.trees.kernels import kernels_of
 
 VERSION = "2.8.3"
 FORWARD, BACKWARD, KV_CACHE = (f"flash_{kind}_hdim64_fp16_causal_sm80.cu" for kind in ("fwd", "bwd", "fwd_split"))
@@ -25,6 +26,7 @@ _REQUIRES = ["einops", "psutil", "ninja"]
 _FORCE_BUILD = {"FLASH_ATTENTION_FORCE_BUILD": "TRUE"}
 _FEWER_VARIANTS = [f"-DFLASHATTENTION_DISABLE_{name}" for name in ("ALIBI", "SOFTCAP", "LOCAL", "UNEVEN_K", "DROPOUT")]
 _KERNEL_FILE = re.compile(r'"csrc/flash_attn/src/(flash_(\w+)_hdim(\d+)_(fp16|bf16)(_causal)?_sm80\.cu)",')
+_BYTES_OF_A_KERNEL_FILE = 423_000  # a forward file's compressed machine code for 9.0
 _BINDING = '"csrc/flash_attn/flash_api.cpp",'
 _FUNCTIONS = {"fwd": "run_mha_fwd_", "bwd": "run_mha_bwd_", "fwd_split": "run_mha_fwd_splitkv_dispatch"}
 _TYPES = {"fp16": "cutlass::half_t", "bf16": "cutlass::bfloat16_t"}
@@ -83,41 +85,45 @@ def wheels_for_a_gpu(scratch: Path) -> dict[str, bool]:
     return {f"one target costs no more than upstream's: {ours.cpu / pips.cpu:.0%}": ours.cpu <= pips.cpu}
 
 
-def versions_and_cells(scratch: Path) -> dict[str, bool]:
-    """Six real files with fewer variants. Each step has a machine of its own, with an empty compiler cache."""
+def versions(scratch: Path) -> dict[str, bool]:
+    """Six real files with fewer variants."""
     files = [name.replace("fp16", dtype) for name in (FORWARD, BACKWARD, KV_CACHE) for dtype in _TYPES]
-    download_for(["3.12", "3.13"], _REQUIRES)
-    package = {"patches": [str(_patch_that_keeps(files, scratch))], "nvcc_flags": _FEWER_VARIANTS}
-
-    def costs_of(version: str, torch: str, pythons: list[str]) -> list[dict]:
-        print(f"  {version} for torch {torch}")
-        for folder in ("objects", "built"):
-            shutil.rmtree(scratch / folder, ignore_errors=True)
-        ours = our_build({"flash-attn": package | {"versions": version, "torch": torch}}, pythons, scratch)
-        measure(*WHEELYARD, "publish", scratch / "built", "--matrix", scratch / "matrix.yaml")
-        return [wheel["cost"] for wheel in json.loads(ours.stdout)["built"]]
-
-    costs_of(VERSION, "2.12", ["3.12"])
-    (later,) = costs_of(f"{VERSION}.post2", "2.12", ["3.12"])
-    first, further = costs_of(VERSION, TORCH, ["3.12", "3.13"])
-    ratio = first["cpu_seconds"] / further["cpu_seconds"]
-    overhead = further["cpu_seconds"] - (further["cold_cpu_seconds"] - further["shared_cpu_seconds"])
-    return {
-        f"post2 compiles only its two backward files: {later['cuda_files_compiled']}": later["cuda_files_compiled"]
-        == 2,
-        f"a following job's first cell costs at most 1.5 further Pythons: {ratio:.2f}": ratio <= 1.5,
-        f"a further Python costs at most its binding and 15 s of CPU: {overhead:.0f}": overhead <= 15,
-    }
+    download_for(["3.12"], _REQUIRES)
+    package = {"patches": [_as_patch(_cut_down_to(files, scratch), scratch)], "nvcc_flags": _FEWER_VARIANTS}
+    _costs_on_a_new_machine(package | {"versions": VERSION}, ["3.12"], scratch)
+    (later,) = _costs_on_a_new_machine(package | {"versions": f"{VERSION}.post2"}, ["3.12"], scratch)
+    compiled = later["cuda_files_compiled"]
+    return {f"post2 compiles only its two backward files: {compiled}": compiled == 2}
 
 
-def _patch_that_keeps(files: Sequence[str], scratch: Path) -> Path:
-    """Returns a patch that cuts the sdist down, so that the source is still the index's."""
-    (scratch / "whole").mkdir()
-    unpacked_sdist("flash-attn", VERSION, scratch / "whole").rename(scratch / "a")
-    _cut_down_to(files, scratch).rename(scratch / "b")
-    patch = run("diff", "-ruN", "a", "b", cwd=scratch).stdout
-    (scratch / "cut-down.patch").write_text(patch)
-    return scratch / "cut-down.patch"
+def _costs_on_a_new_machine(package: dict, pythons: list[str], scratch: Path) -> list[dict]:
+    """Builds and publishes, with the store's objects and an empty compiler cache."""
+    print(f"  {package['versions']} for torch {package.get('torch', TORCH)}")
+    for folder in ("objects", "built"):
+        shutil.rmtree(scratch / folder, ignore_errors=True)
+    ours = our_build({"flash-attn": package}, pythons, scratch)
+    measure(*WHEELYARD, "publish", scratch / "built", "--matrix", scratch / "matrix.yaml")
+    return [wheel["cost"] for wheel in json.loads(ours.stdout)["built"]]
+
+
+def _as_patch(edited: Path, scratch: Path) -> str:
+    """Returns a patch that makes the same edits, so that the source is still the index's."""
+    edited.rename(scratch / "b")
+    unpacked_sdist("flash-attn", VERSION, scratch).rename(scratch / "a")
+    (patch := scratch / "edits.patch").write_text(run("diff", "-ruN", "a", "b", cwd=scratch).stdout)
+    return str(patch)
+
+
+def patch_without_kernels(scratch: Path) -> str:
+    """Leaves all 72 files their real headers, and gives them random data of the same size in place of their kernels."""
+    source = unpacked_sdist("flash-attn", VERSION, scratch)
+    folder = source / "csrc/flash_attn/src"
+    data = "".join(f"\\{byte:o}" for byte in random.Random(0).randbytes(_BYTES_OF_A_KERNEL_FILE))
+    (folder / "data.h").write_text(f'static __device__ __attribute__((used)) const char data[] = "{data}";\n')
+    for path in folder.glob("flash_*_sm80.cu"):
+        code = re.sub(r"run_mha_.wd_hdim\d+<.*;", "", path.read_text())
+        path.write_text(re.sub(r"template void (.*);", r"template<> void \1 {}", code) + '\n#include "data.h"\n')
+    return _as_patch(source, scratch)
 
 
 def _package_for(source: Path, scratch: Path) -> dict[str, object]:
@@ -125,7 +131,7 @@ def _package_for(source: Path, scratch: Path) -> dict[str, object]:
     patches = RecipeBook().rules_for("flash-attn").recipe_for({"version": VERSION}).patches
     folder = FolderSource(str(source), digest=folder_digest(source))
     job = job_for(source=folder, recipe={"patches": patches, "torch_free_kernels": True})
-    digest = prepare_source(job, scratch / "patched", CONTEXT).digest
+    digest = kernels_of(job, CONTEXT).digest
     return {"versions": VERSION, "source": {"path": str(source)}, "checked_on": digest}
 
 

@@ -72,7 +72,7 @@ def test_build_requirements_from_pypi_and_conda_forge_and_a_clean_environment(tm
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     before = "import os, six; assert not [v for v in os.environ.values() if 'dummysecret' in v or 'hunter2' in v]"
     setup = plain_setup(["module.cpp"], before=before).replace("])]", '], libraries=["lz4"])]')
-    setup = setup.replace('name="demo",', 'name="demo", setup_requires=["idna"],')
+    setup = setup.replace('name="demo",', 'name="demo", setup_requires="idna".split(),')
     files = {"setup.py": setup, "module.cpp": "#include <lz4.h>\nint version = LZ4_versionNumber();" + MODULE}
     record = built(tmp_path, files, build_requires="six", conda_requires="lz4-c")
     with zipfile.ZipFile(tmp_path / "built" / record["filename"]) as wheel:

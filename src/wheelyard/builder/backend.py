@@ -19,6 +19,7 @@ from wheelyard.environments.sandbox import Sandbox, is_sandboxed
 from wheelyard.jobs.recipes import Recipe, overridden
 from wheelyard.model.errors import CellError
 from wheelyard.model.libraries import is_on_torch
+from wheelyard.sources.build_files import read_folder, stated_setup_requires
 from wheelyard.system.processes import Context
 from wheelyard.wheels.archive import open_wheel
 
@@ -34,7 +35,8 @@ def declared_requirements(source: SourceTree, recipe: Recipe) -> list[str]:
     undeclared = list(_TAKEN_FOR_GRANTED)
     if any(Path(name).name == "CMakeLists.txt" for name in source.files):
         undeclared.append("cmake")
-    return [*build_requirements([*undeclared, *declared], recipe), *recipe.build_requires]
+    further = _known_further_requirements(source) or []
+    return [*build_requirements([*undeclared, *declared, *further], recipe), *recipe.build_requires]
 
 
 def build_wheel(
@@ -78,24 +80,28 @@ def _backend(
             sandbox.run(BUILD, command, context, env=variables, cwd=source.project, watch=watch, timeout=job.timeout)
 
     with build_backend(source.project, workspace.venv, workspace.sandbox, run) as builder:
-        if _may_ask_for_more(source):
+        if _known_further_requirements(source) is None:
             further = builder.get_requires_for_build("wheel", job.recipe.config_settings)
             if further:
                 install(build_requirements(further, job.recipe))
         yield builder
 
 
-def _may_ask_for_more(source: SourceTree) -> bool:
-    """Returns whether the backend may have further build requirements.
+def _known_further_requirements(source: SourceTree) -> list[str] | None:
+    """Returns the backend's further build requirements, or None if it must be asked for them.
 
     Asking it runs setup.py, which imports torch. setuptools' answer is `setup_requires`, which few sources have.
     """
     pyproject = source.project / "pyproject.toml"
     build_system = tomllib.loads(pyproject.read_text("utf-8")).get("build-system", {}) if pyproject.is_file() else {}
     if not build_system.get("build-backend", "setuptools.build_meta").startswith("setuptools.build_meta"):
-        return True
+        return None
+    setup_py = read_folder(source.project, ["setup.py"]).get("setup.py", b"")
+    if (stated := stated_setup_requires(setup_py.decode("utf-8-sig", "replace"))) is not None:
+        return stated
     paths = (source.root / name for name in source.files if name.endswith((".py", ".cfg")))
-    return any(re.search(rb"setup[_-]requires", path.read_bytes()) for path in paths if path.is_file())
+    is_mentioned = any(re.search(rb"setup[_-]requires", path.read_bytes()) for path in paths if path.is_file())
+    return None if is_mentioned else []
 
 
 def build_requirements(declared: Iterable[str], recipe: Recipe) -> list[str]:

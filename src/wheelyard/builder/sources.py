@@ -47,7 +47,7 @@ def prepare_source(job: BuildJob, root: Path, context: Context) -> SourceTree:
     project = project_in(root, job)
     if not any((project / name).is_file() for name in ("setup.py", "pyproject.toml")):
         raise CellError("the source has no setup.py or pyproject.toml; if they are further down, give `subdirectory:`")
-    files = tuple(sorted(os.path.relpath(Path(top, name), root) for top, _, names in os.walk(root) for name in names))
+    files = tuple(sorted(f"{top}/{name}".removeprefix(f"{root}/") for top, _, names in os.walk(root) for name in names))
     gaps = _missing_content(root, files)
     # An sdist holds what its authors chose to build from, so there a gap may be harmless.
     if gaps and not isinstance(job.source, SdistSource):

@@ -64,6 +64,7 @@ sys.path.insert(0, sys.argv[0].rpartition("/")[0])
 from launcher.driver import main
 sys.exit(main(sys.argv[1:]))
 """
+_SETUPTOOLS_DEFAULTS = "[bdist_wheel]\ncompression = stored\n"  # the repaired wheel is compressed
 # These replace the flags that each Python was configured with, which differ and would keep objects from being shared.
 _HOST_FLAGS = "-O2 -DNDEBUG -fno-strict-overflow"
 # torch refuses a target that it does not know. The launcher sets the real ones.
@@ -161,6 +162,7 @@ class Workspace:
         self.output.mkdir()
         for name in ("bin", "home", "tmp", "state"):
             (self.root / name).mkdir()
+        (self.root / "home/.pydistutils.cfg").write_text(_SETUPTOOLS_DEFAULTS)
         for target, name in self._links():
             (self.root / name).symlink_to(target)
         make_cuda_home(self.root / "cuda", self.toolchain, self.venv)

@@ -57,7 +57,7 @@ class Preprocessed:
     def is_current(self) -> bool:
         """Returns whether the preprocessor would still read the same files, with the same content."""
         with suppress(OSError):
-            is_same = all(digest(Path(name).read_bytes()) == known for name, known in self.files.items())
+            is_same = all(_digest_of_file(name) == known for name, known in self.files.items())
             return is_same and all(kind_of(path) == kind for path, kind in self.lookups.items())
         return False
 
@@ -129,7 +129,7 @@ def _run_preprocessor(command: Command, env: Mapping[str, str], settings: Settin
     if not reads.headers or any(path.endswith(".gch") and kind_of(path) for path in precompiled):
         return None
     try:
-        files = {path: digest(Path(path).read_bytes()) for path in sorted(stable_paths(reads.headers, settings))}
+        files = {path: _digest_of_file(path) for path in sorted(stable_paths(reads.headers, settings))}
     except OSError:
         return None
     looked_for = sorted(stable_paths(shortened_paths(reads.absent) | precompiled | ignored_folders, settings))
@@ -192,6 +192,11 @@ def _with_stable_line_markers(text: bytes, settings: Settings) -> bytes:
         if escaped in text:
             text = re.sub(rb'\n(# \d+ ")' + re.escape(escaped), rb"\n\1" + alias.encode(), text)
     return text
+
+
+def _digest_of_file(path: str) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return digest(file.read())
 
 
 def digest_of(value: object) -> str:

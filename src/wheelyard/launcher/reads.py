@@ -81,6 +81,8 @@ def shortened_paths(absent: Iterable[str]) -> set[str]:
 
 def kind_of(path: str) -> str:
     """Returns what lies at a path where the preprocessor found no header: "folder", "file", or "" for nothing."""
+    if not os.access(path, os.F_OK):  # by far the usual answer, and quicker than a failing stat
+        return ""
     if os.path.isdir(path):
         return "folder"
     return "file" if os.access(path, os.R_OK) else ""

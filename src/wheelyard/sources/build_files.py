@@ -67,6 +67,15 @@ def build_requirements_in(texts: Mapping[str, str]) -> list[str]:
     return []
 
 
+def stated_setup_requires(setup_py: str) -> list[str] | None:
+    """Returns a setup.py's `setup_requires` if it is a plain list, and None if it is computed or not there."""
+    with suppress(SyntaxError, ValueError, TypeError, RecursionError):
+        (argument,) = _setup_arguments(setup_py, ["setup_requires"])
+        if isinstance(argument, ast.List | ast.Tuple):
+            return [str(Requirement(text)) for text in ast.literal_eval(argument)]
+    return None
+
+
 def _in_pyproject(text: str) -> list[object]:
     document = tomllib.loads(text)
     return [*document.get("build-system", {}).get("requires", ()), *document.get("project", {}).get("dependencies", ())]

@@ -47,16 +47,20 @@ def remove_links_out(tree: Path) -> list[str]:
 
     We read a source's files from outside the sandbox, where such a link could lead to any file.
     """
-    paths = (Path(top, name) for top, folders, names in os.walk(tree) for name in (*folders, *names))
     real_tree = tree.resolve()
     outward = [
         link
-        for link in filter(Path.is_symlink, paths)
+        for link in _links_in(tree)
         if link.readlink().is_absolute() or not Path(os.path.realpath(link)).is_relative_to(real_tree)
     ]
     for link in outward:
         link.unlink()
     return sorted(str(link.relative_to(tree)) for link in outward)
+
+
+def _links_in(tree: Path) -> Iterator[Path]:
+    paths = (f"{top}/{name}" for top, folders, names in os.walk(tree) for name in (*folders, *names))
+    return map(Path, filter(os.path.islink, paths))
 
 
 def _is_foreign_file(path: Path, root: Path) -> bool:
