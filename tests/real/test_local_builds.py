@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 from support.builds import python_prefix
-from support.commands import WHEELYARD, run, wheelyard, write_files
+from support.commands import WHEELYARD, git_repository, run, wheelyard, write_files
 from support.environments import make_environment
 from support.wheels import sdist_bytes
+from uv import find_uv_bin
 
 OPTIONS = ("--build", "--gpu=9.0", "--cuda=13.0", "--recipes=recipes")
 MODULE = """
@@ -117,3 +118,60 @@ def test_a_variable_is_passed_only_by_name_and_a_notice_says_how(monkeypatch):
     assert value_of("liba") == "32"
     assert "--env PRECISION" not in install("./a", "--env=PRECISION").ok().stderr
     assert value_of("liba") == "64"
+
+
+def python_says(code):
+    return run("env/bin/python", "-I", "-c", code).ok().stdout.strip()
+
+
+def test_an_editable_install_follows_python_edits_and_a_reinstall_follows_the_c_code():
+    files = project(value="#define VALUE 1", before="open('liba/generated.py', 'w').write('made = 5')")
+    files["setup.py"] = files["setup.py"].replace('["liba"]', '["liba", "liba.app"], package_dir={"liba.app": "tool"}')
+    write_files("a", files | {"tool/__init__.py": "name = 'tool'"})
+    install("-e", "a").ok()
+    write_files("a", {"liba/new.py": "from .generated import made", "tool/__init__.py": "name = 'edited'"})
+    assert python_says("import liba.new, liba.app; print(liba.new.made, liba.app.name)") == "5 edited"
+    assert value_of("liba") == "1"
+    assert Path("a/liba/__init__.py").read_text() == ""
+    assert str(Path("a").absolute()) in run(find_uv_bin(), "pip", "list", "--editable", "--python=env").ok().stdout
+
+    write_files("a", {"module.c": project(value="#define VALUE 2")["module.c"]})
+    install("-e", "a").ok()
+    assert value_of("liba") == "2"
+    install("./a").ok()
+    assert "site-packages" in python_says("import liba; print(liba.__file__)")
+
+
+def test_an_editable_install_that_fails_leaves_the_folder_as_it_was():
+    write_files("a", project(value="#define VALUE 1"))
+    install("-e", "a").ok()
+    write_files("a", project(value="#define VALUE 2") | {"liba/__init__.py": "assert 'site-packages' in __file__"})
+    assert install("-e", "a").status == 1
+    write_files("a", {"liba/__init__.py": ""})
+    assert value_of("liba") == "1"
+
+
+def test_a_source_is_judged_by_the_version_that_it_computes_or_that_its_tags_give():
+    write_files("recipes", {"liba/recipe.yaml": "torch: none\nrules: [{when: {version: '<1'}, skip: too old}]"})
+    files = project(value="#define VALUE 1")
+    computed = files["setup.py"].replace('"1.0"', "str(1.5)")
+    git_repository("computed", files | {"setup.py": computed})
+    ran = install(f"git+{Path('computed').absolute().as_uri()}", "--dry-run").ok()
+    assert "liba 1.5 will be built" in ran.stdout
+    assert "liba-0" not in ran.text
+    tagged = files["setup.py"].replace('version="1.0"', 'use_scm_version=True, setup_requires=["setuptools_scm"]')
+    git_repository("tagged", files | {"setup.py": tagged})
+    run("git", "tag", "v2.3.0", cwd="tagged").ok()
+    assert "liba 2.3.0 will be built" in install("./tagged", "--dry-run").ok().stdout
+
+
+def test_a_requirement_may_be_a_pure_sdist_and_an_undeclared_one_may_be_installed_already():
+    Path("links").mkdir()
+    pure = {"setup.py": "from setuptools import setup\nsetup(name='onlysdist', version='1')", "onlysdist.py": ""}
+    Path("links/onlysdist-1.tar.gz").write_bytes(sdist_bytes("onlysdist-1", pure))
+    run(find_uv_bin(), "pip", "install", "--python=env", "six").ok()
+    files = project(value="#define VALUE 1") | {"liba/__init__.py": "import onlysdist, six"}
+    files["setup.py"] = files["setup.py"].replace("packages=", 'install_requires=["onlysdist"], packages=')
+    write_files("a", files)
+    install("-r", write_files(".", {"r.txt": "--find-links links\n./a"}) / "r.txt").ok()
+    assert value_of("liba") == "1"

@@ -72,7 +72,7 @@ def test_a_requirements_file_gives_a_matrix_that_plans_and_says_what_is_left_out
         ("torch>=2.7,<2.10", "2.9", "12.8", "the newest that the requirements allow"),
         ("torch==2.10.*\n--extra-index-url http://127.0.0.1:1/whl/cu126", "2.10", "12.6", ""),
         ("torch==2.10.0\nnvidia-cuda-runtime==13.0.96", "2.10", "13.0", ""),
-        ("torch==2.5.1+cu118", "2.5", "12.4", "no channel for CUDA 11.8"),
+        ("torch==2.5.1+cu118", "2.5", "12.4", "No channel has the CUDA of torch==2.5.1+cu118"),
         ("torch==2.1.2", "2.4", "12.1", "No channel has torch==2.1.2"),
     ],
 )

@@ -169,7 +169,7 @@ class TestBeforeCompiling:
             f"kernels {version} will be built for torch 2.11.0, CUDA 13.0, Python {PYTHON} and GPU 8.6, 9.0"
             in ran.stdout
         )
-        assert "guessed to take 11 minutes on 1 core" in ran.stdout
+        assert "guessed to take 1 minute on 1 core" in ran.stdout
         assert "Would install demo-2.0+cu130torch2.11-" in ran.stdout
         assert versions_in("env") == ["torch-2.11.0"]
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from wheelyard.builder.known_breaks import breaks_in
 from wheelyard.jobs.sources import BUILD_FROM_GIT
 from wheelyard.model.errors import NETWORK_CLOSED, CellError, MachineError
 from wheelyard.sources.facts import SourceFacts
@@ -50,7 +51,6 @@ _FIXES = {
     },
     Stage.COMPILING: {
         **_LACKING_IN_TORCH,
-        r"No module named '?pkg_resources": "setuptools has dropped it; set `build_overrides: {setuptools: '<82'}`",
         r"No module named": "Add the package that has it under `build_requires:`",
         r"no known rule to make it|\.(cu|cpp|cc|txt|md|rst)'?: No such file|No such file or directory: '[^']*\.\w+'": (
             f"The source lacks that file; {BUILD_FROM_GIT}"
@@ -70,10 +70,6 @@ _FIXES = {
             "Its host code uses vector instructions; choose them with `cpu_level: x86-64-v3`"
         ),
         r"no GPU was detected": "The source fixes its GPU target as `native`; take that out with `patches:`",
-        r'namespace "(cub|thrust)" has no member': (
-            "CUDA 13 dropped old names of CUB and Thrust, such as cub::Max for cuda::maximum<>. "
-            "Rename them with `patches:`, or build it with `cuda: '<13'`"
-        ),
         r":\d+: (fatal )?error|\(\d+\): error": (
             "The source does not compile with this torch and CUDA; fix it with `patches:`, or exclude this cell"
         ),
@@ -83,6 +79,9 @@ _FIXES = {
         r"unsatisfiable|No solution found": "`overrides:` replaces or drops a run-time requirement",
         r"No module named": "Add the package that has it under `requires:`, or choose the modules with `imports:`",
         r"no NVIDIA driver|No CUDA GPUs|CUDA driver": "Name modules that load with no GPU under `imports:`",
+        r"^importing the wheel failed: (?!.*symbol)": (
+            "If that is no package that users import, name those that are under `imports:`"
+        ),
     },
 }
 # How wheels/checks.py refuses a wheel that lacks its compiled code.
@@ -114,6 +113,8 @@ def advice_for(failure: CellError | MachineError, stage: Stage, script: SetupScr
         return _OWN_DOWNLOAD if is_own_download else None
     if failure.cause == NETWORK_CLOSED:
         return None
+    if stage is Stage.COMPILING and (known := breaks_in(error)):
+        return f"{known[0].advice}; edit the source, or use `patches:`"
     for pattern, fix in (_ANY_STAGE | _FIXES.get(stage, {})).items():
         if re.search(pattern, error):
             return fix

@@ -18,8 +18,10 @@ from wheelyard.builder.cell_work import CellWork
 from wheelyard.builder.compiler_cache import ObjectExchange
 from wheelyard.builder.container import build_in_container
 from wheelyard.builder.disk import note_downloads, require_room
-from wheelyard.builder.sources import prepare_source
+from wheelyard.builder.known_breaks import Break, breaks_in
+from wheelyard.builder.sources import SourceTree, prepare_source
 from wheelyard.builder.tally import Tally
+from wheelyard.builder.undeclared import undeclared_requirement
 from wheelyard.builder.workspace import Launch, Probe, Scope, Workspace, build_variables
 from wheelyard.diagnose.blame import BUILD, is_machines_fault
 from wheelyard.environments.bytecode import discard_bytecode
@@ -47,12 +49,6 @@ _INSTALLING = "installing the build's requirements"
 _DAMAGED_BYTECODE = re.compile(r"marshal data too short|bad marshal data|EOF read where \w+ expected")
 _REFUSED_WRITE = re.compile(r"(Read-only file system|Permission denied|cross-device link)", re.IGNORECASE)
 _INSTALLED_PATH = re.compile(r"/(site-packages|build/site)/")
-# What packages count on torch to bring and some torches do not, each with the error that shows it is missing.
-# Triton 3.2 itself imports setuptools.
-_LEFT_OUT_BY_TORCH = {
-    "setuptools": re.compile(r'/(torch|triton)/[^"\n]+", line .*\n.*\n.*No module named .setuptools.'),
-    "triton": re.compile(r"No module named 'triton'"),
-}
 _LINKS_NO_TORCH = (
     "its compiled code uses nothing of torch, yet the wheel is pinned to one. "
     "Unless its Python code needs that torch, set `torch: none` in its recipe or the matrix"
@@ -64,6 +60,10 @@ _ASSUMING_GPU = (
 
 
 class _UnityNotPossibleError(Exception):
+    pass
+
+
+class _NothingToFixError(Exception):
     pass
 
 
@@ -81,6 +81,7 @@ class CellBuild:
         self._object_ids: tuple[str, ...] = ()
         self._assumes_gpu = work.job.recipe.assume_gpu
         self._edits_installed_files = False
+        self._new_breaks: list[Break] = []  # that the last attempt met
         self._left_out_cuda = False  # the last attempt ran setup.py, which chose to compile no CUDA file
 
     def run(self) -> WheelRecord:
@@ -109,30 +110,58 @@ class CellBuild:
 
     def _build(self) -> WheelRecord:
         try:
-            return self._with_own_files_if_needed(lambda: self._attempt(self._job.recipe.unity))
+            return self._with_retries(lambda: self._attempt(self._job.recipe.unity))
         except _UnityNotPossibleError:
             self._work.note(
                 "the build does not link its objects directly, so it was built file by file, not as one unit"
             )
-            return self._attempt(unity=0)
+            return self._with_retries(lambda: self._attempt(unity=0))
 
-    def _with_own_files_if_needed(self, attempt: Callable[[], _Result]) -> _Result:
-        """Runs `attempt`, and again with its own copy of the environment if it tried to edit installed files.
+    def _with_retries(self, attempt: Callable[[], _Result]) -> _Result:
+        """Runs `attempt`, and again each time that it fails in a new way that we can fix."""
+        failure = None
+        while True:
+            try:
+                return attempt()
+            except _NothingToFixError:
+                assert failure
+                self._work.enter("compiling", Stage.COMPILING)
+                raise failure from None
+            except ProgramError as error:
+                failure = error
+                if not self._prepare_retry(error):
+                    raise
 
-        Some builds patch torch's headers. Few do, and a copy of torch takes gigabytes.
-        """
-        try:
-            return attempt()
-        except ProgramError as error:
-            if self._edits_installed_files or not _tried_to_edit_installed_files(error):
-                raise
-        self._edits_installed_files = True
-        self._report(Notice("the build edits installed files, so it starts again with a copy of its own"))
-        return attempt()
+    def _prepare_retry(self, error: ProgramError) -> bool:
+        if error.task != BUILD:
+            return False
+        # Some builds patch torch's headers. Few do, and a copy of torch takes gigabytes.
+        if not self._edits_installed_files and _tried_to_edit_installed_files(error):
+            self._edits_installed_files = True
+            self._report(Notice("the build edits installed files, so it starts again with a copy of its own"))
+            return True
+        fixed = self._work.shared.fixed_breaks
+        self._new_breaks = [known for known in breaks_in(error.output) if known.has_fix and known not in fixed]
+        return bool(self._new_breaks)
+
+    def _fix(self, source: SourceTree) -> list[Break]:
+        """Applies the fixes of the job's earlier tries, and those that the last failure calls for. Returns them."""
+        fixed = self._work.shared.fixed_breaks
+        for known in fixed:
+            known.fix(source.root, source.files)
+        if self._new_breaks:
+            helpful = [known for known in self._new_breaks if known.fix(source.root, source.files)]
+            self._new_breaks = []
+            if not helpful:
+                raise _NothingToFixError
+            fixed += helpful
+        for known in fixed:
+            self._work.note(known.note)
+        return fixed
 
     def run_shard(self) -> list[Entry]:
         """Compiles the shard's files into the compiler cache and the output folder, and returns their entries."""
-        return self._with_own_files_if_needed(self._compile_shard)
+        return self._with_retries(self._compile_shard)
 
     def _compile_shard(self) -> list[Entry]:
         with self._context.cache.scratch() as root:
@@ -149,7 +178,7 @@ class CellBuild:
     def read_metadata(self) -> RawMetadata:
         """Asks the build backend for the metadata of a source that computes its name, version or requirements."""
         self._assumes_gpu = True  # nothing is compiled, and setup.py may insist on one
-        return self._with_own_files_if_needed(self._ask_backend)
+        return self._with_retries(self._ask_backend)
 
     def _ask_backend(self) -> RawMetadata:
         with self._context.cache.scratch() as root:
@@ -183,10 +212,10 @@ class CellBuild:
                 path, identity = repair(raw, job, self._cell, workspace.venv, install, graftable, folder, self._context)
                 return self._work.accept(self._supplied(path, identity, workspace, environment), self._out)
             except ProgramError as error:
-                lacking = next((name for name, sign in _LEFT_OUT_BY_TORCH.items() if sign.search(error.output)), None)
+                lacking = undeclared_requirement(error.output, environment.torch.copied_from)
                 if not lacking or lacking in job.recipe.requires:
                     raise
-            self._work.note(f"it needs {lacking}, which this torch does not bring, so the wheel requires that")
+            self._work.note(f"it needs {lacking}, which nothing brings with it, so the wheel requires that")
             job = replace(job, recipe=replace(job.recipe, requires=(*job.recipe.requires, lacking)))
 
     def _prepare(self, root: Path, unity: int) -> tuple[Workspace, TorchEnvironment]:
@@ -199,13 +228,16 @@ class CellBuild:
         self._work.script = source.script
         for note in source.notes:
             self._work.note(note)
+        fixed = self._fix(source)
         torch = torch_releases(job.target, cell, context)[0]
         self._work.enter("installing the toolchain", Stage.INSTALLING)
         toolchain = toolchain_for(job.target, context)
         self._work.enter(torch.task, Stage.OTHER if torch.requirement and torch.copied_from else Stage.INSTALLING)
         project, usage = job.recipe.distribution, job.recipe.usage
         environment = TorchEnvironment(root / "env", job.target, cell, project, torch, usage, local, context)
-        environment.install(_INSTALLING, [*declared_requirements(source, job.recipe), *job.target.build_requires])
+        for_fixes = [text for known in fixed for text in known.build_requires]
+        requires = [*declared_requirements(source, job.recipe), *job.target.build_requires, *for_fixes]
+        environment.install(_INSTALLING, requires)
         note_downloads(cell, context.cache)
         launch = Launch(
             self._work.shared.limits,
@@ -213,6 +245,7 @@ class CellBuild:
             unity,
             assume_gpu=self._assumes_gpu,
             edits_installed_files=self._edits_installed_files,
+            nvcc_flags=[flag for known in fixed for flag in known.nvcc_flags],
         )
         if job.builder == "cibuildwheel":
             python = conda_environment(job.target.python(LAUNCHER_PYTHON), context).prefix / "bin/python"
@@ -304,7 +337,7 @@ class CellBuild:
 
 def _tried_to_edit_installed_files(error: ProgramError) -> bool:
     lines = error.output.splitlines()
-    return error.task == BUILD and any(_REFUSED_WRITE.search(line) and _INSTALLED_PATH.search(line) for line in lines)
+    return any(_REFUSED_WRITE.search(line) and _INSTALLED_PATH.search(line) for line in lines)
 
 
 def _require_cpu(job: BuildJob) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from wheelyard.builder.advice import SetupScript, Stage
 from wheelyard.builder.compiler_cache import ObjectExchange
+from wheelyard.builder.known_breaks import Break
 from wheelyard.environments.venvs import LocalWheels
 from wheelyard.jobs.jobs import BuildJob
 from wheelyard.jobs.records import Cost, WheelRecord
@@ -42,6 +43,7 @@ class JobWork:
     limits: Limits
     context: Context
     report: Reporter
+    fixed_breaks: list[Break] = field(default_factory=list)  # what earlier tries have met
 
     @cached_property
     def objects(self) -> ObjectExchange:

@@ -10,7 +10,7 @@ from wheelyard.jobs.jobs import BuildJob
 from wheelyard.jobs.sources import SdistSource
 from wheelyard.model.errors import CellError
 from wheelyard.sources.facts import Compiles, facts_of_folder, reason_not_to_build
-from wheelyard.sources.folders import remove_links_out
+from wheelyard.sources.folders import FETCH_SUBMODULES, empty_submodules, remove_links_out
 from wheelyard.system.processes import Context
 from wheelyard.trees.fetching import apply_patch, fetch_source, project_in
 from wheelyard.trees.kernels import Kernels, kernels_of
@@ -91,12 +91,8 @@ def _missing_content(root: Path, files: tuple[str, ...]) -> list[str]:
         if path.is_symlink():
             continue
         if path.name == ".gitmodules":
-            submodules = re.findall(r"^\s*path\s*=\s*(.+?)\s*$", path.read_text("utf-8", "replace"), re.MULTILINE)
-            gaps += [
-                f"the submodule {os.path.relpath(folder, root)} is empty; run `git submodule update --init --recursive`"
-                for folder in (path.parent / submodule for submodule in submodules)
-                if folder.is_dir() and not any(folder.iterdir())
-            ]
+            empty = (os.path.relpath(folder, root) for folder in empty_submodules(path.parent))
+            gaps += [f"the submodule {folder} is empty; {FETCH_SUBMODULES}" for folder in empty]
         elif path.stat().st_size < _MAX_POINTER_SIZE and path.read_bytes().startswith(_LFS_POINTER):
             gaps.append(f"{name} is a Git LFS pointer, not the file itself; run `git lfs pull`")
     return gaps

@@ -108,6 +108,7 @@ class Launch:
     interpreter: str = sys.executable  # the Python that runs the launcher
     assume_gpu: bool = False
     edits_installed_files: bool = False
+    nvcc_flags: Sequence[str] = ()  # after the recipe's
 
 
 @dataclass(frozen=True)
@@ -243,7 +244,7 @@ class Workspace:
             compress=Version(self.job.channel.cuda) >= _FIRST_COMPRESSING_CUDA,
             seeded_nvcc=Version(self.job.target.toolkit) >= _FIRST_SEEDED_NVCC,
             cxx_flags=list(recipe.cxx_flags),
-            nvcc_flags=list(recipe.nvcc_flags),
+            nvcc_flags=[*recipe.nvcc_flags, *launch.nvcc_flags],
             cpu_level=recipe.usage.cpu_level,
             debug=recipe.debug,
             unity=launch.unity,

@@ -89,7 +89,17 @@ def _parse_gpu(text: str) -> str:
     multiple=True,
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Install from this requirements file. Whatever needs no compiling is left to pip or uv. Repeatable.",
+    help="Install from this requirements file, pylock.toml or environment.yml. "
+    "Whatever needs no compiling is left to pip or uv. Repeatable.",
+)
+@click.option(
+    "-e",
+    "--editable",
+    "editables",
+    multiple=True,
+    metavar="DIR",
+    help="Install this folder so that an edit of its Python code needs no reinstall. "
+    "With --build, its compiled modules are copied into it. Repeatable.",
 )
 @click.option(
     "--index",
@@ -173,6 +183,7 @@ def _parse_gpu(text: str) -> str:
 def install(
     packages: tuple[str, ...],
     files: tuple[Path, ...],
+    editables: tuple[str, ...],
     index: str | None,
     no_index: bool,
     prebuilt: tuple[str, ...],
@@ -209,20 +220,20 @@ def install(
     )
     from wheelyard.installer.pipeline import InstallOptions, install
 
-    if not (packages or files):
+    if not (packages or editables or files):
         raise InputError("name the packages to install, or a requirements file with -r")
     flags = {"torch": torch, "cuda": cuda, "gpu": gpu, "python": python_version, "arch": arch}
     stated = {name: value for name, value in flags.items() if value}
     # The sandbox is not required, because its user is about to run the package anyway.
     sandbox = replace(sandbox, is_required=False, may_download=build or not index)
     build_options = BuildOptions(build, recipes, config_settings, variables, cores, memory, sandbox)
-    requirements = requirements_of(packages, files, build_options)
-    if no_index:
-        requirements = replace(requirements, options=[*requirements.options, ("--no-index", "")])
-    if build and not (index or gpu):
-        require_gpu_for_builds(requirements)
     try:
         with showing_progress() as report, _reachable_url(index) as url:
+            requirements = requirements_of(packages, editables, files, build_options, report)
+            if no_index:
+                requirements = replace(requirements, options=[*requirements.options, ("--no-index", "")])
+            if build and not (index or gpu):
+                require_gpu_for_builds(requirements)
             options = InstallOptions(python, stated, dry_run, find_uv_bin, partial(_import_in_sandbox, sandbox, report))
             sources = partial(sources_for, requirements, Places(url, prebuilt), build_options, dry_run, report)
             result = install(requirements, sources if index else loading_meanwhile(sources), options, report)

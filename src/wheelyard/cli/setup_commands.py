@@ -16,6 +16,7 @@ from wheelyard.model.text import counted, format_size, nearest
 if TYPE_CHECKING:
     from wheelyard.ci.scope import Scope
     from wheelyard.plan.package_jobs import PlanOptions
+    from wheelyard.scaffold.derived_matrix import DerivedMatrix
 
 
 @click.command()
@@ -43,10 +44,15 @@ if TYPE_CHECKING:
     "origin",
     type=click.Path(exists=True, path_type=Path),
     metavar="PATH",
-    help="Fill the matrix with the packages that need compiling in this requirements file, pyproject.toml or lock "
-    "file, or in the environment of this Python.",
+    help="Fill the matrix with the packages that need compiling in this requirements file, pyproject.toml, lock "
+    "file or environment.yml, or in the environment of this Python.",
 )
-def init(matrix: Path, github: bool, source: str | None, origin: Path | None) -> None:
+@click.option(
+    "--update",
+    is_flag=True,
+    help="With --from, add to an existing matrix the packages and versions that it lacks. Nothing is taken out.",
+)
+def init(matrix: Path, github: bool, source: str | None, origin: Path | None, update: bool) -> None:
     """Write a starter matrix, and optionally GitHub workflows.
 
     The matrix says which packages to build, and for which torch, CUDA and Python. An existing matrix is never
@@ -54,17 +60,15 @@ def init(matrix: Path, github: bool, source: str | None, origin: Path | None) ->
     """
     from wheelyard.scaffold.starter import write_starter
 
-    content = None
-    if origin:
-        from wheelyard.scaffold.derived_matrix import derive_matrix
+    if update and (github or not origin):
+        raise InputError("--update goes with --from, and without --github")
+    derived = _derived_matrix(origin, matrix, update) if origin else None
+    if derived and matrix.exists():
+        from wheelyard.scaffold.matrix_update import update_matrix
 
-        derived = derive_matrix(origin, matrix.absolute().parent)
-        for line in derived.remarks(with_errors=True):
-            click.echo(line)
-        if not (derived.packages or derived.is_of_environment):
-            raise WheelyardError(f"nothing in {origin} was found to need compiling, so no matrix was written")
-        click.echo(f"To build: {', '.join(derived.packages) or 'nothing yet'}")
-        content = derived.text()
+        click.echo("\n".join(update_matrix(matrix, derived)))
+        return
+    content = derived.text() if derived else None
     is_update = github and matrix.with_name("noxfile.py").exists()
     for path in write_starter(matrix, github, source, content):
         click.echo(f"Wrote {path}")
@@ -74,10 +78,24 @@ def init(matrix: Path, github: bool, source: str | None, origin: Path | None) ->
         click.echo("The workflows are up to date. Next: read `git diff`, put back any edits of your own, and commit.")
     elif github:
         click.echo("Next: push, set the source of Pages to GitHub Actions, and run Release. See docs/how-to/github.md.")
-    elif origin and not derived.packages:
+    elif derived and not derived.packages:
         click.echo("Next: add your packages to the matrix, and then run `wheelyard plan`.")
     else:
         click.echo("Next: `wheelyard plan`, then `wheelyard release`.")
+
+
+def _derived_matrix(origin: Path, matrix: Path, update: bool) -> "DerivedMatrix":
+    from wheelyard.scaffold.derived_matrix import derive_matrix
+
+    if matrix.exists() and not update:
+        raise InputError(f"{matrix} exists already; add to it with --update, or name a new one with --matrix")
+    derived = derive_matrix(origin, matrix.absolute().parent)
+    for line in derived.remarks(with_errors=True):
+        click.echo(line)
+    if not (derived.packages or derived.is_of_environment):
+        raise WheelyardError(f"nothing in {origin} was found to need compiling, so no matrix was written")
+    click.echo(f"To build: {', '.join(derived.packages) or 'nothing yet'}")
+    return derived
 
 
 @click.command()

@@ -17,12 +17,14 @@ from wheelyard.installer.inspection import Environment
 from wheelyard.installer.machine import Machine
 from wheelyard.installer.pipeline import Sources
 from wheelyard.installer.requests import COMMAND_LINE, is_project_folder, parse_argument
-from wheelyard.installer.requirement_files import Line, RequirementSet, read_requirements
+from wheelyard.installer.requirement_files import Line, RequirementSet
 from wheelyard.installer.supplier import Candidate, Request, Supplier
 from wheelyard.jobs.prebuilt import NONE, source_at
 from wheelyard.model.errors import InputError
 from wheelyard.model.reports import Notice, Reporter
+from wheelyard.model.text import counted
 from wheelyard.model.urls import Mirrors
+from wheelyard.requirements.files import read_to_install
 
 if TYPE_CHECKING:
     from wheelyard.install.sorting import SourceSorter
@@ -40,12 +42,13 @@ class BuildOptions:
     sandbox: "SandboxOptions"
 
 
-def requirements_of(packages: Sequence[str], files: Sequence[Path], build: BuildOptions) -> RequirementSet:
+def requirements_of(
+    packages: Sequence[str], editables: Sequence[str], files: Sequence[Path], build: BuildOptions, report: Reporter
+) -> RequirementSet:
     variables = dict(map(_variable, build.variables))
     options = " ".join(f"--config-settings={shlex.quote(setting)}" for setting in build.config_settings)
-    if (variables or options) and not (packages and build.is_allowed):
+    if (variables or options) and not ((packages or editables) and build.is_allowed):
         raise InputError("--env and --config-settings are for the packages on the command line, with --build")
-    from_files = read_requirements(files)
     named = []
     for package in packages:
         line = parse_argument(package)
@@ -55,8 +58,17 @@ def requirements_of(packages: Sequence[str], files: Sequence[Path], build: Build
                 f"{package} is both a folder here and a package's name. "
                 f"Write ./{package} for the folder, or '{package}>0' for the package"
             )
-        named.append(replace(line, options=f"{line.options} {options}".strip(), variables=variables))
-    return replace(from_files, lines=[*named, *from_files.lines])
+        named.append(line)
+    named += [parse_argument(editable, is_editable=True) for editable in editables]
+    named = [replace(line, options=f"{line.options} {options}".strip(), variables=variables) for line in named]
+    found = RequirementSet(named)
+    for path in files:
+        dependencies = read_to_install(path)
+        found += dependencies.requirements
+        if for_conda := dependencies.conda_packages:
+            count = counted(len(for_conda), "package")
+            report(Notice(f"only the `pip:` list of {path} is installed. It leaves {count} to conda"))
+    return found
 
 
 def require_gpu_for_builds(requirements: RequirementSet) -> None:
@@ -185,6 +197,9 @@ class _LazySorter:
 
     def request_for(self, lines: Sequence[Line], machine: Machine) -> list[Request | None]:
         return self.loaded.request_for(lines, machine)
+
+    def projects_in(self, line: Line) -> Sequence[Line]:
+        return self.loaded.projects_in(line)
 
     def compiled_names(self) -> Set[str]:
         return self.loaded.compiled_names()

@@ -6,6 +6,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from importlib import metadata
@@ -21,8 +22,10 @@ from wheelyard.config.recipe_book import RecipeBook
 from wheelyard.environments.sandbox import is_sandboxed
 from wheelyard.environments.toolchains import has_toolchain
 from wheelyard.environments.torch_copies import is_own_build
+from wheelyard.install.editables import Editable, make_editable
 from wheelyard.install.index_objects import IndexObjects
 from wheelyard.install.local_jobs import LocalJob, LocalJobs
+from wheelyard.install.sorting import SourceRequest
 from wheelyard.installer.inspection import Distribution, Environment
 from wheelyard.installer.machine import Machine
 from wheelyard.installer.supplier import Candidate, Request, Supplier
@@ -34,8 +37,9 @@ from wheelyard.model.axes import python_tag
 from wheelyard.model.errors import InputError, WheelyardError
 from wheelyard.model.gpus import GpuCode
 from wheelyard.model.libraries import MANYLINUX_POLICY, PART_OF_TORCH
-from wheelyard.model.reports import Phase, Reporter
+from wheelyard.model.reports import Notice, Phase, Reporter
 from wheelyard.model.text import counted, digest_of, format_size
+from wheelyard.model.urls import path_of
 from wheelyard.plan.resolution import with_solved_targets
 from wheelyard.sources.downloads import download
 from wheelyard.supply.job_runner import runnable_jobs, supply_job
@@ -45,6 +49,7 @@ from wheelyard.system.resources import Limits
 from wheelyard.wheels.archive import open_wheel
 from wheelyard.wheels.built import BuiltFolder
 
+_MOST_FILES_NAMED = 3
 _UNUSED_SECONDS = 24 * 3600  # after which a wheel makes room for a later build from the same place
 # Every build gets its own value of these, so the user's would be no surprise to miss.
 _SET_FOR_EVERY_BUILD = {"PATH", "HOME", "TMPDIR", "LANG", "CC", "CXX", "CUDA_HOME", "CUDA_PATH", "MAX_JOBS", "CI"}
@@ -68,6 +73,8 @@ class LocalBuilds(Supplier):
         self._planner = LocalJobs(environment, book, limits, context, report)
         self._planned: dict[str, LocalJob] = {}  # by the whole request and the CUDA
         self._jobs: dict[str, LocalJob] = {}  # by project
+        self._editable_projects: set[str] = set()
+        self._editables: list[Editable] = []
 
     def offer(self, requests: Sequence[Request], machine: Machine, supplied: Set[str]) -> dict[str, Candidate | str]:
         offers: dict[str, Candidate | str] = {}
@@ -81,6 +88,8 @@ class LocalBuilds(Supplier):
                 )
             local = self._planned[key]
             self._jobs[local.job.recipe.distribution] = local
+            if isinstance(request, SourceRequest) and request.is_editable:
+                self._editable_projects.add(local.job.recipe.distribution)
             offers[request.project] = _candidate_for(local, request)
         return offers
 
@@ -106,7 +115,34 @@ class LocalBuilds(Supplier):
         for local in self._in_build_order(wheels):
             with self._context.cache.lock(f"wheel-{self._folder_of(local, wheels).path.name}"):
                 wheels[local.job.recipe.distribution] = self._cached(local, wheels) or self._build(local, wheels)
+        wheels |= {project: self._as_editable(wheels[project]) for project in self._editable_projects}
         return list(wheels.values())
+
+    @contextmanager
+    def installing(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for editable in self._editables:
+                stack.enter_context(editable.copied())
+            yield
+
+    def _as_editable(self, wheel: Candidate) -> Candidate:
+        job = self._jobs[wheel.project].job
+        assert isinstance(job.source, FolderSource)
+        built, root, site = path_of(wheel.url), Path(job.source.path), Path(self._environment.site_packages)
+        folder = built.with_name(f"editable-{digest_of(str(site))}")
+        shutil.rmtree(folder, ignore_errors=True)
+        editable = make_editable(built, root, root / job.source.subdirectory, site, folder, self._context)
+        self._editables.append(editable)
+        for path in editable.left_alone[:_MOST_FILES_NAMED]:
+            self._report(Notice(f"the build changed its copy of {path}, and yours is left as it is"))
+        return replace(
+            wheel,
+            sha256=sha256_of(editable.wheel),
+            url=editable.wheel.as_uri(),
+            page=folder.as_uri(),
+            index=["--find-links", folder.as_uri()],
+            usage=job.recipe.usage,
+        )
 
     def _build(self, local: LocalJob, wheels: Mapping[str, Candidate]) -> Candidate:
         out = self._folder_of(local, wheels)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from wheelyard.config.matrix import NamedEnvironment
 from wheelyard.config.recipe_book import RecipeBook, RecipeRules, namesake_warning
 from wheelyard.diagnose.blame import blame
 from wheelyard.install.index_objects import IndexObjects, ObjectSet
+from wheelyard.install.pure_requirements import with_pure_sdists
 from wheelyard.install.sorting import SourceRequest
 from wheelyard.installer.gpu_detection import NO_GPU
 from wheelyard.installer.inspection import Environment, obstacle_in_torch
@@ -32,19 +34,21 @@ from wheelyard.jobs.sources import BuildSource, FolderSource, GitSource, RemoteF
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Cell, python_allowed
 from wheelyard.model.channels import Channel, NoTorch, OwnTorch
-from wheelyard.model.errors import InputError, NoFitError, ProgramError, WheelyardError
+from wheelyard.model.errors import InputError, MachineError, NoFitError, ProgramError, WheelyardError
 from wheelyard.model.gpus import GpuCode, parse_gpu
 from wheelyard.model.libraries import is_on_torch
 from wheelyard.model.platforms import known_platforms
-from wheelyard.model.reports import Notice, Reporter
+from wheelyard.model.reports import Event, Notice, Phase, Reporter
 from wheelyard.model.text import digest_of
 from wheelyard.plan.costs import HOURS_FOR_EACH_PYTHON, ProjectCosts
 from wheelyard.plan.expansion import buildable_gpus
 from wheelyard.plan.named_environments import NamedEnvironments
-from wheelyard.plan.requirements import RequirementResolver, run_time_requirements
+from wheelyard.plan.requirements import run_time_requirements
 from wheelyard.plan.resolution import Targets
+from wheelyard.requirements.classifier import Classifier
 from wheelyard.sources.downloads import download
 from wheelyard.sources.facts import SourceFacts, facts_of, reason_not_to_build
+from wheelyard.sources.git import version_from_tags
 from wheelyard.sources.indexes import IndexFile, files_in, indexes_in
 from wheelyard.sources.pinning import pinned_source
 from wheelyard.store.inventory import Inventory
@@ -56,7 +60,7 @@ from wheelyard.wheels.built import BuiltFolder
 
 _ENVIRONMENT = "local"
 _MOST_RELEASES_TRIED = 24  # each may cost a download
-_UNKNOWN_VERSION = "0"
+_NO_VERSION = "0.0.0"  # as setuptools calls it
 
 
 @dataclass(frozen=True)
@@ -155,21 +159,46 @@ class LocalJobs:
     ) -> LocalJob:
         facts = facts_of(source, "", "", self._context)
         assert facts
-        job = self._job(request, facts.version or _UNKNOWN_VERSION, source, machine, applies_skips=bool(facts.version))
-        if facts.name and facts.version and not facts.computes_requirements:
-            return self._checked(job, supplied)
-        metadata = self._metadata_of(job)
-        request = replace(request, project=canonicalize_name(metadata["name"]))
-        job = self._job(request, Version(metadata["version"]).public, source, machine)
-        return self._checked(job, supplied, metadata.get("requires_dist", []))
+        name, version, requires = facts.name, facts.version, None
+        if not version and facts.takes_version_from_tags:
+            version = version_from_tags(source, self._context)
+        if not (name and facts.version) or facts.computes_requirements:
+            metadata = self._metadata_of(self._job(request, version, source, machine))
+            name, version = canonicalize_name(metadata["name"]), Version(metadata["version"]).public
+            requires = metadata.get("requires_dist", [])
+        assert version
+        self._note_quicker_way(name, version, machine)
+        return self._checked(self._job(replace(request, project=name), version, source, machine), supplied, requires)
 
-    def _job(
-        self, request: Request, version: str, source: BuildSource, machine: Machine, applies_skips: bool = True
-    ) -> BuildJob:
+    def _note_quicker_way(self, name: str, version: str, machine: Machine) -> None:
+        """Says so if the source has the version of a release whose authors have compiled all or most of it."""
+        rules = self._book.rules_for(name)
+        if name not in self._book.names:
+            return
+        cell = Cell(rules.package, version, self._channel(rules, machine), machine.python, machine.arch)
+        is_mostly_compiled = rules.distribution != name or rules.recipe_for(cell.axes).authors_wheels
+        if rules.skip_reason(cell.axes) or not is_mostly_compiled:
+            return
+        with suppress(MachineError):
+            files = files_in(indexes_in(self._context), rules.distribution, self._context.mirrors)
+            if any(file.version == Version(version) for file in files):
+                command = f"wheelyard install {shlex.quote(f'{rules.install}=={version}')} --build"
+                self._report(
+                    Notice(
+                        f"this source is {name} {version}, and the release of that version needs no long compile. "
+                        f"Unless you have changed it, stop this and run: {command}"
+                    )
+                )
+
+    def _job(self, request: Request, version: str | None, source: BuildSource, machine: Machine) -> BuildJob:
+        """A job with no `version` is only for asking the build backend, and no rule about versions applies to it."""
         rules = self._book.rules_for(request.project)
+        if rules.distribution != request.project:  # the source of a meta package, of which the recipe builds one part
+            rules = RecipeRules.of(request.project, [])
         channel = self._channel(rules, machine)
-        cell = Cell(rules.package, version, channel, machine.python, machine.arch)
-        recipe = rules.recipe_for(cell.axes)
+        cell = Cell(rules.package, version or _NO_VERSION, channel, machine.python, machine.arch)
+        axes = {axis: value for axis, value in cell.axes.items() if version or axis != "version"}
+        recipe = rules.recipe_for(axes)
         recipe = replace(
             recipe,
             config_settings={**recipe.config_settings, **request.config_settings},
@@ -178,15 +207,14 @@ class LocalJobs:
         toolkit = known_platforms().toolkit(channel.cuda)
         wanted = sorted({_target_for(capability, channel.cuda) for capability in machine.capabilities}, key=parse_gpu)
         gpus, dropped = buildable_gpus(tuple(wanted), toolkit, recipe.supported_gpus)
-        skip = rules.skip_reason(cell.axes) if applies_skips else None
-        reason = toolkit.unavailable or skip
+        reason = toolkit.unavailable or rules.skip_reason(axes)
         if not reason and not gpus:
             reason = "; ".join(dropped)
         if reason:
-            raise NoFitError(f"{cell.package} {version} cannot be built here: {reason}")
+            raise NoFitError(f"{cell.package} {version or 'from that source'} cannot be built here: {reason}")
         return BuildJob(
             package=cell.package,
-            version=version,
+            version=cell.version,
             channel=channel,
             arch=cell.arch,
             pythons=(cell.python,),
@@ -219,14 +247,14 @@ class LocalJobs:
         if requires is not None:
             facts = replace(facts, requires=requires)
         installed = self._environments.projects_in(job.channel)
-        build = known_platforms().build_for(job.channel, job.arch)
         reason = reason_not_to_build(facts, cell, recipe, index=None)
         if not reason:
-            resolver = RequirementResolver({*supplied, *self._book.names}, self._context)
-            (reason,) = resolver.reasons_against([cell], recipe, facts, build, installed)
+            classifier = Classifier(cell.python, cell.arch, self._book, self._context)
+            supplied = {*supplied, *self._book.names}
+            recipe, reason = with_pure_sdists(cell, recipe, facts, supplied, installed, classifier)
         if reason:
             raise NoFitError(f"{job.package} {job.version} cannot be built here: {reason}")
-        job = replace(job, cuda_files=facts.cuda_files)
+        job = replace(job, recipe=recipe, code_files=facts.code_files)
         job = self._estimated(job)
         declared = [text for text in run_time_requirements(cell, recipe, facts) if not is_on_torch(Requirement(text))]
         return LocalJob(job, facts, [*declared, *job.identity.pins])
@@ -262,7 +290,11 @@ class LocalJobs:
         with suppress(OSError, ValueError):
             return cast(RawMetadata, json.loads((out.path / "metadata.json").read_bytes()))
         runnable_jobs([job], self._context, self._report)
-        work = CellWork(JobWork(job, JobInputs(), out, self._limits, self._context, self._report), job.cells[0])
+
+        def report(event: Event) -> None:
+            self._report(replace(event, subject="the source") if isinstance(event, Phase) else event)
+
+        work = CellWork(JobWork(job, JobInputs(), out, self._limits, self._context, report), job.cells[0])
         try:
             metadata = CellBuild(work, WholeBuild()).read_metadata()
         except ProgramError as error:

@@ -5,12 +5,13 @@ from collections.abc import Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
 
 from wheelyard.config.recipe_book import RecipeBook, namesake_warning
+from wheelyard.install.repositories import projects_in, with_its_repository
 from wheelyard.installer.inspection import Environment
 from wheelyard.installer.machine import Machine
 from wheelyard.installer.requests import COMMAND_LINE, request_of
@@ -18,8 +19,10 @@ from wheelyard.installer.requirement_files import Line, pinned_version, without_
 from wheelyard.installer.supplier import Request
 from wheelyard.jobs.sources import FolderSource, GitSource
 from wheelyard.model.reports import Notice, Phase, Reporter
+from wheelyard.model.text import digest_of
 from wheelyard.requirements.classifier import Classifier
 from wheelyard.sources.facts import Compiles
+from wheelyard.sources.pinning import pinned_source
 from wheelyard.system.processes import Context
 
 
@@ -28,6 +31,7 @@ class SourceRequest(Request):
     """A request for a repository or a folder."""
 
     source: FolderSource | GitSource | None = None
+    is_editable: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,9 @@ class SourceSorter:
 
     def compiled_names(self) -> Set[str]:
         return self.book.names
+
+    def projects_in(self, line: Line) -> Sequence[Line]:
+        return projects_in(line, self.may_build, self.context, self.report)
 
     def request_for(self, lines: Sequence[Line], machine: Machine) -> list[Request | None]:
         self.report(Phase("the requirements", "finding those that need compiling"))
@@ -63,16 +70,21 @@ class SourceSorter:
         may_be_prebuilt = self.takes_prebuilt and project.compiles is Compiles.UNKNOWN and not line.location
         if project.compiles is not Compiles.CUDA and not (is_named or may_be_prebuilt):
             return None
-        if line.is_editable:
-            self.report(Notice(f"{line.origin}: a wheel is not editable; after a change, run this again"))
         # Until its build backend says what it is called, a source goes by its folder's or repository's name.
         name = project.name or _name_from_location(str(line.location))
         requirement = without_label(line.requirement) if line.requirement else Requirement(name + line.extras)
-        request = request_of(line, self.book.rules_for(name).distribution, requirement)
         if not project.source:
-            return request
-        request = replace(request, source_identity=project.source.identity)
-        return SourceRequest(**vars(request), source=project.source)
+            return request_of(line, self.book.rules_for(name).distribution, requirement)
+        source = project.source
+        is_folder = Path(str(line.location)).is_dir()
+        if isinstance(source, FolderSource) and is_folder and (wider := with_its_repository(source)) != source:
+            source = pinned_source(wider, line.origin, self.context)
+        if line.is_editable and not is_folder:
+            self.report(Notice(f"{line.origin}: only a folder can be editable, so this is installed as a wheel"))
+        is_editable = line.is_editable and is_folder
+        identity = f"editable {source.identity}" if is_editable else source.identity  # no store has such a wheel
+        request = replace(request_of(line, name, requirement), source_identity=identity)
+        return SourceRequest(**vars(request), source=source, is_editable=is_editable)
 
     def _needs_no_build(self, classifier: Classifier, line: Line) -> bool:
         assert line.name
@@ -91,5 +103,7 @@ class SourceSorter:
 
 
 def _name_from_location(location: str) -> str:
-    stem = PurePosixPath(urlsplit(location).path.partition("@")[0]).stem
-    return re.sub(r"[^a-z0-9]+", "-", stem.lower()).strip("-") or "source"
+    address = urlsplit(location)
+    stem = PurePosixPath(address.path.partition("@")[0]).stem
+    # Two extensions of one repository are often both in a folder called ops.
+    return re.sub(r"[^a-z0-9]+", "-", f"{stem} {digest_of(location)[:6]}".lower()).strip("-")

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from wheelyard.installer.catalog import Catalog
 from wheelyard.installer.choosing import StoreSupplier, channel_order, misfits
@@ -22,7 +24,7 @@ from wheelyard.installer.machine import environment_for, extra_torches_in, machi
 from wheelyard.installer.requests import COMMAND_LINE, Requests, Sorter
 from wheelyard.installer.requirement_files import RequirementSet
 from wheelyard.installer.rollback import Rollback
-from wheelyard.installer.steps import OTHERS, Steps
+from wheelyard.installer.steps import OTHERS, Others, Steps
 from wheelyard.installer.supplier import Candidate, Supplier
 from wheelyard.model.channels import Channel
 from wheelyard.model.errors import InputError, NoFitError, ProgramError, WheelyardError
@@ -200,9 +202,27 @@ class _Install:
             if not self._is_here:
                 return wheels, {}
             self._report(Phase("the requirements", "resolving"))
+            self._require_extras(wheels)
             changes = self._steps().resolve(wheels)
             if not self._claim_store_projects(changes):
                 return wheels, changes
+
+    def _require_extras(self, wheels: Sequence[Candidate]) -> None:
+        """Refuses an extra of a meta package that needs a part which has no wheel, and which we do not supply."""
+        options_only = Others(replace(self._requests.others.requirements, lines=[]))
+        steps = Steps(self._environment, options_only, self._options.find_uv)
+        plain = [replace(wheel, extras=frozenset()) for wheel in wheels]
+        for place, wheel in enumerate(wheels):
+            usual = Requirement(wheel.usage.install)
+            for extra in sorted(wheel.extras - usual.extras) if canonicalize_name(usual.name) != wheel.project else ():
+                try:
+                    steps.resolve([*plain[:place], replace(wheel, extras=frozenset([extra])), *plain[place + 1 :]])
+                except ProgramError:
+                    steps.resolve(plain)  # raises if the extra is not to blame
+                    raise NoFitError(
+                        f"the extra [{extra}] of {usual.name} cannot be installed, as what it requires has no wheels "
+                        f"that fit. Only {usual} is supplied here, so nothing was changed"
+                    ) from None
 
     def _claim_store_projects(self, changes: Mapping[str, str]) -> bool:
         """Requests the store's projects that other packages require, so that no index's namesake is installed.
@@ -256,7 +276,9 @@ class _Install:
         names = ", ".join(wheel.cell.package for wheel in wheels) or "the requirements"
         with rollback.locked() as lock:
             rollback.restore()  # another run may have been killed while this one worked
-            with rollback.guarding({*changes, *(wheel.project for wheel in wheels)}):
+            with rollback.guarding({*changes, *(wheel.project for wheel in wheels)}), ExitStack() as stack:
+                for supplier in self._suppliers:
+                    stack.enter_context(supplier.installing())
                 self._report(Phase(names, "installing"))
                 self._steps().install(wheels, lock)
                 after = read_environment(before.interpreter, imports_torch="torch" in changes)

@@ -44,16 +44,19 @@ class Sorter(Protocol):
     def request_for(self, lines: Sequence[Line], machine: Machine) -> list[Request | None]:
         """Returns a request for each line that needs compiling, and None for each other line."""
 
+    def projects_in(self, line: Line) -> Sequence[Line]:
+        """Returns the lines that a folder or URL stands for. A repository may hold several extensions."""
+
     def compiled_names(self) -> Set[str]:
         """Returns the names of the projects that are known to need compiling."""
 
 
-def parse_argument(text: str) -> Line:
+def parse_argument(text: str, is_editable: bool = False) -> Line:
     """Parses a requirement or a path from the command line. As for pip, a bare name is never a folder."""
-    if "/" in text and is_project_folder(text):
-        return Line(COMMAND_LINE, None, os.path.abspath(text))  # noqa: PTH100 (keeps symlinks)
+    if ("/" in text or is_editable) and Path(text).is_dir():
+        return Line(COMMAND_LINE, None, os.path.abspath(text), is_editable=is_editable)  # noqa: PTH100 (keeps symlinks)
     try:
-        return parse_line(text, COMMAND_LINE)
+        return parse_line(text, COMMAND_LINE, is_editable)
     except ValueError as error:
         raise InputError(str(error)) from None
 
@@ -85,6 +88,7 @@ class Requests:
         self._pip_constraints = pip_constraints(machine.python, machine.arch)
         self._constraints = self._for_this_machine(requirements.constraints)
         lines = [self._without_misfit_url(line) for line in self._for_this_machine(requirements.lines)]
+        lines = [own for line in lines for own in (sorter.projects_in(line) if sorter and line.location else [line])]
         self._other_lines = self._add(lines)
         for line in self._other_lines:
             self._reject_typo(line)

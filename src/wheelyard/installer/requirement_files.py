@@ -8,6 +8,7 @@ import re
 import shlex
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from importlib.util import decode_source
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -25,9 +26,16 @@ MAX_FILES = 100
 
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
 _LONG_NAMES = {**_SHORT, "-C": "--config-settings"}
+_ALIASES = {"--pypi-url": "--index-url"}
 _LINE_OPTIONS = ("--hash", "--config-settings", "--global-option", "--install-option")
-_SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes")
-_WITH_VALUE = (*_SHORT.values(), "--extra-index-url", "--no-binary", "--only-binary", "--trusted-host", "--use-feature")
+_SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-require-hashes")
+_WITH_VALUE = (
+    *_SHORT.values(),
+    *_ALIASES,
+    *("--extra-index-url", "--trusted-host", "--use-feature"),
+    *("--no-binary", "--only-binary", "--all-releases", "--only-final"),
+)
+_MOST_STRAY_LINES = 3  # with more, and few requirements, it is another kind of file
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _SHORTEST_SECRET = 6  # a shorter value, such as cu130, would be found all over a text
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2")
@@ -44,7 +52,9 @@ class Line:
     extras: str = ""  # as in `[a,b]`, of a location with no name
     options: str = ""  # such as its hashes
     is_editable: bool = False
-    has_wheel: bool = False  # according to a lock file
+    wheels: Sequence[str] = ()  # the file names that a lock file lists
+    index: str | None = None  # the one that a pyproject.toml or lock file names for it
+    group: str = ""  # the extra or dependency group that asks for it
     variables: Mapping[str, str] = field(default_factory=dict)  # for its build, from the command line
 
     @property
@@ -90,7 +100,8 @@ class Line:
         elif self.is_editable:
             text = f"-e {self.url}{self.extras}"
         elif self.requirement:
-            text = f"{self.requirement}{self.extras} @ {self.url}"
+            extras = f"[{','.join(sorted(self.requirement.extras))}]" if self.requirement.extras else self.extras
+            text = f"{self.requirement.name}{extras} @ {self.url}"
         else:
             text = f"{self.url}{self.extras}"
         if self.marker:
@@ -105,8 +116,6 @@ class RequirementSet:
     lines: list[Line] = field(default_factory=list)
     constraints: list[Line] = field(default_factory=list)
     options: list[tuple[str, str]] = field(default_factory=list)  # for the installer, each with its value
-    python: str = ""  # the range of Pythons that it is for
-    notes: list[str] = field(default_factory=list)  # on requirements that could not be read
     secrets: dict[str, str] = field(default_factory=dict)  # the variables that its URLs hold
 
     def without_secrets(self, text: str) -> str:
@@ -118,15 +127,30 @@ class RequirementSet:
     def values_of(self, option: str) -> list[str]:
         return [value for name, value in self.options if name == option]
 
+    def __add__(self, other: RequirementSet) -> RequirementSet:
+        return RequirementSet(
+            self.lines + other.lines,
+            self.constraints + other.constraints,
+            self.options + other.options,
+            {**self.secrets, **other.secrets},
+        )
+
 
 def read_requirements(paths: Sequence[Path]) -> RequirementSet:
     """Reads these files and the files that they include. Raises InputError, listing every line that is wrong."""
     reader = _Reader()
     for path in paths:
         reader.read(path)
-    if reader.problems:
-        raise InputError(*reader.problems)
-    return reader.requirements
+    return reader.result()
+
+
+def read_embedded_lines(lines: Iterable[tuple[int, str]], path: Path) -> RequirementSet:
+    """Reads numbered lines that another kind of file holds. A relative path starts at that file's folder."""
+    reader = _Reader(path.parent)
+    for number, text in lines:
+        for _, line in _logical_lines(text):
+            reader.read_line(line, f"{path}:{number}", path, (path.resolve(),), is_constraint=False)
+    return reader.result()
 
 
 def without_label(requirement: Requirement) -> Requirement:
@@ -158,8 +182,8 @@ def pip_constraints(python: str, arch: str) -> list[Line]:
     return [replace(line, options="") for line in lines if line.requirement and line.applies_to(python, arch)]
 
 
-def parse_line(text: str, origin: str, is_editable: bool = False) -> Line:
-    """Parses a requirement, or raises ValueError. A relative path starts at the current folder, as it does for pip."""
+def parse_line(text: str, origin: str, is_editable: bool = False, start: Path = Path()) -> Line:
+    """Parses a requirement, or raises ValueError. For pip, a relative path starts at the current folder."""
     text, options = re.split(r"(?=\s--?[A-Za-z])|$", text.strip(), maxsplit=1)
     list(_options_in(options, _LINE_OPTIONS))  # raises for an option that pip does not know
     is_url = re.match(r"[A-Za-z][\w+.-]*://", text)
@@ -170,12 +194,12 @@ def parse_line(text: str, origin: str, is_editable: bool = False) -> Line:
     line = Line(origin, None, marker=marker, options=options.strip(), is_editable=is_editable)
     if is_named:
         name, _, location = target.partition("@")
-        return replace(line, requirement=_requirement(name, text), location=_location(location.strip()))
+        return replace(line, requirement=_requirement(name, text), location=_location(location.strip(), start))
     if is_url:
-        return replace(line, requirement=_named_by_url(target), location=_location(target))
+        return replace(line, requirement=_named_by_url(target), location=_location(target, start))
     if is_editable or target.startswith((".", "/", "~")) or "/" in target or target.endswith(_ARCHIVES):
         path, extras = re.split(r"(?=\[[^\]]*\]$)|$", target, maxsplit=1)
-        return replace(line, requirement=_named_by_url(path), location=_location(path), extras=extras)
+        return replace(line, requirement=_named_by_url(path), location=_location(path, start), extras=extras)
     return replace(line, requirement=_requirement(target, text))
 
 
@@ -187,15 +211,15 @@ def _requirement(text: str, line: str) -> Requirement:
         raise ValueError(f"{without_credentials(line)[:200]!r} is not a requirement; {fix}") from None
 
 
-def _location(text: str) -> str:
+def _location(text: str, start: Path = Path()) -> str:
     if text.startswith("file:"):
         address = urlsplit(text)
         path = unquote(address.path)
         subdirectory = dict(parse_qsl(address.fragment)).get("subdirectory", "")
         if subdirectory and Path(path).is_file():  # an archive, which has to be unpacked first
             return text
-        return os.path.abspath(f"{path}/{subdirectory}")  # noqa: PTH100 (keeps symlinks)
-    return text if "://" in text else os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111
+        return os.path.abspath(start / path / subdirectory.lstrip("/"))  # noqa: PTH100 (keeps symlinks)
+    return text if "://" in text else os.path.abspath(start / os.path.expanduser(text))  # noqa: PTH100, PTH111
 
 
 def _named_by_url(url: str) -> Requirement | None:
@@ -208,10 +232,18 @@ def _named_by_url(url: str) -> Requirement | None:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, start: Path = Path()) -> None:
         self.requirements = RequirementSet()
         self.problems: list[str] = []
+        self._start = start
         self._seen: set[tuple[Path, bool]] = set()
+
+    def result(self) -> RequirementSet:
+        if len(self.problems) > max(_MOST_STRAY_LINES, len(self.requirements.lines)):
+            raise InputError(f"{self.problems[0]}. Most of its lines are like that, so give a requirements file")
+        if self.problems:
+            raise InputError(*self.problems)
+        return self.requirements
 
     def read(self, path: Path, prefix: str = "", chain: tuple[Path, ...] = (), is_constraint: bool = False) -> None:
         """`chain` holds the files that include this one, and `prefix` starts each error with the line that did."""
@@ -224,17 +256,18 @@ class _Reader:
             return
         self._seen.add((resolved, is_constraint))
         for number, text in _logical_lines(text_of(path, prefix)):
-            origin = f"{path}:{number}"
-            text = self._expand_variables(text)
-            try:
-                if text.startswith("-"):
-                    self._read_options(text, origin, path, (*chain, resolved), is_constraint)
-                elif is_constraint:
-                    self.requirements.constraints.append(parse_line(text, origin))
-                else:
-                    self.requirements.lines.append(parse_line(text, origin))
-            except ValueError as error:
-                self.problems.append(f"{origin}: {self.requirements.without_secrets(str(error))}")
+            self.read_line(text, f"{path}:{number}", path, (*chain, resolved), is_constraint)
+
+    def read_line(self, text: str, origin: str, path: Path, chain: tuple[Path, ...], is_constraint: bool) -> None:
+        text = self._expand_variables(text)
+        lines = self.requirements.constraints if is_constraint else self.requirements.lines
+        try:
+            if text.startswith("-"):
+                self._read_options(text, origin, path, chain)
+            else:
+                lines.append(parse_line(text, origin, start=self._start))
+        except ValueError as error:
+            self.problems.append(f"{origin}: {self.requirements.without_secrets(str(error))}")
 
     def _expand_variables(self, text: str) -> str:
         """Fills in each ${VARIABLE} that is set, and records those in URLs as secrets."""
@@ -244,16 +277,18 @@ class _Reader:
                 self.requirements.secrets[name] = value
         return _VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], text)
 
-    def _read_options(self, text: str, origin: str, path: Path, chain: tuple[Path, ...], is_constraint: bool) -> None:
+    def _read_options(self, text: str, origin: str, path: Path, chain: tuple[Path, ...]) -> None:
         if editable := re.match(r"(?:-e|--editable=?)\s*(\S.*)", text):
             target = editable[1] if ";" in text else editable[1].strip("\"'")  # a marker ends in a quote of its own
-            self.requirements.lines.append(parse_line(target, origin, is_editable=True))
+            self.requirements.lines.append(parse_line(target, origin, is_editable=True, start=self._start))
             return
         for name, value in _options_in(text, _WITH_VALUE, _SWITCHES):
             if name in {"--requirement", "--constraint"}:
-                if "://" in value:
+                included = _location(value, path.parent) if value.startswith("file:") else value
+                if "://" in included:
                     raise ValueError("only a file on this machine can be included; download it, and name that")
-                self.read(path.parent / value, f"{origin}: ", chain, is_constraint or name == "--constraint")
+                # As for pip, what a constraints file includes with -r is installed.
+                self.read(path.parent / included, f"{origin}: ", chain, is_constraint=name == "--constraint")
             elif name == "--find-links" and (path.parent / value).exists():
                 self.requirements.options.append((name, (path.parent / value).absolute().as_uri()))
             else:
@@ -269,6 +304,9 @@ def _options_in(text: str, with_value: Sequence[str], switches: Sequence[str] = 
             name, value = _LONG_NAMES[word[:2]], word[2:]
         else:
             name, _, value = word.partition("=")
+        meant = [known for known in (*switches, *with_value) if known.startswith(name)]
+        if len(meant) == 1:  # pip takes any start of a name that is not ambiguous
+            name = meant[0]
         if name not in (*switches, *with_value):
             unknown = without_credentials(name)[:200]
             raise ValueError(f"{unknown!r} is not an option of this file{nearest(unknown, [*switches, *with_value])}")
@@ -276,7 +314,7 @@ def _options_in(text: str, with_value: Sequence[str], switches: Sequence[str] = 
             if not words:
                 raise ValueError(f"{word} needs a value")
             value = words.pop(0)
-        yield name, value
+        yield _ALIASES.get(name, name), value
 
 
 def text_of(path: Path, prefix: str = "") -> str:
@@ -287,10 +325,10 @@ def text_of(path: Path, prefix: str = "") -> str:
             raise InputError(f"{prefix}{path} is over {format_size(MAX_SIZE)}, the limit for requirements")
         # PowerShell's `pip freeze >` writes UTF-16.
         is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return content.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return content.decode("utf-16") if is_utf16 else decode_source(content)  # pip heeds a coding comment too
     except OSError as error:
         raise InputError(f"{prefix}{path} cannot be read: {error.strerror}") from None
-    except UnicodeError:
+    except (SyntaxError, UnicodeError):
         raise InputError(f"{prefix}{path} is not UTF-8 text; save it as UTF-8") from None
 
 

@@ -37,6 +37,7 @@ _INDEXES = "indexes.txt"
 _OURS = "wheels.txt"
 _PLAIN_IN_A_FILE = "%/:@?=&#+,;!*()[]"  # pip splits an option's line as a shell would
 _NOT_FOR_UV = ("--prefer-binary", "--use-feature")
+_HASH_OPTIONS = ("--require-hashes", "--no-require-hashes")  # the steps themselves heed these
 _FIRST_PIP_WITH_REPORT = Version("22.2")
 _CHANGE_BY_UV = re.compile(r"^ \+ ([\w.-]+)(?:==(\S+))?", re.MULTILINE)
 
@@ -57,6 +58,10 @@ class Others:
     @property
     def has_hashes(self) -> bool:
         return any(line.hashes for line in self.requirements.lines)
+
+    @property
+    def allows_unhashed(self) -> bool:
+        return bool(self.requirements.values_of("--no-require-hashes"))
 
     @property
     def has_torch(self) -> bool:
@@ -155,7 +160,8 @@ class Steps:
             return [self._with_others(words, (), keeps_hashes=False)]
         # Once one requirement has a hash, pip wants one for all.
         hashed = self._with_others(self._installer.words, (), keeps_hashes=True)
-        return [hashed, self._with_others(words, (), keeps_hashes=False)] if wheels else [hashed]
+        is_all = not (wheels or self._others.allows_unhashed)
+        return [hashed] if is_all else [hashed, self._with_others(words, (), keeps_hashes=False)]
 
     def _with_others(self, words: Sequence[str], more_lines: Sequence[str], keeps_hashes: bool) -> Step:
         """Adds the other requirements and `more_lines` to a command, with their files' options and constraints."""
@@ -166,11 +172,15 @@ class Steps:
         requirements = self._others.requirements
         command = list(words)
         for name, value in requirements.options:
-            if name != "--require-hashes" and not (self._installer.is_uv and name in _NOT_FOR_UV):
+            if name not in _HASH_OPTIONS and not (self._installer.is_uv and name in _NOT_FOR_UV):
                 command += [name, value] if value else [name]
         if requirements.options or keeps_hashes:  # it must come after any --no-binary of theirs
             command += self._only_binary
-        files = {OTHERS: [*texts_of(requirements.lines), *more_lines], _CONSTRAINTS: texts_of(requirements.constraints)}
+        lines = requirements.lines
+        if keeps_hashes and self._others.allows_unhashed:
+            lines = [line for line in lines if line.hashes]
+            command.append("--no-deps")
+        files = {OTHERS: [*texts_of(lines), *more_lines], _CONSTRAINTS: texts_of(requirements.constraints)}
         if files[OTHERS]:
             command += ["--requirement", OTHERS]
             files[_CONSTRAINTS] += self._torch_pins

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from packaging.requirements import Requirement
@@ -107,3 +108,7 @@ class Supplier(ABC):
     def obtain(self, chosen: Sequence[Candidate]) -> list[Candidate]:
         """Makes its share of these wheels, without touching the environment, and returns them all."""
         return list(chosen)
+
+    def installing(self) -> AbstractContextManager[object]:
+        """Returns the context in which the environment is changed. It must undo what it did if that fails."""
+        return nullcontext()

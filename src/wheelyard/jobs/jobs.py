@@ -9,7 +9,7 @@ from wheelyard import __version__
 from wheelyard.jobs.prebuilt import PrebuiltWheel
 from wheelyard.jobs.recipes import Recipe
 from wheelyard.jobs.records import Cost, FailureRecord, Inputs, StoredChannel, WheelRecord
-from wheelyard.jobs.sources import BuildSource, WheelsSource
+from wheelyard.jobs.sources import BuildSource, CodeFiles, WheelsSource
 from wheelyard.jobs.targets import Target
 from wheelyard.model.axes import as_version
 from wheelyard.model.cells import Cell
@@ -133,7 +133,7 @@ class BuildJob(_Job):
     borrows_from: tuple[str, ...] = ()  # the store's folders of other versions' objects, some of which may fit
     reuses_wheel: bool = False  # it is expected only to import a stable-ABI wheel that was built for an older torch
     prebuilt: tuple[PrebuiltWheel, ...] = ()  # to try in this order, before compiling
-    cuda_files: int = 0  # in its source; 0 if they were not counted
+    code_files: CodeFiles | None = None  # None if they were not counted
     cpu_hours: float = 0  # an estimate
     shared_hours: float = 0  # the part of the estimate for files that every torch shares
     unshared_hours: float = 0  # the part for files that each torch compiles again

@@ -27,6 +27,15 @@ class RemoteFile:
 
 
 @dataclass(frozen=True)
+class CodeFiles:
+    """Counts the files of a source that take time to compile."""
+
+    plain_cuda: int = 0
+    cuda_with_torch: int = 0
+    cxx_with_torch: int = 0
+
+
+@dataclass(frozen=True)
 class SdistSource:
     file: RemoteFile | None = None  # None: the sdist of the job's version, on PyPI or its mirror
     kind: Literal["sdist"] = "sdist"

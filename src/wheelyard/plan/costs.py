@@ -13,6 +13,7 @@ from packaging.version import InvalidVersion, Version
 
 from wheelyard.jobs.jobs import BuildJob
 from wheelyard.jobs.records import WheelRecord
+from wheelyard.jobs.sources import CodeFiles
 from wheelyard.launcher.object_files import ObjectName
 from wheelyard.model.axes import as_version
 from wheelyard.model.text import MB
@@ -24,9 +25,9 @@ from wheelyard.trees.claims import Claims, claims_for
 from wheelyard.trees.kernels import Kernels
 
 MAX_SHARDS = 64
-# For a package with no recipe. A file of causal-conv1d or flash-attn takes 0.04 hours, and most others' take less.
-_HOURS_FOR_A_CUDA_FILE = 0.03
-_USUAL_CUDA_FILES = 3
+# For a package with no recipe. Most of a usual file's time goes to torch's headers.
+_SECONDS_FOR_PLAIN_CUDA, _SECONDS_FOR_CUDA_WITH_TORCH, _SECONDS_FOR_CXX_WITH_TORCH = 10, 50, 15
+_USUAL_FILES = CodeFiles(plain_cuda=1, cuda_with_torch=2, cxx_with_torch=2)
 _UNKNOWN_SIZE = 2 * MB
 HOURS_FOR_EACH_PYTHON = 0.0125  # its binding, two environments and the checks; measured at 39 to 58 seconds
 
@@ -201,8 +202,7 @@ def _whole_work(job: BuildJob, wheel: WheelRecord | None, claims: Claims) -> _Wo
     """Estimates a build with no stored objects, from an earlier wheel's cost or else from the recipe."""
     recipe = job.recipe
     weight = job.weight_with(claims.shared_ptx)
-    guess = _HOURS_FOR_A_CUDA_FILE * (job.cuda_files or _USUAL_CUDA_FILES)
-    hours = (recipe.cpu_hours or guess) * weight
+    hours = recipe.cpu_hours * weight if recipe.cpu_hours else _guessed_hours(job.code_files or _USUAL_FILES, weight)
     if wheel:
         if wheel.cell.version == job.version and job.would_build(wheel):
             weight = wheel.cost.target_weight or weight  # its build may have found a claim false
@@ -215,6 +215,12 @@ def _whole_work(job: BuildJob, wheel: WheelRecord | None, claims: Claims) -> _Wo
     if claims.torch_free_kernels:
         return _Work(shared=hours, unshared=0, may_share=True)
     return _Work(shared=0, unshared=hours, may_share=recipe.kernels is not False)
+
+
+def _guessed_hours(files: CodeFiles, weight: float) -> float:
+    cuda = files.plain_cuda * _SECONDS_FOR_PLAIN_CUDA + files.cuda_with_torch * _SECONDS_FOR_CUDA_WITH_TORCH
+    beside_the_binding = max(0, files.cxx_with_torch - 1)
+    return (cuda * weight + beside_the_binding * _SECONDS_FOR_CXX_WITH_TORCH) / 3600
 
 
 def _measured_work(wheel: WheelRecord, weight: float) -> _Work:

@@ -9,7 +9,7 @@ from wheelyard.config.matrix import Matrix, Package
 from wheelyard.jobs.jobs import Builder, BuildJob, Job, VendorJob
 from wheelyard.jobs.plans import Skip, State
 from wheelyard.jobs.recipes import Recipe
-from wheelyard.jobs.sources import WheelsSource
+from wheelyard.jobs.sources import CodeFiles, WheelsSource
 from wheelyard.model.axes import Selection
 from wheelyard.model.cells import Cell
 from wheelyard.model.channels import Channel
@@ -75,7 +75,7 @@ class PackageJobs:
         self._retired = retired
         self._history = history
         self._reasons_in_requirements = reasons_in_requirements
-        self._cuda_files: dict[str, int] = {}  # by version
+        self._code_files: dict[str, CodeFiles | None] = {}  # by version
         self._unresolvable: set[Cell] = set()
         self._notes: list[str] = []
         self._passed_over: list[tuple[Release, Platform, str | None]] = []  # by `latest`, and why, if it fits there
@@ -170,7 +170,7 @@ class PackageJobs:
         unbuilt = [cell for cell in unbuilt if not cells[cell]]
         facts = self.releases.facts_of(release) if unbuilt else None
         if facts:
-            self._cuda_files[release.version] = facts.cuda_files
+            self._code_files[release.version] = facts.code_files
             cells.update(zip(unbuilt, self._reasons_in_requirements(unbuilt, recipe, facts), strict=True))
             self._unresolvable |= {cell for cell in unbuilt if cells[cell]}
         return cells
@@ -209,7 +209,7 @@ class PackageJobs:
             **common_fields,
             source=source,
             target=self._targets.resolve(platform.channel, platform.arch, pythons, recipe, gpus),
-            cuda_files=self._cuda_files.get(release.version, 0),
+            code_files=self._code_files.get(release.version),
             require_gpu_test=package.require_gpu_test,
             builder=self._options.builder or package.builder,
             container=package.container,

@@ -26,6 +26,7 @@ from wheelyard.system.processes import Context
 
 _GLIBCS_OF_UV = (28, *range(31, 41))
 _LONGEST_REASON = 300
+_WITHOUT_WHEELS = re.compile(r"\b([a-z][a-z0-9-]*(?:[<>=!]=?[\w.*]+,?)*) ha(?:s|ve) no usable wheels")
 _FIX = "`overrides` or `build_overrides` replaces one, and `pure_sdists` allows one that needs no compiler"
 
 
@@ -42,6 +43,7 @@ class RequirementResolver:
     def __init__(self, supplied: Set[str], context: Context) -> None:
         """`supplied` are the projects that come from the matrix or the store, and from no index."""
         self.problem: str | None = None  # why an index could not be asked; nothing more is asked after that
+        self.without_wheels: list[str] = []  # the requirements that uv has said that of
         self._supplied = supplied
         self._context = context
         self._answers: dict[Question, str | None] = {}
@@ -119,6 +121,7 @@ class RequirementResolver:
                 failure = blame(error)
                 if not isinstance(failure, CellError) or "No solution found" not in error.output:
                     raise MachineError(str(failure)) from None
+                self.without_wheels += _WITHOUT_WHEELS.findall(" ".join(error.output.split()))
                 return _shortened(error.output)
         return None
 

@@ -14,7 +14,7 @@ from wheelyard.model.cells import python_allowed
 from wheelyard.model.errors import InputError, MachineError
 from wheelyard.model.text import digest_of
 from wheelyard.model.urls import without_credentials
-from wheelyard.model.wheel_names import tags_serve
+from wheelyard.model.wheel_names import WheelName, tags_serve
 from wheelyard.sources.downloads import download
 from wheelyard.sources.facts import Compiles, facts_of, facts_of_sdist
 from wheelyard.sources.indexes import IndexFile, files_in, indexes_in
@@ -32,6 +32,7 @@ class Project:
     name: str | None = None
     version: str | None = None
     source: FolderSource | GitSource | None = None  # None: it is on an index, or is a wheel
+    wheel: WheelName | None = None  # one that the installer could take
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,11 @@ class Classifier:
         """
         if not line.location and line.name in self.book.names:
             return Project(Compiles.CUDA, line.name)
-        if line.has_wheel or urlsplit(line.location or "").path.endswith(".whl"):
-            return Project(Compiles.WHEEL, line.name)
+        if urlsplit(line.location or "").path.endswith(".whl"):
+            return Project(Compiles.WHEEL, line.name, wheel=wheel_in(line))
+        locked = filter(None, map(WheelName.find, line.wheels))
+        if wheel := next((wheel for wheel in locked if tags_serve(wheel.tags, self.python, self.arch)), None):
+            return Project(Compiles.WHEEL, line.name, wheel=wheel)
         if not line.location:
             return self._on_index(line)
         if re.match(r"(hg|svn|bzr)\+", line.location):
@@ -63,18 +67,18 @@ class Classifier:
     def version_with_wheel(self, line: Line) -> str | None:
         """Returns the version that the installer would take, if that has a wheel. No sdist is downloaded."""
         with suppress(MachineError):
-            return next((file.version.public for file in self._newest_files(line) if file.is_wheel), None)
+            return next((file.version.public for file in self.newest_files(line) if file.is_wheel), None)
         return None
 
     def _on_index(self, line: Line) -> Project:
-        newest = self._newest_files(line)
+        newest = self.newest_files(line)
         if not newest:
             return Project(Compiles.UNKNOWN, line.name)
-        has_wheel = any(file.is_wheel for file in newest)
-        compiles = Compiles.WHEEL if has_wheel else facts_of_sdist(newest[0], self.context).compiles
-        return Project(compiles, line.name, newest[0].version.public)
+        wheel = next((file.wheel_name for file in newest if file.is_wheel), None)
+        compiles = Compiles.WHEEL if wheel else facts_of_sdist(newest[0], self.context).compiles
+        return Project(compiles, line.name, newest[0].version.public, wheel=wheel)
 
-    def _newest_files(self, line: Line) -> list[IndexFile]:
+    def newest_files(self, line: Line) -> list[IndexFile]:
         """Returns the files of the release that the installer would take."""
         assert line.requirement
         specifier = line.requirement.specifier
@@ -90,6 +94,11 @@ class Classifier:
             files = [file for file in files if not file.version.local]
         version = max(specifier.filter({file.version for file in files}), default=None)
         return [file for file in files if file.version == version]
+
+
+def wheel_in(line: Line) -> WheelName | None:
+    """Returns the wheel that a line names by its URL or path."""
+    return WheelName.find(unquote(urlsplit(line.url or "").path).rpartition("/")[2])
 
 
 def source_of(line: Line, context: Context) -> FolderSource | GitSource:

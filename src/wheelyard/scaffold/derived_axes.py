@@ -1,34 +1,157 @@
-"""Derives the torch, CUDA and Python axes of a matrix from a project's requirements, or from an environment."""
+"""Derives the torch, CUDA and Python axes of a matrix from a file's clues, or from an environment."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from wheelyard.installer.inspection import Environment, obstacle_in_torch
 from wheelyard.installer.machine import why_no_release
-from wheelyard.installer.requirement_files import RequirementSet, pinned_version
-from wheelyard.model.axes import as_version, parse_cuda, parse_environment
+from wheelyard.model.axes import as_version, parse_environment, python_order
 from wheelyard.model.errors import InputError
-from wheelyard.model.libraries import CUDA_RUNTIME
 from wheelyard.model.platforms import TorchBuild, known_platforms
+from wheelyard.scaffold.clues import ARCH, Clue
 
-_USUAL_PYTHON = "3.12"
-_CUDA_MINOR = r"\d\d\.?\d"
+USUAL_PYTHON = "3.12"
+_MOST_CLUES_SHOWN = 3
+_Setup = tuple[TorchBuild, str]  # a build of torch, and a Python
 
 
-def axes_of_requirements(requirements: RequirementSet, notes: list[str]) -> dict[str, list[str]]:
-    """Returns the axes that the requirements call for, and adds a note to `notes` for each guess."""
-    torches = _torches(requirements, notes)
-    cudas = _stated_cudas(requirements)
-    builds = [build for torch in torches for build in _builds_of(torch, cudas, notes)]
+@dataclass
+class _Choice:
+    """The setups that some clues lead to, and how."""
+
+    setups: list[_Setup]
+    used: list[Clue] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def axes_of_clues(clues: Sequence[Clue], notes: list[str]) -> dict[str, list[str]]:
+    """Returns the axes that the clues call for, and adds to `notes` how. Raises InputError if two conflict.
+
+    Extras may exclude each other, so each that leads elsewhere adds its own torch and CUDA.
+    """
+    clues = [clue for clue in clues if any(_counts(clue, python) for _, python in _all_setups())]
+    main = _choose([clue for clue in clues if not _group_of(clue)])
+    choices = []
+    for group in filter(None, dict.fromkeys(map(_group_of, clues))):
+        try:
+            choice = _choose([clue for clue in clues if _group_of(clue) in {"", group}])
+        except InputError as error:
+            notes.append(f"No channel is added for `{group}`, as {error.problems[0].partition('. ')[0]}")
+            continue
+        if choice.setups != main.setups or any(clue.axis == "torch" and _group_of(clue) for clue in choice.used):
+            choices.append(choice)
+    if not choices or any(clue.axis == "torch" for clue in main.used):
+        choices.insert(0, main)
+    notes += dict.fromkeys(note for choice in choices for note in choice.notes)
+    setups = [setup for choice in choices for setup in choice.setups]
     return {
-        "torch": list(dict.fromkeys(build.torch for build in builds)),
-        "cuda": list(dict.fromkeys(build.cuda for build in builds)),
-        "python": _pythons(requirements.python, builds[-1], notes),
+        "torch": sorted({build.torch for build, _ in setups}, key=as_version),
+        "cuda": sorted({build.cuda for build, _ in setups}, key=as_version),
+        "python": sorted({python for _, python in setups}, key=python_order),
     }
+
+
+def _all_setups() -> list[_Setup]:
+    table = known_platforms()
+    builds = (build for build in table.builds.values() if build.arch == ARCH)
+    usable = (build for build in builds if not table.toolkit(build.cuda).unavailable)
+    return [(build, python) for build in usable for python in build.pythons if not python.endswith("t")]
+
+
+def _group_of(clue: Clue) -> str:
+    return clue.line.group if clue.line else ""
+
+
+def _counts(clue: Clue, python: str) -> bool:
+    return not clue.line or clue.line.applies_to(python, ARCH)
+
+
+def _narrowed(setups: Sequence[_Setup], clue: Clue) -> list[_Setup]:
+    counts = {python: _counts(clue, python) for python in {python for _, python in setups}}
+    return [(build, python) for build, python in setups if not counts[python] or clue.fits(build, python)]
+
+
+def _choose(clues: Sequence[Clue]) -> _Choice:
+    choice = _Choice(_all_setups())
+    for clue in sorted(clues, key=lambda clue: not clue.is_firm):
+        if not any(clue.fits(*setup) for setup in _all_setups()):
+            if not (clue.is_firm and clue.axis == "torch"):
+                if all(used.text != clue.text for used in choice.used if used.axis == clue.axis):
+                    choice.notes.append(f"No channel has the {clue.axis} of {clue.text}")
+                continue
+            clue = _for_the_nearest_torch(clue, choice.notes)
+        narrowed = _narrowed(choice.setups, clue)
+        if any(_counts(clue, python) for _, python in narrowed):
+            choice.setups = narrowed
+            choice.used.append(clue)
+        elif not any(_counts(clue, python) for _, python in choice.setups):
+            continue
+        elif clue.is_firm:
+            raise _conflict(clue, choice.used)
+        elif all(used.text != clue.text for used in choice.used):
+            choice.notes.append(f"{clue.text} does not fit the rest, and was not used")
+    _settle(choice)
+    return choice
+
+
+def _for_the_nearest_torch(clue: Clue, notes: list[str]) -> Clue:
+    torches = known_platforms().torches
+    newest, python = _all_setups()[-1]
+    later = (replace(newest, torch=f"2.{Version(torches[-1]).minor + step}") for step in range(1, 100))
+    nearest = torches[-1] if any(clue.fits(build, python) for build in later) else torches[0]
+    notes.append(
+        f"No channel has {clue.text}, so the matrix has torch {nearest}. "
+        "To keep that torch, give --from an environment that has it"
+    )
+    return replace(clue, fits=lambda build, _: build.torch == nearest)
+
+
+def _conflict(clue: Clue, earlier: Sequence[Clue]) -> InputError:
+    alone = _narrowed(_all_setups(), clue)
+    opposed = [other for other in earlier if not _narrowed(alone, other)][:1] or earlier
+    texts = " and ".join(dict.fromkeys([*(other.text for other in opposed), clue.text]))
+    return InputError(
+        f"no build of torch fits {texts}. Correct the file, or give --from an environment in which the project works"
+    )
+
+
+def _settle(choice: _Choice) -> None:
+    """Decides what the clues leave open as pip would: the newest torch, in its build on PyPI."""
+    axes = {clue.axis for clue in choice.used if clue.is_firm or clue.axis != "Python"}
+    if "Python" not in axes:
+        choice.setups = [setup for setup in choice.setups if setup[1] == USUAL_PYTHON] or choice.setups
+    possible = choice.setups
+    # A marker may give some Pythons a torch of their own.
+    by_clues: dict[tuple[bool, ...], list[_Setup]] = {}
+    for setup in possible:
+        key = tuple(_counts(clue, setup[1]) for clue in choice.used if clue.axis == "torch")
+        by_clues.setdefault(key, []).append(setup)
+    choice.setups = []
+    for setups in by_clues.values():
+        best = max(setups, key=lambda setup: (as_version(setup[0].torch), setup[0].on_pypi, as_version(setup[0].cuda)))
+        choice.setups += [setup for setup in setups if setup[0] == best[0]]
+
+    torches = dict.fromkeys(build.torch for build, _ in choice.setups)
+    is_open = any(build.torch not in torches for build, _ in possible)
+    values = {
+        "torch": ", ".join(torches),
+        "CUDA": ", ".join(dict.fromkeys(build.cuda for build, _ in choice.setups)),
+        "Python": ", ".join(dict.fromkeys(python for _, python in choice.setups)),
+    }
+    defaults = {
+        "torch": "the newest that the requirements allow",
+        "CUDA": "that of PyPI's torch",
+        "Python": "as the file gives none",
+    }
+    for axis, value in values.items():
+        texts = list(dict.fromkeys(clue.text for clue in choice.used if clue.axis == axis and axis in axes))
+        reasons = [defaults[axis]] if not texts or (axis == "torch" and is_open) else []
+        reasons += [f"by {' and '.join(texts[:_MOST_CLUES_SHOWN])}"] if texts else []
+        choice.notes.append(f"The matrix has {axis} {value}, {', '.join(reasons)}")
 
 
 def axes_of_environment(environment: Environment, matrix_folder: Path) -> dict[str, object]:
@@ -51,89 +174,3 @@ def _environment_name(python: Path) -> str:
         return parse_environment(name) or "ours"
     except ValueError:
         return "ours"
-
-
-def _torches(requirements: RequirementSet, notes: list[str]) -> list[str]:
-    """Returns each torch minor that is pinned or, if none is, the newest that fits, as pip would choose it."""
-    lines = [*requirements.lines, *requirements.constraints]
-    on_torch = [line.requirement for line in lines if line.requirement and line.name == "torch"]
-    pins = [Version(pin) for pin in map(pinned_version, on_torch) if pin]
-    wanted = sorted({f"{pin.major}.{pin.minor}" for pin in pins}, key=as_version)
-    if not wanted:
-        newest = _newest_fitting_torch(on_torch)
-        if newest:
-            notes.append(f"The matrix has torch {newest}, the newest that the requirements allow")
-            return [newest]
-    known = known_platforms().torches
-    if available := [torch for torch in wanted if torch in known]:
-        return available
-    is_too_old = not wanted or as_version(wanted[0]) < as_version(known[0])
-    nearest = known[0] if is_too_old else known[-1]
-    notes.append(
-        f"No channel has {', '.join(map(str, on_torch))}, so the matrix has torch {nearest}. "
-        "To keep that torch, give --from an environment that has it"
-    )
-    return [nearest]
-
-
-def _newest_fitting_torch(on_torch: list[Requirement]) -> str | None:
-    minors = {release: build.torch for build in known_platforms().builds.values() for release in build.releases}
-    fitting = list(minors)
-    for index, requirement in enumerate(on_torch):
-        if narrowed := list(requirement.specifier.filter(fitting)):
-            fitting = narrowed
-        elif index == 0:  # a later one may come from an extra, and is ignored if it contradicts the first
-            return None
-    return minors[max(fitting, key=as_version)]
-
-
-def _builds_of(torch: str, cudas: list[str], notes: list[str]) -> list[TorchBuild]:
-    """Returns the torch's builds for these CUDA versions or, if it has none, its build on PyPI."""
-    table = known_platforms()
-    usable = [
-        table.build(torch, cuda, "x86_64")
-        for cuda in table.cudas_of(torch, "x86_64")
-        if not table.toolkit(cuda).unavailable
-    ]
-    if chosen := [build for build in usable if build.cuda in cudas]:
-        return chosen
-    if cudas:
-        notes.append(
-            f"Torch {torch} has no channel for CUDA {', '.join(cudas)}, so the matrix has that of PyPI's torch"
-        )
-    else:
-        notes.append(f"The file gives no CUDA version, so the matrix has that of PyPI's torch {torch}")
-    return [build for build in usable if build.on_pypi]
-
-
-def _stated_cudas(requirements: RequirementSet) -> list[str]:
-    """Returns the CUDA versions named by torch's label or URL, or else by a CUDA runtime's pin, or else by an index."""
-    in_torch = []
-    in_runtime = []
-    for line in [*requirements.lines, *requirements.constraints]:
-        if line.name == "torch":
-            in_torch += _cuda_tags_in(str(line.requirement)) + _cuda_tags_in(line.location or "")
-        elif line.requirement and CUDA_RUNTIME.fullmatch(str(line.name)):
-            in_runtime += re.findall(f"^{_CUDA_MINOR}", pinned_version(line.requirement) or "")
-    in_indexes = [tag for _, value in requirements.options for tag in _cuda_tags_in(value)]
-    return list(dict.fromkeys(map(parse_cuda, in_torch or in_runtime or in_indexes)))
-
-
-def _cuda_tags_in(text: str) -> list[str]:
-    """Finds tags such as `cu128` at the start of a version label, or of a folder in a URL."""
-    return re.findall(f"(?:[+/]|%2B)(cu{_CUDA_MINOR})", text)
-
-
-def _pythons(stated: str, build: TorchBuild, notes: list[str]) -> list[str]:
-    """Returns the build's Pythons that have a patch release in the stated range, without the free-threaded ones."""
-    try:
-        wanted = SpecifierSet(stated)
-    except InvalidSpecifier:
-        raise InputError(f"{stated!r} is not a range of Pythons; write it like >=3.10") from None
-    usable = [python for python in build.pythons if not python.endswith("t")]
-    fitting = [python for python in usable if any(f"{python}.{patch}" in wanted for patch in range(30))]
-    if stated and fitting:
-        return fitting
-    why = f"This torch supports no Python in {stated}" if stated else "The file gives no Python version"
-    notes.append(f"{why}, so the matrix has {_USUAL_PYTHON}")
-    return [_USUAL_PYTHON]

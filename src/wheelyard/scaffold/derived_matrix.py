@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from packaging.direct_url import DirectUrl, DirectUrlValidationError
 from packaging.requirements import Requirement
@@ -20,24 +21,28 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import VERSION_PATTERN
 
 from wheelyard.config.recipe_book import RecipeBook, namesake_warning
-from wheelyard.installer.inspection import Distribution, read_environment
-from wheelyard.installer.requirement_files import Line, RequirementSet, pinned_version, read_requirements
+from wheelyard.installer.inspection import Distribution, Environment, read_environment
+from wheelyard.installer.requirement_files import Line, RequirementSet, pinned_version
 from wheelyard.jobs.sources import GitSource
 from wheelyard.model.axes import LATEST
 from wheelyard.model.errors import InputError, MachineError, WheelyardError
+from wheelyard.model.labels import RELEASE_IN_LABEL
 from wheelyard.model.libraries import PART_OF_TORCH
 from wheelyard.model.urls import Mirrors, masked, path_of, without_credentials
 from wheelyard.model.wheel_names import WheelName
-from wheelyard.requirements.classifier import Classifier, Project, source_of
-from wheelyard.requirements.toml_files import read_toml_requirements
+from wheelyard.requirements.classifier import Classifier, Project, source_of, wheel_in
+from wheelyard.requirements.dependencies import Dependencies
+from wheelyard.requirements.files import read_whole
 from wheelyard.requirements.user_indexes import indexes_of, is_torchs_index, main_index_of
-from wheelyard.scaffold.derived_axes import axes_of_environment, axes_of_requirements
+from wheelyard.scaffold.clues import ARCH, clues_in
+from wheelyard.scaffold.derived_axes import USUAL_PYTHON, axes_of_clues, axes_of_environment
 from wheelyard.sources.facts import Compiles
-from wheelyard.sources.indexes import files_in, indexes_in, pypi_url
+from wheelyard.sources.indexes import files_in, files_of, indexes_in, pypi_url
 from wheelyard.system.cache import Cache
 from wheelyard.system.processes import Context
 
 _MAX_NAMES_SHOWN = 12
+_ANY_PURE_WHEEL = "installed-0-py3-none-any.whl"
 
 
 @dataclass
@@ -89,28 +94,45 @@ def _printable(text: str) -> str:
 
 
 def derive_matrix(origin: Path, matrix_folder: Path) -> DerivedMatrix:
-    matrix = DerivedMatrix()
-    if _is_environment(origin):
-        environment = read_environment(str(origin.absolute()))
-        lines = [_line_for(distribution, origin) for distribution in environment.distributions.values()]
-        requirements = RequirementSet([line for line in lines if line])
-        matrix.axes = axes_of_environment(environment, matrix_folder)
-        matrix.is_of_environment = True
-        python, arch = environment.python, environment.arch
-    else:
-        requirements = _read_file(origin)
-        matrix.notes += requirements.notes
-        axes = axes_of_requirements(requirements, matrix.notes)
-        matrix.axes = dict(axes)
-        python, arch = axes["python"][-1], "x86_64"
-    indexes = indexes_of(requirements, sys.executable if find_spec("pip") else None)
-    context = Context(
-        Cache.from_environment(), Mirrors(pypi=main_index_of(indexes)), matrix_folder=matrix_folder, indexes=indexes
-    )
+    matrix = DerivedMatrix(is_of_environment=_is_environment(origin))
     book = RecipeBook()
-    _PackageFinder(matrix, requirements, Classifier(python, arch, book, context)).add_all()
-    _name_the_index(matrix, requirements, book, context)
+    if matrix.is_of_environment:
+        environment = read_environment(str(origin.absolute()))
+        requirements = RequirementSet(list(_lines_for(environment, origin)))
+        classifier = _classifier_for(requirements, book, matrix_folder)
+        classifier = replace(classifier, python=environment.python, arch=environment.arch)
+        matrix.axes = axes_of_environment(environment, matrix_folder)
+        pythons = [environment.python]
+    else:
+        dependencies = _read_file(origin)
+        requirements = dependencies.requirements
+        classifier = _classifier_for(requirements, book, matrix_folder)
+        axes = axes_of_clues(clues_in(dependencies, str(origin), classifier), matrix.notes)
+        matrix.axes = dict(axes)
+        pythons = axes["python"]
+        classifier = replace(classifier, python=pythons[-1])  # the likeliest to lack a wheel
+        _add_notes_on(dependencies, matrix)
+    _PackageFinder(matrix, requirements, pythons, classifier).add_all()
+    _name_the_index(matrix, requirements, book, classifier.context)
     return matrix
+
+
+def _classifier_for(requirements: RequirementSet, book: RecipeBook, matrix_folder: Path) -> Classifier:
+    indexes = indexes_of(requirements, sys.executable if find_spec("pip") else None)
+    mirrors = Mirrors(pypi=main_index_of(indexes))
+    context = Context(Cache.from_environment(), mirrors, matrix_folder=matrix_folder, indexes=indexes)
+    return Classifier(USUAL_PYTHON, ARCH, book, context)
+
+
+def _add_notes_on(dependencies: Dependencies, matrix: DerivedMatrix) -> None:
+    matrix.notes += dependencies.notes
+    names = [package.name for package in dependencies.conda_packages]
+    if names:
+        matrix.left_out["comes from conda"] += names
+    if {"pytorch", "pytorch-gpu"} & set(names):
+        matrix.notes.append(
+            "These wheels will fit the torch that pip installs. For conda's, give --from the environment itself"
+        )
 
 
 def _is_environment(origin: Path) -> bool:
@@ -118,12 +140,10 @@ def _is_environment(origin: Path) -> bool:
     return (origin / "bin/python").exists() or (origin.is_file() and bool(re.fullmatch(r"python[\d.]*t?", origin.name)))
 
 
-def _read_file(path: Path) -> RequirementSet:
+def _read_file(path: Path) -> Dependencies:
     if path.is_dir():
         raise InputError(f"{path} is a folder, but no environment; name its requirements, pyproject.toml or lock file")
-    if path.suffix.lower() in {".toml", ".lock"} and not path.name.startswith("requirements"):
-        return read_toml_requirements(path)
-    return read_requirements([path])
+    return read_whole(path)
 
 
 def _name_the_index(matrix: DerivedMatrix, requirements: RequirementSet, book: RecipeBook, context: Context) -> None:
@@ -170,13 +190,14 @@ def _host_of(url: str) -> str:
     return urlsplit(without_credentials(url)).netloc
 
 
-def _line_for(distribution: Distribution, origin: Path) -> Line | None:
-    """Returns the requirement that pins an installed distribution, or None if its version is not valid."""
-    if not re.fullmatch(VERSION_PATTERN, distribution.version, re.VERBOSE | re.IGNORECASE):
-        return None
-    requirement = Requirement(f"{distribution.name}=={distribution.version.partition('+')[0]}")
-    location = _location_of(distribution)
-    return Line(str(origin), requirement, location, has_wheel=not (location or distribution.libraries))
+def _lines_for(environment: Environment, origin: Path) -> Iterator[Line]:
+    """Yields a requirement that pins each installed distribution whose version is valid."""
+    for distribution in environment.distributions.values():
+        if re.fullmatch(VERSION_PATTERN, distribution.version, re.VERBOSE | re.IGNORECASE):
+            requirement = Requirement(f"{distribution.name}=={distribution.version.partition('+')[0]}")
+            location = _location_of(distribution)
+            is_pure = not (location or distribution.libraries)
+            yield Line(str(origin), requirement, location, wheels=[_ANY_PURE_WHEEL] if is_pure else [])
 
 
 def _location_of(distribution: Distribution) -> str | None:
@@ -213,6 +234,7 @@ class _PackageFinder:
 
     matrix: DerivedMatrix
     requirements: RequirementSet
+    pythons: Sequence[str]
     classifier: Classifier
 
     def add_all(self) -> None:
@@ -239,7 +261,7 @@ class _PackageFinder:
             keys["versions"].append(wanted.version)
 
     def _applies(self, line: Line) -> bool:
-        return line.applies_to(self.classifier.python, self.classifier.arch)
+        return any(line.applies_to(python, self.classifier.arch) for python in self.pythons)
 
     def _with_constraints(self, line: Line) -> Line:
         specifiers = [
@@ -256,14 +278,14 @@ class _PackageFinder:
 
     def _verdict(self, line: Line) -> _ToBuild | _LeftOut:
         if not self._applies(line):
-            return _LeftOut(f"is not for Python {self.classifier.python} on Linux, by its marker")
+            return _LeftOut(f"is not for Python {', '.join(self.pythons)} on Linux, by its marker")
         has_recipe = line.name in self.classifier.book.names
-        if has_recipe and line.location:
-            filename = unquote(urlsplit(line.location).path).rpartition("/")[2]
-            if wheel := WheelName.find(filename):  # it is for only one torch, so its version is built again
-                return _ToBuild(str(line.name), wheel.public_version)
+        if has_recipe and (wheel := wheel_in(line)):  # it is for only one torch, so its version is built again
+            return _ToBuild(str(line.name), wheel.public_version)
         try:
             project = self.classifier.project_of(line)
+            if project.wheel and (project.wheel.built_for or RELEASE_IN_LABEL.search(project.wheel.label)):
+                return self._in_place_of(project.wheel)
             if project.compiles is Compiles.CUDA and not project.source and line.requirement:
                 return self._from_index(str(line.name), line.requirement)
         except WheelyardError as error:
@@ -277,6 +299,14 @@ class _PackageFinder:
         if project.compiles is not Compiles.CUDA:
             return _LeftOut(project.compiles)
         return self._from_source(line, project)
+
+    def _in_place_of(self, wheel: WheelName) -> _ToBuild | _LeftOut:
+        """Takes a wheel that someone has compiled for one torch, as the project's own store may have."""
+        mirrors = self.classifier.context.mirrors
+        sdists = (file for file in files_of(wheel.project, pypi_url(mirrors), mirrors) if not file.is_wheel)
+        if any(file.version.public == wheel.public_version for file in sdists):
+            return _ToBuild(wheel.project, wheel.public_version)
+        return _LeftOut("has a wheel for one torch, and no sdist of that version; add it by hand, with `source:`")
 
     def _from_index(self, name: str, requirement: Requirement) -> _ToBuild | _LeftOut:
         if pin := pinned_version(requirement):

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cache
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from wheelyard.jobs.recipes import Recipe
-from wheelyard.jobs.sources import BuildSource, FolderSource, GitSource, RemoteFile, SdistSource, located
+from wheelyard.jobs.sources import BuildSource, CodeFiles, FolderSource, GitSource, RemoteFile, SdistSource, located
 from wheelyard.model.axes import parse_package
 from wheelyard.model.cells import Cell
 from wheelyard.model.errors import CellError
@@ -31,12 +32,15 @@ from wheelyard.sources.build_files import (
 )
 from wheelyard.sources.downloads import download
 from wheelyard.sources.findings import cached
+from wheelyard.sources.includes import IncludeGraph
 from wheelyard.sources.indexes import files_of, pypi_url
 from wheelyard.sources.sdists import find_sdist, unpack
 from wheelyard.system.files import sha256_of
 from wheelyard.system.processes import Context
 
 _EXTENSION = re.compile(r"ext[_-]modules|Extension\(|cythonize|scikit[_-]build|skbuild|mesonpy|maturin")
+_PROJECT_TABLE = re.compile(r"(?m)^\s*\[?\s*(project|build-system|tool\.(poetry|setuptools))\b")
+_VERSION_FROM_TAGS = re.compile(r"setuptools[_-]scm|use_scm_version|hatch[_-]vcs")
 _TORCH_EXTENSION = re.compile(r"cpp_extension|CUDAExtension|CppExtension")
 _CUDA = re.compile(r"(?<![a-z])cuda|\bnvcc\b|\.cu\b|find_package\(\s*torch", re.IGNORECASE)
 _VARIABLE = re.compile(r"""(?:environ(?:\.get)?[\[(]|getenv\()\s*["']([A-Z][A-Z0-9_]{1,80})["']""")
@@ -44,6 +48,7 @@ _GPU_QUERY = re.compile(r"cuda\.(is_available|device_count|get_device_capability
 CXX20 = re.compile(r"\+\+2\w|(?:CXX|CUDA)_STANDARD\W+2\d|_std_2\d")  # a request for C++20 or later
 _CODE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 _STABLE_HEADER = re.compile(rb"#\s*include\s*[<\"]torch/csrc/(stable|inductor/aoti_torch/c)/")
+_TORCH_HEADER = re.compile(r"#\s*include\s*[<\"](torch|ATen)/")
 _CXX_HEADER = re.compile(rb"#\s*include\s*[<\"]torch/(extension|script|torch)\.h")
 # Code in these folders is not the package's own.
 _IGNORED_FOLDERS = {"third_party", "thirdparty", "vendor", "build", "test", "tests", "site-packages"}
@@ -61,7 +66,7 @@ class Compiles(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class SourceFacts:
-    is_project: bool  # it has a setup.py or a pyproject.toml
+    is_project: bool  # it has a setup.py, or a pyproject.toml with more than tools' settings
     compiles: Compiles
     name: str | None  # None if only its build backend can say
     version: str | None
@@ -74,7 +79,8 @@ class SourceFacts:
     asks_for_gpu: bool  # its setup.py queries the machine's GPUs
     names_cxx20: bool = False  # or a later standard, in its build files
     may_use_stable_abi: bool = False  # only the symbols of its wheel can tell
-    cuda_files: int = 0  # 0 also if its code was not read
+    code_files: CodeFiles | None = None  # None if its code was not read
+    takes_version_from_tags: bool = False
 
 
 def facts_of(source: BuildSource, project: str, version: str, context: Context) -> SourceFacts | None:
@@ -145,7 +151,7 @@ def _facts_of_files(files: Mapping[str, bytes]) -> SourceFacts:
         version = Version(stated_value("version", texts)).public
     setup = texts["setup.py"]
     return SourceFacts(
-        is_project=bool(files.keys() & {"setup.py", "pyproject.toml"}),
+        is_project="setup.py" in files or bool(_PROJECT_TABLE.search(texts["pyproject.toml"])),
         compiles=_what_it_compiles(texts),
         name=name,
         version=version,
@@ -156,6 +162,7 @@ def _facts_of_files(files: Mapping[str, bytes]) -> SourceFacts:
         imports=sorted(set(re.findall(r"(?m)^\s*(?:import|from) +(\w+)", setup))),
         variables=list(dict.fromkeys(_VARIABLE.findall(setup))),
         asks_for_gpu=bool(_GPU_QUERY.search(setup)),
+        takes_version_from_tags=bool(_VERSION_FROM_TAGS.search(setup + texts["pyproject.toml"])),
         names_cxx20=any(map(CXX20.search, texts.values())),
     )
 
@@ -172,8 +179,13 @@ def _what_it_compiles(texts: Mapping[str, str]) -> Compiles:
 
 def _facts_with_code_scan(project: Path) -> SourceFacts:
     files = list(_code_files_in(project))
-    cuda_files = sum(path.suffix == ".cu" for path in files)
-    return replace(facts_of_folder(project), may_use_stable_abi=_may_use_stable_abi(files), cuda_files=cuda_files)
+    graph = IncludeGraph(project)
+    compiled = [str(path.relative_to(project)) for path in files if path.suffix in {".cc", ".cpp", ".cu"}]
+    sees_torch = cache(lambda name: bool(_TORCH_HEADER.search(graph.code(name))))
+    with_torch = [name for name in compiled if any(map(sees_torch, graph.read_by(name)))]
+    cuda, cuda_with_torch = (sum(name.endswith(".cu") for name in names) for names in (compiled, with_torch))
+    code_files = CodeFiles(cuda - cuda_with_torch, cuda_with_torch, len(with_torch) - cuda_with_torch)
+    return replace(facts_of_folder(project), may_use_stable_abi=_may_use_stable_abi(files), code_files=code_files)
 
 
 def _code_files_in(project: Path) -> Iterator[Path]:

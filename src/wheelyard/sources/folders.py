@@ -2,6 +2,7 @@
 
 import fnmatch
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from wheelyard.system.cache import CACHE_TAG
 from wheelyard.system.files import OUTPUT_MARKER, digest_of_files
 
+FETCH_SUBMODULES = "run `git submodule update --init --recursive`"
 _LEFTOVERS = (".git", ".hg", ".nox", ".tox", "__pycache__", "*.egg-info", "*.o", "*.cpython-*.so", "*.abi3.so")
 # A project may keep its own matrix in its top folder. An edit to that must not make every wheel stale.
 _OUR_FILES = ("matrix.yaml", "plan.json")
@@ -18,7 +20,7 @@ _MARKERS = ("pyvenv.cfg", CACHE_TAG, OUTPUT_MARKER)
 
 
 def folder_digest(root: Path) -> str:
-    return digest_of_files((path for path in _sources(root) if not _is_foreign_file(path, root)), root)
+    return digest_of_files((path for path in source_files(root) if not _is_foreign_file(path, root)), root)
 
 
 def copy_folder(root: Path, tree: Path) -> list[str]:
@@ -28,7 +30,7 @@ def copy_folder(root: Path, tree: Path) -> list[str]:
     """
     tree.mkdir()
     left_out = []
-    for path in _sources(root):
+    for path in source_files(root):
         target = tree / path.relative_to(root)
         if path.is_symlink() and Path(os.path.realpath(path)).is_relative_to(root.resolve()):
             target.symlink_to(os.path.relpath(os.path.realpath(path), path.parent.resolve()))
@@ -80,22 +82,31 @@ def _is_foreign_file(path: Path, root: Path) -> bool:
     return any(part.startswith(".") for part in target.relative_to(repository).parts)
 
 
-def _sources(root: Path) -> Iterator[Path]:
+def source_files(root: Path) -> Iterator[Path]:
     ours = {root / name for name in _OUR_FILES}
     return (path for path in _contents(root) if path not in ours)
 
 
 def _contents(folder: Path) -> Iterator[Path]:
     """Yields every path but the leftovers in a fixed order, each folder before what is in it."""
-    is_project = any((folder / name).exists() for name in _PROJECT_FILES)
     for path in sorted(folder.iterdir()):
-        is_folder = path.is_dir() and not path.is_symlink()
-        if any(fnmatch.fnmatchcase(path.name, pattern) for pattern in _LEFTOVERS):
-            continue
-        if is_folder and is_project and path.name in _PROJECT_LEFTOVERS:
-            continue
-        if is_folder and any((path / marker).exists() for marker in _MARKERS):
-            continue
-        yield path
-        if is_folder:
-            yield from _contents(path)
+        if not is_leftover(path):
+            yield path
+            if path.is_dir() and not path.is_symlink():
+                yield from _contents(path)
+
+
+def is_leftover(path: Path) -> bool:
+    if any(fnmatch.fnmatchcase(path.name, pattern) for pattern in _LEFTOVERS):
+        return True
+    if path.is_symlink() or not path.is_dir():
+        return False
+    is_output = path.name in _PROJECT_LEFTOVERS and any(path.with_name(name).exists() for name in _PROJECT_FILES)
+    return is_output or any((path / marker).exists() for marker in _MARKERS)
+
+
+def empty_submodules(repository: Path) -> list[Path]:
+    listing = repository / ".gitmodules"
+    text = listing.read_text("utf-8", "replace") if listing.is_file() and not listing.is_symlink() else ""
+    folders = (repository / name for name in re.findall(r"^\s*path\s*=\s*(.+?)\s*$", text, re.MULTILINE))
+    return [folder for folder in folders if folder.is_dir() and not any(folder.iterdir())]

@@ -4,11 +4,13 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from wheelyard.jobs.sources import GitSource
+from wheelyard.jobs.sources import FolderSource, GitSource
+from wheelyard.model.errors import ProgramError
 from wheelyard.model.text import digest_of
 from wheelyard.model.urls import without_credentials
 from wheelyard.sources.folders import remove_links_out
@@ -35,6 +37,21 @@ def resolve_ref(url: str, ref: str, context: Context) -> str:
         if len(candidates) == 1:
             return candidates[0]
     raise LookupError(f"{without_credentials(url)} has no tag, branch or commit {ref!r}")
+
+
+def version_from_tags(source: GitSource | FolderSource, context: Context) -> str | None:
+    """Returns the version that setuptools-scm would give, as a build gets no history to work it out from."""
+    describe = ["describe", "--tags", "--long", "--match=*[0-9]*"]
+    with suppress(ProgramError), context.cache.scratch() as scratch:
+        if isinstance(source, GitSource):
+            _git(context, source.url, scratch, "clone", "--quiet", "--bare", "--filter=tree:0", "--", source.url, "all")
+            described = _git(context, source.url, scratch / "all", *describe, source.commit)
+        else:
+            described = _git(context, source.path, Path(source.path), *describe)
+        if match := re.search(r"(\d[\d.]*\.|)(\d+)([a-z.][\w.]*)?-(\d+)-g[0-9a-f]+$", described.strip()):
+            start, last, suffix, distance = match.groups("")
+            return f"{start}{last}{suffix}" if distance == "0" else f"{start}{int(last) + 1}.dev{distance}"
+    return None
 
 
 def check_out(source: GitSource, tree: Path, find_git_lfs: Callable[[], Path], context: Context) -> None:

@@ -29,7 +29,7 @@ def fetch_source(job: BuildJob, root: Path, context: Context) -> Fetched:
             sdist = _unpack(sdist_of(source, job, context), root, context)
             return Fetched({"sdist": sdist.name, "sha256": sha256_of(sdist)})
         case GitSource(url=url, ref=ref, commit=commit) as repository:
-            git.check_out(repository, root, lambda: conda_programs("git-lfs", ["git-lfs"], context), context)
+            check_out(repository, root, context)
             public = {} if url.startswith(("/", "file:")) else {"git": without_credentials(url)}
             return Fetched(public | {"ref": ref, "commit": commit})
         case FolderSource(path=path, digest=digest):
@@ -39,6 +39,10 @@ def fetch_source(job: BuildJob, root: Path, context: Context) -> Fetched:
                     "If the matrix is in another folder, name it with --matrix"
                 )
             return Fetched({"folder": Path(path).name, "sha256": digest}, tuple(copy_folder(Path(path), root)))
+
+
+def check_out(source: GitSource, root: Path, context: Context) -> None:
+    git.check_out(source, root, lambda: conda_programs("git-lfs", ["git-lfs"], context), context)
 
 
 def sdist_of(source: SdistSource, job: BuildJob, context: Context) -> RemoteFile:

@@ -16,10 +16,10 @@ from wheelyard.sources.build_files import BUILD_FILES, read_folder
 from wheelyard.sources.downloads import download
 from wheelyard.sources.findings import cached
 from wheelyard.sources.folders import remove_links_out
+from wheelyard.sources.includes import IncludeGraph
 from wheelyard.system.files import sha256_of
 from wheelyard.system.processes import Context
 from wheelyard.trees.fetching import apply_patch, content_digest, fetch_source, project_in, sdist_of
-from wheelyard.trees.includes import IncludeGraph
 
 # Code in these folders is a library's, and not the package's own.
 _LIBRARY_FOLDERS = {"3rdparty", "third_party", "third-party", "thirdparty", "vendor", "external", "cutlass"}

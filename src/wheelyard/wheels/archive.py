@@ -1,6 +1,7 @@
 """Reads a wheel file that may be hostile. Members are streamed, so memory does not grow with the wheel."""
 
 import hashlib
+import re
 import shutil
 import stat
 import zipfile
@@ -141,7 +142,16 @@ class Wheel:
         compiled = {binary.installed.parts[0] for binary in binaries if binary.installed}
         project = self.name.project.replace("-", "_")
         chosen = {package for package in packages if package in compiled or package.lower() == project}
-        return sorted(chosen or packages - {"test", "tests"})
+        return sorted(chosen or packages - {"test", "tests"} - self._packages_that_reach_above(paths))
+
+    def _packages_that_reach_above(self, paths: Sequence[PurePosixPath]) -> set[str]:
+        """Returns the folders that find_packages() took from inside a larger package, and that only import there."""
+        return {
+            path.parts[0]
+            for path in paths
+            if path.suffix == ".py"
+            if re.search(rb"(?m)^from +\.{%d}" % len(path.parts), self.read_text_member(str(path)))
+        }
 
     def facts(self) -> WheelFacts:
         return WheelFacts(

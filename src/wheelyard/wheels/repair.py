@@ -104,11 +104,15 @@ def with_rpaths(binaries: Sequence[Binary], installed: Mapping[str, Path], conte
     for binary in binaries:
         rpath = _rpath_for(binary, libraries)
         if rpath != binary.elf.rpath:
-            # RPATH, unlike RUNPATH, outranks LD_LIBRARY_PATH, where users often have another CUDA.
-            options = ["--force-rpath", "--set-rpath", ":".join(rpath)] if rpath else ["--remove-rpath"]
-            context.run(f"setting the RPATH of {binary.member}", [_patchelf(), *options, binary.path], env={})
+            set_rpath(binary, rpath, context)
             changed[binary.member] = binary.path
     return changed
+
+
+def set_rpath(binary: Binary, folders: Sequence[str], context: Context) -> None:
+    # RPATH, unlike RUNPATH, outranks LD_LIBRARY_PATH, where users often have another CUDA.
+    options = ["--force-rpath", "--set-rpath", ":".join(folders)] if folders else ["--remove-rpath"]
+    context.run(f"setting the RPATH of {binary.member}", [_patchelf(), *options, binary.path], env={})
 
 
 def _auditwheel(

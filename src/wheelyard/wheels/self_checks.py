@@ -45,9 +45,17 @@ def self_check_members(
 def usage_of(wheel: Wheel, usage: Usage) -> Usage:
     """Returns the usage without the step of importing torch, if the wheel's check takes that step itself."""
     paths = (installed_path(info.filename) for info in wheel.members)
-    checked = {str(path.parent) for path in paths if path and path.name == f"{_MODULE}.py"}
+    checked = {str(path.parent) for path in paths if path and is_self_check(path)}
     imports_torch = checked and checked >= {name.partition(".")[0] for name in usage.imports[:1]}
     return replace(usage, import_torch_first=False) if imports_torch else usage
+
+
+def is_self_check(path: PurePosixPath) -> bool:
+    return path.name == f"{_MODULE}.py"
+
+
+def without_import(source: bytes) -> bytes:
+    return source.replace(_IMPORT, b"", 1)
 
 
 def _module_for(cell: Cell, identity: WheelIdentity, usage: Usage, torch_folder: Path | None) -> bytes | None:

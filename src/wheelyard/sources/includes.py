@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-_SUFFIXES = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".tcc"}
+CODE_SUFFIXES = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".tcc"}
 _COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*([<"])([^>"\n]+)', re.MULTILINE)
 
@@ -18,7 +18,7 @@ class IncludeGraph:
         self._root = root
         paths = (Path(top, name) for top, _, names in os.walk(root) for name in names)
         self.files = sorted(
-            str(path.relative_to(root)) for path in paths if path.suffix in _SUFFIXES and path.is_file()
+            str(path.relative_to(root)) for path in paths if path.suffix in CODE_SUFFIXES and path.is_file()
         )
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for file in self.files:
