@@ -3,12 +3,13 @@
 import json
 import os
 import platform
+import shutil
 from collections import defaultdict
 from pathlib import Path
 
 from support.builds import write_matrix
 
-from benchmarks.builds import GPU, download_for, our_build
+from benchmarks.builds import GPU, our_build
 from benchmarks.flash_attn import VERSION, patch_without_kernels
 from benchmarks.measuring import WHEELYARD, measure
 
@@ -18,10 +19,12 @@ _LEADING_TORCH, _NEW_TORCH = "2.12", "2.16"
 def flash_attn_cells(scratch: Path) -> dict[str, bool]:
     packages = {"flash-attn": _flash_attn([VERSION], scratch)}
     _fill_store(packages, scratch)
-    download_for(["3.12", "3.13"], ["einops", "psutil", "ninja"])
-    first, further = (
-        wheel["cost"] for wheel in json.loads(our_build(packages, ["3.12", "3.13"], scratch).stdout)["built"]
-    )
+    for title in ("with the downloads, and torch's bytecode to compile", "with those cached"):
+        print(f"  {title}")
+        for folder in ("objects", "built"):
+            shutil.rmtree(scratch / folder, ignore_errors=True)
+        ours = our_build(packages, ["3.12", "3.13"], scratch)
+    first, further = (wheel["cost"] for wheel in json.loads(ours.stdout)["built"])
     ratio = first["cpu_seconds"] / further["cpu_seconds"]
     overhead = further["cpu_seconds"] - (further["cold_cpu_seconds"] - further["shared_cpu_seconds"])
     return {

@@ -74,6 +74,8 @@ def test_a_projects_file_gives_its_matrix_and_the_clues(file, expected, packages
         ("triton==3.3.0", "2.7 / 12.6 / 3.12"),
         (f"-f {HOST}/whl/torch-2.6.0%2Bcu126.html", "2.6 / 12.6 / 3.12"),
         (f"--extra-index-url {HOST}/cu129/torch2.8/simple", "2.8 / 12.9 / 3.12"),
+        (f"torch-scatter -f {HOST}/torch-2.5.0+cu121.html", "2.5 / 12.1 / 3.12"),
+        (f"--index-url {HOST}/whl/cu128\ncupy-cuda12x", "2.11 / 12.8 / 3.12"),
         ("torch-scatter==2.1.2+pt25cu121", "2.5 / 12.1 / 3.12"),
         (f"{HOST}/a-1+cu12torch2.6cxx11abiTRUE-cp310-cp310-linux_x86_64.whl", "2.6 / 12.6 / 3.10"),
         (f"{HOST}/a-1+cu123torch2.4-cp310-cp310-linux_x86_64.whl", "2.4 / 12.1 / 3.10"),
@@ -197,6 +199,11 @@ def test_a_locked_wheel_for_another_python_and_cpu_spares_no_compile():
     wheel = '{url = "x/kernels-1.0-cp38-cp38-musllinux_1_2_aarch64.whl"}'
     init("uv.lock", f'package = [{{name = "kernels", version = "1.0", wheels = [{wheel}]}}]').ok()
     assert list(matrix()["packages"]) == ["kernels"]
+
+
+def test_an_authors_own_wheel_for_one_cuda_needs_no_compile():
+    wheel = f"kernels @ {HOST}/kernels-1.0+cu128-cp312-cp312-linux_x86_64.whl"
+    assert "has a wheel: kernels" in init("requirements.txt", f"{wheel}\ncausal-conv1d").ok().stdout
 
 
 def test_an_archive_keeps_its_subdirectory():

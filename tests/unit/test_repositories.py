@@ -1,6 +1,7 @@
 """What `install` makes of a repository, an extra or an unusual file, before it compiles anything."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from support.stores import publisher_for
 from support.wheels import add_built_wheel, cell_with, job_for, sdist_bytes, write_wheel
 
 from wheelyard.installer.requirement_files import read_requirements
+from wheelyard.jobs.recipes import Recipe
 from wheelyard.model.usage import Usage
 
 SUBMODULES = {".gitmodules": '[submodule "a"]\n\tpath = submodules/raster\n[submodule "b"]\n\tpath = viewer'}
@@ -122,14 +124,16 @@ def test_a_source_with_a_releases_version_is_told_the_quicker_way(index):
 
 @pytest.mark.parametrize("other", [[], ["einops"]])
 def test_an_extra_that_cannot_be_served_is_refused_by_name(index, tmp_path, other):
-    recipe = {"distribution": "meta-torch", "usage": Usage("meta[pytorch]")}
-    job = job_for(cell_with(package="meta", python=PYTHON), recipe=recipe)
+    job = replace(
+        job_for(cell_with(package="meta", python=PYTHON)), recipe=Recipe("meta-torch", Usage("meta[pytorch]"))
+    )
     record = add_built_wheel("built", job, requires=["torch==2.11.*"])
     publisher = publisher_for(tmp_path / "store")
     publisher.add_wheel(Path("built", record.filename), record)
     publisher.pages.update()
     extras = {"pytorch": "meta-torch", "jax": "meta-jax", "tools": "einops"}
-    add_wheel(index, "meta-1.0", requires=[f'{name}; extra == "{extra}"' for extra, name in extras.items()])
+    requires = [f'{name}; extra == "{extra}"' for extra, name in extras.items()]
+    add_wheel(index, "meta-1.0", requires=requires, headers="".join(f"Provides-Extra: {extra}\n" for extra in extras))
     add_wheel(index, "einops-1")
     index.add("meta_jax-1.0.tar.gz", sdist_bytes("meta_jax-1.0", extension(".", "meta_jax")))
     install("meta[tools]", *other, "--index=store", "--dry-run").ok()

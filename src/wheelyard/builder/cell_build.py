@@ -212,7 +212,7 @@ class CellBuild:
                 path, identity = repair(raw, job, self._cell, workspace.venv, install, graftable, folder, self._context)
                 return self._work.accept(self._supplied(path, identity, workspace, environment), self._out)
             except ProgramError as error:
-                lacking = undeclared_requirement(error.output, environment.torch.copied_from)
+                lacking = undeclared_requirement(error.output, self._work.shared.inputs.users_environment)
                 if not lacking or lacking in job.recipe.requires:
                     raise
             self._work.note(f"it needs {lacking}, which nothing brings with it, so the wheel requires that")

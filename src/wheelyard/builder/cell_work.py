@@ -10,6 +10,7 @@ from wheelyard.builder.advice import SetupScript, Stage
 from wheelyard.builder.compiler_cache import ObjectExchange
 from wheelyard.builder.known_breaks import Break
 from wheelyard.environments.venvs import LocalWheels
+from wheelyard.installer.inspection import Environment
 from wheelyard.jobs.jobs import BuildJob
 from wheelyard.jobs.records import Cost, WheelRecord
 from wheelyard.model.cells import Cell
@@ -31,6 +32,7 @@ class JobInputs:
     objects: Sequence[Path] = ()
     withdrawn_objects: Set[str] = frozenset()
     find_links: Sequence[str] = ()  # pages with more of the channel's wheels
+    users_environment: Environment | None = None  # into which the wheel will be installed
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from wheelyard.model.text import digest_of
 from wheelyard.model.urls import PackageIndexes
 from wheelyard.model.wheel_names import WheelName
 from wheelyard.sources.downloads import download
-from wheelyard.sources.indexes import IndexFile, files_in
+from wheelyard.sources.indexes import IndexFile, files_in, indexes_in
 from wheelyard.sources.sdists import unpack
 from wheelyard.system.files import sha256_of, written_aside
 from wheelyard.system.processes import Context
@@ -55,10 +55,11 @@ def needed_versions(venv: Venv, requirements: Iterable[str], cell: Cell) -> dict
 def newest_sdist(
     project: str, versions: SpecifierSet, cell: Cell, indexes: Sequence[str], context: Context
 ) -> IndexFile | None:
-    for index in indexes:
+    linked = PackageIndexes((), indexes_in(context).find_links)
+    for places in (linked, *(PackageIndexes((index,)) for index in indexes)):
         sdists = {
             file.version: file
-            for file in files_in(PackageIndexes((index,)), project, context.mirrors)
+            for file in files_in(places, project, context.mirrors)
             if not (file.is_wheel or file.yanked) and python_allowed(file.requires_python, cell.python)
         }
         if fitting := list(versions.filter(sdists)):

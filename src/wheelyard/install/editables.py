@@ -37,6 +37,7 @@ _CODE_SECTIONS = (".text", ".rodata", ".nv_fatbin")
 @dataclass
 class Editable:
     wheel: Path
+    modules: list[str]  # whose import shows that it works
     copies: dict[Path, Path] = field(default_factory=dict)  # by its place in the source, each file to put there
     left_alone: list[Path] = field(default_factory=list)  # the user's files that the build would have changed
 
@@ -61,9 +62,9 @@ def _copy(file: Path, target: Path) -> None:
 
 def make_editable(built: Path, root: Path, project: Path, site: Path, folder: Path, context: Context) -> Editable:
     """`root` is the source that `built` was made from, and `site` is where it will be installed. Writes to `folder`."""
-    editable = Editable(folder / built.name)
     with open_wheel(built) as wheel:
         binaries = {binary.member: binary for binary in wheel.binaries(folder / "binaries")}
+        editable = Editable(folder / built.name, wheel.default_imports(list(binaries.values())))
         places = _places_in_source(wheel, root)
         kept: dict[str, zipfile.ZipInfo | bytes] = {}
         for number, info in enumerate(wheel.members):

@@ -141,7 +141,7 @@ class LocalBuilds(Supplier):
             url=editable.wheel.as_uri(),
             page=folder.as_uri(),
             index=["--find-links", folder.as_uri()],
-            usage=job.recipe.usage,
+            usage=replace(job.recipe.usage, imports=job.recipe.usage.imports or tuple(editable.modules)),
         )
 
     def _build(self, local: LocalJob, wheels: Mapping[str, Candidate]) -> Candidate:
@@ -150,7 +150,7 @@ class LocalBuilds(Supplier):
         (job,) = build_jobs_in(with_solved_targets(runnable, self._context)[0])
         needed = [self._file_of(wheels[project]) for project in self._needs_of(local, wheels)]
         pages = dict.fromkeys(wheel.page for wheel in wheels.values() if wheel.sha256 and not wheel.is_local)
-        inputs = JobInputs(needed={job.cells[0]: needed}, find_links=list(pages))
+        inputs = JobInputs(needed={job.cells[0]: needed}, find_links=list(pages), users_environment=self._environment)
         for older in out.path.parent.glob(f"{self._folder_prefix(local.job)}-*"):
             if time.time() - older.stat().st_mtime > _UNUSED_SECONDS:
                 shutil.rmtree(older, ignore_errors=True)

@@ -53,7 +53,7 @@ class Line:
     options: str = ""  # such as its hashes
     is_editable: bool = False
     wheels: Sequence[str] = ()  # the file names that a lock file lists
-    index: str | None = None  # the one that a pyproject.toml or lock file names for it
+    index: str | None = None  # the one that its file names for it; only `init` heeds that
     group: str = ""  # the extra or dependency group that asks for it
     variables: Mapping[str, str] = field(default_factory=dict)  # for its build, from the command line
 
@@ -185,13 +185,16 @@ def pip_constraints(python: str, arch: str) -> list[Line]:
 def parse_line(text: str, origin: str, is_editable: bool = False, start: Path = Path()) -> Line:
     """Parses a requirement, or raises ValueError. For pip, a relative path starts at the current folder."""
     text, options = re.split(r"(?=\s--?[A-Za-z])|$", text.strip(), maxsplit=1)
-    list(_options_in(options, _LINE_OPTIONS))  # raises for an option that pip does not know
+    parsed = list(_options_in(options, (*_LINE_OPTIONS, *_WITH_VALUE), _SWITCHES))
+    index = next((value for name, value in parsed if name.endswith(("index-url", "find-links"))), None)
+    if any(name not in _LINE_OPTIONS for name, _ in parsed):  # pip ignores a file's option on a requirement's line
+        options = " ".join(f"{name}={shlex.quote(value)}" for name, value in parsed if name in _LINE_OPTIONS)
     is_url = re.match(r"[A-Za-z][\w+.-]*://", text)
     is_named = re.match(r"[\w.-]+\s*(\[[^\]]*\])?\s*@", text)
     separator = r"\s;|;\s" if is_url or is_named else ";"  # a URL may hold a semicolon
     target, *markers = map(str.strip, re.split(separator, text, maxsplit=1))
     marker = str(_requirement(f"x; {markers[0]}", text).marker) if markers else ""
-    line = Line(origin, None, marker=marker, options=options.strip(), is_editable=is_editable)
+    line = Line(origin, None, marker=marker, options=options.strip(), is_editable=is_editable, index=index)
     if is_named:
         name, _, location = target.partition("@")
         return replace(line, requirement=_requirement(name, text), location=_location(location.strip(), start))

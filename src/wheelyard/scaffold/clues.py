@@ -64,14 +64,17 @@ def clues_in(dependencies: Dependencies, origin: str, classifier: Classifier) ->
     clues += [clue for package in dependencies.conda_packages for clue in _in_conda(package, has_condas_torch)]
     if dependencies.is_resolved:
         return clues
-    clues += _in_indexes([value for _, value in requirements.options], origin)
+    others = [line.index for line in lines if line.index and not line.group and line.name not in _RELEASED_WITH_TORCH]
+    clues += _in_indexes([*(value for _, value in requirements.options), *others], origin)
     clues += _in_runtime_pins(lines)
     is_pinned = any(line.name == "torch" and not line.group and _pin_of(line) for line in lines)
     if not (is_pinned or has_condas_torch):
         with ThreadPoolExecutor(8) as pool:
             found = pool.map(partial(_in_metadata, classifier), requirements.lines)
             clues += sorted(filter(None, found), key=lambda clue: not clue.is_firm)
-    return clues + [replace(clue, line=line) for line in lines for clue in _in_name(line)]
+    if not any(clue.axis == "CUDA" for clue in clues):
+        clues += [replace(clue, line=line) for line in lines for clue in _in_name(line)]
+    return clues
 
 
 def _is_for_other_hardware(line: Line) -> bool:
@@ -208,7 +211,7 @@ def _in_metadata(classifier: Classifier, line: Line) -> Clue | None:
             return None
         for requirement in filter(is_on_torch, _requirements_of(classifier, line)):
             versions = without_label(requirement).specifier
-            if any(clause.operator not in {">=", ">", "!="} for clause in versions):
+            if not versions.contains(f"{known_platforms().torches[-1]}.0") or pinned_version(requirement):
                 text = f"{line.requirement} ({line.origin}), which requires torch{versions}"
                 return Clue("torch", text, _released_with("torch", versions.contains), bool(pin), line)
     return None

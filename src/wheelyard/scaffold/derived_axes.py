@@ -46,7 +46,8 @@ def axes_of_clues(clues: Sequence[Clue], notes: list[str]) -> dict[str, list[str
             choices.append(choice)
     if not choices or any(clue.axis == "torch" for clue in main.used):
         choices.insert(0, main)
-    notes += dict.fromkeys(note for choice in choices for note in choice.notes)
+    first_of_each = {tuple(choice.setups): choice for choice in reversed(choices)}
+    notes += dict.fromkeys(note for choice in reversed(first_of_each.values()) for note in choice.notes)
     setups = [setup for choice in choices for setup in choice.setups]
     return {
         "torch": sorted({build.torch for build, _ in setups}, key=as_version),
@@ -103,10 +104,9 @@ def _for_the_nearest_torch(clue: Clue, notes: list[str]) -> Clue:
     newest, python = _all_setups()[-1]
     later = (replace(newest, torch=f"2.{Version(torches[-1]).minor + step}") for step in range(1, 100))
     nearest = torches[-1] if any(clue.fits(build, python) for build in later) else torches[0]
-    notes.append(
-        f"No channel has {clue.text}, so the matrix has torch {nearest}. "
-        "To keep that torch, give --from an environment that has it"
-    )
+    advice = "To keep that torch, give --from an environment that has it"
+    if not any(note.endswith(advice) for note in notes):
+        notes.append(f"No channel has {clue.text}, so the matrix has torch {nearest}. {advice}")
     return replace(clue, fits=lambda build, _: build.torch == nearest)
 
 

@@ -243,7 +243,10 @@ class _PackageFinder:
         ]
         with ThreadPoolExecutor(8) as pool:
             verdicts = list(pool.map(self._verdict, lines))
+        applying = {line.name for line in lines if line.name and self._applies(line)}
         for line, verdict in zip(lines, verdicts, strict=True):
+            if line.name in applying and not self._applies(line):
+                continue
             warning = None if line.location else namesake_warning(str(line.name))
             if warning:
                 self.matrix.notes.append(f"Mind that {warning}")
@@ -284,7 +287,7 @@ class _PackageFinder:
             return _ToBuild(str(line.name), wheel.public_version)
         try:
             project = self.classifier.project_of(line)
-            if project.wheel and (project.wheel.built_for or RELEASE_IN_LABEL.search(project.wheel.label)):
+            if project.wheel and _is_for_one_channel(project.wheel, line):
                 return self._in_place_of(project.wheel)
             if project.compiles is Compiles.CUDA and not project.source and line.requirement:
                 return self._from_index(str(line.name), line.requirement)
@@ -345,6 +348,12 @@ class _PackageFinder:
                 f"{project.name} computes its version, so it has 0; put in the one to give its wheel"
             )
         return _ToBuild(project.name, version, keys)
+
+
+def _is_for_one_channel(wheel: WheelName, line: Line) -> bool:
+    """A label such as +cu128 alone may be the authors' own, as torchvision's is."""
+    is_from_a_store = wheel.built_for and re.search(r"/cu\d+/([^/]+/)?simple", line.index or "")
+    return bool(is_from_a_store or RELEASE_IN_LABEL.search(f"{wheel.label} {wheel.build_tag}"))
 
 
 def _display_name(line: Line) -> str:
