@@ -210,6 +210,7 @@ def test_no_password_reaches_the_matrix_and_no_matrix_is_overwritten():
             "\nnumpy=1.26=py312",
             "requirements.txt:2: 'numpy=1.26=py312' is not a requirement; write ==",
         ),
+        ("requirements.txt", "torch>=2.6.0+cu124", "a label such as +cu124 goes only with =="),
         ("requirements.txt", "--index-ulr x", "did you mean '--index-url'?"),
         ("requirements.txt", "-r missing.txt", "requirements.txt:1: missing.txt cannot be read"),
         ("requirements.txt", "-r requirements.txt", "includes itself"),

@@ -47,7 +47,7 @@ from wheelyard.plan.requirements import run_time_requirements
 from wheelyard.plan.resolution import Targets
 from wheelyard.requirements.classifier import Classifier
 from wheelyard.sources.downloads import download
-from wheelyard.sources.facts import SourceFacts, facts_of, reason_not_to_build
+from wheelyard.sources.facts import NO_VERSION, SourceFacts, facts_of, reason_not_to_build
 from wheelyard.sources.git import version_from_tags
 from wheelyard.sources.indexes import IndexFile, files_in, indexes_in
 from wheelyard.sources.pinning import pinned_source
@@ -60,7 +60,6 @@ from wheelyard.wheels.built import BuiltFolder
 
 _ENVIRONMENT = "local"
 _MOST_RELEASES_TRIED = 24  # each may cost a download
-_NO_VERSION = "0.0.0"  # as setuptools calls it
 
 
 @dataclass(frozen=True)
@@ -196,7 +195,7 @@ class LocalJobs:
         if rules.distribution != request.project:  # the source of a meta package, of which the recipe builds one part
             rules = RecipeRules.of(request.project, [])
         channel = self._channel(rules, machine)
-        cell = Cell(rules.package, version or _NO_VERSION, channel, machine.python, machine.arch)
+        cell = Cell(rules.package, version or NO_VERSION, channel, machine.python, machine.arch)
         axes = {axis: value for axis, value in cell.axes.items() if version or axis != "version"}
         recipe = rules.recipe_for(axes)
         recipe = replace(

@@ -211,6 +211,8 @@ def _requirement(text: str, line: str) -> Requirement:
         return Requirement(text.strip())
     except InvalidRequirement:
         fix = "write == for a version" if re.search(r"\w=\d", line) else "write it like flash-attn==2.8.3"
+        if re.search(r"[<>~]=?\s*[\w.]+\+", line):
+            fix = "a label such as +cu124 goes only with =="
         raise ValueError(f"{without_credentials(line)[:200]!r} is not a requirement; {fix}") from None
 
 

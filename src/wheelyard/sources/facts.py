@@ -38,6 +38,7 @@ from wheelyard.sources.sdists import find_sdist, unpack
 from wheelyard.system.files import sha256_of
 from wheelyard.system.processes import Context
 
+NO_VERSION = "0.0.0"  # what setuptools gives a project that states none
 _EXTENSION = re.compile(r"ext[_-]modules|Extension\(|cythonize|scikit[_-]build|skbuild|mesonpy|maturin")
 _PROJECT_TABLE = re.compile(r"(?m)^\s*\[?\s*(project|build-system|tool\.(poetry|setuptools))\b")
 _VERSION_FROM_TAGS = re.compile(r"setuptools[_-]scm|use_scm_version|hatch[_-]vcs")
@@ -150,6 +151,8 @@ def _facts_of_files(files: Mapping[str, bytes]) -> SourceFacts:
     with suppress(ValueError):
         version = Version(stated_value("version", texts)).public
     setup = texts["setup.py"]
+    if name and not re.search(r"(?i)version|\*\*", setup + texts["setup.cfg"] + texts["pyproject.toml"]):
+        version = version or NO_VERSION
     return SourceFacts(
         is_project="setup.py" in files or bool(_PROJECT_TABLE.search(texts["pyproject.toml"])),
         compiles=_what_it_compiles(texts),
