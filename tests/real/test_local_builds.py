@@ -136,8 +136,11 @@ def test_an_editable_install_follows_python_edits_and_a_reinstall_follows_the_c_
     assert str(Path("a").absolute()) in run(find_uv_bin(), "pip", "list", "--editable", "--python=env").ok().stdout
 
     write_files("a", {"module.c": project(value="#define VALUE 2")["module.c"]})
+    write_files("a", {"setup.py": files["setup.py"].replace("made = 5", "made = 6")})
+    write_files("a/backup/liba", {name: Path("a/liba", name).read_text() for name in ("__init__.py", "new.py")})
     install("-e", "a").ok()
     assert value_of("liba") == "2"
+    assert python_says("import liba.new; print(liba.new.made, liba.__path__[0])") == f"6 {Path('a/liba').absolute()}"
     install("./a").ok()
     assert "site-packages" in python_says("import liba; print(liba.__file__)")
 
@@ -163,6 +166,19 @@ def test_a_source_is_judged_by_the_version_that_it_computes_or_that_its_tags_giv
     git_repository("tagged", files | {"setup.py": tagged})
     run("git", "tag", "v2.3.0", cwd="tagged").ok()
     assert "liba 2.3.0 will be built" in install("./tagged", "--dry-run").ok().stdout
+    for command in (["tag", "-d", "v2.3.0"], ["tag", "v3.0.0-rc1"]):
+        run("git", *command, cwd="tagged").ok()
+    assert "liba 3.0.0rc1 will be built" in install("./tagged", "--dry-run").ok().stdout
+
+
+def test_a_build_sees_what_lies_above_its_folder_only_if_the_user_named_that():
+    git_repository("repo", {"include/value.h": "#define VALUE 7"})
+    write_files(
+        "repo/ops", project(value="#include <value.h>", before="include_dirs = [os.path.abspath('../include')]")
+    )
+    assert "value.h: No such file" in install("./repo/ops").stderr
+    install("./repo").ok()
+    assert value_of("liba") == "7"
 
 
 def test_a_requirement_may_be_a_pure_sdist_and_an_undeclared_one_may_be_installed_already():

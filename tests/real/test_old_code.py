@@ -26,13 +26,17 @@ def test_old_cuda_code_builds_and_the_record_says_how(tmp_path, edit):
     files = OLD_CUDA[edit] | {"module.cpp": MODULE}
     record = built(tmp_path, files | {"setup.py": nvcc_setup(sorted(files))})
     assert any(edit in note and "our copy" in note for note in record["notes"])
-    assert "cuda::maximum" not in (tmp_path / "project/a.cu").read_text()
+    assert "old_cub" not in (tmp_path / "project/a.cu").read_text()
 
 
 def test_a_missing_header_and_a_name_that_cxx20_has_taken_are_fixed_in_turn(tmp_path):
     files = {
-        "helper.h": "#include <math.h>\ninline float lerp(float a, float b, float t) { return a + t * (b - a); }",
-        "a.cpp": '#include "helper.h"\nfloat half() { return lerp(0.f, 1.f, .5f); }',
+        "lerp.h": "#include <math.h>\nconstexpr float lerp(float t, float a, float b) { return a + t * (b - a); }",
+        "a.cpp": """
+            #include "lerp.h"
+            constexpr float (*by_name)(float, float, float) = lerp;
+            static_assert(by_name(.5f, 10, 20) == 15 && 16>lerp(.5f, 10, 20) && sizeof("lerp(") == 6);
+        """,
         "b.cpp": "\ufeffstd::uintptr_t address;\nstatic_assert(__LINE__ == 2);",
         "module.cpp": MODULE,
     }

@@ -16,6 +16,7 @@ from wheelyard.store.github import files, uploads
 from wheelyard.store.github.repository import Repository
 from wheelyard.store.kinds import open_store
 from wheelyard.store.layout import file_key
+from wheelyard.system.files import sha256_of
 
 TAG = "wheels-demo-cu130torch2.11"
 
@@ -255,3 +256,19 @@ def test_a_repositorys_site(location, site, monkeypatch):
 def test_what_is_not_a_repository_is_told_the_form(location):
     with pytest.raises(InputError, match="github://OWNER/REPO"):
         open_store(location)
+
+
+def test_prune_leaves_alone_a_release_of_the_repositorys_own_whatever_its_tag(github, repository):
+    publish_version("1.0", repository.location)
+    releases = open_store(repository.location).releases
+    (path := Path("mylib-1.0-py3-none-any.whl")).write_bytes(b"made by hand")
+    releases.put(releases.create_for_files("wheels-2025"), path.name, path, sha256_of(path), may_replace=False)
+    assert (prune(repository), repository.assets()["wheels-2025"]) == ([], [path.name])
+
+
+def test_the_same_objects_are_listed_for_each_version_that_uploads_them(repository):
+    (path := Path("object")).write_bytes(b"code")
+    keys = [f"objects/demo/{version}/a.obj" for version in ("1.0", "1.0.post1")]
+    for key in keys:
+        open_store(repository.location).files.upload(key, path, sha256_of(path))
+    assert open_store(repository.location).files.keys("objects/") == sorted(keys)

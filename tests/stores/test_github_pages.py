@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,8 +16,10 @@ from support.stores import deploy, publish_version
 from uv import find_uv_bin
 
 from wheelyard.publish import deploying
+from wheelyard.publish.page_writer import PageWriter
 from wheelyard.store.github.branch import BRANCH
 from wheelyard.store.kinds import open_store
+from wheelyard.store.record_log import RecordLog
 
 PYTHON = f"3.{sys.version_info.minor}"
 INDEX = "cu130/torch2.11/simple/"
@@ -177,3 +180,17 @@ def test_a_private_matrix_never_goes_to_a_repository(repository):
 def test_the_backlog_is_given_in_runs(repository, command):
     write_matrix(Path(), {"demo": {"versions": ["1.0", "2.0", "3.0"]}}, store=repository.location, max_jobs=2)
     assert "the backlog of 3 cells takes 2 workflow runs of up to 2 jobs" in wheelyard(command).stdout
+
+
+def test_install_py_follows_the_site_to_a_new_address_unless_one_was_stated(repository):
+    publish_version("1.0", repository.location)
+
+    def script_after_moving_to(address, stated=None):
+        store = open_store(repository.location)
+        store = replace(store, hosting=replace(store.hosting, url=address))
+        PageWriter(RecordLog(store.records, trust_snapshots=False), store, stated).update(everything=True)
+        return store.site.read("install.py").content.decode()
+
+    assert "https://renamed.example" in script_after_moving_to("https://renamed.example")
+    script_after_moving_to("https://renamed.example", stated="https://wheels.example")
+    assert "https://wheels.example" in script_after_moving_to("https://again.example")

@@ -37,7 +37,7 @@ SETUP = """
         (
             Stage.COMPILING,
             'lap_kernels.cuh(174): error: namespace "cub" has no member "Max"',
-            "cuda::maximum<> for cub::Max",
+            "define cub::Max, Min",
         ),
         (Stage.COMPILING, 'k.cu(3): error: identifier "THCudaMalloc" is undefined', "raw_alloc(size) for THCudaMalloc"),
         (Stage.COMPILING, "k.cu(9): error: texture is not a template", "cudaCreateTextureObject"),

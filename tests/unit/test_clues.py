@@ -136,6 +136,11 @@ UV_INDEXES = "".join(
             f'extra-index-url = ["{HOST}/whl/cu126"]',
             "2.8 / 12.6 / 3.12",
         ),
+        (
+            'dependencies = ["kernels", "torch==2.6.0"]\n[tool.uv.sources]\n'
+            """torch = [{index = "cu126", marker = "python_version < '3.12'"}]""",
+            "2.6 / 12.4 / 3.12",
+        ),
         ('dependencies = ["kernels"]\n[tool.uv]\nconstraint-dependencies = ["torch<2.8"]', "2.7 / 12.6 / 3.12"),
         ('dependencies = ["kernels", "torch==2.9.1"]\n[tool.uv.pip]\ntorch-backend = "cu130"', "2.9 / 13.0 / 3.12"),
         ('dependencies = ["kernels"]\n[build-system]\nrequires = ["torch==2.7.1"]', "2.7 / 12.6 / 3.12"),
@@ -193,6 +198,27 @@ def test_a_lock_is_read_for_linux_and_a_wheel_for_one_torch_counts_as_compiled()
     said = init("uv.lock", text).ok().stdout
     assert (axes(), matrix()["packages"]) == ("2.9 / 12.9 / 3.12", {"kernels": {"versions": ["1.0"]}})
     assert "add it by hand, with `source:`: private" in said
+
+
+def test_a_locks_only_torch_decides_even_for_the_cpu_and_its_index_is_never_shown():
+    def lock(version, folder):
+        torch = f'{{name = "torch", version = "{version}", source = {{registry = "{HOST}/{folder}"}}}}'
+        return f'package = [{torch}, {{name = "causal-conv1d", version = "1.7.0"}}]'
+
+    ran = init("uv.lock", lock("2.8.0", "SECRET/cu124/simple"))
+    assert (ran.status, "SECRET" in ran.text) == (2, False)
+    init("uv.lock", lock("2.6.0+cpu", "whl/cpu")).ok()
+    assert axes() == "2.6 / 12.4 / 3.12"
+
+
+def test_an_update_leaves_alone_a_package_that_shares_its_keys_and_fills_an_empty_matrix():
+    head = "torch: [2.11]\npython: [3.12]\npackages:\n"
+    Path("matrix.yaml").write_text(f"{head}  mamba-ssm: &same {{versions: [latest]}}\n  causal-conv1d: {{<<: *same}}\n")
+    assert "shares its keys" in init("r.txt", "torch==2.11.0\ncausal-conv1d==1.7.0", "--update").ok().stdout
+    assert "1.7.0" not in Path("matrix.yaml").read_text()
+    Path("matrix.yaml").write_text(head)
+    init("r.txt", None, "--update").ok()
+    assert matrix()["packages"] == {"causal-conv1d": {"versions": ["1.7.0"]}}
 
 
 def test_a_locked_wheel_for_another_python_and_cpu_spares_no_compile():

@@ -149,6 +149,8 @@ def test_each_cause_has_a_case_and_each_phrase_a_word_to_look_for():
         ("ImportError: /e/a/core.so: undefined symbol: ncclCommQueryProperties", "cuda-library-too-old"),
         ("ImportError: /e/libcublas.so.12: undefined symbol: f, version libcublasLt.so.12", "cuda-library-shadowed"),
         ("ImportError: /e/libtorch_cuda.so: undefined symbol: ncclCommRegister", "none"),
+        ("ImportError: /e/a/_C.so: undefined symbol: ncclGroupStart", "none"),
+        ("OSError: libcudnn_cnn.so.8: undefined symbol: f, version libcudnn_ops.so.8", "cuda-library-shadowed"),
         ("ld: a.so: hidden symbol `_ZN1a1fIiEEvv' isn't defined", "none"),
         ("a.h(3): error: exception specification is incompatible with that of previous function", "none"),
         ("AssertionError: MMCV==2.2.0 is used but incompatible. Please install mmcv<2.2", "companion-version-mismatch"),

@@ -106,3 +106,33 @@ def test_after_a_kill_doctor_reports_it_and_the_next_run_repairs_it(monkeypatch)
     assert versions_in("env") == ["demo-2.0+cu130torch2.11", "helper-1", "torch-2.11.0"]
     assert imported_version() == "2.0"
     assert list(site_packages_of("env").glob("[~.]*")) == []
+
+
+@pytest.mark.parametrize("has_pip", [True, False])
+def test_the_files_of_a_package_that_was_not_to_change_are_put_back_too(index, has_pip):
+    headless = write_wheel("wheels", "headless-1-py3-none-any.whl", {"shared.py": "headless = True"})
+    spoiler = {"demo/__init__.py": "raise ImportError('spoilt')", "shared.py": "raise ImportError('overwritten')"}
+    wheel = write_wheel("wheels", "spoiler-2-py3-none-any.whl", spoiler)
+    index.add(wheel.name, wheel.read_bytes())
+    make_environment("env", torch_wheel("2.11.0", "13.0"), headless, pip=has_pip)
+    before = contents()
+    assert wheelyard(*INSTALL, "demo==4.0").status == 1
+    assert contents() == before
+
+
+def test_a_develop_install_is_put_back():
+    make_environment("env", torch_wheel("2.11.0", "13.0"), pip=True)
+    checkout = write_files("checkout", {"demo.egg-info/PKG-INFO": "Metadata-Version: 2.1\nName: demo\nVersion: 0.1"})
+    links = {"demo.egg-link": f"{checkout.absolute()}\n.", "easy-install.pth": f"{checkout.absolute()}\n"}
+    write_files(site_packages_of("env"), links)
+    before = contents()
+    assert wheelyard(*INSTALL, "demo==4.0").status == 1
+    assert contents() == before
+
+
+def test_what_the_user_has_installed_since_a_killed_run_stays(monkeypatch):
+    environment_with_first_version()
+    install_until(signal.SIGKILL, [*WHEELYARD, "install"], monkeypatch)
+    run("env/bin/pip", "install", "--no-deps", "--ignore-installed", *Path("built").glob("demo-3.0*.whl")).ok()
+    wheelyard(*INSTALL, "helper").ok()
+    assert imported_version() == "3.0"

@@ -1,16 +1,21 @@
 """Which listed wheels fit a cell, by their names and metadata. tests/real/test_prebuilt.py checks their bytes."""
 
+import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from support.builds import write_matrix
 from support.commands import wheelyard
 from support.public_hosts import standing_in_for_public_hosts
-from support.wheels import cell_with
+from support.stores import publisher_for
+from support.wheels import add_built_wheel, cell_with, job_for
 
+from wheelyard.cli.config import CommandConfig
 from wheelyard.config.recipe_book import RecipeBook
 from wheelyard.model.platforms import known_platforms
 from wheelyard.model.urls import Mirrors
+from wheelyard.plan.package_jobs import PlanOptions
 from wheelyard.sources import prebuilt_listings
 from wheelyard.sources.prebuilt import PrebuiltFinder, WantedWheel, sources_named
 from wheelyard.system.cache import Cache
@@ -171,3 +176,30 @@ def test_a_mistyped_source_is_named():
     ran = wheelyard("plan")
     assert ran.status == 2
     assert "did you mean 'astral'" in ran.stderr
+
+
+def matrix_with_a_wheel_on_a_mirror(index):
+    filename = f"causal_conv1d-1.7.0+cu130torch2.11-{TAGS}"
+    index.add(filename, b"theirs", folder="TOKEN/simple")
+    mirrors = {"pypi": f"{index.root}/TOKEN/simple"}
+    write_matrix(Path(), {"causal-conv1d": {"versions": "1.7.0"}}, mirrors=mirrors, prebuilt="authors")
+
+
+def test_a_saved_plan_has_no_token_of_a_mirror_and_its_builder_finds_the_wheel_again(hosts, index):
+    matrix_with_a_wheel_on_a_mirror(index)
+    Path("plan.json").write_text(wheelyard("plan", "--json").ok().stdout)
+    assert "TOKEN" not in Path("plan.json").read_text()
+    (job,), context = CommandConfig(Path("matrix.yaml"), None).saved_jobs(Path("plan.json"), (), PlanOptions())
+    (wheel,) = job.prebuilt
+    assert wheel.url.startswith(index.root)
+    assert "TOKEN" not in wheel.public_url(context.mirrors)
+
+
+def test_a_rebuild_does_not_take_again_the_binary_that_was_yanked(hosts, index, tmp_path):
+    matrix_with_a_wheel_on_a_mirror(index)
+    record = add_built_wheel("built", job_for(cell_with(package="causal-conv1d", version="1.7.0")))
+    source = {"prebuilt": "authors", "sha256": hashlib.sha256(b"theirs").hexdigest()}
+    publisher_for(tmp_path / "wheelhouse").add_wheel(Path("built", record.filename), replace(record, source=source))
+    assert wheelyard("plan", "--rebuild", "--json").ok().json["jobs"][0]["prebuilt"]
+    wheelyard("yank", record.filename, "--reason=wrong results").ok()
+    assert not wheelyard("plan", "--rebuild", "--json").ok().json["jobs"][0]["prebuilt"]

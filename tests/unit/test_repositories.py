@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support.commands import git_repository, wheelyard, write_files
+from support.commands import WHEELYARD, git_repository, run, wheelyard, write_files
 from support.environments import PYTHON, fake_gpu, main_index_variables, make_environment, torch_wheel, versions_in
 from support.stores import publisher_for
 from support.wheels import add_built_wheel, cell_with, job_for, sdist_bytes, write_wheel
@@ -140,6 +140,37 @@ def test_an_extra_that_cannot_be_served_is_refused_by_name(index, tmp_path, othe
     assert "the extra [jax] of meta cannot be" in install("meta[jax]", *other, "--index=store", "--dry-run").stderr
 
 
+def test_requirements_may_come_through_a_pipe(index):
+    add_wheel(index, "einops-1")
+    run("sh", "-c", 'echo einops | "$@"', "sh", *WHEELYARD, "install", "-r", "/dev/stdin", "--python=env").ok()
+    assert "einops-1" in versions_in("env")
+
+
+@pytest.mark.parametrize("filename", ["demo-1.0+cu130torch2.11-py3-none-linux_x86_64.whl", "demo-1.0-py3-none-any.whl"])
+def test_what_a_plain_index_lists_never_comes_from_pypi(index, filename):
+    add_wheel(index, "demo-9.0")
+    wheel = write_wheel("w", filename)
+    index.add(wheel.name, wheel.read_bytes(), folder="ours")
+    install("demo", f"--index={index.root}/ours")
+    assert versions_in("env") == (["demo-1.0"] if "any" in filename else []) + ["torch-2.11.0"]
+    assert not [path for path, _ in index.requests if path.startswith("/simple/demo")]
+
+
+def test_a_stores_project_is_not_looked_for_on_pypi_and_replaces_a_wheel_of_its_own_name(index, tmp_path, monkeypatch):
+    monkeypatch.delenv("WHEELYARD_PREBUILT")
+    job = job_for(cell_with(python=PYTHON))
+    record = add_built_wheel("built", job, marker="ours", requires=["torch==2.11.*"])
+    publisher = publisher_for(tmp_path / "store")
+    publisher.add_wheel(Path("built", record.filename), record)
+    publisher.pages.update()
+    assert install("demo>1", "--index=store").status == 1
+    assert not index.requests
+    add_built_wheel("local", job, marker="edited")
+    make_environment("other", torch_wheel("2.11.0", "13.0"), Path("local", record.filename))
+    wheelyard("install", "demo", "--index=store", "--python=other").ok()
+    assert run("other/bin/python", "-c", "import demo; print(demo.MARKER)").stdout == "ours\n"
+
+
 def test_an_environment_file_installs_its_pip_list(index):
     add_wheel(index, "einops-1")
     write_wheel("project/wheels", "local-1-py3-none-any.whl")
@@ -160,7 +191,7 @@ def test_a_pylock_installs_its_default_groups_by_their_hashes(index, has_pip):
         return f'[[packages]]\nname = "{name}"\nversion = "1"\nmarker = "{marker}"\nwheels = [{file}]\n'
 
     head = 'lock-version = "1.0"\ncreated-by = "tests"\nextras = ["x"]\ndefault-groups = ["main"]\n'
-    head += package("optional", "'x' in extras") + package("mac", "sys_platform == 'darwin'")
+    head += "[tool.pdm]\n" + package("optional", "'x' in extras") + package("mac", "sys_platform == 'darwin'")
     command = ["install", "-r", "pylock.toml", "--python=other"]
     Path("pylock.toml").write_text(head + package("einops", "'main' in dependency_groups", "0" * 64))
     assert (wheelyard(*command).status, versions_in("other")) == (1, [])

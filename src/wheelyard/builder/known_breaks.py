@@ -1,18 +1,23 @@
 """Recognises the breaks in known_breaks.toml, and applies their fixes to a build's own copy of the source."""
 
+import codecs
 import re
 import tomllib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from wheelyard.sources.includes import CODE_SUFFIXES
+from wheelyard.sources.includes import CODE_SUFFIXES, CXX_SUFFIXES
 
-_CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".cu")
-_NEEDS_NVCC = ("thrust/", "cuda/")
+# A name, or a stretch in which a name is not the source's own: a comment, a literal, an include or a member.
+_TOKEN = re.compile(
+    r"""//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)'|#\s*include[^\n]*"""
+    r"|(?:(?<!\.)\.|(?<!-)->|\b(?:std|at|torch)::)\s*\w+|\w+",
+    re.DOTALL | re.ASCII,
+)
 _LONGEST_LINE = 2000
 # As gcc and nvcc say that they do not know a name.
 _UNKNOWN_NAME = [
@@ -32,13 +37,15 @@ class Break:
     edit: str
     errors: Sequence[str] = ()
     replace: Sequence[Sequence[str]] = ()
+    rename: Mapping[str, str] = field(default_factory=dict)
     include: str | None = None
+    cuda_prelude: str = ""
     nvcc_flags: Sequence[str] = ()
     build_requires: Sequence[str] = ()
 
     @property
     def has_fix(self) -> bool:
-        return bool(self.replace or self.include or self.nvcc_flags or self.build_requires)
+        return bool(self.replace or self.rename or self.include or self.nvcc_flags or self.build_requires)
 
     @property
     def advice(self) -> str:
@@ -51,22 +58,26 @@ class Break:
     def fix(self, root: Path, files: Iterable[str]) -> bool:
         """Edits the tree. Returns False if there was nothing to do, so that another try would fail in the same way."""
         paths = [root / name for name in files if Path(name).suffix in CODE_SUFFIXES and not (root / name).is_symlink()]
-        replaced = [self._replace_in(path) for path in paths if self.replace]
-        if self.replace and not any(replaced):
-            return False
-        if self.include:
-            suffixes = ".cu" if self.include.startswith(_NEEDS_NVCC) else _CXX_SUFFIXES
-            for path in (path for path in paths if path.name.endswith(suffixes)):
-                code = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-                path.write_bytes(f"#include <{self.include}>\n#line 1\n".encode() + code)
+        if self.replace or self.rename:
+            edited = [path for path in paths if self._edit(path)]
+            if not edited:
+                return False
+        for path in paths:
+            prelude = self.cuda_prelude if path.suffix == ".cu" else ""
+            if self.include and path.suffix in ({".cu"} if self.include.startswith("thrust/") else CXX_SUFFIXES):
+                prelude += f"#include <{self.include}>\n"
+            if prelude:
+                path.write_bytes(f"{prelude}#line 1\n".encode() + path.read_bytes().removeprefix(codecs.BOM_UTF8))
         return True
 
-    def _replace_in(self, path: Path) -> bool:
-        code = original = path.read_bytes()
+    def _edit(self, path: Path) -> bool:
+        code = original = path.read_bytes().decode("latin-1")  # which keeps every byte
         for pattern, replacement in self.replace:
-            code = re.sub(pattern.encode(), replacement.encode(), code)
+            code = re.sub(pattern, replacement, code)
+        if self.rename:
+            code = _TOKEN.sub(lambda token: self.rename.get(token[0], token[0]), code)
         if code != original:
-            path.write_bytes(code)
+            path.write_bytes(code.encode("latin-1"))
         return code != original
 
 

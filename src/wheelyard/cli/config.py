@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from wheelyard.jobs.prebuilt import source_at
 from wheelyard.jobs.sources import WheelsSource
 from wheelyard.model.errors import InputError
 from wheelyard.model.reports import Event, Notice
-from wheelyard.model.urls import MASK, parse_url, with_credentials_of
+from wheelyard.model.urls import MASK, parse_url
 
 if TYPE_CHECKING:
     from wheelyard.config.matrix import Locations, Matrix
@@ -176,22 +175,22 @@ class CommandConfig:
         if not self.matrix_file:
             context = replace(context, matrix_folder=matrix_folder_of(saved, path))
         jobs = narrowed(jobs_named(saved, ids, path), saved, options)
-        return list(map(self._with_passwords, jobs)), context
+        return [self._with_secret_urls(job, context) for job in jobs], context
 
-    def _with_passwords(self, job: "Job") -> "Job":
-        """Gives a job's prebuilt wheels the passwords of the matrix's sources, which a saved plan lacks."""
-        from wheelyard.jobs.jobs import BuildJob
+    def _with_secret_urls(self, job: "Job", context: "Context") -> "Job":
+        """Looks up again the prebuilt wheels whose URLs a saved plan has left out, as they may hold a token."""
+        from wheelyard.jobs.jobs import BuildJob, build_jobs_in
+        from wheelyard.model.platforms import known_platforms
+        from wheelyard.plan.prebuilt_cells import with_prebuilt_wheels
 
-        if not (isinstance(job, BuildJob) and job.prebuilt and self.has_matrix):
+        if not (isinstance(job, BuildJob) and any(wheel.url == MASK for wheel in job.prebuilt)):
             return job
-        package = self.matrix.package_named(job.package)
-        if not package:
-            return job
-        urls = {source_at(source).name: source for source in package.prebuilt}
-        wheels = (
-            replace(wheel, url=with_credentials_of(urls.get(wheel.source, ""), wheel.url)) for wheel in job.prebuilt
-        )
-        return replace(job, prebuilt=tuple(wheels))
+        if not self.has_matrix:
+            raise InputError(f"the plan masks the URLs of {job.package}'s prebuilt wheels; give its matrix as --matrix")
+        (found,) = build_jobs_in(with_prebuilt_wheels([job], self.matrix, known_platforms(), context)[0])
+        by_plan = {replace(wheel, url=MASK): wheel for wheel in found.prebuilt}
+        wheels = (by_plan.get(wheel, wheel) for wheel in job.prebuilt)
+        return replace(job, prebuilt=tuple(wheel for wheel in wheels if wheel.url != MASK))
 
 
 def open_for_command(location: str, single_writer: bool) -> "Store":

@@ -295,7 +295,7 @@ def yank(
     """Hide wheels from installers, except for an exact pin.
 
     Each WHEEL is the file name of a published wheel. Or select the wheels with both --package and --version, and any
-    other selectors. A yanked wheel can still be downloaded, so lock files go on working.
+    other selectors. A yanked wheel can still be downloaded, so lock files with its URL go on working.
     """
     from wheelyard.publish.publisher import yanked_for_another_reason
 

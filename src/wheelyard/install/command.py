@@ -19,7 +19,7 @@ from wheelyard.installer.pipeline import Sources
 from wheelyard.installer.requests import COMMAND_LINE, is_project_folder, parse_argument
 from wheelyard.installer.requirement_files import Line, RequirementSet
 from wheelyard.installer.supplier import Candidate, Request, Supplier
-from wheelyard.jobs.prebuilt import NONE, source_at
+from wheelyard.jobs.prebuilt import NONE
 from wheelyard.model.errors import InputError
 from wheelyard.model.reports import Notice, Reporter
 from wheelyard.model.text import counted
@@ -27,6 +27,7 @@ from wheelyard.model.urls import Mirrors
 from wheelyard.requirements.files import read_to_install
 
 if TYPE_CHECKING:
+    from wheelyard.install.plain_index import PlainIndex
     from wheelyard.install.sorting import SourceSorter
     from wheelyard.system.processes import SandboxOptions
 
@@ -107,9 +108,10 @@ def sources_for(
     environment: Environment,
 ) -> Sources:
     catalog, plain_index = _open_index(places.index, found, report)
-    named = [*plain_index, *(source for source in places.prebuilt if source != NONE)]
+    named = [*([plain_index.url] if plain_index else []), *(source for source in places.prebuilt if source != NONE)]
     takes_prebuilt = bool(named) or NONE not in places.prebuilt
-    sorter = _LazySorter(found, environment, build, takes_prebuilt, report)
+    sorter = _LazySorter(found, environment, build, takes_prebuilt, plain_index, report)
+    private = set(catalog.projects.values()) if catalog else set(plain_index.wheels if plain_index else ())
 
     def prebuilt_wheels() -> Supplier:
         from wheelyard.install.prebuilt_search import PrebuiltChoice
@@ -118,7 +120,7 @@ def sources_for(
 
         context = sorter.loaded.context
         # Someone with an index of their own may have private names, which no public source must hear.
-        choice = PrebuiltChoice(named) if places.index else PrebuiltChoice.of(named, context)
+        choice = PrebuiltChoice(named, private=private) if places.index else PrebuiltChoice.of(named, context)
         trial = PrebuiltTrial(environment, not dry_run, context, report)
         return PrebuiltWheels(choice, trial, sorter.loaded.book, build.is_allowed, report)
 
@@ -134,26 +136,23 @@ def sources_for(
     return Sources(catalog, sorter, [*suppliers, local_builds])
 
 
-def _open_index(index: str | None, found: RequirementSet, report: Reporter) -> tuple[Catalog | None, list[str]]:
-    """Returns the store that `--index` names, or else its URL as a source of prebuilt wheels."""
+def _open_index(
+    index: str | None, found: RequirementSet, report: Reporter
+) -> "tuple[Catalog | None, PlainIndex | None]":
+    """Returns the store that `--index` names, or else the plain index."""
     if not index:
-        return None, []
+        return None, None
     try:
-        return Catalog(index), []
+        return Catalog(index), None
     except NoStoreError as error:
-        url = index if "://" in index else Path(index).absolute().as_uri()
+        from wheelyard.install.plain_index import PlainIndex
+
+        plain = PlainIndex.listing(index if "://" in index else Path(index).absolute().as_uri(), found.lines)
         # With a mistyped URL, a private name would be left to the installer, which could find a stranger's package.
-        if not _lists_any(url, found):
+        if not plain.wheels:
             raise InputError(f"{error}. Nor is it an index with any of these packages. Check --index") from None
         report(Notice(f"{error}. It is read as a plain index"))
-        return None, [url]
-
-
-def _lists_any(url: str, found: RequirementSet) -> bool:
-    from wheelyard.sources.prebuilt_listings import Listings
-
-    listings = Listings()
-    return any(listings.wheels_at(source_at(url), url, line.name) for line in found.lines if line.name)
+        return None, plain
 
 
 @dataclass(frozen=True)
@@ -178,6 +177,7 @@ class _LazySorter:
     environment: Environment
     build: BuildOptions
     takes_prebuilt: bool
+    plain_index: "PlainIndex | None"
     report: Reporter
 
     @cached_property
@@ -193,13 +193,19 @@ class _LazySorter:
         mirrors = Mirrors(pypi=main_index_of(indexes))
         context = Context(Cache.from_environment(), mirrors, sandbox=self.build.sandbox, indexes=indexes)
         book = RecipeBook(self.build.recipes)
-        return SourceSorter(self.environment, book, self.build.is_allowed, self.takes_prebuilt, context, self.report)
+        listed = set(self.plain_index.wheels if self.plain_index else ())
+        may_build = self.build.is_allowed
+        return SourceSorter(self.environment, book, may_build, self.takes_prebuilt, listed, context, self.report)
 
     def request_for(self, lines: Sequence[Line], machine: Machine) -> list[Request | None]:
         return self.loaded.request_for(lines, machine)
 
     def projects_in(self, line: Line) -> Sequence[Line]:
-        return self.loaded.projects_in(line)
+        if line.location:
+            return self.loaded.projects_in(line)
+        if self.plain_index and line.name not in self.loaded.compiled_names():
+            return [self.plain_index.pinned(line, self.environment)]
+        return [line]
 
     def compiled_names(self) -> Set[str]:
         return self.loaded.compiled_names()

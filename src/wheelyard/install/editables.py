@@ -23,7 +23,7 @@ from wheelyard.binaries.elf import ELF_MAGIC
 from wheelyard.install import editable_finder_script
 from wheelyard.model.errors import InputError
 from wheelyard.sources.folders import source_files
-from wheelyard.system.files import written_aside
+from wheelyard.system.files import sha256_of, written_aside
 from wheelyard.system.processes import Context
 from wheelyard.wheels.archive import Binary, Wheel, installed_path, open_wheel, record_hash
 from wheelyard.wheels.repair import set_rpath
@@ -31,7 +31,7 @@ from wheelyard.wheels.self_checks import is_self_check, without_import
 
 _INIT = "__init__.py"
 _TAGGED_MODULE = re.compile(r".*\.(cpython-[^.]+|abi3)\.so")
-_CODE_SECTIONS = (".text", ".rodata", ".nv_fatbin")
+_CODE_SECTIONS = (".text", ".rodata", ".data", ".data.rel.ro", ".tdata", ".nv_fatbin")
 
 
 @dataclass
@@ -60,31 +60,43 @@ def _copy(file: Path, target: Path) -> None:
         shutil.copy2(file, partial)
 
 
-def make_editable(built: Path, root: Path, project: Path, site: Path, folder: Path, context: Context) -> Editable:
-    """`root` is the source that `built` was made from, and `site` is where it will be installed. Writes to `folder`."""
+def make_editable(built: Path, project: Path, site: Path, folder: Path, context: Context) -> Editable:
+    """`built` was made from `project`, and will be installed into `site`. Writes only to `folder`."""
     with open_wheel(built) as wheel:
         binaries = {binary.member: binary for binary in wheel.binaries(folder / "binaries")}
         editable = Editable(folder / built.name, wheel.default_imports(list(binaries.values())))
-        places = _places_in_source(wheel, root)
+        places = _places_in_source(wheel, project)
+        if editable.modules and not places:
+            raise InputError(f"none of the wheel's Python code lies in {project}, so it cannot be edited; leave -e out")
+        ledger = f"{_finder_name(wheel)}.json"  # the hash of each file that we have put in the source
+        ours = _unchanged_files(site / ledger)
         kept: dict[str, zipfile.ZipInfo | bytes] = {}
         for number, info in enumerate(wheel.members):
             path = installed_path(info.filename)
             target = _place_of(path, places) if path else None
             if not (path and target) or any(part.startswith(".") for part in path.parts):
                 kept[info.filename] = info
-            elif not Path(os.path.realpath(target.parent)).is_relative_to(root.resolve()):
-                raise InputError(f"{target.parent} leads outside {root}, so nothing is copied there; leave -e out")
-            elif binary := binaries.get(info.filename):
-                if not target.exists() or _TAGGED_MODULE.fullmatch(target.name) or _differ(binary.path, target):
+                continue
+            if not Path(os.path.realpath(target.parent)).is_relative_to(project.resolve()):
+                raise InputError(f"{target.parent} leads outside {project}, so nothing is copied there; leave -e out")
+            is_free = not os.path.lexists(target) or target in ours
+            if binary := binaries.get(info.filename):
+                if is_free or _TAGGED_MODULE.fullmatch(target.name) or _differ(binary.path, target):
                     _lead_to_site(binary, site, places, context)
                     editable.copies[target] = binary.path
-            elif not (target.exists() or is_self_check(path)):
+            elif is_free and not is_self_check(path):
                 editable.copies[target] = file = folder / f"file-{number}"
-                file.write_bytes(wheel.archive.read(info))
+                file.write_bytes(without_import(wheel.archive.read(info)))
             elif target.is_file() and target.read_bytes() != without_import(wheel.archive.read(info)):
                 editable.left_alone.append(target)
+        kept[ledger] = json.dumps({str(target): sha256_of(file) for target, file in editable.copies.items()}).encode()
         _write_wheel(editable.wheel, wheel, kept | _leading_members(wheel, places, project))
     return editable
+
+
+def _unchanged_files(ledger: Path) -> set[Path]:
+    hashes = json.loads(ledger.read_bytes()) if ledger.is_file() else {}
+    return {path for path in map(Path, hashes) if path.is_file() and sha256_of(path) == hashes[str(path)]}
 
 
 def _places_in_source(wheel: Wheel, root: Path) -> dict[PurePosixPath, Path]:
@@ -101,25 +113,29 @@ def _places_in_source(wheel: Wheel, root: Path) -> dict[PurePosixPath, Path]:
         if implied and any(implied / name in sources for name in files):
             continue
         if _INIT in files and package.parts:
-            if (origin := _origin_of(package, files, sources)) and origin / _INIT in sources:
+            if (origin := _origin_of(package, files, sources, root)) and origin / _INIT in sources:
                 places[package] = origin
         elif not implied:
-            origins = {name: _origin_of(package, {name: content}, sources) for name, content in files.items()}
+            origins = {name: _origin_of(package, {name: content}, sources, root) for name, content in files.items()}
             places |= {package / name: origin / name for name, origin in origins.items() if origin}
     return places
 
 
-def _origin_of(package: PurePosixPath, files: Mapping[str, bytes], sources: Set[Path]) -> Path | None:
+def _origin_of(package: PurePosixPath, files: Mapping[str, bytes], sources: Set[Path], root: Path) -> Path | None:
     """Returns the folder that has the most of these files, or else the most of the package's name."""
 
-    def likeness(folder: Path) -> tuple[int, int, int]:
+    def likeness(folder: Path) -> tuple[int, int]:
         own = {name: (folder / name).read_bytes() for name in files if folder / name in sources}
         same_files = sum(content == files[name] and bool(content.strip()) for name, content in own.items())
         same_names = sum(folder.parts[-count:] == package.parts[-count:] for count in range(1, len(package.parts) + 1))
-        return same_files, same_names, -len(folder.parts)
+        return same_files, same_names
 
-    best = max(sorted({file.parent for file in sources if file.name in files}), key=likeness, default=None)
-    return best if best and any(likeness(best)[:2]) else None
+    scores = {folder: likeness(folder) for folder in sorted({file.parent for file in sources if file.name in files})}
+    best = [folder for folder, score in scores.items() if any(score) and score == max(scores.values())]
+    best = [folder for folder in best if folder in {root / package, root / "src" / package}] or best
+    if len(best) > 1:
+        raise InputError(f"{best[0]} and {best[1]} could each be the package {package}; move one away, or leave -e out")
+    return best[0] if best else None
 
 
 def _place_of(path: PurePosixPath, places: Mapping[PurePosixPath, Path]) -> Path | None:
@@ -148,8 +164,12 @@ def _lead_to_site(binary: Binary, site: Path, places: Mapping[PurePosixPath, Pat
     binary.path.chmod(0o755)
 
 
+def _finder_name(wheel: Wheel) -> str:
+    return f"__editable___{wheel.name.project.replace('-', '_')}_finder"
+
+
 def _leading_members(wheel: Wheel, places: Mapping[PurePosixPath, Path], project: Path) -> dict[str, bytes]:
-    finder = f"__editable___{wheel.name.project.replace('-', '_')}_finder"
+    finder = _finder_name(wheel)
     files = {
         ".".join(path.with_suffix("").parts): str(place if path.suffix else place / _INIT)
         for path, place in places.items()

@@ -128,10 +128,10 @@ class LocalBuilds(Supplier):
     def _as_editable(self, wheel: Candidate) -> Candidate:
         job = self._jobs[wheel.project].job
         assert isinstance(job.source, FolderSource)
-        built, root, site = path_of(wheel.url), Path(job.source.path), Path(self._environment.site_packages)
+        built, site = path_of(wheel.url), Path(self._environment.site_packages)
         folder = built.with_name(f"editable-{digest_of(str(site))}")
         shutil.rmtree(folder, ignore_errors=True)
-        editable = make_editable(built, root, root / job.source.subdirectory, site, folder, self._context)
+        editable = make_editable(built, Path(job.source.path, job.source.subdirectory), site, folder, self._context)
         self._editables.append(editable)
         for path in editable.left_alone[:_MOST_FILES_NAMED]:
             self._report(Notice(f"the build changed its copy of {path}, and yours is left as it is"))

@@ -284,7 +284,7 @@ class LocalJobs:
 
     def _metadata_of(self, job: BuildJob) -> RawMetadata:
         """Asks the source's build backend for its metadata, in the sandbox, once for each state of the source."""
-        key = digest_of([job.inputs, job.channel.label, job.pythons])
+        key = digest_of([job.inputs, job.version, job.channel.label, job.pythons])
         out = BuiltFolder(self._context.cache.root / "requirements" / f"metadata-{key}")
         with suppress(OSError, ValueError):
             return cast(RawMetadata, json.loads((out.path / "metadata.json").read_bytes()))

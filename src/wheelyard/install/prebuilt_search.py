@@ -1,6 +1,6 @@
 """Lists the prebuilt wheels whose names fit a machine, in every version that a request allows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,6 +30,7 @@ class PrebuiltChoice:
 
     allowed: Sequence[str]  # as `--prebuilt` names them
     on_request: Sequence[str] = ()  # these are listed too, but a wheel of theirs is taken only if the user agrees
+    private: Set[str] = frozenset()  # the projects of the user's --index, which PyPI may have a namesake of
 
     @classmethod
     def of(cls, named: Sequence[str], context: Context) -> "PrebuiltChoice":
@@ -66,11 +67,13 @@ class PrebuiltSearch:
 
     def _sources(self, wanted: WantedWheel) -> list[PrebuiltSource]:
         named = sources_named([*self._choice.allowed, *self._choice.on_request], wanted.recipe)
+        if wanted.recipe.distribution in self._choice.private:
+            return named
         sources = list(dict.fromkeys([OWN_INDEXES, *named]))
         return sources[1:] if namesake_warning(wanted.recipe.distribution) else sources
 
     def _sdist_versions(self, request: Request) -> set[Version]:
-        if not namesake_warning(request.project):
+        if not (namesake_warning(request.project) or request.project in self._choice.private):
             with suppress(MachineError):
                 files = files_in(indexes_in(self._context), request.project, self._context.mirrors)
                 versions = {file.version for file in files if not (file.is_wheel or file.yanked)}

@@ -26,6 +26,7 @@ from wheelyard.model.cells import applies
 from wheelyard.model.libraries import TORCH_LIBRARY
 from wheelyard.model.reports import Notice, Phase, Reporter
 from wheelyard.model.text import digest_of
+from wheelyard.model.urls import Mirrors
 from wheelyard.model.wheel_names import WheelIdentity
 from wheelyard.sources.downloads import download
 from wheelyard.sources.indexes import indexes_in
@@ -67,7 +68,8 @@ class PrebuiltTrial:
         self, original: Path, prebuilt: PrebuiltWheel, wanted: WantedWheel, machine: Machine, compiled: Set[str]
     ) -> Candidate:
         cell = wanted.cell
-        provenance = Provenance(prebuilt.source, prebuilt.owner, prebuilt.public_url, sha256_of(original))
+        url = prebuilt.public_url(Mirrors())  # it is shown only to the user
+        provenance = Provenance(prebuilt.source, prebuilt.owner, url, sha256_of(original))
         if note := hash_note(prebuilt, provenance.sha256):
             self.report(Notice(note))
         self.report(Phase(cell.package, "checking it"))
@@ -76,7 +78,7 @@ class PrebuiltTrial:
             require_as_named(wheel, binaries, cell, wanted.recipe)
             if misfit := next(self._misfits(binaries, wanted, machine), None):
                 raise wheel.refuse(misfit)
-            recipe = recipe_of(prebuilt, wheel, wanted.recipe)
+            recipe = recipe_of(wheel, wanted.recipe, prebuilt.is_for_another_torch)
             identity = WheelIdentity.of(recipe.distribution, cell.version, cell.channel, 1, recipe.label)
             torch = Path(self.environment.torch.folder, "torch") if self.environment.torch else None
             check = self_check_members(wheel, binaries, cell, identity, recipe.usage, torch)

@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from wheelyard.installer.requests import COMMAND_LINE
 from wheelyard.installer.requirement_files import Line
-from wheelyard.jobs.sources import FolderSource, GitSource
+from wheelyard.jobs.sources import GitSource
 from wheelyard.model.errors import InputError
 from wheelyard.model.reports import Notice, Reporter
-from wheelyard.model.urls import without_credentials
+from wheelyard.model.urls import path_of, without_credentials
 from wheelyard.requirements.classifier import source_of
 from wheelyard.sources.facts import Compiles, facts_of, facts_of_folder
 from wheelyard.sources.folders import FETCH_SUBMODULES, empty_submodules, is_leftover
@@ -28,33 +29,20 @@ _MOST_OFFERED = 8
 def projects_in(line: Line, may_build: bool, context: Context, report: Reporter) -> list[Line]:
     """Returns the lines that a folder or a git URL stands for: itself, or the extensions inside it, or both."""
     location = str(line.location)
+    is_searched_anyway = may_build and _is_open_ended(line)
     if Path(location).is_dir():
-        return _projects_in(line, Path(location), may_build, report)
+        root = Path(location)
+        return _search(line, root, report) if is_searched_anyway or not facts_of_folder(root).is_project else [line]
     if not location.startswith("git+"):
         return [line]
     source = pinned_source(source_of(line, context), line.origin, context)
     assert isinstance(source, GitSource)
     facts = facts_of(source, "", "", context)
-    if facts and facts.is_project and not (may_build and _is_open_ended(line) and facts.compiles is Compiles.NOTHING):
+    if facts and facts.is_project and not (is_searched_anyway and facts.compiles is Compiles.NOTHING):
         return [line]
     with context.cache.scratch() as scratch:
         check_out(source, scratch / "tree", context)
-        return _projects_in(line, scratch / "tree" / source.subdirectory, may_build, report)
-
-
-def with_its_repository(source: FolderSource) -> FolderSource:
-    """Widens a source whose setup.py reaches above its own folder, as far as it does and its repository allows."""
-    setup = Path(source.path, "setup.py")
-    folder = Path(source.path).resolve()
-    around = [parent for parent in folder.parents if (parent / ".git").exists() and parent != Path.home()]
-    if source.subdirectory or not (around and setup.is_file()):
-        return source
-    steps = (len(path) // 3 for path in re.findall(rb"""["'](?:-I)?/?((?:\.\./)+)""", setup.read_bytes()))
-    height = min(max(steps, default=0), len(folder.relative_to(around[0]).parts))
-    if not height:
-        return source
-    top = folder.parents[height - 1]
-    return FolderSource(str(top), str(folder.relative_to(top)))
+        return _search(line, scratch / "tree" / source.subdirectory, report)
 
 
 def _is_open_ended(line: Line) -> bool:
@@ -62,15 +50,13 @@ def _is_open_ended(line: Line) -> bool:
     return line.origin == COMMAND_LINE and not line.requirement
 
 
-def _projects_in(line: Line, root: Path, may_build: bool, report: Reporter) -> list[Line]:
+def _search(line: Line, root: Path, report: Reporter) -> list[Line]:
     shown = _shown(line)
     facts = facts_of_folder(root)
-    if facts.is_project and not (may_build and _is_open_ended(line)):
-        return [line]
     extensions = list(_extensions_in(root, root))
     compiles_itself = facts.compiles is not Compiles.NOTHING
     _check_submodules(line, root, [root] if compiles_itself else extensions, facts.is_project, report)
-    inside = [_line_for(line, folder.relative_to(root)) for folder in extensions]
+    inside = [_line_for(line, root, folder.relative_to(root)) for folder in extensions]
     offered = " ".join(map(_shown, inside[:_MOST_OFFERED]))
     if compiles_itself:
         if inside:
@@ -123,20 +109,31 @@ def _check_submodules(line: Line, root: Path, to_build: list[Path], is_project: 
         report(Notice(f"{problem}. If an extension is missing, {FETCH_SUBMODULES}"))
 
 
-def _line_for(line: Line, inside: Path) -> Line:
+def _line_for(line: Line, root: Path, inside: Path) -> Line:
     location = str(line.location)
     if "://" in location:
         address, _, fragment = location.partition("#")
         outer = re.search(r"subdirectory=([^&]*)", fragment)
         location = f"{address}#subdirectory={Path(outer[1] if outer else '', inside)}"
+    elif height := min(_reach_of(root / inside / "setup.py"), len(inside.parts)):  # never above what the user named
+        top = (root / inside).parents[height - 1]
+        location = f"{top.as_uri()}#subdirectory={quote(str((root / inside).relative_to(top)))}"
     else:
-        location = str(Path(location, inside))
+        location = str(root / inside)
     return replace(line, location=location, requirement=None, extras="")
+
+
+def _reach_of(setup: Path) -> int:
+    """Returns how many folders above itself a setup.py takes files from."""
+    code = re.sub(rb"#.*", b"", setup.read_bytes()) if setup.is_file() else b""
+    return max((len(path) // 3 for path in re.findall(rb"""["'](?:-I)?/?((?:\.\./)+)""", code)), default=0)
 
 
 def _shown(line: Line) -> str:
     """Returns the line as the user could type it."""
     location = str(line.location)
+    if location.startswith("file:"):
+        location = str(path_of(location) / unquote(location.partition("#subdirectory=")[2]))
     if "://" in location:
         return f"'{without_credentials(location)}'"
     return f"./{os.path.relpath(location)}" if Path(location).is_relative_to(Path.cwd()) else location

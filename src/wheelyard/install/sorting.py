@@ -5,13 +5,13 @@ from collections.abc import Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
 
 from wheelyard.config.recipe_book import RecipeBook, namesake_warning
-from wheelyard.install.repositories import projects_in, with_its_repository
+from wheelyard.install.repositories import projects_in
 from wheelyard.installer.inspection import Environment
 from wheelyard.installer.machine import Machine
 from wheelyard.installer.requests import COMMAND_LINE, request_of
@@ -20,9 +20,9 @@ from wheelyard.installer.supplier import Request
 from wheelyard.jobs.sources import FolderSource, GitSource
 from wheelyard.model.reports import Notice, Phase, Reporter
 from wheelyard.model.text import digest_of
+from wheelyard.model.urls import path_of
 from wheelyard.requirements.classifier import Classifier
 from wheelyard.sources.facts import Compiles
-from wheelyard.sources.pinning import pinned_source
 from wheelyard.system.processes import Context
 
 
@@ -40,6 +40,7 @@ class SourceSorter:
     book: RecipeBook
     may_build: bool
     takes_prebuilt: bool
+    on_plain_index: Set[str]  # the projects that --index lists, if it is no store
     context: Context
     report: Reporter
 
@@ -56,6 +57,8 @@ class SourceSorter:
             return list(pool.map(partial(self._request_for, classifier), lines))
 
     def _request_for(self, classifier: Classifier, line: Line) -> Request | None:
+        if line.requirement and line.name in self.on_plain_index and not line.location:
+            return request_of(line, str(line.name), without_label(line.requirement))
         if line.name and not line.location:
             if warning := namesake_warning(line.name):
                 self.report(Notice(f"{line.origin}: {warning}"))
@@ -76,9 +79,7 @@ class SourceSorter:
         if not project.source:
             return request_of(line, self.book.rules_for(name).distribution, requirement)
         source = project.source
-        is_folder = Path(str(line.location)).is_dir()
-        if isinstance(source, FolderSource) and is_folder and (wider := with_its_repository(source)) != source:
-            source = pinned_source(wider, line.origin, self.context)
+        is_folder = str(line.url).startswith("file:") and path_of(str(line.url)).is_dir()
         if line.is_editable and not is_folder:
             self.report(Notice(f"{line.origin}: only a folder can be editable, so this is installed as a wheel"))
         is_editable = line.is_editable and is_folder

@@ -274,9 +274,10 @@ class _Install:
         before = self._environment
         rollback = Rollback(before)
         names = ", ".join(wheel.cell.package for wheel in wheels) or "the requirements"
+        versions = {**changes, **{wheel.project: wheel.wheel_name.version for wheel in wheels}}
         with rollback.locked() as lock:
             rollback.restore()  # another run may have been killed while this one worked
-            with rollback.guarding({*changes, *(wheel.project for wheel in wheels)}), ExitStack() as stack:
+            with rollback.guarding(versions), ExitStack() as stack:
                 for supplier in self._suppliers:
                     stack.enter_context(supplier.installing())
                 self._report(Phase(names, "installing"))

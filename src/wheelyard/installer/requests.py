@@ -88,7 +88,7 @@ class Requests:
         self._pip_constraints = pip_constraints(machine.python, machine.arch)
         self._constraints = self._for_this_machine(requirements.constraints)
         lines = [self._without_misfit_url(line) for line in self._for_this_machine(requirements.lines)]
-        lines = [own for line in lines for own in (sorter.projects_in(line) if sorter and line.location else [line])]
+        lines = [own for line in lines for own in (sorter.projects_in(line) if sorter else [line])]
         self._other_lines = self._add(lines)
         for line in self._other_lines:
             self._reject_typo(line)

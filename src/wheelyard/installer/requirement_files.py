@@ -144,6 +144,13 @@ def read_requirements(paths: Sequence[Path]) -> RequirementSet:
     return reader.result()
 
 
+def parse_requirements(text: str, path: Path) -> RequirementSet:
+    """The same for a file that has been read already, which may have been a pipe."""
+    reader = _Reader()
+    reader.read_text(text, path, (path.resolve(),), is_constraint=False)
+    return reader.result()
+
+
 def read_embedded_lines(lines: Iterable[tuple[int, str]], path: Path) -> RequirementSet:
     """Reads numbered lines that another kind of file holds. A relative path starts at that file's folder."""
     reader = _Reader(path.parent)
@@ -260,8 +267,11 @@ class _Reader:
         if (resolved, is_constraint) in self._seen:
             return
         self._seen.add((resolved, is_constraint))
-        for number, text in _logical_lines(text_of(path, prefix)):
-            self.read_line(text, f"{path}:{number}", path, (*chain, resolved), is_constraint)
+        self.read_text(text_of(path, prefix), path, (*chain, resolved), is_constraint)
+
+    def read_text(self, text: str, path: Path, chain: tuple[Path, ...], is_constraint: bool) -> None:
+        for number, line in _logical_lines(text):
+            self.read_line(line, f"{path}:{number}", path, chain, is_constraint)
 
     def read_line(self, text: str, origin: str, path: Path, chain: tuple[Path, ...], is_constraint: bool) -> None:
         text = self._expand_variables(text)
@@ -334,7 +344,9 @@ def text_of(path: Path, prefix: str = "") -> str:
     except OSError as error:
         raise InputError(f"{prefix}{path} cannot be read: {error.strerror}") from None
     except (SyntaxError, UnicodeError):
-        raise InputError(f"{prefix}{path} is not UTF-8 text; save it as UTF-8") from None
+        raise InputError(
+            f"{prefix}{path} is not UTF-8 text, or has a wrong `coding:` comment; save it as UTF-8"
+        ) from None
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:

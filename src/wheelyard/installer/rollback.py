@@ -1,18 +1,21 @@
 """Puts an environment back as it was if pip or uv does not finish changing it.
 
-The files of the distributions that are about to be replaced get hard links in a hidden folder of site-packages, beside
+The installed files get hard links in a hidden folder of site-packages, beside
 a journal. If the install fails or is stopped, they are put back. If we are killed, the next run finds the journal.
 """
 
 from __future__ import annotations
 
 import csv
+import hashlib
 import json
 import os
 import shutil
-from collections.abc import Collection, Iterator, Set
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from packaging.utils import canonicalize_name
 
@@ -51,8 +54,11 @@ class Rollback:
             os.close(lock)
 
     @contextmanager
-    def guarding(self, projects: Collection[str]) -> Iterator[None]:
-        """If the block raises, puts these projects back as they are now, or removes them if they are new."""
+    def guarding(self, projects: Mapping[str, str]) -> Iterator[None]:
+        """If the block raises, puts these projects back as they are now, or removes them if they are new.
+
+        Each has the version that it is to get, which is empty if that is not known.
+        """
         self._discard()
         try:
             self._save(projects)
@@ -66,27 +72,66 @@ class Rollback:
         """Undoes the install that the journal records, if any. It can be stopped at any point, and run again."""
         if self._journal.exists():
             journal = json.loads(self._journal.read_bytes())
-            files = [Path(file) for file in journal["files"]]
             for leftover in set(self._leftovers()) - set(journal["leftovers"]):
                 _remove(Path(leftover))
-            self._remove_new_files(journal["projects"], set(files))
-            for number, path in enumerate(files):
-                saved = self._folder / str(number)
-                if not (path.exists() and saved.exists() and path.samefile(saved)):
+            projects = [name for name in journal["projects"] if not self._has_moved_on(name, journal)]
+            # A new distribution may have overwritten the files of one that was not to change.
+            bystanders = [name for name, listing in journal["bystanders"].items() if self._is_as_saved(Path(listing))]
+            files = [Path(file) for name in (*projects, *bystanders) for file in journal["files"].get(name, ())]
+            self._remove_new_files(projects, set(files))
+            for path in files:
+                if not self._is_as_saved(path):
                     _remove(path)
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    _link(saved, path)
+                    _link(self._saved(path), path)
         self._discard()
 
-    def _save(self, projects: Collection[str]) -> None:
-        folders = [folder for folder in self._metadata_folders() if _project_of(folder) in projects]
-        files = sorted({path for folder in folders for path in _files_of(folder)})
+    def _has_moved_on(self, project: str, journal: Mapping[str, Any]) -> bool:
+        """Returns whether the user has installed yet another version since a killed run."""
+        intended = journal["projects"][project]
+        versions = {_version_of(folder) for folder in self._metadata_folders() if _project_of(folder) == project}
+        return bool(intended and versions - {intended, *journal["versions"].get(project, ())})
+
+    def _saved(self, path: Path) -> Path:
+        return self._folder / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
+
+    def _is_as_saved(self, path: Path) -> bool:
+        with suppress(OSError):
+            return os.path.samestat(path.lstat(), self._saved(path).lstat())
+        return False
+
+    def _save(self, projects: Mapping[str, str]) -> None:
         self._folder.mkdir()
-        for number, path in enumerate(files):
-            _link(path, self._folder / str(number))
-        journal = {"projects": sorted(projects), "files": list(map(str, files)), "leftovers": self._leftovers()}
+        files: dict[str, list[Path]] = defaultdict(list)
+        versions: dict[str, list[str]] = defaultdict(list)
+        bystanders = {}
+        for folder in self._metadata_folders():
+            project = _project_of(folder)
+            versions[project].append(_version_of(folder))
+            is_safe = project == "torch" and project not in projects  # nothing else writes to its 12,000 files
+            for path in () if is_safe else _files_of(folder):
+                saved = self._saved(path)
+                with suppress(OSError):
+                    os.link(path, saved, follow_symlinks=False)
+                if project in projects and not os.path.lexists(saved):  # only these are worth a copy
+                    _link(path, saved)
+                if os.path.lexists(saved):
+                    files[project].append(path)
+            if project not in projects:
+                bystanders[project] = folder / "RECORD"
+        for link in (link for site in self._sites for link in site.glob("*.egg-link") if _project_of(link) in projects):
+            for path in filter(Path.exists, (link, link.with_name("easy-install.pth"))):
+                shutil.copy2(path, self._saved(path))  # pip edits the second in place
+                files[_project_of(link)].append(path)
+        journal = {
+            "projects": dict(sorted(projects.items())),
+            "versions": versions,
+            "bystanders": bystanders,
+            "files": files,
+            "leftovers": self._leftovers(),
+        }
         partial = self._folder / "journal.partial"
-        partial.write_text(json.dumps(journal), encoding="utf-8")
+        partial.write_text(json.dumps(journal, default=str), encoding="utf-8")
         partial.rename(self._journal)
 
     def _remove_new_files(self, projects: Collection[str], saved: Set[Path]) -> None:
@@ -118,7 +163,12 @@ class Rollback:
 
 
 def _project_of(metadata_folder: Path) -> str:
-    return canonicalize_name(metadata_folder.stem.partition("-")[0])
+    name = metadata_folder.stem
+    return canonicalize_name(name if metadata_folder.suffix == ".egg-link" else name.partition("-")[0])
+
+
+def _version_of(metadata_folder: Path) -> str:
+    return metadata_folder.stem.partition("-")[2].partition("-")[0]
 
 
 def _files_of(metadata_folder: Path) -> set[Path]:

@@ -117,9 +117,9 @@ class Steps:
     def install(self, wheels: Sequence[Candidate], lock: int) -> None:
         """Runs the steps. The installer inherits the file descriptor `lock`, in case it outlives us."""
         steps = self._torch_steps(wheels)
-        if wanted := [wheel for wheel in wheels if self._needs_installing(wheel)]:
-            options = ["--force-reinstall", "--no-deps", "--no-index", *ONLY_BINARY, *_links_to(wanted)]
-            lines = [f"{wheel.project}=={wheel.wheel_name.version} --hash=sha256:{wheel.sha256}" for wheel in wanted]
+        if wheels:  # even if one of that name is installed, which may be a local or a prebuilt one
+            options = ["--force-reinstall", "--no-deps", "--no-index", *ONLY_BINARY, *_links_to(wheels)]
+            lines = [f"{wheel.project}=={wheel.wheel_name.version} --hash=sha256:{wheel.sha256}" for wheel in wheels]
             steps.append(Step([*self._installer.words, *options, "--requirement", _OURS], {_OURS: lines}))
         for step in [*steps, *self._main_steps(wheels, _links_to(wheels))]:
             _run("the install", step, [lock])

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from wheelyard.jobs.sources import RemoteFile
 from wheelyard.model.text import nearest
-from wheelyard.model.urls import without_credentials
+from wheelyard.model.urls import Mirrors, masked, redact, without_credentials
 
 AUTHORS, NONE = "authors", "none"
 # A simple index, a page of links, either of those, a copy of GitHub's list of releases, or one wheel's own address.
@@ -35,9 +35,10 @@ class PrebuiltWheel(RemoteFile):
     owner: str
     is_for_another_torch: bool = False  # an earlier one or another CUDA minor, as the recipe allows
 
-    @property
-    def public_url(self) -> str:
-        return without_credentials(self.url).partition("?")[0]
+    def public_url(self, mirrors: Mirrors) -> str:
+        """Returns its URL without a password, a query or a mirror's address."""
+        url = without_credentials(self.url).partition("?")[0]
+        return url if redact(url, mirrors) == url else masked(url)
 
 
 @cache

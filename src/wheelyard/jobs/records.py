@@ -156,8 +156,8 @@ class WheelRecord(_CellRecord):
         return [claim for claim in self.source.get("claims", "").split("; ") if claim]
 
     @property
-    def may_hold_stale_objects(self) -> bool:
-        """Returns whether wheelyard 0.1 built the wheel. It did not check an object's key against the files read."""
+    def has_obsolete_objects(self) -> bool:
+        """Returns whether wheelyard 0.1 built the wheel. Its objects are never used, and `prune` deletes them."""
         return self.toolchain.get("wheelyard", "").startswith("0.1.")
 
     @property

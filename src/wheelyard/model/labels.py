@@ -53,6 +53,11 @@ def label_contradictions(label: str, build: TorchBuild, torchs_cudas: Sequence[s
             yield f"its label says {match[0]}"
 
 
+def label_agrees(label: str, build: TorchBuild) -> bool:
+    """Returns whether all that a label says is true of this build, its CUDA's minor version included."""
+    return not any(label_contradictions(label, build, ())) and all(cuda_labels_in(label, build.cuda).values())
+
+
 def _cuda_contradictions(label: str, cuda: str, torchs_cudas: Sequence[str]) -> Iterator[str]:
     major = cuda.partition(".")[0]
     for mention, fits in cuda_labels_in(label, cuda).items():

@@ -21,7 +21,7 @@ from wheelyard.model.axes import AXIS_PARSERS
 from wheelyard.model.channels import Channel
 from wheelyard.model.errors import InputError
 from wheelyard.model.text import digest_of
-from wheelyard.model.urls import Mirrors, masked, without_credentials
+from wheelyard.model.urls import MASK, Mirrors, masked, without_credentials
 from wheelyard.plan.package_jobs import PlanOptions
 from wheelyard.store.layout import folder_of_versions
 
@@ -67,7 +67,9 @@ def plan_to_json(plan: Plan) -> str:
         if isinstance(job, VendorJob):
             return data
         target = targets.name_of(job.target, f"{job.channel.name}-{job.arch}", target_to_data)
-        data["prebuilt"] = [replace(wheel, url=without_credentials(wheel.url)) for wheel in job.prebuilt]
+        data["prebuilt"] = [
+            wheel if wheel.public_url(plan.mirrors) == wheel.url else replace(wheel, url=MASK) for wheel in job.prebuilt
+        ]
         return data | {"target": target, "needed_wheels": list(map(_without_secret_links, job.needs))}
 
     document = {

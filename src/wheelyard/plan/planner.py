@@ -284,13 +284,24 @@ class _Planner:
         found, notes = with_prebuilt_wheels(jobs, self._matrix, self._table, self._context)
         self._notes += notes
         self._costs.clear()
-        found = list(map(self._with_cost, found))
+        found = [self._with_cost(self._without_yanked_prebuilt(job)) for job in found]
         for job in build_jobs_in(found):
             for cell in job.cells:
                 for wheel in job.prebuilt_for(cell)[:1]:
                     cells[cell] = replace(cells[cell], prebuilt=wheel.source)
         hours = [sum(job.cpu_hours for job in build_jobs_in(planned)) for planned in (compiled, found)]
         return found, round(hours[0] - hours[1], 2)
+
+    def _without_yanked_prebuilt(self, job: Job) -> Job:
+        """A rebuild must not bring back the very binary that was yanked."""
+        if not (isinstance(job, BuildJob) and job.prebuilt and self._log):
+            return job
+        wheels = self._log.inventory_of(job.recipe.distribution).wheels_ever
+        sources = (published.wheel.source for published in wheels if published.yanked is not None)
+        yanked = {value for source in sources for value in source.values()}
+        mirrors = self._context.mirrors
+        kept = (wheel for wheel in job.prebuilt if (wheel.sha256 or wheel.public_url(mirrors)) not in yanked)
+        return replace(job, prebuilt=tuple(kept))
 
     def _with_cost(self, job: Job) -> Job:
         if isinstance(job, VendorJob):

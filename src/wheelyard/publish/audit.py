@@ -74,7 +74,7 @@ class StoreAudit:
                 yield Finding(stored.entry.key, "this object is damaged or gone", fix, harmless=True)
         stored_ids = {stored.name.id for stored in objects}
         for wheel in inventory.live_wheels:
-            if wheel.channel in inventory.retired or wheel.may_hold_stale_objects:
+            if wheel.channel in inventory.retired or wheel.has_obsolete_objects:
                 continue
             if absent := set(wheel.objects) - stored_ids:
                 yield Finding(wheel.filename, f"the store lacks its object {min(absent)}", fix, harmless=True)

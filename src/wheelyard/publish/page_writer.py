@@ -102,9 +102,14 @@ class PageWriter:
         hosting = self._store.hosting
 
         def changed(matrix: RecordedMatrix) -> RecordedMatrix:
-            urls = (self._url, matrix.url, None if hosting.is_never_public else hosting.url)
-            url = next((without_credentials(url) for url in urls if url and url.startswith("http")), None)
-            return replace(matrix, url=url, groups=wanted.merged_with(matrix.groups) if wanted else matrix.groups)
+            stated = (self._url, matrix.url if matrix.is_url_stated else None)
+            urls = (*stated, None if hosting.is_never_public else hosting.url)
+            url = next((url for url in urls if url and url.startswith("http")), None)
+            return RecordedMatrix(
+                url=without_credentials(url) if url else None,
+                is_url_stated=bool(url) and url in stated,
+                groups=wanted.merged_with(matrix.groups) if wanted else matrix.groups,
+            )
 
         return change_matrix(self._store.records, changed)
 

@@ -112,6 +112,8 @@ def source_of(line: Line, context: Context) -> FolderSource | GitSource:
         return GitSource(address._replace(path=path, fragment="").geturl(), unquote(ref), subdirectory)
     if address.scheme == "file":
         archive = Path(unquote(address.path))
+        if archive.is_dir():
+            return FolderSource(str(archive), subdirectory)
     elif "://" in location:
         name = unquote(address.path).rpartition("/")[2] or "source"
         sha256 = options.get("sha256") or next(iter(line.hashes), None)

@@ -8,7 +8,7 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelyard.installer.requirement_files import read_requirements, text_of
+from wheelyard.installer.requirement_files import parse_requirements, text_of
 from wheelyard.model.errors import InputError
 from wheelyard.requirements.dependencies import Dependencies, TomlTable
 
@@ -65,7 +65,8 @@ def read_whole(path: Path) -> Dependencies:
 
 def _read(path: Path, refused: tuple[_Kind, ...], with_all_extras: bool) -> Dependencies:
     text = text_of(path)
-    for kind in refused:
+    is_pylock = re.search(r"^created-by\s*=", text, re.MULTILINE)  # it may have any tool's table
+    for kind in () if is_pylock else refused:
         kind.refuse(path, text)
     suffix = path.suffix.lower()
     if suffix in {".yml", ".yaml"} or re.search(r"^dependencies:", text, re.MULTILINE):
@@ -76,7 +77,7 @@ def _read(path: Path, refused: tuple[_Kind, ...], with_all_extras: bool) -> Depe
     if has_tables or (suffix in {".toml", ".lock"} and not path.name.startswith("requirements")):
         return _read_toml(path, text, with_all_extras)
     header = _PYTHON_IN_A_HEADER.search(text)
-    return Dependencies(read_requirements([path]), f"=={header[1]}.*" if header else "")
+    return Dependencies(parse_requirements(text, path), f"=={header[1]}.*" if header else "")
 
 
 def _read_toml(path: Path, text: str, with_all_extras: bool) -> Dependencies:

@@ -123,7 +123,8 @@ def _with_sources(line: Line, uv: TomlTable, path: Path) -> Iterator[Line]:
     sources = {canonicalize_name(name): source for name, source in uv.get("sources", {}).items()}
     listed = sources.get(canonicalize_name(line.name or ""), [])
     indexes = {index.get("name"): index["url"] for index in uv.get("index", ())}
-    has_own_source = False
+    wanted_on = {python for python in known_platforms().pythons if line.applies_to(python, "x86_64")}
+    served: set[str] = set()
     for source in listed if isinstance(listed, list) else [listed]:
         group = source.get("extra") or source.get("group") or line.group
         placed = replace(
@@ -133,11 +134,11 @@ def _with_sources(line: Line, uv: TomlTable, path: Path) -> Iterator[Line]:
             index=indexes.get(source.get("index", "")),
             group=group,
         )
-        is_for_linux = any(placed.applies_to(python, "x86_64") for python in known_platforms().pythons)
-        if is_for_linux and line.group in {"", group}:
-            has_own_source |= group == line.group
+        pythons = {python for python in wanted_on if placed.applies_to(python, "x86_64")}
+        if pythons and line.group in {"", group}:
+            served |= pythons if group == line.group else set()
             yield placed
-    if not has_own_source:
+    if not served or served != wanted_on:
         yield line
 
 

@@ -16,7 +16,7 @@ from packaging.version import Version
 
 from wheelyard.installer.requirement_files import Line, parse_line, pinned_version, without_label
 from wheelyard.model.errors import InputError, MachineError
-from wheelyard.model.labels import RELEASE_IN_LABEL, cuda_labels_in, label_contradictions
+from wheelyard.model.labels import RELEASE_IN_LABEL, label_agrees
 from wheelyard.model.libraries import CUDA_RUNTIME, PART_OF_TORCH, is_on_torch
 from wheelyard.model.platforms import TorchBuild, known_platforms
 from wheelyard.model.wheel_names import tags_serve
@@ -53,13 +53,14 @@ def clues_in(dependencies: Dependencies, origin: str, classifier: Classifier) ->
     """Returns the clues, the more telling first."""
     requirements = dependencies.requirements
     lines = [*requirements.lines, *requirements.constraints]
-    if dependencies.is_resolved:
-        lines = [replace(line, group=f"{line.requirement} {line.index}") for line in lines if line.name == "torch"]
-    lines = [line for line in lines if not (line.group and _is_for_other_hardware(line))]
+    if dependencies.is_resolved:  # each of several torches is for a set of extras of its own
+        lines = [replace(line, group=f"torch {number}") for number, line in enumerate(_on_torch(lines), start=1)]
+    if not all(map(_is_for_other_hardware, _on_torch(lines))):
+        lines = [line for line in lines if not (line.group and _is_for_other_hardware(line))]
     lines.sort(key=lambda line: line.name != "torch")
     clues = [replace(clue, line=line) for line in lines for clue in _in_line(line)]
     if dependencies.python:
-        clues.append(_python_range(dependencies.python, origin))
+        clues.append(_python_range(str(dependencies.python), origin))
     has_condas_torch = any(package.name in _CONDA_NAMES for package in dependencies.conda_packages)
     clues += [clue for package in dependencies.conda_packages for clue in _in_conda(package, has_condas_torch)]
     if dependencies.is_resolved:
@@ -75,6 +76,10 @@ def clues_in(dependencies: Dependencies, origin: str, classifier: Classifier) ->
     if not any(clue.axis == "CUDA" for clue in clues):
         clues += [replace(clue, line=line) for line in lines for clue in _in_name(line)]
     return clues
+
+
+def _on_torch(lines: list[Line]) -> list[Line]:
+    return [line for line in lines if line.name == "torch"]
 
 
 def _is_for_other_hardware(line: Line) -> bool:
@@ -105,8 +110,8 @@ def _in_line(line: Line) -> Iterator[Clue]:
     text = f"{f'{line.name} {wheel.version}' if wheel else line.requirement} ({line.origin})"
     if line.name in _RELEASED_WITH_TORCH and line.requirement:
         pin, versions = _pin_of(line), without_label(line.requirement).specifier
-        if pin:
-            versions = SpecifierSet(f"=={Version(pin).major}.{Version(pin).minor}.*")
+        if minor := re.match(r"\d+\.\d+", pin or ""):
+            versions = SpecifierSet(f"=={minor[0]}.*")
         if versions or line.name == "torch":
             yield Clue("torch", text, _released_with(line.name, versions.contains))
         if tag := _CUDA_TAG.search(f"{label} {_path_of(line.location)}"):
@@ -114,24 +119,20 @@ def _in_line(line: Line) -> Iterator[Clue]:
         elif tag := _CUDA_TAG.search(_path_of(line.index)):
             yield Clue("CUDA", f"{line.name}'s index for {tag[0]} ({line.origin})", _with_cuda(tag))
     elif release := RELEASE_IN_LABEL.search(label):
-        yield Clue("torch", text, lambda build, _: _agrees(release[0], build))
+        yield Clue("torch", text, lambda build, _: label_agrees(release[0], build))
         if tag := _CUDA_TAG.search(label.replace("torch", " ").replace("cu", " cu")):
             yield Clue("CUDA", text, lambda build, _: build.cuda.startswith(f"{tag[1]}."))
-            yield Clue("CUDA", text, lambda build, _: _agrees(label, build), is_firm=False)
+            yield Clue("CUDA", text, lambda build, _: label_agrees(label, build), is_firm=False)
     if wheel and not wheel.tags.startswith("py3"):
         tags = wheel.tags
         text = f"{line.name}'s wheel for {tags.partition('-')[0]} ({line.origin})"
         yield Clue("Python", text, lambda _, python: tags_serve(tags, python, ARCH), is_firm="abi3" not in tags)
 
 
-def _agrees(label: str, build: TorchBuild) -> bool:
-    return not any(label_contradictions(label, build, ())) and all(cuda_labels_in(label, build.cuda).values())
-
-
 def _released_with(name: str, allows: Callable[[str], bool]) -> Fits:
     def fits(build: TorchBuild, python: str) -> bool:
         minor = _RELEASED_WITH_TORCH[name](Version(build.torch).minor)
-        return any(allows(f"{minor}.{patch}") for patch in _PATCHES[:3])
+        return any(allows(f"{minor}.{patch}") for patch in range(3))
 
     return fits
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from packaging.version import Version
@@ -35,16 +36,20 @@ def axes_of_clues(clues: Sequence[Clue], notes: list[str]) -> dict[str, list[str
     """
     clues = [clue for clue in clues if any(_counts(clue, python) for _, python in _all_setups())]
     main = _choose([clue for clue in clues if not _group_of(clue)])
-    choices = []
+    choices, conflicts = [], []
     for group in filter(None, dict.fromkeys(map(_group_of, clues))):
         try:
             choice = _choose([clue for clue in clues if _group_of(clue) in {"", group}])
         except InputError as error:
+            conflicts.append(error)
             notes.append(f"No channel is added for `{group}`, as {error.problems[0].partition('. ')[0]}")
             continue
         if choice.setups != main.setups or any(clue.axis == "torch" and _group_of(clue) for clue in choice.used):
             choices.append(choice)
-    if not choices or any(clue.axis == "torch" for clue in main.used):
+    names_torch = any(clue.axis == "torch" for clue in main.used)
+    if conflicts and not (choices or names_torch):
+        raise conflicts[0]
+    if names_torch or not choices:
         choices.insert(0, main)
     first_of_each = {tuple(choice.setups): choice for choice in reversed(choices)}
     notes += dict.fromkeys(note for choice in reversed(first_of_each.values()) for note in choice.notes)
@@ -56,6 +61,7 @@ def axes_of_clues(clues: Sequence[Clue], notes: list[str]) -> dict[str, list[str
     }
 
 
+@cache
 def _all_setups() -> list[_Setup]:
     table = known_platforms()
     builds = (build for build in table.builds.values() if build.arch == ARCH)
@@ -135,6 +141,7 @@ def _settle(choice: _Choice) -> None:
         best = max(setups, key=lambda setup: (as_version(setup[0].torch), setup[0].on_pypi, as_version(setup[0].cuda)))
         choice.setups += [setup for setup in setups if setup[0] == best[0]]
 
+    choice.used = [clue for clue in choice.used if any(_counts(clue, python) for _, python in choice.setups)]
     torches = dict.fromkeys(build.torch for build, _ in choice.setups)
     is_open = any(build.torch not in torches for build, _ in possible)
     values = {

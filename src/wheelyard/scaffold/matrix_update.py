@@ -20,8 +20,9 @@ from wheelyard.system.files import written_aside
 
 def update_matrix(path: Path, derived: DerivedMatrix) -> list[str]:
     """Returns a line for each change. The file is left as it was unless the result is a valid matrix."""
-    read_matrix(path)
     stated: Any = YamlFile.read(path).data  # here 3.10 is still text
+    if not isinstance(stated, dict) or stated.get("packages"):  # `init` may have written it with no package yet
+        read_matrix(path)
     text = path.read_text(encoding="utf-8-sig")
     yaml = YAML()
     yaml.preserve_quotes, yaml.width = True, 4096
@@ -29,7 +30,8 @@ def update_matrix(path: Path, derived: DerivedMatrix) -> list[str]:
     if dash_offset is not None:
         yaml.indent(sequence=indent, offset=dash_offset)
     before = _dumped(document, yaml)
-    lines = [*_add_axes(document, stated, derived), *_add_packages(document["packages"], stated["packages"], derived)]
+    packages = document["packages"] = document.get("packages") or CommentedMap()
+    lines = [*_add_axes(document, stated, derived), *_add_packages(packages, stated.get("packages") or {}, derived)]
     if (after := _dumped(document, yaml)) == before:
         return [*lines, f"Nothing was added to {path}"]
     with written_aside(path.resolve()) as partial:
@@ -75,6 +77,8 @@ def _add_packages(packages: CommentedMap, stated: Mapping[str, Any], derived: De
             yield f"Added {name} {', '.join(versions)}"
         elif (own := stated[spellings[name]]).get("source") != keys.get("source"):
             yield f"{name} has another source in the matrix, and was left as it is; the file has {', '.join(versions)}"
+        elif packages[spellings[name]].anchor.value or packages[spellings[name]].merge:
+            yield f"{name} shares its keys by an anchor, and was left as it is; the file has {', '.join(versions)}"
         else:
             added = _add_values(packages[spellings[name]], "versions", own["versions"], versions, "version")
             yield from (f"Added {name} {version}" for version in added)

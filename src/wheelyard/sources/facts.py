@@ -32,7 +32,7 @@ from wheelyard.sources.build_files import (
 )
 from wheelyard.sources.downloads import download
 from wheelyard.sources.findings import cached
-from wheelyard.sources.includes import IncludeGraph
+from wheelyard.sources.includes import CODE_SUFFIXES, CXX_SUFFIXES, IncludeGraph
 from wheelyard.sources.indexes import files_of, pypi_url
 from wheelyard.sources.sdists import find_sdist, unpack
 from wheelyard.system.files import sha256_of
@@ -47,7 +47,6 @@ _CUDA = re.compile(r"(?<![a-z])cuda|\bnvcc\b|\.cu\b|find_package\(\s*torch", re.
 _VARIABLE = re.compile(r"""(?:environ(?:\.get)?[\[(]|getenv\()\s*["']([A-Z][A-Z0-9_]{1,80})["']""")
 _GPU_QUERY = re.compile(r"cuda\.(is_available|device_count|get_device_capability|get_device_properties)\(")
 CXX20 = re.compile(r"\+\+2\w|(?:CXX|CUDA)_STANDARD\W+2\d|_std_2\d")  # a request for C++20 or later
-_CODE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 _STABLE_HEADER = re.compile(rb"#\s*include\s*[<\"]torch/csrc/(stable|inductor/aoti_torch/c)/")
 _TORCH_HEADER = re.compile(r"#\s*include\s*[<\"](torch|ATen)/")
 _CXX_HEADER = re.compile(rb"#\s*include\s*[<\"]torch/(extension|script|torch)\.h")
@@ -183,7 +182,7 @@ def _what_it_compiles(texts: Mapping[str, str]) -> Compiles:
 def _facts_with_code_scan(project: Path) -> SourceFacts:
     files = list(_code_files_in(project))
     graph = IncludeGraph(project)
-    compiled = [str(path.relative_to(project)) for path in files if path.suffix in {".cc", ".cpp", ".cu"}]
+    compiled = [str(path.relative_to(project)) for path in files if path.suffix in CXX_SUFFIXES]
     sees_torch = cache(lambda name: bool(_TORCH_HEADER.search(graph.code(name))))
     with_torch = [name for name in compiled if any(map(sees_torch, graph.read_by(name)))]
     cuda, cuda_with_torch = (sum(name.endswith(".cu") for name in names) for names in (compiled, with_torch))
@@ -194,7 +193,7 @@ def _facts_with_code_scan(project: Path) -> SourceFacts:
 def _code_files_in(project: Path) -> Iterator[Path]:
     for top, folders, names in os.walk(project):
         folders[:] = [name for name in folders if name not in _IGNORED_FOLDERS and not name.startswith(".")]
-        for path in (Path(top, name) for name in names if name.endswith(_CODE_SUFFIXES)):
+        for path in (Path(top, name) for name in names if name.endswith(tuple(CODE_SUFFIXES))):
             if path.is_file() and path.stat().st_size < MB:
                 yield path
 

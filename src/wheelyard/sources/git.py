@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from packaging.version import InvalidVersion, Version
+
 from wheelyard.jobs.sources import FolderSource, GitSource
 from wheelyard.model.errors import ProgramError
 from wheelyard.model.text import digest_of
@@ -32,8 +34,8 @@ def resolve_ref(url: str, ref: str, context: Context) -> str:
             return str(commits[name])
     if re.fullmatch(r"[0-9a-f]{7,39}", ref):
         with context.cache.scratch() as scratch:
-            _git(context, url, scratch, "clone", "--quiet", "--bare", "--filter=tree:0", "--", url, "history")
-            candidates = _git(context, url, scratch / "history", "rev-parse", f"--disambiguate={ref}").split()
+            history = _history(url, scratch, context)
+            candidates = _git(context, url, history, "rev-parse", f"--disambiguate={ref}").split()
         if len(candidates) == 1:
             return candidates[0]
     raise LookupError(f"{without_credentials(url)} has no tag, branch or commit {ref!r}")
@@ -42,16 +44,24 @@ def resolve_ref(url: str, ref: str, context: Context) -> str:
 def version_from_tags(source: GitSource | FolderSource, context: Context) -> str | None:
     """Returns the version that setuptools-scm would give, as a build gets no history to work it out from."""
     describe = ["describe", "--tags", "--long", "--match=*[0-9]*"]
-    with suppress(ProgramError), context.cache.scratch() as scratch:
+    with suppress(ProgramError, InvalidVersion), context.cache.scratch() as scratch:
         if isinstance(source, GitSource):
-            _git(context, source.url, scratch, "clone", "--quiet", "--bare", "--filter=tree:0", "--", source.url, "all")
-            described = _git(context, source.url, scratch / "all", *describe, source.commit)
+            described = _git(context, source.url, _history(source.url, scratch, context), *describe, source.commit)
         else:
             described = _git(context, source.path, Path(source.path), *describe)
-        if match := re.search(r"(\d[\d.]*\.|)(\d+)([a-z.][\w.]*)?-(\d+)-g[0-9a-f]+$", described.strip()):
-            start, last, suffix, distance = match.groups("")
-            return f"{start}{last}{suffix}" if distance == "0" else f"{start}{int(last) + 1}.dev{distance}"
+        tag, distance, _ = described.split()[-1].rsplit("-", 2)
+        version = Version(re.sub(r"^\D*", "", tag))
+        if distance == "0":
+            return version.public
+        following = re.sub(r"\d+$", lambda last: str(int(last[0]) + 1), version.public.partition(".dev")[0])
+        return f"{following}.dev{distance}"
     return None
+
+
+def _history(url: str, scratch: Path, context: Context) -> Path:
+    """Clones a repository's commits and tags, without its files if the server allows."""
+    _git(context, url, scratch, "clone", "--quiet", "--bare", "--filter=tree:0", "--", url, "history")
+    return scratch / "history"
 
 
 def check_out(source: GitSource, tree: Path, find_git_lfs: Callable[[], Path], context: Context) -> None:

@@ -6,7 +6,8 @@ from collections import defaultdict
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-CODE_SUFFIXES = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".tcc"}
+CXX_SUFFIXES = {".cc", ".cpp", ".cxx", ".cu"}  # of the files that a C++ compiler is given
+CODE_SUFFIXES = CXX_SUFFIXES | {".c", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".tcc"}
 _COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*([<"])([^>"\n]+)', re.MULTILINE)
 

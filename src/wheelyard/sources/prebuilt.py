@@ -1,7 +1,7 @@
 """Finds the prebuilt wheels whose names and metadata fit a cell. None is downloaded here."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import quote
@@ -16,7 +16,7 @@ from wheelyard.model.axes import as_version, python_tag
 from wheelyard.model.cells import Cell, applies, python_allowed
 from wheelyard.model.channels import cuda_tag
 from wheelyard.model.errors import MachineError
-from wheelyard.model.labels import RELEASE_IN_LABEL, cuda_labels_in, label_contradictions
+from wheelyard.model.labels import RELEASE_IN_LABEL, label_agrees
 from wheelyard.model.libraries import is_on_torch
 from wheelyard.model.platforms import TorchBuild, known_platforms
 from wheelyard.model.wheel_names import WheelName
@@ -80,7 +80,7 @@ class PrebuiltFinder:
         for build in wanted.builds:
             for source in sources:
                 files = [file for file in self._files(source, wanted, build) if _is_version(file, cell.version)]
-                fitting = [file for file in files if not why_not(file, source, wanted, build)]
+                fitting = [file for file in files if _fits(file, source, wanted, build)]
                 for file in _portable_first(fitting):
                     if file.url not in found and not _metadata_rules_out(file, wanted, build):
                         found[file.url] = PrebuiltWheel(
@@ -118,28 +118,18 @@ class PrebuiltFinder:
         return re.sub(r"\{(\w+)\}", lambda match: values.get(match[1], match[0]), source.url)
 
 
-def why_not(file: IndexFile, source: PrebuiltSource, wanted: WantedWheel, build: TorchBuild) -> str | None:
-    """Returns why a listed wheel's name shows that it is not for this build of torch, if it does."""
+def _fits(file: IndexFile, source: PrebuiltSource, wanted: WantedWheel, build: TorchBuild) -> bool:
+    """Returns whether a listed wheel's name allows that it is for this build of torch."""
     name, cell = file.wheel_name, wanted.cell
-    if file.yanked:
-        return "it is yanked"
-    if name.tags.endswith("-any"):
-        return "it has no compiled code"
-    if not (name.serves(cell) and python_allowed(file.requires_python, cell.python)):
-        return f"it is for {name.tags}"
-    if (glibc := _glibc_of(name)) and glibc > Version(wanted.glibc):
-        return f"it needs glibc {glibc}"
-    label = f"{name.label} {name.build_tag or ''}".strip().lower()
-    if source.ignored_in_label:
-        label = re.sub(source.ignored_in_label, "", label)
+    if file.yanked or name.tags.endswith("-any") or not name.serves(cell):
+        return False
+    glibc = _glibc_of(name)
+    if (glibc and glibc > Version(wanted.glibc)) or not python_allowed(file.requires_python, cell.python):
+        return False
+    label = re.sub(source.ignored_in_label, "", f"{name.label} {name.build_tag or ''}".strip().lower())
     if not cell.channel.runtime.is_known_by_version and RELEASE_IN_LABEL.search(label):
-        return "it is for one of PyTorch's own releases"
-    return None if source.kind == "file" else next(_contradictions(label, build), None)
-
-
-def _contradictions(label: str, build: TorchBuild) -> Iterator[str]:
-    yield from label_contradictions(label, build, [build.cuda])
-    yield from (f"its label says {mention}" for mention, fits in cuda_labels_in(label, build.cuda).items() if not fits)
+        return False
+    return source.kind == "file" or label_agrees(label, build)
 
 
 def _is_version(file: IndexFile, version: str) -> bool:

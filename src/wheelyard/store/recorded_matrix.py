@@ -25,6 +25,7 @@ _TRIES = 100
 class RecordedMatrix:
     schema: Literal[1] = 1
     url: str | None = None
+    is_url_stated: bool = False  # if not, it follows the store when that is renamed
     groups: tuple[WantedCells, ...] = ()
 
     @cached_property

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
@@ -28,6 +28,7 @@ from wheelyard.system.files import require_disk, sha256_of
 from wheelyard.system.processes import Context
 from wheelyard.wheels.archive import Binary, Wheel, open_wheel
 from wheelyard.wheels.checks import require_compiled_code, require_known_libraries, require_same_pythons
+from wheelyard.wheels.prebuilt_checks import recipe_of
 from wheelyard.wheels.recording import Check, SuppliedWheel, check_and_record, contents_check, import_check
 from wheelyard.wheels.repair import relabel, with_rpaths
 from wheelyard.wheels.self_checks import self_check_members
@@ -147,9 +148,5 @@ class Adoption:
             if pythons := [python for python in build.pythons if tags_serve(name.tags, python, build.arch)]:
                 version = parse_wheel_filename(wheel.path.name)[1].public
                 cell = Cell(rules.package, version, channel, pythons[0], build.arch)
-                recipe = rules.recipe_for(cell.axes)
-                # The recipe's torch override and CPU level say nothing of code that was compiled elsewhere.
-                overrides = {project: override for project, override in recipe.overrides.items() if project != "torch"}
-                usage = replace(recipe.usage, cpu_level=wheel.cpu_level)
-                return build, cell, replace(recipe, overrides=overrides, usage=usage)
+                return build, cell, recipe_of(wheel, rules.recipe_for(cell.axes))
         raise wheel.refuse(f"torch {channel.torch} with CUDA {channel.cuda} has no Linux build for {name.tags}")

@@ -30,7 +30,7 @@ def take_prebuilt_wheel(work: CellWork) -> WheelRecord | None:
         try:
             path = download(prebuilt, work.context)
         except MachineError as error:
-            work.note(f"{passed_over}: {str(error).replace(prebuilt.url, prebuilt.public_url)}")
+            work.note(f"{passed_over}: {str(error).replace(prebuilt.url, prebuilt.public_url(work.context.mirrors))}")
             continue
         try:
             with work.context.cache.scratch() as scratch:
@@ -56,7 +56,7 @@ def _repaired(path: Path, prebuilt: PrebuiltWheel, work: CellWork, scratch: Path
         build = replace(known_platforms().build_for(cell.channel, cell.arch), cxx11_abi=job.target.cxx11_abi)
         if contradiction := next(code_contradictions({binary.member: binary.elf for binary in binaries}, build), None):
             raise wheel.refuse(contradiction)
-        recipe = recipe_of(prebuilt, wheel, job.recipe)
+        recipe = recipe_of(wheel, job.recipe, prebuilt.is_for_another_torch)
     torch = torch_releases(job.target, cell, context)[0]
     work.enter(torch.task, Stage.INSTALLING)
     local = work.local_wheels(scratch / "find-links")
@@ -84,7 +84,7 @@ def _repaired(path: Path, prebuilt: PrebuiltWheel, work: CellWork, scratch: Path
         cell=cell,
         inputs=job.inputs,
         usage=recipe.usage,
-        source={"prebuilt": prebuilt.source, "url": prebuilt.public_url, "sha256": sha256},
+        source={"prebuilt": prebuilt.source, "url": prebuilt.public_url(context.mirrors), "sha256": sha256},
         checks=[contents_check(cell, identity), gpu_code_check(job.gpus, expects_kernels), work.import_check(local)],
         toolchain=toolchain,
         notes=[note] if (note := hash_note(prebuilt, sha256)) else [],

@@ -27,10 +27,10 @@ def require_as_named(wheel: Wheel, binaries: Sequence[Binary], cell: Cell, recip
     require_same_pythons(wheel, binaries)
 
 
-def recipe_of(prebuilt: PrebuiltWheel, wheel: Wheel, recipe: Recipe) -> Recipe:
+def recipe_of(wheel: Wheel, recipe: Recipe, is_for_another_torch: bool = False) -> Recipe:
     """Returns what of a recipe holds for a wheel that was compiled elsewhere."""
     overrides = {project: override for project, override in recipe.overrides.items() if project != "torch"}
-    if prebuilt.is_for_another_torch:
+    if is_for_another_torch:
         overrides["torch"] = DROP
     return replace(recipe, overrides=overrides, usage=replace(recipe.usage, cpu_level=wheel.cpu_level))
 

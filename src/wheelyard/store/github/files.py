@@ -163,7 +163,7 @@ class ReleaseFiles(Files):
                         shutil.copyfileobj(content, pack)
                     places[file.key] = start, pack.tell()
             sha256 = sha256_of(path)
-            name = f"{sha256[:32]}.pack"
+            name = f"{hashlib.sha256(repr([sha256, *places]).encode()).hexdigest()[:32]}.pack"  # versions share objects
             tag = self._put_in_first_free(f"{_PACKS}{files[0].key.split('/')[1]}", name, path, sha256)
         self._uploads.stage(replace(self._new_upload(tag, name), packed=places))
         self.flush()
@@ -200,7 +200,8 @@ class ReleaseFiles(Files):
 
     def _our_releases(self) -> list[Release]:
         releases = self._releases.all({upload.tag for upload in self._uploads.all()})
-        return [release for release in releases if release.tag.startswith((_WHEELS, _PACKS))]
+        own_tags = self._uploads.own_tags()
+        return [release for release in releases if release.tag in own_tags]
 
     def _files_in(self, release: Release) -> Iterator[_ListedAsset]:
         """Yields a release's wheels and metadata, even those that a publisher has not listed yet, or never will."""

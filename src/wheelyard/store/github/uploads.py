@@ -19,6 +19,7 @@ from wheelyard.store.github.api import Api
 from wheelyard.store.github.branch import BRANCH, Branch, Changes, Commit
 
 UPLOADS = "uploads/"
+_CLAIMS = f"{UPLOADS}tags/"
 _ENTRY = re.compile(rf"{UPLOADS}[0-9a-f]{{2}}/[0-9a-f]+\.json")
 # GitHub lets a repository's workflows create 80 things a minute and 500 an hour. The margin is for attestations, and
 # for the uploads that twenty publishers can have under way and not yet listed.
@@ -74,11 +75,16 @@ class Uploads:
 
         GitHub can grant two requests for one tag at once, and then only one release's assets can be downloaded.
         """
-        key = f"{UPLOADS}tags/{tag}"
+        key = f"{_CLAIMS}{tag}"
         if self._branch.write_if(key, f"{time.time()} {secrets.token_hex(8)}\n".encode(), None):
             return None
         claim = self._branch.read(key)
         return min(float(claim.content.split()[0]), time.time()) if claim else 0
+
+    def own_tags(self) -> set[str]:
+        """Returns the tags of the store's releases. The repository may have others, with any name."""
+        claims = (key for key in self._branch.commit.blobs if key.startswith(_CLAIMS))
+        return {*(key.removeprefix(_CLAIMS) for key in claims), *(upload.tag for upload in self.all())}
 
     def remove_packed(self, keys: set[str]) -> list[Upload]:
         """Takes objects off the list. Returns the packs that are left with none."""
