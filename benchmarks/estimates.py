@@ -15,23 +15,26 @@ _WITH_A_RECIPE = (
     *("deepspeed", "torch-scatter", "torch-cluster", "torch-sparse", "gsplat"),
 )
 _WITH_NONE = ("torchsort", "inplace-abn", "spatial-correlation-sampler", "diso", "torchlpc")
+_NEEDS = {"torch-sparse": ["torch-scatter"]}
 _FACTOR = 1.5
 
 
 def recipes(scratch: Path) -> dict[str, bool]:
-    return dict(_compared(package, scratch / package) for package in _WITH_A_RECIPE)
+    return dict(_compared(package, scratch) for package in _WITH_A_RECIPE)
 
 
 def no_recipe(scratch: Path) -> dict[str, bool]:
-    return dict(_compared(package, scratch / package) for package in _WITH_NONE)
+    return dict(_compared(package, scratch) for package in _WITH_NONE)
 
 
 def _compared(package: str, scratch: Path) -> tuple[str, bool]:
-    matrix = write_matrix(scratch, {package: {"versions": "latest"}}, torch=TORCH, cuda=CUDA, gpus=GPU)
-    estimated = json.loads(measure(*WHEELYARD, "plan", "--matrix", matrix, "--json").stdout)["cpu_hours"] * 3600
+    packages = {name: {"versions": "latest"} for name in (*_NEEDS.get(package, ()), package)}
+    matrix = write_matrix(scratch, packages, torch=TORCH, cuda=CUDA, gpus=GPU)
+    jobs = json.loads(measure(*WHEELYARD, "plan", "--matrix", matrix, "--json").stdout)["jobs"]
+    (estimated,) = (job["cpu_hours"] * 3600 for job in jobs if job["package"] == package)
     env = os.environ | {"WHEELYARD_COMPILER_CACHE": str(scratch / "objects")}
-    built = measure(*WHEELYARD, "build", "--matrix", matrix, "--out", scratch / "built", "--json", env=env)
-    (wheel,) = json.loads(built.stdout)["built"]
+    built = measure(*WHEELYARD, "build", "--matrix", matrix, "--out", scratch / f"built-{package}", "--json", env=env)
+    (wheel,) = (wheel for wheel in json.loads(built.stdout)["built"] if wheel["cell"]["package"] == package)
     cost = wheel["cost"]
     files = f"{cost['cuda_files_compiled']} CUDA and {cost['host_files_compiled']} other files"
     name, measured = f"{package} {wheel['cell']['version']}", cost["cpu_seconds"]
