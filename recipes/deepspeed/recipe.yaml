@@ -12,7 +12,7 @@ assume_gpu: true
 cpu_level: x86-64-v3
 needs: []
 memory: 3.5GB
-cpu_hours: 0.15
+cpu_hours: 0.085
 # It skips an op that it finds incompatible, so each is named.
 imports:
   - deepspeed

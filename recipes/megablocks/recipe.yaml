@@ -3,7 +3,7 @@ overrides: {torch: drop, numpy: ">=1.21.5", packaging: ">=21.3"}
 pure_sdists: [stanford-stk]
 needs: []
 memory: 3.5GB
-cpu_hours: 0.05
+cpu_hours: 0.015
 imports: [megablocks, megablocks_ops]
 
 rules:

@@ -2,7 +2,7 @@
 build_overrides: {setuptools: "<82"}
 needs: []
 memory: 3.5GB
-cpu_hours: 1.2
+cpu_hours: 1.05
 authors_wheels: {links: "https://download.openmmlab.com/mmcv/dist/{cuda}/{torch}.0/index.html"}
 # Without its ops, mmcv itself imports well.
 imports: [mmcv._ext, mmcv.ops]

@@ -1,5 +1,5 @@
 needs: []
-cpu_hours: 0.1
+cpu_hours: 0.07
 # It imports this through torch's build helpers, without declaring it.
 requires: [setuptools]
 # If its extension does not import, it compiles another.

@@ -5,5 +5,5 @@ kernels: false
 # It declares NumPy only for the build.
 requires: [numpy]
 needs: []
-cpu_hours: 0.05
+cpu_hours: 0.025
 imports: [pycuda.driver, pycuda.gpuarray]

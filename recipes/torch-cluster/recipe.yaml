@@ -3,5 +3,5 @@ env:
   FORCE_ONLY_CUDA: 1
 needs: []
 imports: [torch_cluster]
-cpu_hours: 0.3
+cpu_hours: 0.25
 authors_wheels: {links: "https://data.pyg.org/whl/torch-{torch_version}.0+{cuda}.html"}

@@ -1,6 +1,6 @@
 needs: []
 memory: 4GB
-cpu_hours: 0.1
+cpu_hours: 0.045
 authors_wheels: {index: "https://download.pytorch.org/whl/{cuda}/"}
 imports: [xformers, xformers.ops]
 

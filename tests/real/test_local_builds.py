@@ -141,6 +141,8 @@ def test_an_editable_install_follows_python_edits_and_a_reinstall_follows_the_c_
     install("-e", "a").ok()
     assert value_of("liba") == "2"
     assert python_says("import liba.new; print(liba.new.made, liba.__path__[0])") == f"6 {Path('a/liba').absolute()}"
+    next(Path("a/liba").glob("value.*.so")).unlink()
+    assert "its compiled module" in wheelyard("doctor", "--python=env").stdout
     install("./a").ok()
     assert "site-packages" in python_says("import liba; print(liba.__file__)")
 
@@ -191,3 +193,16 @@ def test_a_requirement_may_be_a_pure_sdist_and_an_undeclared_one_may_be_installe
     write_files("a", files)
     install("-r", write_files(".", {"r.txt": "--find-links links\n./a"}) / "r.txt").ok()
     assert value_of("liba") == "1"
+
+
+def test_a_later_build_of_a_folder_starts_with_the_fixes_that_it_needed():
+    tries = []
+    for value in ("1", "2"):
+        files = project(value=f"#define VALUE {value}")
+        files["module.cpp"], files["setup.py"] = files.pop("module.c"), files["setup.py"].replace(".c", ".cpp")
+        files["module.cpp"] = f"std::numeric_limits<int> old_limits;\n{files['module.cpp']}"
+        write_files("a", files)
+        ran = install("./a").ok()
+        assert "<limits>" in ran.stderr
+        tries.append(ran.stderr.count("fetching the source"))
+    assert (tries[0] > 1, tries[1], value_of("liba")) == (True, 1, "2")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
-from support.commands import wheelyard, write_files
+from support.commands import git_repository, wheelyard, write_files
 from support.environments import main_index_variables
 from support.wheels import sdist_bytes, write_wheel
 
@@ -219,6 +219,19 @@ def test_an_update_leaves_alone_a_package_that_shares_its_keys_and_fills_an_empt
     Path("matrix.yaml").write_text(head)
     init("r.txt", None, "--update").ok()
     assert matrix()["packages"] == {"causal-conv1d": {"versions": ["1.7.0"]}}
+
+
+def test_an_update_gives_a_repository_its_new_ref_and_keeps_no_old_version_for_it():
+    url = Path("repo").absolute().as_uri()
+    for version, options in [("0.3", []), ("0.4", ["--update"])]:
+        commit = git_repository("repo", {"setup.py": f"{CUDA_SETUP['setup.py']}\nsetup(name='a', version='{version}')"})
+        init("requirements.txt", f"git+{url}@{commit}", *options).ok()
+    assert matrix()["packages"] == {"a": {"versions": ["0.4"], "source": {"git": url, "ref": commit}}}
+
+
+def test_a_repository_that_is_no_project_is_told_its_extensions():
+    write_files("paper/models/ops", CUDA_SETUP)
+    assert "name its extensions: ./paper/models/ops" in init("requirements.txt", "./paper\nkernels").ok().stdout
 
 
 def test_a_locked_wheel_for_another_python_and_cpu_spares_no_compile():

@@ -55,7 +55,7 @@ _LINKS_NO_TORCH = (
 )
 _ASSUMING_GPU = (
     "its setup.py asks torch for a GPU, and compiled no CUDA file without one, so it is told that there is one. "
-    "`assume_gpu: true` spares the first try"
+    "`assume_gpu: true` in a recipe or the matrix spares the first try"
 )
 
 
@@ -87,6 +87,9 @@ class CellBuild:
     def run(self) -> WheelRecord:
         """Builds the wheel, and leaves it with its record in the output folder."""
         _require_cpu(self._job)
+        if not self._assumes_gpu and _ASSUMING_GPU in self._work.shared.inputs.earlier_notes:
+            self._assumes_gpu = True
+            self._work.note(_ASSUMING_GPU)
         try:
             return self._build_assuming_gpu_if_needed()
         except ProgramError as error:
@@ -147,8 +150,7 @@ class CellBuild:
     def _fix(self, source: SourceTree) -> list[Break]:
         """Applies the fixes of the job's earlier tries, and those that the last failure calls for. Returns them."""
         fixed = self._work.shared.fixed_breaks
-        for known in fixed:
-            known.fix(source.root, source.files)
+        fixed[:] = [known for known in fixed if known.fix(source.root, source.files)]
         if self._new_breaks:
             helpful = [known for known in self._new_breaks if known.fix(source.root, source.files)]
             self._new_breaks = []

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wheelyard.builder.advice import SetupScript, Stage
 from wheelyard.builder.compiler_cache import ObjectExchange
-from wheelyard.builder.known_breaks import Break
+from wheelyard.builder.known_breaks import Break, breaks_noted_in
 from wheelyard.environments.venvs import LocalWheels
 from wheelyard.installer.inspection import Environment
 from wheelyard.jobs.jobs import BuildJob
@@ -33,6 +33,7 @@ class JobInputs:
     withdrawn_objects: Set[str] = frozenset()
     find_links: Sequence[str] = ()  # pages with more of the channel's wheels
     users_environment: Environment | None = None  # into which the wheel will be installed
+    earlier_notes: Sequence[str] = ()  # of the last wheel from the same place, which spare this one its failed tries
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,11 @@ class JobWork:
     limits: Limits
     context: Context
     report: Reporter
-    fixed_breaks: list[Break] = field(default_factory=list)  # what earlier tries have met
+
+    @cached_property
+    def fixed_breaks(self) -> list[Break]:
+        """What earlier tries have met. Each cell adds to it."""
+        return breaks_noted_in(self.inputs.earlier_notes)
 
     @cached_property
     def objects(self) -> ObjectExchange:

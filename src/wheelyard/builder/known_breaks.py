@@ -3,7 +3,7 @@
 import codecs
 import re
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
@@ -90,8 +90,17 @@ def breaks_in(output: str) -> list[Break]:
     names = {"::".join(filter(None, [match.get("namespace"), match["name"]])) for match in matches}
     for header, declared in _table()["headers"].items():
         if any(re.fullmatch(declared, name) for name in names):
-            found.append(Break(f"other headers no longer include <{header}>", f"include <{header}>", include=header))
+            found.append(_missing(header))
     return found
+
+
+def breaks_noted_in(notes: Container[str]) -> list[Break]:
+    """Returns the breaks that were fixed for the wheel that has these notes."""
+    return [known for known in (*_listed_breaks(), *map(_missing, _table()["headers"])) if known.note in notes]
+
+
+def _missing(header: str) -> Break:
+    return Break(f"other headers no longer include <{header}>", f"include <{header}>", include=header)
 
 
 def _listed_breaks() -> list[Break]:

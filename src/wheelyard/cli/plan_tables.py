@@ -6,7 +6,7 @@ from textwrap import shorten
 from wheelyard.cli.output import printable, table
 from wheelyard.jobs.jobs import build_jobs_in
 from wheelyard.jobs.plans import Plan, PlannedCell, State
-from wheelyard.model.text import GB, counted, format_size
+from wheelyard.model.text import GB, MB, counted, format_size
 from wheelyard.plan.cost_summary import explain_hours
 
 _MOST_ROWS = 12
@@ -73,7 +73,9 @@ def _totals(plan: Plan) -> str:
     totals = ", ".join(f"{counts[state]:,} {state}" for state in _COUNTED if counts[state] or state in always)
     line = f"{totals}; {counted(len(plan.jobs), 'job')} to run"
     if plan.jobs:
-        line += f", about {max(0.1, plan.cpu_hours):,.1f} CPU-hours and {format_size(int(plan.gigabytes * GB))}"
+        line += (
+            f", about {max(0.1, plan.cpu_hours):,.1f} CPU-hours and {format_size(max(MB, int(plan.gigabytes * GB)))}"
+        )
     sources = Counter(planned.prebuilt for planned in plan.cells if planned.prebuilt)
     if not sources:
         return line

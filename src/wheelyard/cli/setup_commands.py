@@ -50,7 +50,7 @@ if TYPE_CHECKING:
 @click.option(
     "--update",
     is_flag=True,
-    help="With --from, add to an existing matrix the packages and versions that it lacks. Nothing is taken out.",
+    help="With --from, add to an existing matrix the packages and versions that it lacks.",
 )
 def init(matrix: Path, github: bool, source: str | None, origin: Path | None, update: bool) -> None:
     """Write a starter matrix, and optionally GitHub workflows.
@@ -70,14 +70,20 @@ def init(matrix: Path, github: bool, source: str | None, origin: Path | None, up
         return
     content = derived.text() if derived else None
     is_update = github and matrix.with_name("noxfile.py").exists()
+    local_source = None
     for path in write_starter(matrix, github, source, content):
         click.echo(f"Wrote {path}")
         if path.name == "requirements.txt" and "file://" in path.read_text():
-            click.echo("  It names a file of this machine. Change that to a URL that GitHub's runners can reach.")
+            local_source = path
+    if local_source:
+        click.echo(
+            f"{local_source} names a file of this machine, which GitHub's runners cannot reach. "
+            "Run this again with --source git+URL@COMMIT."
+        )
     if is_update:
         click.echo("The workflows are up to date. Next: read `git diff`, put back any edits of your own, and commit.")
     elif github:
-        click.echo("Next: push, set the source of Pages to GitHub Actions, and run Release. See docs/how-to/github.md.")
+        click.echo("Next: add .nox/ to .gitignore, push, set the source of Pages to GitHub Actions, and run Release.")
     elif derived and not derived.packages:
         click.echo("Next: add your packages to the matrix, and then run `wheelyard plan`.")
     else:
@@ -159,7 +165,7 @@ def check(config: CommandConfig, options: "PlanOptions", repository: str | None,
     context = config.context()
     findings: list[Finding] = []
     if repository:
-        findings += setup_check.check_repository(config.store, context.matrix_folder)
+        findings += setup_check.check_repository(config.store, context.matrix_folder, repository == "public")
     if isinstance(config.store, GitHubStore):
         findings += check_github_store(config.store)
     elif not (repository and config.store.hosting.is_local):

@@ -121,11 +121,11 @@ class Summary:
         store_url = config.url_for_users
         served_by = instructions_for(wheels, config.log, store_url)
         self._data["install"] = [instructions.data for instructions in served_by]
-        new_cells = {wheel.cell for wheel in new}
+        new_files = {wheel.filename for wheel in new}
         shown = [
             instructions
             for instructions, served in served_by.items()
-            if any(wheel.cell in new_cells for wheel in served)
+            if any(wheel.filename in new_files for wheel in served)
         ]
         for instructions in shown[:_MOST_COMMANDS]:
             cell = served_by[instructions][0].cell

@@ -151,7 +151,9 @@ class LocalBuilds(Supplier):
         needed = [self._file_of(wheels[project]) for project in self._needs_of(local, wheels)]
         pages = dict.fromkeys(wheel.page for wheel in wheels.values() if wheel.sha256 and not wheel.is_local)
         inputs = JobInputs(needed={job.cells[0]: needed}, find_links=list(pages), users_environment=self._environment)
-        for older in out.path.parent.glob(f"{self._folder_prefix(local.job)}-*"):
+        for older in sorted(out.path.parent.glob(f"{self._folder_prefix(local.job)}-*"), key=os.path.getmtime):
+            for record in BuiltFolder(older).wheel_records():
+                inputs = replace(inputs, earlier_notes=record.notes)
             if time.time() - older.stat().st_mtime > _UNUSED_SECONDS:
                 shutil.rmtree(older, ignore_errors=True)
         with self._context.cache.scratch() as scratch:

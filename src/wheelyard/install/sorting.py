@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 from packaging.requirements import Requirement
 
 from wheelyard.config.recipe_book import RecipeBook, namesake_warning
-from wheelyard.install.repositories import projects_in
 from wheelyard.installer.inspection import Environment
 from wheelyard.installer.machine import Machine
 from wheelyard.installer.requests import COMMAND_LINE, request_of
@@ -22,6 +21,7 @@ from wheelyard.model.reports import Notice, Phase, Reporter
 from wheelyard.model.text import digest_of
 from wheelyard.model.urls import path_of
 from wheelyard.requirements.classifier import Classifier
+from wheelyard.requirements.repositories import projects_in
 from wheelyard.sources.facts import Compiles
 from wheelyard.system.processes import Context
 

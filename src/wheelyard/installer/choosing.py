@@ -82,7 +82,9 @@ class StoreSupplier(Supplier):
             return candidates
         from_source = [wheel for wheel in candidates if wheel.source_identity == request.source_identity]
         if not from_source:
-            raise NoFitError(f"the index has {project}, but not built from these very files, so nothing was changed")
+            raise NoFitError(
+                f"the index has {project}, but not built from this commit or these files, so nothing was changed"
+            )
         return from_source
 
 

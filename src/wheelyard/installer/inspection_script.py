@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import email
 import gc
@@ -23,6 +24,9 @@ def distributions() -> list[dict[str, Any]]:
     described = []
     for distribution in metadata.distributions():
         libraries = [file for file in distribution.files or [] if ".so" in file.suffixes]
+        for ledger in (file for file in distribution.files or [] if file.match("__editable___*_finder.json")):
+            with contextlib.suppress(OSError, ValueError):  # what `install -e` has copied into the source
+                libraries += [name for name in json.loads(ledger.read_binary()) if ".so" in Path(name).suffixes]
         wheel = email.message_from_string(distribution.read_text("WHEEL") or "")
         # pip renames what it is replacing, and leaves it so if it is killed.
         is_leftover = Path(getattr(distribution, "_path", "")).name.startswith("~")

@@ -51,7 +51,7 @@ def _install(arguments: argparse.Namespace) -> InstallResult:
     if not lines:
         raise InputError("name the packages, as in: install.py flash-attn")
     if not arguments.index:
-        raise InputError("this script's store has no `url`, so name it: install.py flash-attn --index https://HOST")
+        raise InputError("this script's store has no `url`; add --index with the address that the script came from")
     flags = {name: getattr(arguments, name) for name in ("torch", "cuda", "gpu", "arch")}
     flags["python"] = arguments.python_version
     stated = {name: value for name, value in flags.items() if value}

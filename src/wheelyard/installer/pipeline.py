@@ -75,7 +75,8 @@ class InstallResult:
             lines = [*self.costs, *(f"Would install {wheel.description}" for wheel in self.wheels)]
             lines += [f"  {command}" for command in self.commands]
             if self.others:
-                lines.append(f"{OTHERS} would hold: {', '.join(self.others)}")
+                holder = f"{OTHERS} would hold" if self.commands else f"{self.installer} would install"
+                lines.append(f"{holder}: {', '.join(self.others)}")
         return [*lines, *(f"  {line}" for line in self.before_import)]
 
     def data(self) -> dict[str, Any]:
@@ -157,11 +158,13 @@ class _Install:
                 changes = self._steps().resolve(wheels)
             self._change_environment(wheels, changes)
         others = self._requests.others.requirements
+        # No command can install a wheel that is still to be built.
+        commands = self._steps().commands(wheels) if all(wheel.sha256 for wheel in wheels) else []
         return InstallResult(
             wheels=wheels,
             others=[others.without_secrets(str(replace(line, options=""))) for line in others.lines],
             installer="pip" if self._environment.pip_version else "uv",
-            commands=[others.without_secrets(shlex.join(command)) for command in self._steps().commands(wheels)],
+            commands=[others.without_secrets(shlex.join(command)) for command in commands],
             costs=costs,
             is_installed=not self._options.dry_run,
         )

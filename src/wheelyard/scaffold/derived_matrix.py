@@ -33,6 +33,7 @@ from wheelyard.model.wheel_names import WheelName
 from wheelyard.requirements.classifier import Classifier, Project, source_of, wheel_in
 from wheelyard.requirements.dependencies import Dependencies
 from wheelyard.requirements.files import read_whole
+from wheelyard.requirements.repositories import projects_in
 from wheelyard.requirements.user_indexes import indexes_of, is_torchs_index, main_index_of
 from wheelyard.scaffold.clues import ARCH, clues_in
 from wheelyard.scaffold.derived_axes import USUAL_PYTHON, axes_of_clues, axes_of_environment
@@ -64,6 +65,7 @@ class DerivedMatrix:
         lines = [
             "# `wheelyard plan` shows the cells; `wheelyard release` builds and publishes the missing ones.",
             "store: wheelhouse",
+            "# url: https://wheels.example.com      # where your users will reach it",
             "",
             *(f"{key}: {json.dumps(value)}" for key, value in self.axes.items()),
             "# gpus: [8.0, 9.0]      # each target costs a compile of every kernel",
@@ -286,6 +288,8 @@ class _PackageFinder:
         if has_recipe and (wheel := wheel_in(line)):  # it is for only one torch, so its version is built again
             return _ToBuild(str(line.name), wheel.public_version)
         try:
+            if line.location:  # for its error, which names the extensions in a repository that is no project itself
+                projects_in(line, False, self.classifier.context, lambda event: None)
             project = self.classifier.project_of(line)
             if project.wheel and _is_for_one_channel(project.wheel, line):
                 return self._in_place_of(project.wheel)

@@ -75,13 +75,22 @@ def _add_packages(packages: CommentedMap, stated: Mapping[str, Any], derived: De
         if name not in spellings:
             packages[name] = {**keys, "versions": _in_one_line(versions)}
             yield f"Added {name} {', '.join(versions)}"
-        elif (own := stated[spellings[name]]).get("source") != keys.get("source"):
-            yield f"{name} has another source in the matrix, and was left as it is; the file has {', '.join(versions)}"
-        elif packages[spellings[name]].anchor.value or packages[spellings[name]].merge:
-            yield f"{name} shares its keys by an anchor, and was left as it is; the file has {', '.join(versions)}"
-        else:
-            added = _add_values(packages[spellings[name]], "versions", own["versions"], versions, "version")
+            continue
+        entry, own = packages[spellings[name]], stated[spellings[name]]
+        source, own_source = keys.get("source") or {}, own.get("source") or {}
+        in_the_file = f"the file has {', '.join(versions)}, from {' '.join(source.values()) or 'the index'}"
+        if entry.anchor.value or entry.merge:
+            yield f"{name} shares its keys by an anchor, so edit it by hand: {in_the_file}"
+        elif source | {"ref": ""} != own_source | {"ref": ""} or "{version}" in own_source.get("ref", ""):
+            yield f"{name} has another `source` in the matrix, so edit it by hand: {in_the_file}"
+        elif not source:
+            added = _add_values(entry, "versions", own["versions"], versions, "version")
             yield from (f"Added {name} {version}" for version in added)
+        elif source != own_source or own["versions"] not in (versions, *versions):
+            # A folder or a ref holds one version. Beside it, the old one would be built from the new code.
+            entry["versions"] = _in_one_line(versions)
+            entry["source"].update(source)
+            yield f"Changed {name}, as {in_the_file}"
 
 
 def _add_values(

@@ -147,9 +147,12 @@ def _anonymous_session() -> requests.Session:
     return session
 
 
-def check_repository(store: Store, folder: Path) -> Iterator[Finding]:
+def check_repository(store: Store, folder: Path, is_public: bool) -> Iterator[Finding]:
     """Yields the settings that work on this machine but cannot work on GitHub's runners."""
-    if store.hosting.is_local:
+    if store.hosting.is_local and is_public and not os.environ.get("GITHUB_ACTIONS"):
+        problem = "it is a folder, so the workflows will use the repository itself"
+        yield Finding(STORE_SUBJECT, problem, "to check that, add --store github://OWNER/REPO", harmless=True)
+    elif store.hosting.is_local:
         fix = "name github://OWNER/REPO, if that is public, or a bucket: as the matrix's `store`, or in WHEELYARD_STORE"
         yield Finding(STORE_SUBJECT, "it is a folder, which would go with its runner", fix)
     requirements = folder / "scripts/requirements.txt"

@@ -53,7 +53,7 @@ def write_starter(matrix: Path, github: bool, source: str | None, content: str |
     problems += [
         f"{path} would be replaced, but git does not have it as it is; commit it, or move it away"
         for path in updates
-        if path.exists() and not _is_committed(path)
+        if path.exists() and not (_is_committed(path) or _is_as_init_wrote_it(path))
     ]
     if problems:
         raise InputError(*problems)
@@ -67,6 +67,10 @@ def write_starter(matrix: Path, github: bool, source: str | None, content: str |
 def _has_earlier_init(root: Path) -> bool:
     requirements = root / "scripts/requirements.txt"
     return requirements.is_file() and bool(re.search(rb"(?m)^wheelyard @", requirements.read_bytes()))
+
+
+def _is_as_init_wrote_it(path: Path) -> bool:
+    return bool(re.fullmatch(re.escape(_REQUIREMENTS).replace(r"\{\}", ".*").encode(), path.read_bytes()))
 
 
 def _github_files(root: Path, source: str) -> dict[Path, bytes]:
