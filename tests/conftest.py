@@ -7,6 +7,8 @@ import pytest
 from support.minio import AWS_VARIABLES
 from support.servers import FakeIndex
 
+from wheelyard.sources.indexes import files_of
+
 
 def pytest_addoption(parser):
     parser.addoption("--rounds", type=int, default=2, help="rounds of 16 publishers at once")
@@ -44,6 +46,7 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def index():
+    files_of.cache_clear()  # an earlier test's server may have had the same port
     with FakeIndex() as server:
         yield server
 
