@@ -3,6 +3,8 @@
 import pytest
 from support.builds import MODULE, built, failure, nvcc_setup, plain_setup, torch_setup
 
+from wheelyard.wheels.archive import open_wheel
+
 LAUNCH = 'extern "C" void launch(int* out) { fill<true><<<1, 1>>>(out); }'
 OLD_CUDA = {
     "cub::Max": {
@@ -55,12 +57,13 @@ def test_code_for_an_old_torch_builds(tmp_path):
         int blocks(const at::Tensor& x) {
             AT_CHECK(x.type().is_cuda(), "on a GPU");
             THCudaCheck(cudaGetLastError());
+            CHECK_EQ(x.dim(), 2);
             return AT_DISPATCH_FLOATING_TYPES(x.type(), "blocks", [&] { return THCCeilDiv((int)sizeof(scalar_t), 2); });
         }
     """
     files = {"old.cpp": code + MODULE, "setup.py": torch_setup(["old.cpp"])}
     notes = " ".join(built(tmp_path, files, real_torch=True, before_import={"torch": True})["notes"])
-    assert all(name in notes for name in ("THC.h", "AT_CHECK", "scalar_type", "THCCeilDiv"))
+    assert all(name in notes for name in ("THC.h", "AT_CHECK", "scalar_type", "THCCeilDiv", "CHECK_EQ"))
 
 
 def test_code_that_builds_is_left_alone(tmp_path):
@@ -84,3 +87,11 @@ def test_a_folder_that_only_imports_inside_a_larger_package_is_not_imported(tmp_
     setup = plain_setup(["module.cpp"], options='packages=["functions", "modules"]')
     files = {"functions/__init__.py": "", "modules/__init__.py": "from ..functions import *", "module.cpp": MODULE}
     assert "import" in built(tmp_path, files | {"setup.py": setup})["checks"]
+
+
+def test_a_url_that_only_an_extra_asks_for_is_left_out_and_stops_no_build(tmp_path):
+    setup = plain_setup(["module.cpp"], options='extras_require={"all": ["tool @ http://127.0.0.1:1/tool.zip"]}')
+    record = built(tmp_path, {"module.cpp": MODULE, "setup.py": setup})
+    assert any("asks for tool from a URL" in note for note in record["notes"])
+    with open_wheel(tmp_path / "built" / record["filename"]) as wheel:
+        assert not [text for text in wheel.metadata["requires_dist"] if "tool" in text]

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from packaging.metadata import RawMetadata
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelyard import __version__
@@ -42,7 +44,7 @@ from wheelyard.wheels.archive import Binary, Wheel, open_wheel
 from wheelyard.wheels.built import BuiltFolder
 from wheelyard.wheels.checks import require_project
 from wheelyard.wheels.recording import Check, SuppliedWheel, contents_check, gpu_code_check
-from wheelyard.wheels.repair import repair
+from wheelyard.wheels.repair import is_url_of_an_extra, repair
 
 _Result = TypeVar("_Result")
 _INSTALLING = "installing the build's requirements"
@@ -197,7 +199,7 @@ class CellBuild:
             with open_wheel(raw) as wheel:
                 from_sdist = isinstance(self._job.source, SdistSource)
                 require_project(wheel, self._job.recipe.distribution, self._job.version if from_sdist else None)
-                self._note_unused_overrides(wheel)
+                self._note_requirements(wheel)
             return self._repair_and_check(raw, workspace, environment)
 
     def _repair_and_check(self, raw: Path, workspace: Workspace, environment: TorchEnvironment) -> WheelRecord:
@@ -329,8 +331,14 @@ class CellBuild:
         if self._job.channel.runtime.has_torch and not any(links_torch(binary.elf) for binary in binaries):
             self._report(Notice(_LINKS_NO_TORCH))
 
-    def _note_unused_overrides(self, wheel: Wheel) -> None:
-        names = {canonicalize_name(re.split(r"[^\w.-]", text)[0]) for text in wheel.metadata.get("requires_dist", ())}
+    def _note_requirements(self, wheel: Wheel) -> None:
+        names = set()
+        for text in wheel.metadata.get("requires_dist", ()):
+            with suppress(InvalidRequirement):  # repair refuses it
+                requirement = Requirement(text)
+                names.add(name := canonicalize_name(requirement.name))
+                if is_url_of_an_extra(requirement) and name not in self._job.recipe.overrides:
+                    self._work.note(f"an extra asks for {name} from a URL, so that is left out; install it yourself")
         for name in sorted(self._job.recipe.overrides.keys() - names):
             self._work.note(
                 f"`overrides` names {name}, which the wheel does not require; `requires` adds a requirement"

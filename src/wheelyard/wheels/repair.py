@@ -207,12 +207,18 @@ def _requirements_of(wheel: Wheel, recipe: Recipe) -> list[str]:
     kept = []
     for text in wheel.metadata.get("requires_dist", []):
         try:
-            kept += overridden([text], recipe.overrides)
-            if canonicalize_name(Requirement(text).name) not in recipe.overrides:
-                from_an_index([text])  # refuses a URL
+            if canonicalize_name(Requirement(text).name) in recipe.overrides:
+                kept += overridden([text], recipe.overrides)
+            elif not is_url_of_an_extra(Requirement(text)):
+                kept += from_an_index([text])  # refuses a URL
         except InvalidRequirement:
             raise wheel.refuse(f"its requirement {text!r} cannot be read") from None
     return kept
+
+
+def is_url_of_an_extra(requirement: Requirement) -> bool:
+    """Such a requirement is left out. Any package could ask for that extra, and so make uv fetch the URL."""
+    return bool(requirement.url) and "extra" in str(requirement.marker)
 
 
 def _without_torch(requirements: Sequence[str], wheel: Wheel, cell: Cell) -> list[str]:
