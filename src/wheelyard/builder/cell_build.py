@@ -339,9 +339,9 @@ class CellBuild:
                 names.add(name := canonicalize_name(requirement.name))
                 if is_url_of_an_extra(requirement) and name not in self._job.recipe.overrides:
                     self._work.note(f"an extra asks for {name} from a URL, so that is left out; install it yourself")
-        for name in sorted(self._job.recipe.overrides.keys() - names):
+        for unused in sorted(self._job.recipe.overrides.keys() - names):
             self._work.note(
-                f"`overrides` names {name}, which the wheel does not require; `requires` adds a requirement"
+                f"`overrides` names {unused}, which the wheel does not require; `requires` adds a requirement"
             )
 
 
