@@ -12,6 +12,12 @@ optional_patches: [torch-free-kernels.patch]
 torch_free_kernels: true
 oldest_toolkit: true
 
+# Checked with `wheelyard check-ptx`; docs/verified.md says on which files. 9.0 gets other code from 8.0's PTX.
+shared_ptx:
+  - {targets: [10.0, 12.0], versions: 1.7.0, toolkits: [12.8, 13.0]}
+checked_on:
+  - bb984dc21f5f353c5b3d4fee9744223e # 1.7.0
+
 rules:
   - when: {python: "<3.9"}
     skip: causal-conv1d needs Python 3.9 or later

@@ -14,6 +14,12 @@ optional_patches: [torch-free-kernels.patch]
 torch_free_kernels: true
 oldest_toolkit: true
 
+# Checked with `wheelyard check-ptx`; docs/verified.md says on which files. 9.0 gets other code from 8.0's PTX.
+shared_ptx:
+  - {targets: [10.0, 12.0], versions: 2.3.2.post1, toolkits: [12.8, 13.0]}
+checked_on:
+  - febdaaf8b1fd73231e82324a4867dd48 # 2.3.2.post1
+
 rules:
   - when: {python: "<3.9"}
     skip: mamba-ssm needs Python 3.9 or later
