@@ -111,6 +111,7 @@ def run_cases(folder: str, file: str) -> None:
         milliseconds.setdefault("import and first call", (time.perf_counter() - start) * 1000)
         results[name] += [fingerprint(*item) for item in case().items()]
         before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(100_000_000)  # the calls queue up meanwhile, so that the host's speed does not count
         before.record()
         for _ in range(30):
             case()

@@ -33,7 +33,7 @@ from wheelyard.jobs.jobs import BuildJob, build_jobs_in
 from wheelyard.jobs.recipes import Recipe
 from wheelyard.jobs.records import WheelRecord
 from wheelyard.jobs.sources import FolderSource, RemoteFile
-from wheelyard.model.axes import python_tag
+from wheelyard.model.axes import python_and_abi_tags
 from wheelyard.model.errors import InputError, WheelyardError
 from wheelyard.model.gpus import GpuCode
 from wheelyard.model.libraries import MANYLINUX_POLICY, PART_OF_TORCH
@@ -52,7 +52,10 @@ from wheelyard.wheels.built import BuiltFolder
 _MOST_FILES_NAMED = 3
 _UNUSED_SECONDS = 24 * 3600  # after which a wheel makes room for a later build from the same place
 # Every build gets its own value of these, so the user's would be no surprise to miss.
-_SET_FOR_EVERY_BUILD = {"PATH", "HOME", "TMPDIR", "LANG", "CC", "CXX", "CUDA_HOME", "CUDA_PATH", "MAX_JOBS", "CI"}
+_SET_FOR_EVERY_BUILD = {
+    *("PATH", "HOME", "TMPDIR", "LANG", "CI", "PYTHONUNBUFFERED"),
+    *("CC", "CXX", "CUDA_HOME", "CUDA_PATH", "MAX_JOBS"),
+}
 
 
 class LocalBuilds(Supplier):
@@ -234,10 +237,9 @@ def _candidate_for(local: LocalJob, request: Request) -> Candidate:
     """Describes the wheel that a job will build. What its recipe needs for the build is installed too."""
     job = local.job
     cell = job.cells[0]
-    tag = python_tag(cell.python)
     return Candidate(
         cell=cell,
-        filename=job.identity.filename(f"{tag.rstrip('t')}-{tag}-{MANYLINUX_POLICY}_{cell.arch}"),
+        filename=job.identity.filename(f"{python_and_abi_tags(cell.python)}-{MANYLINUX_POLICY}_{cell.arch}"),
         sha256="",
         url="",
         page="",

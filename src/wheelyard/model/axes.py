@@ -112,6 +112,10 @@ def python_tag(python: str) -> str:
     return "cp" + python.replace(".", "")
 
 
+def python_and_abi_tags(python: str) -> str:
+    return f"{python_tag(python.rstrip('t'))}-{python_tag(python)}"
+
+
 def is_range(choice: str) -> bool:
     return choice.startswith(("<", ">", "=", "!", "~"))
 

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from wheelyard.jobs.prebuilt import AUTHORS, NONE, PrebuiltSource, PrebuiltWheel, source_at, third_parties
 from wheelyard.jobs.recipes import Recipe
-from wheelyard.model.axes import as_version, python_tag
+from wheelyard.model.axes import as_version, python_and_abi_tags
 from wheelyard.model.cells import Cell, applies, python_allowed
 from wheelyard.model.channels import cuda_tag
 from wheelyard.model.errors import MachineError
@@ -103,7 +103,6 @@ class PrebuiltFinder:
         return []
 
     def _address(self, source: PrebuiltSource, cell: Cell, build: TorchBuild) -> str:
-        abi_tag = python_tag(cell.python)
         values = {
             "version": quote(cell.version),
             "cuda": cuda_tag(build.cuda),
@@ -111,7 +110,7 @@ class PrebuiltFinder:
             "torch": f"torch{build.torch}",
             "torch_version": build.torch,
             "cxx11_abi": str(build.cxx11_abi).upper(),
-            "python": f"{abi_tag.rstrip('t')}-{abi_tag}",
+            "python": python_and_abi_tags(cell.python),
             "arch": cell.arch,
             "torch_index": torch_index_url(known_platforms().torch_index_of(build.cuda), self._context.mirrors),
         }
