@@ -152,7 +152,7 @@ def test_a_setup_py_that_insists_on_a_gpu_is_told_that_there_is_one(tmp_path):
     before = "import torch; assert torch.cuda.is_available() and torch.cuda.get_device_capability() == (8, 0)"
     files = SIMPLE | {"setup.py": plain_setup(["module.cpp"], before=before)}
     (note,) = built(tmp_path, files, "--gpus=9.0,8.0", real_torch=True)["notes"]
-    assert "`assume_gpu: true` spares the first try" in note
+    assert "`assume_gpu: true` in a recipe or the matrix spares the first try" in note
     assert built(tmp_path, files, "--gpus=9.0,8.0", real_torch=True, assume_gpu=True)["notes"] == []
 
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from wheelyard.jobs.sources import RemoteFile
 from wheelyard.model.text import nearest
-from wheelyard.model.urls import Mirrors, masked, redact, without_credentials
+from wheelyard.model.urls import Mirrors, without_credentials
 
 AUTHORS, NONE = "authors", "none"
 # A simple index, a page of links, either of those, a copy of GitHub's list of releases, or one wheel's own address.
@@ -38,7 +38,10 @@ class PrebuiltWheel(RemoteFile):
     def public_url(self, mirrors: Mirrors) -> str:
         """Returns its URL without a password, a query or a mirror's address."""
         url = without_credentials(self.url).partition("?")[0]
-        return url if redact(url, mirrors) == url else masked(url)
+        for name, mirror in vars(mirrors).items():
+            if mirror and urlsplit(without_credentials(mirror)).netloc == urlsplit(url).netloc:
+                return f"<{name} mirror>/{self.filename}"
+        return url
 
 
 @cache
