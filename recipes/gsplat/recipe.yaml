@@ -1,6 +1,6 @@
 needs: []
 memory: 4GB
-cpu_hours: 0.3
+cpu_hours: 0.16
 authors_wheels: {index: "https://docs.gsplat.studio/whl/"}
 # It imports these without declaring them.
 requires: [packaging, setuptools]
