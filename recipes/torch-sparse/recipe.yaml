@@ -5,7 +5,7 @@ needs: []
 imports: [torch_sparse]
 # It imports torch-scatter without declaring it.
 requires: [torch-scatter]
-cpu_hours: 0.35
+cpu_hours: 0.23
 authors_wheels: {links: "https://data.pyg.org/whl/torch-{torch_version}.0+{cuda}.html"}
 
 rules:
