@@ -180,13 +180,15 @@ class CommandConfig:
     def _with_secret_urls(self, job: "Job", context: "Context") -> "Job":
         """Looks up again the prebuilt wheels whose URLs a saved plan has left out, as they may hold a token."""
         from wheelyard.jobs.jobs import BuildJob, build_jobs_in
-        from wheelyard.model.platforms import known_platforms
-        from wheelyard.plan.prebuilt_cells import with_prebuilt_wheels
 
         if not (isinstance(job, BuildJob) and any(wheel.url == MASK for wheel in job.prebuilt)):
             return job
         if not self.has_matrix:
             raise InputError(f"the plan masks the URLs of {job.package}'s prebuilt wheels; give its matrix as --matrix")
+        # The planner is slow to import, and most jobs do not need it.
+        from wheelyard.model.platforms import known_platforms
+        from wheelyard.plan.prebuilt_cells import with_prebuilt_wheels
+
         (found,) = build_jobs_in(with_prebuilt_wheels([job], self.matrix, known_platforms(), context)[0])
         by_plan = {replace(wheel, url=MASK): wheel for wheel in found.prebuilt}
         wheels = (by_plan.get(wheel, wheel) for wheel in job.prebuilt)
