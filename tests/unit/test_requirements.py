@@ -81,6 +81,16 @@ def test_build_requirements_and_computed_ones_count_too(index, plan):
     assert "core==1.0" in plan(versions="1.0", computed_requires=["core=={version}"])["skipped"][0]["reason"]
 
 
+def test_a_requirement_counts_that_setup_py_takes_from_a_module_of_its_own(index, plan):
+    setup = "from tools.needs import NEEDS\nsetup(install_requires=NEEDS + [f'local=={found()}'], ext_modules=[ops])"
+    files = {"setup.py": setup, "tools/needs.py": "NEEDS = ['core >= 2']"}
+    add_sdist(index, "1.0", ["core>=2", "local==7"], files=files)
+    add_wheel(index, "core-1.0-py3-none-any.whl")
+    assert "only core==1.0 is available" in plan(versions="1.0")["skipped"][0]["reason"]
+    add_wheel(index, "core-2.0-py3-none-any.whl")
+    assert offered(plan(versions="1.0"), "version") == ["1.0"]
+
+
 def test_latest_steps_back_only_where_it_must_and_no_selector_moves_it(index, plan):
     for version in ("1.0", "2.0"):
         add_sdist(index, version, [f"core=={version}"])

@@ -16,6 +16,7 @@ from wheelyard.model.text import MB
 
 _OWN_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 BUILD_FILES = (*_OWN_FILES, "PKG-INFO", "requirements.txt", "CMakeLists.txt", "meson.build")
+SETUP_MODULES = "the modules that setup.py imports"  # a key beside the files' names
 _SETUP_KEYS = ("install_requires", "setup_requires")
 _MAX_FILE_SIZE = MB
 
@@ -23,6 +24,13 @@ _MAX_FILE_SIZE = MB
 def read_folder(folder: Path, names: Sequence[str]) -> dict[str, bytes]:
     paths = (folder / name for name in names)
     return {path.name: path.read_bytes() for path in paths if path.is_file() and path.stat().st_size <= _MAX_FILE_SIZE}
+
+
+def read_setup_modules(folder: Path, setup_py: bytes) -> bytes:
+    """Returns the code of the project's own modules that its setup.py imports."""
+    modules = re.findall(r"(?m)^\s*(?:import|from) +(\w[\w.]{0,200})", setup_py.decode("ascii", "replace"))
+    paths = [f"{module.replace('.', '/')}.py" for module in dict.fromkeys(modules)]
+    return b"\n".join(code for path in paths for code in read_folder(folder, [path]).values())
 
 
 def requirements_in(texts: Mapping[str, str]) -> list[str]:
@@ -53,7 +61,8 @@ def fixed_requirements_in(texts: Mapping[str, str]) -> list[str]:
         if not (texts.get("PKG-INFO") or computes_requirements(texts)):
             found += _in_setup_py(texts.get("setup.py", ""), ["install_requires"])
             found += _in_setup_cfg(texts.get("setup.cfg", ""), ["install_requires"])
-    own_text = "".join(texts.get(name, "") for name in (*_OWN_FILES, "requirements.txt")).replace(" ", "")
+    own_files = (*_OWN_FILES, "requirements.txt", SETUP_MODULES)
+    own_text = "".join(texts.get(name, "") for name in own_files).replace(" ", "")
     for requirement in _valid_requirements(_in_pkg_info(texts.get("PKG-INFO", ""))):
         if all(str(specifier) in own_text for specifier in Requirement(requirement).specifier):
             found.append(requirement)

@@ -23,10 +23,12 @@ from wheelyard.model.urls import Mirrors, path_of
 from wheelyard.sources import git
 from wheelyard.sources.build_files import (
     BUILD_FILES,
+    SETUP_MODULES,
     build_requirements_in,
     computes_requirements,
     fixed_requirements_in,
     read_folder,
+    read_setup_modules,
     requirements_in,
     stated_value,
 )
@@ -106,7 +108,8 @@ def facts_of(source: BuildSource, project: str, version: str, context: Context) 
 
 def facts_of_folder(project: Path) -> SourceFacts:
     """Returns the facts that the folder's build files show, without reading its C++ or CUDA code."""
-    return _facts_of_files(read_folder(project, BUILD_FILES))
+    files = read_folder(project, BUILD_FILES)
+    return _facts_of_files({**files, SETUP_MODULES: read_setup_modules(project, files.get("setup.py", b""))})
 
 
 def facts_of_sdist(file: RemoteFile, context: Context) -> SourceFacts:
@@ -143,7 +146,7 @@ def reason_not_to_build(facts: SourceFacts, cell: Cell, recipe: Recipe, index: M
 
 
 def _facts_of_files(files: Mapping[str, bytes]) -> SourceFacts:
-    texts = {name: files.get(name, b"").decode("utf-8-sig", "replace") for name in BUILD_FILES}
+    texts = {name: files.get(name, b"").decode("utf-8-sig", "replace") for name in (*BUILD_FILES, SETUP_MODULES)}
     name = version = None  # unless they are stated and valid
     with suppress(ValueError):
         name = parse_package(stated_value("name", texts))
@@ -165,7 +168,7 @@ def _facts_of_files(files: Mapping[str, bytes]) -> SourceFacts:
         variables=list(dict.fromkeys(_VARIABLE.findall(setup))),
         asks_for_gpu=bool(_GPU_QUERY.search(setup)),
         takes_version_from_tags=bool(_VERSION_FROM_TAGS.search(setup + texts["pyproject.toml"])),
-        names_cxx20=any(map(CXX20.search, texts.values())),
+        names_cxx20=any(CXX20.search(texts[name]) for name in BUILD_FILES),
     )
 
 
