@@ -171,9 +171,9 @@ class LocalJobs:
 
     def _note_quicker_way(self, name: str, version: str, machine: Machine) -> None:
         """Says so if the source has the version of a release whose authors have compiled all or most of it."""
-        rules = self._book.rules_for(name)
         if name not in self._book.names:
             return
+        rules = self._book.rules_for(name)
         cell = Cell(rules.package, version, self._channel(rules, machine), machine.python, machine.arch)
         is_mostly_compiled = rules.distribution != name or rules.recipe_for(cell.axes).authors_wheels
         if rules.skip_reason(cell.axes) or not is_mostly_compiled:

@@ -104,7 +104,6 @@ class SourceSorter:
 
 
 def _name_from_location(location: str) -> str:
-    address = urlsplit(location)
-    stem = PurePosixPath(address.path.partition("@")[0]).stem
+    stem = PurePosixPath(urlsplit(location).path.partition("@")[0]).stem
     # Two extensions of one repository are often both in a folder called ops.
     return re.sub(r"[^a-z0-9]+", "-", f"{stem} {digest_of(location)[:6]}".lower()).strip("-")

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
-from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -223,9 +222,7 @@ class Requests:
 
         Files often name a prebuilt wheel for their author's torch, which pip would install beside any torch.
         """
-        filename = unquote(urlsplit(line.url or "").path).rpartition("/")[2]
-        name = WheelName.find(filename)
-        channel = self._machine.channel
+        name, channel = line.wheel, self._machine.channel
         if not (name and line.requirement and channel):
             return line
         label = f"{name.label} {name.build_tag or ''}".lower()
@@ -234,7 +231,7 @@ class Requests:
         misfit = next(label_contradictions(label, build, cudas), self._machine.foreign_torch)
         if not (misfit and RELEASE_IN_LABEL.search(label)):
             return line
-        self._report(Notice(f"{line.origin}: {filename} does not fit ({misfit}), so only its version is taken"))
+        self._report(Notice(f"{line.origin}: {line.filename} does not fit ({misfit}), so only its version is taken"))
         requirement = Requirement(f"{line.requirement}=={name.public_version}")
         return replace(line, requirement=requirement, location=None, options="")
 

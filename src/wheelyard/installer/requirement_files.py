@@ -20,6 +20,7 @@ from wheelyard.model.cells import applies
 from wheelyard.model.errors import InputError, NoFitError
 from wheelyard.model.text import MB, format_size, nearest
 from wheelyard.model.urls import Mirrors, redact, without_credentials
+from wheelyard.model.wheel_names import WheelName
 
 MAX_SIZE = 16 * MB
 MAX_FILES = 100
@@ -66,6 +67,15 @@ class Line:
         if self.location and "://" not in self.location:
             return Path(self.location).as_uri()
         return self.location
+
+    @property
+    def filename(self) -> str:
+        return unquote(urlsplit(self.url or "").path).rpartition("/")[2]
+
+    @property
+    def wheel(self) -> WheelName | None:
+        """Returns the wheel that it names by its URL or path."""
+        return WheelName.find(self.filename)
 
     @property
     def hashes(self) -> list[str]:

@@ -49,8 +49,8 @@ class Classifier:
         """
         if not line.location and line.name in self.book.names:
             return Project(Compiles.CUDA, line.name)
-        if urlsplit(line.location or "").path.endswith(".whl"):
-            return Project(Compiles.WHEEL, line.name, wheel=wheel_in(line))
+        if line.filename.endswith(".whl"):
+            return Project(Compiles.WHEEL, line.name, wheel=line.wheel)
         locked = filter(None, map(WheelName.find, line.wheels))
         if wheel := next((wheel for wheel in locked if tags_serve(wheel.tags, self.python, self.arch)), None):
             return Project(Compiles.WHEEL, line.name, wheel=wheel)
@@ -94,11 +94,6 @@ class Classifier:
             files = [file for file in files if not file.version.local]
         version = max(specifier.filter({file.version for file in files}), default=None)
         return [file for file in files if file.version == version]
-
-
-def wheel_in(line: Line) -> WheelName | None:
-    """Returns the wheel that a line names by its URL or path."""
-    return WheelName.find(unquote(urlsplit(line.url or "").path).rpartition("/")[2])
 
 
 def source_of(line: Line, context: Context) -> FolderSource | GitSource:

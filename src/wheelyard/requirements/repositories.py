@@ -15,7 +15,7 @@ from wheelyard.model.errors import InputError
 from wheelyard.model.reports import Notice, Reporter
 from wheelyard.model.urls import path_of, without_credentials
 from wheelyard.requirements.classifier import source_of
-from wheelyard.sources.facts import Compiles, facts_of, facts_of_folder
+from wheelyard.sources.facts import Compiles, SourceFacts, facts_of, facts_of_folder
 from wheelyard.sources.folders import FETCH_SUBMODULES, empty_submodules, is_leftover
 from wheelyard.sources.pinning import pinned_source
 from wheelyard.system.processes import Context
@@ -53,9 +53,9 @@ def _is_open_ended(line: Line) -> bool:
 def _search(line: Line, root: Path, report: Reporter) -> list[Line]:
     shown = _shown(line)
     facts = facts_of_folder(root)
-    extensions = list(_extensions_in(root, root))
+    extensions = dict(_extensions_in(root, root))
     compiles_itself = facts.compiles is not Compiles.NOTHING
-    _check_submodules(line, root, [root] if compiles_itself else extensions, facts.is_project, report)
+    _check_submodules(line, root, [root] if compiles_itself else list(extensions), facts.is_project, report)
     inside = [_line_for(line, root, folder.relative_to(root)) for folder in extensions]
     offered = " ".join(map(_shown, inside[:_MOST_OFFERED]))
     if compiles_itself:
@@ -67,8 +67,8 @@ def _search(line: Line, root: Path, report: Reporter) -> list[Line]:
     if not (facts.is_project or _is_open_ended(line)):
         raise InputError(f"{line.origin}: {shown} has no setup.py or pyproject.toml; name its extensions: {offered}")
     by_name = defaultdict(list)
-    for folder, own_line in zip(extensions, inside, strict=True):
-        by_name[facts_of_folder(folder).name or folder].append(_shown(own_line))
+    for (folder, own_facts), own_line in zip(extensions.items(), inside, strict=True):
+        by_name[own_facts.name or folder].append(_shown(own_line))
     for name, places in by_name.items():
         if len(places) > 1:
             raise InputError(f"{' and '.join(places)} are each called {name}; name those that you want: {offered}")
@@ -77,7 +77,7 @@ def _search(line: Line, root: Path, report: Reporter) -> list[Line]:
     return [*([line] if facts.is_project else []), *inside]
 
 
-def _extensions_in(folder: Path, root: Path) -> Iterator[Path]:
+def _extensions_in(folder: Path, root: Path) -> Iterator[tuple[Path, SourceFacts]]:
     with os.scandir(folder) as entries:
         children = sorted(Path(entry) for entry in entries if entry.is_dir(follow_symlinks=False))
     for child in children:
@@ -85,8 +85,9 @@ def _extensions_in(folder: Path, root: Path) -> Iterator[Path]:
             continue
         if is_leftover(child):
             continue
-        if facts_of_folder(child).compiles is Compiles.CUDA:
-            yield child
+        facts = facts_of_folder(child)
+        if facts.compiles is Compiles.CUDA:
+            yield child, facts
         elif len(child.relative_to(root).parts) < _DEEPEST:
             yield from _extensions_in(child, root)
 

@@ -20,7 +20,7 @@ from wheelyard.model.labels import RELEASE_IN_LABEL, label_agrees
 from wheelyard.model.libraries import CUDA_RUNTIME, PART_OF_TORCH, is_on_torch
 from wheelyard.model.platforms import TorchBuild, known_platforms
 from wheelyard.model.wheel_names import tags_serve
-from wheelyard.requirements.classifier import Classifier, wheel_in
+from wheelyard.requirements.classifier import Classifier
 from wheelyard.requirements.dependencies import CondaPackage, Dependencies
 from wheelyard.sources.metadata import metadata_of, requirements_for
 
@@ -88,13 +88,13 @@ def _is_for_other_hardware(line: Line) -> bool:
 
 
 def _pin_of(line: Line) -> str | None:
-    if wheel := wheel_in(line):
+    if wheel := line.wheel:
         return wheel.public_version
     return pinned_version(line.requirement) if line.requirement else None
 
 
 def _label_of(line: Line) -> str:
-    if wheel := wheel_in(line):
+    if wheel := line.wheel:
         return f"{wheel.label} {wheel.build_tag or ''}".lower()
     return str(line.requirement or "").partition("+")[2].lower()
 
@@ -104,7 +104,7 @@ def _path_of(url: str | None) -> str:
 
 
 def _in_line(line: Line) -> Iterator[Clue]:
-    wheel, label = wheel_in(line), _label_of(line)
+    wheel, label = line.wheel, _label_of(line)
     if wheel and not any(tags_serve(wheel.tags, python, ARCH) for python in known_platforms().pythons):
         wheel = None
     text = f"{f'{line.name} {wheel.version}' if wheel else line.requirement} ({line.origin})"

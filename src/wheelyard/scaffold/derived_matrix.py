@@ -30,7 +30,7 @@ from wheelyard.model.labels import RELEASE_IN_LABEL
 from wheelyard.model.libraries import PART_OF_TORCH
 from wheelyard.model.urls import Mirrors, masked, path_of, without_credentials
 from wheelyard.model.wheel_names import WheelName
-from wheelyard.requirements.classifier import Classifier, Project, source_of, wheel_in
+from wheelyard.requirements.classifier import Classifier, Project, source_of
 from wheelyard.requirements.dependencies import Dependencies
 from wheelyard.requirements.files import read_whole
 from wheelyard.requirements.repositories import projects_in
@@ -285,7 +285,7 @@ class _PackageFinder:
         if not self._applies(line):
             return _LeftOut(f"is not for Python {', '.join(self.pythons)} on Linux, by its marker")
         has_recipe = line.name in self.classifier.book.names
-        if has_recipe and (wheel := wheel_in(line)):  # it is for only one torch, so its version is built again
+        if has_recipe and (wheel := line.wheel):  # it is for only one torch, so its version is built again
             return _ToBuild(str(line.name), wheel.public_version)
         try:
             if line.location:  # for its error, which names the extensions in a repository that is no project itself
