@@ -58,11 +58,15 @@ _COMPILER_NAMES = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
 # torch and many CMake projects put any cache that they find in front of the compiler, where it would keep
 # placeholders and return stale objects. This stands in for one, and only runs the command.
 _NO_CACHE = 'case "$1" in -*) exit 0 ;; esac; exec "$@"'
+# It starts for every file, so it is spared the garbage collections during its imports and at its exit.
 _ENTRY_POINT = """\
-import sys
+import gc, sys
+gc.set_threshold(100_000)
 sys.path.insert(0, sys.argv[0].rpartition("/")[0])
 from launcher.driver import main
-sys.exit(main(sys.argv[1:]))
+status = main(sys.argv[1:])
+gc.freeze()
+sys.exit(status)
 """
 _SETUPTOOLS_DEFAULTS = "[bdist_wheel]\ncompression = stored\n"  # the repaired wheel is compressed
 # These replace the flags that each Python was configured with, which differ and would keep objects from being shared.

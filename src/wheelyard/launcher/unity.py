@@ -9,10 +9,11 @@ import json
 import os
 import sys
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from .arguments import CXX_SUFFIXES, OUTPUT_FLAGS, Argument, Command
 from .compiling import compile_object, label_of, pretend
@@ -21,6 +22,8 @@ from .object_files import write_whole
 from .state import Entry, Journal, Settings
 
 _MAGIC = b"!wheelyard placeholder\n"
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,8 @@ def with_real_objects(link: Command, settings: Settings) -> Command:
     for (folder, _), files in groups.items():
         files.sort(key=lambda file: file.source)
         units = [files[start :: settings.unity] for start in range(min(settings.unity, len(files)))]
-        with chdir(folder), ThreadPoolExecutor(settings.cores) as pool:
-            built = list(pool.map(lambda unit: _build_unit(unit, settings), units))
+        with chdir(folder):
+            built = _in_parallel(lambda unit: _build_unit(unit, settings), units, settings)
         for unit, objects in zip(units, built, strict=True):
             # The unit's objects take the place of its first placeholder, and its other placeholders go.
             replacements |= {file.placeholder: [] for file in unit}
@@ -109,8 +112,14 @@ def _build_unit(files: list[_Deferred], settings: Settings) -> list[str]:
     def compile_alone(file: _Deferred) -> str:
         return _compile(file.source, label_of(file.source, settings), [file], settings)
 
+    return _in_parallel(compile_alone, files, settings)
+
+
+def _in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item], settings: Settings) -> list[_Result]:
+    from concurrent.futures import ThreadPoolExecutor  # slow to import, and only a link needs it
+
     with ThreadPoolExecutor(settings.cores) as pool:
-        return list(pool.map(compile_alone, files))
+        return list(pool.map(work, items))
 
 
 def _write_unit(files: list[_Deferred], settings: Settings) -> str:
