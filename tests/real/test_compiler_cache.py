@@ -2,7 +2,6 @@
 
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from support.builds import nvcc_setup, python_prefix, torch_setup
@@ -57,7 +56,7 @@ class Compiler:
         context = self.context
         source = FolderSource(str(self.project), digest=folder_digest(self.project))
         job = job_for(gpus=gpus, source=source, recipe={"checked_on": (content_digest(self.project),)} | recipe)
-        objects = ObjectExchange(job, BuiltFolder(Path("out")), context)
+        objects = ObjectExchange(job, BuiltFolder(self.project.with_name("out")), context)
         objects.folder = context.cache.projects / "shared-by-copies"
         with context.cache.scratch() as scratch:
             prefix = python_prefix(python, context)
