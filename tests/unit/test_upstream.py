@@ -19,8 +19,10 @@ from wheelyard.sources.downloads import download
 from wheelyard.sources.folders import folder_digest
 from wheelyard.sources.indexes import files_of
 from wheelyard.sources.metadata import metadata_of
+from wheelyard.sources.pinning import pinned_source
 from wheelyard.sources.sdists import find_sdist, unpack
 from wheelyard.system.cache import Cache
+from wheelyard.system.files import OUTPUT_MARKER, written_aside
 from wheelyard.system.processes import Context
 
 
@@ -139,6 +141,14 @@ def test_a_project_may_hold_its_own_matrix_plan_and_cache(context, tmp_path):
     (tmp_path / "shards").mkdir()
     with context.cache.scratch():
         assert folder_digest(tmp_path) == before
+
+
+def test_a_folder_is_pinned_without_a_cache_or_a_marker_that_is_just_being_made(context, tmp_path):
+    before = folder_digest(write_files(tmp_path, {"setup.py": ""}))
+    write_files(context.cache.root, {"metadata/found": ""})
+    with written_aside(tmp_path / "built" / OUTPUT_MARKER) as partial:
+        partial.touch()
+        assert pinned_source(FolderSource(str(tmp_path)), "", context).digest == before
 
 
 def test_a_file_on_a_mirrors_own_host_gets_its_password_and_no_other_does(index):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wheelyard.system.cache import CACHE_TAG
-from wheelyard.system.files import OUTPUT_MARKER, digest_of_files
+from wheelyard.system.files import OUTPUT_MARKER, digest_of_files, is_written_aside
 
 FETCH_SUBMODULES = "run `git submodule update --init --recursive`"
 _LEFTOVERS = (".git", ".hg", ".nox", ".tox", "__pycache__", "*.egg-info", "*.o", "*.cpython-*.so", "*.abi3.so")
@@ -97,7 +97,7 @@ def _contents(folder: Path) -> Iterator[Path]:
 
 
 def is_leftover(path: Path) -> bool:
-    if any(fnmatch.fnmatchcase(path.name, pattern) for pattern in _LEFTOVERS):
+    if is_written_aside(path.name) or any(fnmatch.fnmatchcase(path.name, pattern) for pattern in _LEFTOVERS):
         return True
     if path.is_symlink() or not path.is_dir():
         return False

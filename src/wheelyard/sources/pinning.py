@@ -18,6 +18,7 @@ def pinned_source(source: _Source, origin: str, context: Context) -> _Source:
     changes: dict[str, Any] = {}
     match located(source, context.matrix_folder):
         case FolderSource(path=path):
+            context.cache.tag()  # the cache may lie in the folder, and another thread may be filling it
             changes["digest"] = folder_digest(Path(path))
         case GitSource(url=url, ref=ref):
             try:

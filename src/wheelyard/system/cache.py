@@ -54,7 +54,7 @@ class Cache:
         return cls(absolute(root), absolute(objects), limit)
 
     def lock(self, name: str) -> AbstractContextManager[object]:
-        self._tag()
+        self.tag()
         (self.root / "locks").mkdir(exist_ok=True)
         _share_until_exit(self.root / _IN_USE_LOCK)
         return file_lock(self.root / "locks" / f"{name}.lock")
@@ -89,7 +89,7 @@ class Cache:
             finally:
                 remove_tree(folder)
 
-    def _tag(self) -> None:
+    def tag(self) -> None:
         """Marks the cache's folders, so that backups and copies of a source folder around them leave them out."""
         for folder in (self.root, self.objects):
             if not (folder / _OWNERSHIP_MARKER).exists():
