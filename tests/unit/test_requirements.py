@@ -81,9 +81,17 @@ def test_build_requirements_and_computed_ones_count_too(index, plan):
     assert "core==1.0" in plan(versions="1.0", computed_requires=["core=={version}"])["skipped"][0]["reason"]
 
 
-def test_a_requirement_counts_that_setup_py_takes_from_a_module_of_its_own(index, plan):
-    setup = "from tools.needs import NEEDS\nsetup(install_requires=NEEDS + [f'local=={found()}'], ext_modules=[ops])"
-    files = {"setup.py": setup, "tools/needs.py": "NEEDS = ['core >= 2']"}
+@pytest.mark.parametrize(
+    ("statement", "module"),
+    [
+        ("from tools.needs import needs", "tools/needs.py"),
+        ("from tools import other, needs", "tools/needs.py"),
+        ("import needs", "needs/__init__.py"),
+    ],
+)
+def test_a_requirement_counts_that_setup_py_takes_from_a_module_of_its_own(index, plan, statement, module):
+    setup = f"{statement}\nsetup(install_requires=needs.all + [f'local=={{found()}}'], ext_modules=[ops])"
+    files = {"setup.py": setup, module: "all = ['core >= 2']"}
     add_sdist(index, "1.0", ["core>=2", "local==7"], files=files)
     add_wheel(index, "core-1.0-py3-none-any.whl")
     assert "only core==1.0 is available" in plan(versions="1.0")["skipped"][0]["reason"]

@@ -16,7 +16,7 @@ from wheelyard.model.text import MB
 
 _OWN_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 BUILD_FILES = (*_OWN_FILES, "PKG-INFO", "requirements.txt", "CMakeLists.txt", "meson.build")
-SETUP_MODULES = "the modules that setup.py imports"  # a key beside the files' names
+_IMPORT = re.compile(r"(?m)^[ \t]*(?:import|from) +(\w[\w.]{0,200})(?: +import +\(?\s*([\w, ]{1,200}))?")
 _SETUP_KEYS = ("install_requires", "setup_requires")
 _MAX_FILE_SIZE = MB
 
@@ -26,11 +26,19 @@ def read_folder(folder: Path, names: Sequence[str]) -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in paths if path.is_file() and path.stat().st_size <= _MAX_FILE_SIZE}
 
 
-def read_setup_modules(folder: Path, setup_py: bytes) -> bytes:
-    """Returns the code of the project's own modules that its setup.py imports."""
-    modules = re.findall(r"(?m)^\s*(?:import|from) +(\w[\w.]{0,200})", setup_py.decode("ascii", "replace"))
-    paths = [f"{module.replace('.', '/')}.py" for module in dict.fromkeys(modules)]
-    return b"\n".join(code for path in paths for code in read_folder(folder, [path]).values())
+def modules_imported_by(code: str) -> list[str]:
+    """Returns the dotted names in the import statements. What follows `from … import` may or may not be a module."""
+    modules = []
+    for module, members in _IMPORT.findall(code):
+        modules += [module, *(f"{module}.{member}" for member in re.findall(r"\w+", members))]
+    return list(dict.fromkeys(modules))
+
+
+def read_own_modules(folder: Path, modules: Iterable[str]) -> str:
+    """Returns the code of those of the modules that are in the folder."""
+    paths = [module.replace(".", "/") + ending for module in modules for ending in (".py", "/__init__.py")]
+    contents = (content for path in paths for content in read_folder(folder, [path]).values())
+    return b"\n".join(contents).decode("utf-8", "replace")
 
 
 def requirements_in(texts: Mapping[str, str]) -> list[str]:
@@ -52,8 +60,11 @@ def requirements_in(texts: Mapping[str, str]) -> list[str]:
     return list(dict.fromkeys(_valid_requirements(found)))
 
 
-def fixed_requirements_in(texts: Mapping[str, str]) -> list[str]:
-    """Returns the run-time requirements, without any that setup.py may have derived from the sdist maker's machine."""
+def fixed_requirements_in(texts: Mapping[str, str], imported_code: str) -> list[str]:
+    """Returns the run-time requirements, without any that setup.py may have derived from the sdist maker's machine.
+
+    `imported_code` is that of the project's own modules that setup.py imports.
+    """
     found: list[object] = []
     with suppress(ValueError, TypeError, AttributeError):
         found += tomllib.loads(texts.get("pyproject.toml", "")).get("project", {}).get("dependencies", ())
@@ -61,8 +72,8 @@ def fixed_requirements_in(texts: Mapping[str, str]) -> list[str]:
         if not (texts.get("PKG-INFO") or computes_requirements(texts)):
             found += _in_setup_py(texts.get("setup.py", ""), ["install_requires"])
             found += _in_setup_cfg(texts.get("setup.cfg", ""), ["install_requires"])
-    own_files = (*_OWN_FILES, "requirements.txt", SETUP_MODULES)
-    own_text = "".join(texts.get(name, "") for name in own_files).replace(" ", "")
+    own_files = (texts.get(name, "") for name in (*_OWN_FILES, "requirements.txt"))
+    own_text = "".join([*own_files, imported_code]).replace(" ", "")
     for requirement in _valid_requirements(_in_pkg_info(texts.get("PKG-INFO", ""))):
         if all(str(specifier) in own_text for specifier in Requirement(requirement).specifier):
             found.append(requirement)

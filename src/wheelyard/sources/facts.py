@@ -23,12 +23,12 @@ from wheelyard.model.urls import Mirrors, path_of
 from wheelyard.sources import git
 from wheelyard.sources.build_files import (
     BUILD_FILES,
-    SETUP_MODULES,
     build_requirements_in,
     computes_requirements,
     fixed_requirements_in,
+    modules_imported_by,
     read_folder,
-    read_setup_modules,
+    read_own_modules,
     requirements_in,
     stated_value,
 )
@@ -108,8 +108,7 @@ def facts_of(source: BuildSource, project: str, version: str, context: Context) 
 
 def facts_of_folder(project: Path) -> SourceFacts:
     """Returns the facts that the folder's build files show, without reading its C++ or CUDA code."""
-    files = read_folder(project, BUILD_FILES)
-    return _facts_of_files({**files, SETUP_MODULES: read_setup_modules(project, files.get("setup.py", b""))})
+    return _facts_of_files(read_folder(project, BUILD_FILES), project)
 
 
 def facts_of_sdist(file: RemoteFile, context: Context) -> SourceFacts:
@@ -145,14 +144,16 @@ def reason_not_to_build(facts: SourceFacts, cell: Cell, recipe: Recipe, index: M
     return None
 
 
-def _facts_of_files(files: Mapping[str, bytes]) -> SourceFacts:
-    texts = {name: files.get(name, b"").decode("utf-8-sig", "replace") for name in (*BUILD_FILES, SETUP_MODULES)}
+def _facts_of_files(files: Mapping[str, bytes], folder: Path | None = None) -> SourceFacts:
+    """`folder` has the rest of the source, if that has been fetched."""
+    texts = {name: files.get(name, b"").decode("utf-8-sig", "replace") for name in BUILD_FILES}
     name = version = None  # unless they are stated and valid
     with suppress(ValueError):
         name = parse_package(stated_value("name", texts))
     with suppress(ValueError):
         version = Version(stated_value("version", texts)).public
     setup = texts["setup.py"]
+    modules = modules_imported_by(setup)
     if name and not re.search(r"(?i)version|\*\*", setup + texts["setup.cfg"] + texts["pyproject.toml"]):
         version = version or NO_VERSION
     return SourceFacts(
@@ -160,15 +161,15 @@ def _facts_of_files(files: Mapping[str, bytes]) -> SourceFacts:
         compiles=_what_it_compiles(texts),
         name=name,
         version=version,
-        requires=fixed_requirements_in(texts),
+        requires=fixed_requirements_in(texts, read_own_modules(folder, modules) if folder else ""),
         computes_requirements=computes_requirements(texts),
         build_requires=build_requirements_in(texts),
         mentions=requirements_in(texts),
-        imports=sorted(set(re.findall(r"(?m)^\s*(?:import|from) +(\w+)", setup))),
+        imports=sorted({module.partition(".")[0] for module in modules}),
         variables=list(dict.fromkeys(_VARIABLE.findall(setup))),
         asks_for_gpu=bool(_GPU_QUERY.search(setup)),
         takes_version_from_tags=bool(_VERSION_FROM_TAGS.search(setup + texts["pyproject.toml"])),
-        names_cxx20=any(CXX20.search(texts[name]) for name in BUILD_FILES),
+        names_cxx20=any(map(CXX20.search, texts.values())),
     )
 
 
