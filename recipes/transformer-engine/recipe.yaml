@@ -44,6 +44,8 @@ rules:
   # Which versions fit which torch. NVIDIA's core must find what it needs in the libraries that torch pins.
   - when: {version: "<1.13"}
     skip: the recipe starts at 1.13, the first release that has been built with it
+  - when: {version: "<2.0", torch: "<2.6", python: ">=3.13"}
+    skip: 1.13 calls torch.compile as it is imported, which torch supports on Python 3.13 only from 2.6
   - when: {version: ">=2.9", python: "<3.10"}
     skip: TransformerEngine 2.9 and later need Python 3.10
   - when: {version: 2.6.0}
