@@ -5,6 +5,8 @@ env:
 needs: []
 memory: 6GB
 cpu_hours: 4
+# It generates about a hundred files, which differ only in the templates' arguments. A probe takes the first of each kind.
+probe_exclude: ["csrc/autogen/src/cuda/*/source_[1-9]*.cu"]
 authors_wheels: {links: "https://whl.natten.org/"}
 # It imports well without its library.
 imports: [natten, natten.libnatten]

@@ -35,6 +35,13 @@ def test_a_build_takes_no_cuda_object_from_a_probe(tmp_path):
     assert (record["cost"]["cuda_files_compiled"], record["gpu_code"]["cubins"]) == (1, ["9.0"])
 
 
+def test_a_probe_leaves_out_the_files_that_the_recipe_excludes_and_a_build_does_not(tmp_path):
+    files = {"kernel.cu": KERNEL + "int wrong = not_declared;"}
+    probe(tmp_path, files, probe_exclude=["k*.cu"]).ok()
+    assert "not_declared" in probe(tmp_path, files, probe_exclude=["other.cu"]).json["failed"][0]["error"]
+    assert "not_declared" in build(tmp_path, PROJECT | files, probe_exclude=["k*.cu"]).json["failed"][0]["error"]
+
+
 @pytest.mark.parametrize(
     ("files", "words"),
     [

@@ -255,6 +255,7 @@ class Workspace:
             shard=[shard.number, shard.count] if shard else None,
             only=list(shard.patterns) if shard and shard.patterns else None,
             probe=is_probe,
+            probe_exclude=list(recipe.probe_exclude),
             cores=launch.limits.cores,
             memory=max(launch.limits.memory - BUILD_OVERHEAD, 1),
             estimate=recipe.memory,

@@ -198,6 +198,9 @@ class RecipeKeys(Keys):
     )
     network: bool | None = Field(None, description="`true` lets the package's code reach the network.")
     probe: bool | None = Field(None, description="`false` starts a long build without probing it first.")
+    probe_exclude: fields.Words = Field(
+        (), description="The CUDA files that a probe leaves out, as patterns from the top of the source."
+    )
     stable_abi: bool | None = Field(
         None,
         description="`true` plans one wheel for all torches, and `false` builds one for each. By default, the source "

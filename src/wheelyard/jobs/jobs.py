@@ -229,6 +229,7 @@ class BuildJob(_Job):
         recipe = self.recipe
         usage = {name: value for name, value in vars(recipe.usage).items() if name not in _ONLY_FOR_USERS}
         parts = [self.inputs, usage, recipe.kernels, recipe.smoke, recipe.network, recipe.probe, __version__]
+        parts += recipe.probe_exclude
         if self.builder != "native":
             parts += [self.builder, self.container]
         if recipe.stable_abi is False:

@@ -31,6 +31,7 @@ _NO_SAY_IN_THE_WHEEL = {
     "checked_on",
     "network",
     "probe",
+    "probe_exclude",
     "computed_requires",
 }
 
@@ -78,6 +79,7 @@ class Recipe:
     checked_on: tuple[str, ...] = ()  # digests of the sources whose claims no build needs to check again
     network: bool = False
     probe: bool = True
+    probe_exclude: tuple[str, ...] = ()
     computed_requires: tuple[str, ...] = ()  # they may hold VERSION
     stable_abi: bool | None = None  # None: it is found from the source and the wheel
     kernels: bool | None = None  # None: the wheel has GPU code if the source has CUDA files

@@ -60,7 +60,7 @@ def _compile(command: Command, settings: Settings) -> int:
     if settings.shard and not _is_in_shard(label, settings):
         pretend(command)
         return 0
-    if settings.probe and settings.torch_free_kernels and command.is_cuda and label in settings.original_files():
+    if settings.probe and command.is_cuda and probing.is_left_out(label, settings):
         probing.leave_out(command, settings)
         Journal(settings.state).add(Entry("left out", label, objects, cuda=True))
         return 0

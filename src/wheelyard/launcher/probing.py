@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .arguments import Command
@@ -33,8 +34,14 @@ _NO_KERNEL = re.compile(
 )
 
 
+def is_left_out(label: str, settings: Settings) -> bool:
+    """A CUDA file that is the same with every torch can show nothing about this one. A recipe may name others."""
+    is_without_torch = settings.torch_free_kernels and label in settings.original_files()
+    return is_without_torch or any(fnmatchcase(label, pattern) for pattern in settings.probe_exclude)
+
+
 def leave_out(command: Command, settings: Settings) -> None:
-    """Writes an empty object for a file that is the same with every torch, and so can show nothing about this one."""
+    """Writes an empty object."""
     pretend(command)
     _assemble("", command.output or "a.out", settings)
 

@@ -46,6 +46,7 @@ class Settings:
     shard: list[int] | None = None  # its number, from 1, and how many there are
     only: list[str] | None = None  # patterns for the files that a shard may compile
     probe: bool = False
+    probe_exclude: list[str] = field(default_factory=list)
     cores: int
     memory: int  # for all compilers together
     estimate: int | None  # for one compiler
