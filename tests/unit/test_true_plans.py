@@ -131,12 +131,12 @@ def test_an_override_keeps_the_marker_and_extras_of_what_it_replaces():
 
 
 def test_the_recipes_are_listed_with_the_users_own():
-    write_files("recipes", {"demo/recipe.yaml": "cpu_hours: 2"})
+    write_files("recipes", {"demo/recipe.yaml": "cpu_hours: 2\nrules: [{when: {version: '<2'}, cpu_hours: 5}]"})
     swept = [SweptCell("1.10", torch, "13.0", "3.12", "Probed", "digest") for torch in ("2.10", "2.9")]
     write_sweep(Path("recipes/demo"), swept)
     write_matrix(Path(), {"demo": {"versions": "1.0"}})
     listed = {recipe["name"]: recipe for recipe in wheelyard("recipes", "--json").ok().json["recipes"]}
-    row = {"version": "1.10", "built_for": "torch 2.9, 2.10; Python 3.12", "result": "Probed: 2 cells"}
+    row = {"version": "1.10", "cpu_hours": 5, "built_for": "torch 2.9, 2.10; Python 3.12", "result": "Probed: 2 cells"}
     assert (listed["demo"]["cpu_hours"], listed["demo"]["verified"]) == (2, [row])
     assert [name for name, recipe in listed.items() if not recipe["links_torch"]] == ["llama-cpp-python", "pycuda"]
     assert [name for name, recipe in listed.items() if not recipe["has_smoke_test"]] == ["demo", "tensorrt-llm"]

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypedDict
 
 from wheelyard.config.keys import RecipeFile
-from wheelyard.config.recipe_book import RecipeBook
+from wheelyard.config.recipe_book import RecipeBook, RecipeRules
 from wheelyard.model.axes import NO_TORCH, as_version, python_order
 from wheelyard.model.text import counted
 from wheelyard.system.files import write_whole
@@ -36,6 +37,13 @@ def write_sweep(recipe_folder: Path, cells: Iterable[SweptCell]) -> None:
     write_whole(recipe_folder / _SWEEP_FILE, ("[\n" + ",\n".join(lines) + "\n]\n").encode())
 
 
+class SweptVersion(TypedDict):
+    version: str
+    cpu_hours: float | None  # a rule may give a version its own
+    built_for: str
+    result: str
+
+
 @dataclass(frozen=True)
 class RecipeSummary:
     name: str
@@ -43,15 +51,21 @@ class RecipeSummary:
     links_torch: bool
     cpu_hours: float | None  # for one GPU target
     has_smoke_test: bool
-    verified: list[dict[str, str]]
+    verified: list[SweptVersion]
 
     @classmethod
     def of(cls, name: str, recipe: RecipeFile, swept: Iterable[SweptCell]) -> "RecipeSummary":
         groups = defaultdict(list)
         for cell in sorted(swept, key=lambda cell: (as_version(cell.version), cell.result)):
             groups[cell.version, cell.result].append(cell)
+        rules = RecipeRules.of(name, [recipe])
         verified = [
-            {"version": version, "built_for": _axes_of(cells), "result": f"{result}: {counted(len(cells), 'cell')}"}
+            SweptVersion(
+                version=version,
+                cpu_hours=rules.recipe_for({"package": name, "version": version}).cpu_hours,
+                built_for=_axes_of(cells),
+                result=f"{result}: {counted(len(cells), 'cell')}",
+            )
             for (version, result), cells in groups.items()
         ]
         return cls(
@@ -65,10 +79,12 @@ class RecipeSummary:
 
     @property
     def rows(self) -> list[tuple[str, ...]]:
-        hours = f"{self.cpu_hours:g}" if self.cpu_hours else ""
         if not self.verified:
-            return [(self.name, "", hours, "", "Not in a sweep yet")]
-        return [(self.name, group["version"], hours, group["built_for"], group["result"]) for group in self.verified]
+            return [(self.name, "", _hours_text(self.cpu_hours), "", "Not in a sweep yet")]
+        return [
+            (self.name, swept["version"], _hours_text(swept["cpu_hours"]), swept["built_for"], swept["result"])
+            for swept in self.verified
+        ]
 
 
 def summaries_of(book: RecipeBook) -> list[RecipeSummary]:
@@ -80,6 +96,10 @@ def markdown_table(summaries: list[RecipeSummary]) -> list[str]:
     separator = "|---" * len(HEADINGS) + "|"
     rows = [_markdown_row(row) for summary in summaries for row in summary.rows]
     return [_markdown_row(headings), separator, *rows]
+
+
+def _hours_text(hours: float | None) -> str:
+    return f"{hours:g}" if hours else ""
 
 
 def _markdown_row(columns: Iterable[str]) -> str:
