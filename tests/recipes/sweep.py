@@ -150,7 +150,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--package", action="append", help="run only this one's cells")
     parser.add_argument("--torch", action="append", help="run only this one's cells")
-    parser.add_argument("--draw", type=int, metavar="SEED", help="run ten cells that have not been run, at random")
+    parser.add_argument("--draw", type=int, metavar="SEED", help="run ten random cells in place of the corners")
     parser.add_argument("--usual-cache", action="store_true", help="keep all downloads there, some 5 GB for each torch")
     options = parser.parse_args()
     WORK.mkdir(parents=True, exist_ok=True)
@@ -161,8 +161,9 @@ def main():
     forget_outdated(book, shipped + others)
     wanted = list(dict.fromkeys(oldest_and_newest_pythons(shipped) + three_channels(others)))
     if options.draw is not None:
-        untried = [offer for offer in shipped + others if offer not in wanted and not has_passed(book, offer)]
-        wanted = random.Random(options.draw).sample(sorted(untried, key=lambda offer: offer.cell.id), 10)
+        # Passed cells stay in the pool, so that a seed always draws the same ten and a stopped draw can go on.
+        inner = sorted((offer for offer in shipped + others if offer not in wanted), key=lambda offer: offer.cell.id)
+        wanted = random.Random(options.draw).sample(inner, 10)
     for axis in ("package", "torch"):
         if selected := getattr(options, axis):
             wanted = [offer for offer in wanted if offer.cell.axes[axis] in selected]
