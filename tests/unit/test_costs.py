@@ -46,6 +46,12 @@ def test_with_no_promise_from_the_recipe_each_job_counts_in_full():
     assert "20 by patching torch out of demo's kernels" in wheelyard("plan").stdout
 
 
+@pytest.mark.parametrize(("kernels", "expected"), [(True, 10), (False, 30)])
+def test_pythons_share_kernels_but_each_compiles_a_package_that_has_none(kernels, expected):
+    package = {"versions": "1.0", "cpu_hours": 10, "kernels": kernels}
+    assert hours(planned(package, torch="2.11", python=["3.11", "3.12", "3.13"])) == [expected]
+
+
 def test_what_the_store_has_is_left_out_until_it_is_lost():
     first = planned()[0]
     half = add_object("built", first, "half", cpu_seconds=4 * 3600)

@@ -92,7 +92,8 @@ class ProjectCosts:
                 loans.append(loan)
         if work.unshared and not self.claims_of(job).torch_free_kernels:
             loans += filter(None, [self._best_loan(job, sees_torch=True)])
-        hours = round(shared + work.unshared + HOURS_FOR_EACH_PYTHON * len(job.pythons), 2)
+        unshared = _for_all_pythons(work.unshared, job)
+        hours = round(shared + unshared + HOURS_FOR_EACH_PYTHON * len(job.pythons), 2)
         shards = max(1, math.ceil(hours / shard_hours))
         shards *= 2 ** min(times_unfinished, 3)  # each run that did not finish doubles the count
         return replace(
@@ -101,7 +102,7 @@ class ProjectCosts:
             borrows_from=tuple(loan.folder for loan in loans),
             cpu_hours=hours,
             shared_hours=round(shared, 2),
-            unshared_hours=round(work.unshared, 2),
+            unshared_hours=round(unshared, 2),
             wheel_size=self._wheel_size(job),
             shards=min(MAX_SHARDS, shards),
         )
@@ -121,7 +122,7 @@ class ProjectCosts:
         for job in jobs:
             work = _measured_work(wheel, job.target_weight) if wheel else _whole_work(job, None, _as_claimed(job))
             sets[objects_folder(job, sees_torch=False)] = work.shared
-            hours += work.unshared + HOURS_FOR_EACH_PYTHON * len(job.pythons)
+            hours += _for_all_pythons(work.unshared, job) + HOURS_FOR_EACH_PYTHON * len(job.pythons)
         return hours + sum(sets.values())
 
     def _best_loan(self, job: BuildJob, sees_torch: bool) -> _Loan | None:
@@ -215,6 +216,11 @@ def _whole_work(job: BuildJob, wheel: WheelRecord | None, claims: Claims) -> _Wo
     if claims.torch_free_kernels:
         return _Work(shared=hours, unshared=0, may_share=True)
     return _Work(shared=0, unshared=hours, may_share=recipe.kernels is not False)
+
+
+def _for_all_pythons(unshared_hours: float, job: BuildJob) -> float:
+    """A package with no kernels is all binding, so each Python compiles it again."""
+    return unshared_hours * len(job.pythons) if job.recipe.kernels is False else unshared_hours
 
 
 def _guessed_hours(files: CodeFiles, weight: float) -> float:
