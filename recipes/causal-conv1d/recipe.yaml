@@ -2,7 +2,7 @@ env:
   CAUSAL_CONV1D_FORCE_BUILD: "TRUE"
 needs: []
 memory: 3.5GB
-cpu_hours: 0.12
+cpu_hours: 0.08
 wheel_size: 9MB
 authors_wheels:
   file: "https://github.com/Dao-AILab/causal-conv1d/releases/download/v{version}/causal_conv1d-{version}+cu{cuda_major}{torch}cxx11abi{cxx11_abi}-{python}-linux_{arch}.whl"

@@ -25,7 +25,7 @@ rules:
 
   # What it takes to import with no CUDA on the machine.
   - when: {version: "<2.4"}
-    cpu_hours: 0.15
+    cpu_hours: 0.11
     # It looks for NVRTC only under CUDA_HOME.
     before_import: {env: {CUDA_HOME: "{site}/nvidia"}}
   - when: {version: "<2.6"}
