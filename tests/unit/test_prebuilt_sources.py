@@ -153,11 +153,12 @@ def test_plan_shows_the_cells_that_a_source_can_fill_and_the_hours_saved(hosts, 
         "python": ["3.11", "3.12"],
         "mirrors": {"pypi": index.url},
     }
-    write_matrix(Path(), {"causal-conv1d": {"versions": "1.7.0"}}, **keys)
+    packages = {"causal-conv1d": {"versions": "1.7.0", "cpu_hours": 0.12}}
+    write_matrix(Path(), packages, **keys)
     compiled = wheelyard("plan", "--json").ok().json
     assert hosts.requests == []
 
-    write_matrix(Path(), {"causal-conv1d": {"versions": "1.7.0"}}, **keys, prebuilt=["authors", "astral"])
+    write_matrix(Path(), packages, **keys, prebuilt=["authors", "astral"])
     planned = wheelyard("plan", "--json").ok().json
     filled = {(cell["torch"], cell["python"]) for cell in planned["cells"] if cell["prebuilt"] == "astral"}
     assert filled == {("2.8", "3.11"), ("2.8", "3.12"), ("2.13", "3.12")}
