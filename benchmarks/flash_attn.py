@@ -6,6 +6,7 @@ import random
 import re
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from support.builds import torch_setup, write_matrix
@@ -128,9 +129,9 @@ def patch_without_kernels(scratch: Path) -> str:
 
 def _package_for(source: Path, scratch: Path) -> dict[str, object]:
     """Its kernels are some of those for which the recipe's claims were checked."""
-    patches = RecipeBook().rules_for("flash-attn").recipe_for({"version": VERSION}).patches
+    recipe = RecipeBook().rules_for("flash-attn").recipe_for({"version": VERSION})
     folder = FolderSource(str(source), digest=folder_digest(source))
-    job = job_for(source=folder, recipe={"patches": patches, "torch_free_kernels": True})
+    job = replace(job_for(source=folder), recipe=recipe)
     digest = kernels_of(job, CONTEXT).digest
     return {"versions": VERSION, "source": {"path": str(source)}, "checked_on": digest}
 
