@@ -66,6 +66,7 @@ def requests_for_one_wheel(scratch: Path) -> dict[str, bool]:
             job = job_for(cell_with(package="project0", version="99", torch="2.4", cuda="12.1"))
             add_built_wheel(scratch / "built", job)
             os.environ["AWS_ENDPOINT_URL"] = proxy.url
+            publisher_for(location).pages.update()  # the store has a new URL, which changes every project's pages once
             proxy.requests.clear()
             publish(scratch / "built", [job], open_store(location))
             kinds = Counter("LIST" if "list-type" in urlsplit(path).query else verb for verb, path in proxy.requests)
