@@ -19,8 +19,8 @@ checked_on:
   - bb984dc21f5f353c5b3d4fee9744223e # 1.7.0
 
 rules:
-  - when: {python: "<3.9"}
-    skip: causal-conv1d needs Python 3.9 or later
+  - when: {version: ">=1.5", python: "<3.9"}
+    skip: causal-conv1d 1.5 and later need Python 3.9
   # Unsloth's tests gave equal results with these wheels. Those for 2.9 break on 2.10, and those for 2.10 on 2.13.
   - when: {torch: [2.11, 2.12]}
     prebuilt_torch: 2.10

@@ -27,3 +27,6 @@ rules:
   - when: {arch: x86_64}
     # It chooses among these by the CPU that builds it.
     cxx_flags: [-U__AVX512__, -U__SCALAR__, -D__AVX256__]
+  - when: {version: "<0.19.8", torch: ">=2.15"}
+    # Its CPU ops link cuRAND, which torch no longer brings.
+    requires: [nvidia-curand]

@@ -30,8 +30,8 @@ checked_on:
   - 3d15fcf3ec2d19dd5f79a2cd19cf0e1c # 2.8.3.post2
 
 rules:
-  - when: {python: "<3.9"}
-    skip: flash-attn needs Python 3.9 or later
+  - when: {version: ">=2.7.1", python: "<3.9"}
+    skip: flash-attn 2.7.1 and later need Python 3.9
   - when: {version: 2.6.3}
     patches: [torch-free-headers.patch, torch-free-kernels-2.6.patch]
     torch_free_kernels: true

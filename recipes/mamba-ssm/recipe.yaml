@@ -21,11 +21,16 @@ checked_on:
   - febdaaf8b1fd73231e82324a4867dd48 # 2.3.2.post1
 
 rules:
-  - when: {python: "<3.9"}
-    skip: mamba-ssm needs Python 3.9 or later
+  - when: {version: ">=2.2.3", python: "<3.9"}
+    skip: mamba-ssm 2.2.3 and later need Python 3.9
   - when: {torch: "<2.6"}
     # From 5, it turns off all that needs torch beside so old a one.
     overrides: {transformers: "<5"}
+  - when: {version: "<2.3"}
+    # These import GreedySearchDecoderOnlyOutput, which 5 has removed.
+    overrides: {transformers: "<5"}
+  - when: {version: "<2.0"}
+    imports: [mamba_ssm, mamba_ssm.ops.selective_scan_interface, mamba_ssm.utils.generation]
   - when: {version: ">=2.3.2", torch: "<2.9"}
     skip: mamba-ssm 2.3.2 and later require triton 3.5, and torch before 2.9 pins an older one
   # Unsloth's tests gave equal results with these wheels. Those for 2.9 break on 2.10, and those for 2.10 on 2.13.

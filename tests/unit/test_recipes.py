@@ -36,6 +36,44 @@ def test_transformer_engine_knows_which_torch_it_fits(version, torch, cuda, reas
     assert reason in found if reason else found is None
 
 
+@pytest.mark.parametrize(
+    ("package", "last_for_it", "first_without"),
+    [
+        ("flash-attn", "2.7.0.post2", "2.7.1.post4"),
+        ("causal-conv1d", "1.4.0", "1.5.0.post5"),
+        ("mamba-ssm", "2.2.2", "2.2.3.post2"),
+    ],
+)
+def test_python_3_8_is_skipped_only_for_the_versions_that_dropped_it(package, last_for_it, first_without):
+    rules = RecipeBook().rules_for(package)
+    assert rules.skip_reason(cell(last_for_it, "2.4", "12.1", python="3.8")) is None
+    assert "Python 3.9" in rules.skip_reason(cell(first_without, "2.4", "12.1", python="3.8"))
+
+
+@pytest.mark.parametrize(
+    ("version", "torch", "cuda", "is_held"),
+    [("2.2.6.post3", "2.8", "12.8", True), ("2.3.0", "2.8", "12.8", False), ("2.3.0", "2.5", "12.4", True)],
+)
+def test_mamba_is_held_to_transformers_4_where_5_breaks_its_import(version, torch, cuda, is_held):
+    recipe = RecipeBook().rules_for("mamba-ssm").recipe_for(cell(version, torch, cuda))
+    assert recipe.overrides == ({"transformers": "transformers<5"} if is_held else {})
+
+
+@pytest.mark.parametrize(("version", "has_mamba2"), [("1.2.2", False), ("2.0.0", True)])
+def test_mamba2_is_imported_only_from_the_versions_that_have_it(version, has_mamba2):
+    imports = RecipeBook().rules_for("mamba-ssm").recipe_for(cell(version, "2.4", "12.1")).usage.imports
+    assert "mamba_ssm.ops.selective_scan_interface" in imports
+    assert ("mamba_ssm.modules.mamba2" in imports) == has_mamba2
+
+
+@pytest.mark.parametrize(
+    ("version", "torch", "cuda", "requires"),
+    [("0.19.7", "2.15", "13.2", ("nvidia-curand",)), ("0.19.8", "2.15", "13.2", ()), ("0.19.7", "2.14", "13.0", ())],
+)
+def test_deepspeed_requires_curand_where_it_links_it_and_torch_lacks_it(version, torch, cuda, requires):
+    assert RecipeBook().rules_for("deepspeed").recipe_for(cell(version, torch, cuda)).requires == requires
+
+
 @pytest.mark.parametrize(("version", "count"), [("2.7.0", 0), ("2.8.0", 1), ("2.9.0", 1), ("2.10.0", 0)])
 def test_a_patch_holds_for_its_range_of_versions(version, count):
     assert len(RecipeBook().rules_for("transformer-engine").recipe_for(cell(version, "2.8", "12.8")).patches) == count
